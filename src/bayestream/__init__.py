@@ -1,0 +1,73 @@
+"""Bayesian regression on streams: learn a row at a time, merge models, get honest intervals."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from bayestream._errors import (
+    DataError,
+    DataWarning,
+    Error,
+    FormatError,
+    FormulaError,
+    MergeError,
+)
+
+if TYPE_CHECKING:
+    from bayestream._evaluation import evaluate
+    from bayestream._models.adaptive import Adaptive
+    from bayestream._models.base import merge
+    from bayestream._models.grid import Grid
+    from bayestream._models.per_key import PerKey
+    from bayestream._models.regression import Regression
+    from bayestream._posterior import Posterior
+    from bayestream._predictive import Predictive
+    from bayestream._priors import NormalInverseGammaPrior, NormalPrior
+    from bayestream._storage import from_bytes, load
+
+__all__ = [
+    "Adaptive",
+    "DataError",
+    "DataWarning",
+    "Error",
+    "FormatError",
+    "FormulaError",
+    "Grid",
+    "MergeError",
+    "NormalInverseGammaPrior",
+    "NormalPrior",
+    "PerKey",
+    "Posterior",
+    "Predictive",
+    "Regression",
+    "evaluate",
+    "from_bytes",
+    "load",
+    "merge",
+]
+
+# Imported on first use, so that `bayestream --help` does not wait for NumPy and Numba.
+_HOMES = {
+    "Adaptive": "_models.adaptive",
+    "Grid": "_models.grid",
+    "NormalInverseGammaPrior": "_priors",
+    "NormalPrior": "_priors",
+    "PerKey": "_models.per_key",
+    "Posterior": "_posterior",
+    "Predictive": "_predictive",
+    "Regression": "_models.regression",
+    "evaluate": "_evaluation",
+    "from_bytes": "_storage",
+    "load": "_storage",
+    "merge": "_models.base",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'bayestream' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"bayestream.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

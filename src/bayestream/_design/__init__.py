@@ -1,0 +1,1 @@
+"""From named columns to a matrix: the formula, the kinds of column and their levels."""

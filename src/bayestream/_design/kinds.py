@@ -1,0 +1,52 @@
+"""The kinds of column, and how one value becomes a level or is told from a quantity."""
+
+import re
+import unicodedata
+from enum import StrEnum
+
+
+class Kind(StrEnum):
+    """What a column holds. The first three are settled; the first rows settle the others."""
+
+    NUMBER = "number"
+    DATE = "date"
+    CATEGORY = "category"
+    QUANTITY = "quantity"
+    """A number or a date, as the argument of `poly` must be."""
+    UNKNOWN = "unknown"
+
+
+_WHOLE_WITH_POINT = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
+_AMOUNT = r"(?:\d[\d,.'’ \u00a0\u202f]*|[.,]\d+)(?:[eE][-+]?\d+)?"
+_UNIT = r"(?:[%‰°$€£¥₹]\w?|\s[^\W\d]{1,4}(?:/\w{1,3})?[²³]?|\s[%‰°$€£¥₹]\w?|[kmc]?[gml]|km|lbs?)"
+_NUMBER_LIKE = re.compile(
+    rf"[(<>~≈]?\s?[-+−–]?(?:[A-Z]{{0,2}}[$€£¥₹]\s?|(?:USD|EUR|GBP|CHF|JPY)\s?)?[-+−–]?{_AMOUNT}"
+    rf"{_UNIT}?[-)]?"
+)
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE_LIKE = re.compile(
+    rf"(?:[a-z]+day,?\s|[a-z]{{3}},\s)?(?:\d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}}"
+    rf"|\d{{4}}[-/]\d{{1,2}}|\d{{1,2}}/\d{{4}}|\d{{1,2}}:\d\d(?::\d\d)?"
+    rf"|\d{{1,4}}(?:st|nd|rd|th|\.)?[-/ ]{_MONTH}[-/, ]+\d{{1,4}}"
+    rf"|{_MONTH}[-/ ]\d{{1,2}}(?:st|nd|rd|th)?[-/, ]+\d{{2,4}}|{_MONTH}[- ]\d{{4}})(?:[T, ].*)?",
+    re.IGNORECASE,
+)
+# Longer than any number or date, and short enough that the patterns cannot backtrack for long.
+_LONGEST_QUANTITY = 64
+
+
+def text_label(text: str) -> str:
+    """The one spelling of a level: trimmed, in Unicode's composed form, and `3.0` as `3`."""
+    label = unicodedata.normalize("NFC", text).strip()
+    whole = _WHOLE_WITH_POINT.fullmatch(label)
+    return whole[1] if whole else label
+
+
+def resembles_number(text: str) -> bool:
+    """Whether a person would read the text as a number: `3.5`, `$5`, `1,200`, `3.5 kg`."""
+    return len(text) <= _LONGEST_QUANTITY and bool(_NUMBER_LIKE.fullmatch(text.strip()))
+
+
+def resembles_date(text: str) -> bool:
+    """Whether a person would read the text as a date or a time, in any common spelling."""
+    return len(text) <= _LONGEST_QUANTITY and bool(_DATE_LIKE.fullmatch(text.strip()))

@@ -1,0 +1,1 @@
+"""The models, which share one set of verbs."""
