@@ -1,0 +1,30 @@
+"""The command line. Each command is a module that imports what is heavy only when it runs."""
+
+import click
+
+from bayestream._cli import fit, merge, predict, show
+from bayestream._cli.messages import reporting
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="bayestream", message="%(package)s %(version)s")
+@click.pass_context
+def command_line(context: click.Context) -> None:
+    """Bayesian regression on streams: fit a file, predict with intervals, merge and resume.
+
+    \b
+    bayestream fit sales.csv -f "sales ~ price + store" -o sales.bayes
+    bayestream predict sales.bayes next_week.csv
+    """
+    context.with_resource(reporting())
+
+
+command_line.add_command(fit.fit)
+command_line.add_command(predict.predict)
+command_line.add_command(merge.merge)
+command_line.add_command(show.show)
+
+
+def main() -> None:
+    """Run the command in `sys.argv`, and exit."""
+    command_line(prog_name="bayestream")

@@ -1,0 +1,63 @@
+"""`bayestream fit`."""
+
+from collections import Counter
+from pathlib import Path
+
+import click
+
+from bayestream._cli import options
+from bayestream._cli.messages import counted, progress_bar, say
+from bayestream._cli.models import ModelOptions, request_for
+from bayestream._cli.summary import print_model
+from bayestream._errors import DataError
+from bayestream._tables.options import ReadOptions
+
+
+@click.command()
+@click.argument("data", nargs=-1, type=options.DATA_FILE)
+@click.option("-o", "--output", type=options.OUTPUT_FILE, metavar="MODEL", help="Save the model.")
+@click.option(
+    "--from", "saved", type=options.MODEL_FILE, metavar="MODEL", help="Go on from a saved model."
+)
+@options.model_options
+@options.level_option
+@options.json_option
+@options.reading_options
+def fit(
+    data: tuple[str, ...],
+    output: Path | None,
+    saved: Path | None,
+    model_options: ModelOptions,
+    level: float,
+    as_json: bool,
+    reading: ReadOptions,
+) -> None:
+    """Learn from files, and print the coefficients.
+
+    DATA is CSV, TSV, JSON Lines, Parquet or xlsx; text may be gzipped. With - or no file, it is
+    standard input.
+    """
+    from bayestream._tables.reader import read_batches
+
+    paths = options.files_or_pipe(data)
+    options.check_output(output, *paths)
+    model = model_options.resume(saved) if saved else model_options.build()
+    rows_before, skipped_before = model.rows, model.skipped
+    by_column_before = Counter(model._skipped_by_column)
+
+    request = request_for(model, learning=True, weight=model_options.weight)
+    with progress_bar("Learning") as progress:
+        for batch in filter(len, read_batches(paths, request, reading, progress)):
+            with batch.located():
+                model.learn(batch.data, weight=model_options.weight)
+
+    if skipped := model.skipped - skipped_before:
+        by_column = Counter(model._skipped_by_column) - by_column_before
+        columns = ", ".join(f"{name} ({count:,})" for name, count in by_column.most_common())
+        say(f"Skipped {counted(skipped, 'row')} for a missing value in: {columns}.")
+    if model.rows == rows_before:
+        names = ", ".join("standard input" if path == "-" else path for path in paths)
+        raise DataError(f"{names}: there are no {'complete ' if skipped else ''}rows to learn.")
+    if output:
+        model.save(output)
+    print_model(model, level, as_json)

@@ -1,0 +1,38 @@
+"""`bayestream merge`."""
+
+from itertools import combinations
+from pathlib import Path
+
+import click
+
+from bayestream._cli import options
+from bayestream._cli.messages import counted, say
+from bayestream._cli.models import load_model
+from bayestream._errors import MergeError
+
+
+@click.command()
+@click.argument("paths", metavar="MODEL...", nargs=-1, required=True, type=options.MODEL_FILE)
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=options.OUTPUT_FILE,
+    metavar="MODEL",
+    help="Where to save the merged model.",
+)
+def merge(paths: tuple[Path, ...], output: Path) -> None:
+    """Combine models into one that has seen all their rows."""
+    options.check_output(output)
+    resolved = [path.resolve() for path in paths]
+    if len(set(resolved)) < len(paths):
+        twice = next(one for one, other in combinations(resolved, 2) if one == other)
+        say(f"Warning: {twice.name} is given twice, so its rows count twice.")
+    merged = load_model(paths[0])
+    for path in paths[1:]:
+        try:
+            merged = merged + load_model(path)
+        except MergeError as error:
+            raise MergeError(f"{path} cannot be merged with {paths[0]}: {error}") from error
+    merged.save(output)
+    say(f"Merged {counted(len(paths), 'model')}, of {counted(merged.rows, 'row')}, into {output}.")

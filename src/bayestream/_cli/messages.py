@@ -1,0 +1,80 @@
+"""What the command line says on standard error, and how it ends."""
+
+import os
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from bayestream._errors import DataWarning, Error
+
+BAD_INPUT = 2
+# What a shell reports for a program ended by SIGINT or SIGPIPE.
+INTERRUPTED, PIPE_CLOSED = 130, 141
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """The text with control characters spelled out, so that a label cannot drive the terminal."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def say(message: str) -> None:
+    """Write a line to standard error."""
+    print(printable(message), file=sys.stderr)
+
+
+def counted(number: int, noun: str) -> str:
+    """A count in words, as in `1 row` and `2,500 rows`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Show warnings as plain lines, and end on bad input with a message and no traceback."""
+    said = set()
+
+    def show_warning(message: Warning | str, *_: object, **__: object) -> None:
+        if str(message) not in said:
+            said.add(str(message))
+            say(f"Warning: {message}")
+
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", DataWarning)
+            warnings.showwarning = show_warning
+            yield
+            sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes standard output again as it exits, and would complain of the pipe.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(PIPE_CLOSED)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    except Error as error:
+        say(f"Error: {error}")
+        sys.exit(BAD_INPUT)
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        say(f"Error: {where}{error.strerror or error}")
+        sys.exit(BAD_INPUT)
+
+
+@contextmanager
+def progress_bar(verb: str, *, shown: bool = True) -> Iterator[Callable[[int, float | None], None]]:
+    """A function to call with the rows done and their share of all. On a terminal, it draws."""
+    if not (shown and sys.stderr.isatty()):
+        yield lambda rows, share: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(verb, total=None)
+        yield lambda rows, share: bar.update(
+            task,
+            description=f"{verb} {counted(rows, 'row')}",
+            completed=share,
+            total=None if share is None else 1,
+        )

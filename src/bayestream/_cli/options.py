@@ -1,0 +1,202 @@
+"""The options that several commands share. Each group reaches the command as one argument."""
+
+import codecs
+import dataclasses
+import datetime
+import functools
+import math
+import re
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bayestream._cli.models import ModelOptions
+from bayestream._errors import SettingError
+from bayestream._tables.options import ReadOptions
+
+Command = Callable[..., Any]
+
+DATA_FILE = click.Path(exists=True, dir_okay=False, allow_dash=True)
+MODEL_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+OUTPUT_FILE = click.Path(dir_okay=False, path_type=Path)
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+
+
+def files_or_pipe(paths: Sequence[str]) -> list[str]:
+    """The files given, or standard input if there are none and something is piped in."""
+    if not paths and sys.stdin.isatty():
+        raise click.UsageError("Give a DATA file, or pipe one in.")
+    if paths.count("-") > 1:
+        raise click.UsageError("Standard input (-) can be read only once.")
+    return list(paths) or ["-"]
+
+
+def check_output(output: Path | None, *inputs: str | Path) -> None:
+    """Refuse, before any work is done, an output that has no folder or would replace an input."""
+    if output is None:
+        return
+    if not output.parent.is_dir():
+        raise SettingError(f"{output}: there is no folder {str(output.parent)!r} to write it in.")
+    for path in map(Path, inputs):
+        if output.is_file() and path.is_file() and output.samefile(path):
+            raise SettingError(f"{output} is also an input, and would be lost. Choose another -o.")
+
+
+def _parsed_by(parse: Callable[[str], Any]) -> Callable[..., Any]:
+    """A click callback from a function that raises `ValueError` with its own message."""
+
+    def callback(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
+        try:
+            return None if text is None else parse(text)
+        except (ValueError, LookupError) as error:
+            raise click.BadParameter(str(error)) from error
+
+    return callback
+
+
+def _number_or_text(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def _prior(text: str) -> float | str:
+    prior = _number_or_text(text.lower())
+    if prior in ("auto", "flat") or (isinstance(prior, float) and 0 < prior < math.inf):
+        return prior
+    raise ValueError(f"{text!r} is not auto, flat or a positive standard deviation.")
+
+
+def _level(text: str) -> float:
+    level = _number_or_text(text.removesuffix("%"))
+    if isinstance(level, float) and 0 < (level := level / 100 if "%" in text else level) < 1:
+        return level
+    raise ValueError(f"{text!r} is not between 0 and 1. For 90%, give 0.9.")
+
+
+def _delimiter(text: str) -> str:
+    delimiter = _DELIMITER_NAMES.get(text.lower(), text)
+    if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
+        raise ValueError(f"{text!r} is not one ASCII character, or the word tab or space.")
+    return delimiter
+
+
+def _encoding(text: str) -> str | None:
+    "".encode(text)  # Raises for a codec that is unknown, or not for text.
+    return None if codecs.lookup(text).name in ("utf-8", "utf-8-sig") else text
+
+
+def _date_format(text: str) -> str:
+    example = datetime.datetime(2024, 1, 31, tzinfo=datetime.UTC)
+    try:
+        if datetime.datetime.strptime(example.strftime(text), text).year == example.year:
+            return text
+    except (ValueError, re.error):
+        pass
+    raise ValueError(f'{text!r} is not a strptime format with a year, such as "%d/%m/%Y".')
+
+
+def _grouped(
+    argument: str, group: type, *options: Callable[..., Any]
+) -> Callable[[Command], Command]:
+    """A decorator that adds the options, and hands them to the command as one dataclass."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def gather(*arguments: Any, **given: Any) -> Any:
+            values = {field.name: given.pop(field.name) for field in dataclasses.fields(group)}
+            return command(*arguments, **given, **{argument: group(**values)})
+
+        return functools.reduce(lambda inner, option: option(inner), reversed(options), gather)
+
+    return decorate
+
+
+level_option = click.option(
+    "--level",
+    default="0.95",
+    metavar="P",
+    callback=_parsed_by(_level),
+    help="The probability in each interval.  [default: 0.95]",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+model_options = _grouped(
+    "model_options",
+    ModelOptions,
+    click.option("-f", "--formula", metavar="FORMULA", help='The model, as in "y ~ x + store".'),
+    click.option(
+        "--prior",
+        metavar="auto|flat|STD",
+        callback=_parsed_by(_prior),
+        help="Shrinkage chosen by the data (the default), least squares, or a Normal prior of this "
+        "standard deviation on each coefficient.",
+    ),
+    click.option(
+        "--noise-std",
+        type=float,
+        metavar="STD",
+        help="The noise, if known. Otherwise it is learned.",
+    ),
+    click.option(
+        "--half-life",
+        metavar="ROWS|TIME",
+        callback=_parsed_by(_number_or_text),
+        help="Let old rows fade: a number of rows, or with --time a duration such as 7d.",
+    ),
+    click.option(
+        "--window", type=click.IntRange(min=1), metavar="ROWS", help="Use only the latest rows."
+    ),
+    click.option("--time", metavar="COLUMN", help="The column that says when each row happened."),
+    click.option(
+        "--max-gap",
+        metavar="TIME",
+        callback=_parsed_by(_number_or_text),
+        help="Refuse a jump in --time longer than this, such as 30d.",
+    ),
+    click.option("--by", metavar="KEY", help="Keep a model for each value of this column."),
+    click.option("--adaptive", is_flag=True, help="Follow drift, with calibrated intervals."),
+    click.option(
+        "--delay",
+        type=click.IntRange(min=0),
+        metavar="ROWS",
+        help="How many further rows arrive before a row's target is known.",
+    ),
+    click.option("--weight", metavar="COLUMN", help="The column of row weights, which are counts."),
+)
+
+reading_options = _grouped(
+    "reading",
+    ReadOptions,
+    click.option(
+        "--na", multiple=True, metavar="TEXT", help="Text that means missing. Repeatable."
+    ),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
+    click.option(
+        "--delimiter",
+        metavar="CHARACTER",
+        callback=_parsed_by(_delimiter),
+        help="The separator: a character, tab or space.",
+    ),
+    click.option(
+        "--skip-rows", type=click.IntRange(min=0), metavar="N", help="The rows above the header."
+    ),
+    click.option(
+        "--date-format",
+        metavar="FORMAT",
+        callback=_parsed_by(_date_format),
+        help='How dates are written, as in "%d/%m/%Y".',
+    ),
+    click.option(
+        "--encoding",
+        metavar="NAME",
+        callback=_parsed_by(_encoding),
+        help="The text's encoding, such as cp1252.  [default: utf-8]",
+    ),
+    click.option("--sheet", metavar="NAME", help="A workbook's sheet, by name or number from 1."),
+    click.option("--keep-totals", is_flag=True, help="Learn rows that look like totals."),
+)

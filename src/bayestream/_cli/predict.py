@@ -1,0 +1,75 @@
+"""`bayestream predict`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from bayestream._cli import options
+from bayestream._cli.messages import counted, progress_bar, say
+from bayestream._cli.models import load_model, request_for, scale_note
+from bayestream._tables.options import ReadOptions
+
+
+@click.command()
+@click.argument("path", metavar="MODEL", type=options.MODEL_FILE)
+@click.argument("data", nargs=-1, type=options.DATA_FILE)
+@click.option(
+    "-o",
+    "--output",
+    type=options.OUTPUT_FILE,
+    metavar="FILE",
+    help="Write to a .csv, .tsv, .jsonl or .parquet file. Text may end in .gz.",
+)
+@click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(["csv", "tsv", "jsonl", "parquet"], case_sensitive=False),
+    help="The output's format.  [default: by the suffix of -o, or csv]",
+)
+@click.option("--prefix", default="", help="Put this before mean, std, lower and upper.")
+@options.level_option
+@options.reading_options
+def predict(
+    path: Path,
+    data: tuple[str, ...],
+    output: Path | None,
+    output_format: str | None,
+    prefix: str,
+    level: float,
+    reading: ReadOptions,
+) -> None:
+    """Add a prediction and its interval to each row.
+
+    The output has the columns of DATA, then mean, std, lower and upper. With - or no file, DATA is
+    standard input.
+    """
+    import numpy as np
+
+    from bayestream._tables.reader import read_batches
+    from bayestream._tables.writer import open_writer
+
+    paths = options.files_or_pipe(data)
+    output = None if output == Path("-") else output
+    options.check_output(output, path, *paths)
+    model = load_model(path)
+    if note := scale_note(model):
+        say(note)
+
+    request, unpredicted = request_for(model, learning=False), 0
+    with (
+        open_writer(output, output_format, reading) as writer,
+        progress_bar("Predicting", shown=bool(output) or not sys.stdout.isatty()) as progress,
+    ):
+        for batch in read_batches(paths, request, reading, progress):
+            results = dict.fromkeys(("mean", "std", "lower", "upper"), np.empty(0))
+            if len(batch):
+                with batch.located():
+                    # A model with only an intercept reads no column, but needs the count of rows.
+                    prediction = model.predict(batch.data or {"row": batch.block.rows})
+                values = (prediction.mean, prediction.std, *prediction.interval(level))
+                results = dict(zip(results, values, strict=True))
+            unpredicted += int(np.isnan(results["mean"]).sum())
+            writer.write(batch.block, {prefix + name: one for name, one in results.items()})
+    if unpredicted:
+        say(f"No prediction for {counted(unpredicted, 'row')} with a missing value.")

@@ -1,0 +1,33 @@
+"""`bayestream show`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import bayestream as bs
+from bayestream._cli import options
+from bayestream._cli.models import load_model
+from bayestream._cli.summary import print_model
+from bayestream._errors import SettingError, suggestion
+
+
+@click.command()
+@click.argument("path", metavar="MODEL", type=options.MODEL_FILE)
+@click.option("--key", metavar="VALUE", help="Show one key's model, of those made with --by.")
+@options.level_option
+@options.json_option
+def show(path: Path, key: str | None, level: float, as_json: bool) -> None:
+    """Print a saved model's coefficients."""
+    model = load_model(path)
+    print_model(model if key is None else _model_of_key(model, key, path), level, as_json)
+
+
+def _model_of_key(model: Any, key: str, path: Path) -> Any:
+    if not isinstance(model, bs.PerKey):
+        raise SettingError(f"{path} has no keys: it was not made with --by.")
+    try:
+        return model[key]
+    except KeyError:
+        hint = suggestion(key, map(str, model.keys()))
+        raise SettingError(f"{path} has no key {key!r} among its {len(model):,}.{hint}") from None

@@ -1,0 +1,98 @@
+"""Moving values between Arrow, NumPy and Python by their buffers.
+
+`pyarrow.array`, `pyarrow.scalar` and `to_numpy` each import pandas, which takes longer than
+all the rest of a small `fit`.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+def _bitmap(mask: np.ndarray) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(mask, bitorder="little"))
+
+
+def from_numpy(values: np.ndarray, present: np.ndarray | None = None) -> pa.Array:
+    """Numbers or booleans as an Arrow array, null where `present` is false."""
+    data = _bitmap(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
+    validity = None if present is None else _bitmap(present)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
+
+
+def from_texts(cells: Sequence[str | None]) -> pa.Array:
+    """Python strings as an Arrow array."""
+    encoded = [cell.encode(errors="replace") if cell else b"" for cell in cells]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    present = np.array([cell is not None for cell in cells], dtype=bool)
+    buffers = [_bitmap(present), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(pa.string(), len(cells), buffers)
+
+
+def literal(text: str | None) -> pa.Scalar:
+    """One string, as an argument for Arrow's functions."""
+    return from_texts([text])[0]
+
+
+def to_mask(flags: pa.Array) -> np.ndarray:
+    """Booleans as a NumPy array, false where null."""
+    return to_numpy(flags.cast(pa.uint8()), np.uint8, missing=0).view(bool)
+
+
+def to_numpy(array: pa.Array, dtype: type, missing: float) -> np.ndarray:
+    """An array whose values are stored as `dtype`, with `missing` for null. It may be a view."""
+    if array.null_count == len(array):
+        return np.full(len(array), missing, dtype)
+    values: np.ndarray = np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))
+    values = values[array.offset :]
+    if array.null_count:
+        values = values.copy()
+        values[to_mask(array.is_null())] = missing
+    return values
+
+
+def whole(column: pa.ChunkedArray) -> pa.Array:
+    """A table's column in one piece."""
+    if column.num_chunks == 0:
+        return pa.nulls(0, column.type)
+    return column.chunk(0) if column.num_chunks == 1 else pa.concat_arrays(column.chunks)
+
+
+def is_text(array: pa.Array) -> bool:
+    """Whether the array holds plain strings."""
+    return array.type == pa.string()
+
+
+def characters(text: pa.Array) -> bytes:
+    """The bytes of all the cells, end to end: a quick way to rule a character out."""
+    if text.null_count == len(text):
+        return b""
+    _, offsets, data = text.buffers()
+    bounds = np.frombuffer(offsets, np.int32, text.offset + len(text) + 1)
+    return data[int(bounds[text.offset]) : int(bounds[-1])].to_pybytes()
+
+
+def matches(text: pa.Array, pattern: str) -> np.ndarray:
+    """Which cells contain the regular expression, in any letter case."""
+    return to_mask(pc.match_substring_regex(text, pattern, ignore_case=True))
+
+
+def nulled(text: pa.Array, mask: np.ndarray) -> pa.Array:
+    """The cells, null where the mask is true."""
+    return pc.if_else(from_numpy(mask), literal(None), text) if mask.any() else text
+
+
+def distinct(text: pa.Array) -> tuple[list[str], np.ndarray]:
+    """The different cells in order of appearance, and each row's place among them (-1: null)."""
+    encoded = text.dictionary_encode()
+    return encoded.dictionary.to_pylist(), to_numpy(encoded.indices, np.int32, missing=-1)
+
+
+def try_cast(array: pa.Array, target: pa.DataType) -> pa.Array | None:
+    """The array in another type, or None if a value does not fit it."""
+    try:
+        return array.cast(target)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return None

@@ -1,0 +1,83 @@
+"""Runs of rows: as the file holds them, and as a model reads them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from bayestream._errors import DataError
+from bayestream._tables.arrays import from_numpy
+from bayestream._tables.problems import FileError
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows of a file, with cells as they were written.
+
+    Attributes:
+        source: The file's name.
+        names: The header's cells, which may repeat or be empty.
+        columns: An array for each name: text, unless the format has types. Empty cells are null.
+        rows: The number that a person would give each row.
+        next_row: The number of the row after the block.
+        from_sheet: Whether the rows are laid out for people, as in CSV and workbooks, which have
+            no null of their own and may hold empty rows and notes.
+        delimiter: The separator, for delimited text.
+        nested: The columns whose cells are JSON text.
+        uneven_row: The first row that had more or fewer cells than the header, if any.
+    """
+
+    source: str
+    names: list[str]
+    columns: list[pa.Array]
+    rows: np.ndarray
+    next_row: int
+    from_sheet: bool = False
+    delimiter: str | None = None
+    nested: frozenset[str] = field(default_factory=frozenset)
+    uneven_row: int | None = None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def without(self, dropped: np.ndarray) -> "Block":
+        """The block less the rows where the mask is true."""
+        if not dropped.any():
+            return self
+        kept = from_numpy(~dropped)
+        columns = [column.filter(kept) for column in self.columns]
+        return replace(self, columns=columns, rows=self.rows[~dropped])
+
+    def cells(self, position: int) -> list[str]:
+        """One row as trimmed text."""
+        values = (column[position].as_py() for column in self.columns)
+        return ["" if value is None else str(value).strip() for value in values]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows that are ready for a model.
+
+    Attributes:
+        data: Columns by the formula's names: float64 for numbers, datetime64 for dates, and
+            Arrow arrays for categories.
+        block: The same rows as the file has them.
+    """
+
+    data: dict[str, Any]
+    block: Block
+
+    def __len__(self) -> int:
+        return len(self.block)
+
+    @contextmanager
+    def located(self) -> Iterator[None]:
+        """Restate a `DataError` about these rows with the file's name and row number."""
+        try:
+            yield
+        except DataError as error:
+            row = None if error.row is None else int(self.block.rows[error.row])
+            raise FileError(error.cause, self.block.source, row, error.column) from error

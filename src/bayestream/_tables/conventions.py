@@ -1,0 +1,29 @@
+"""Telling which convention a column follows: its decimal mark, or its order of day and month.
+
+A column starts with every convention possible. Each cell rules out those under which it makes no
+sense. The column can be read as soon as the conventions that remain agree on its cells.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+
+Reading = Callable[[str, str], object]
+"""The value of a cell under a convention, or None if it has none."""
+
+
+def narrowed(cells: Iterable[str], possible: Sequence[str], read: Reading) -> list[str]:
+    """The conventions that the cells leave possible. A cell that fits none says nothing."""
+    remaining = list(possible)
+    for cell in cells:
+        if len(remaining) == 1:
+            break
+        remaining = [one for one in remaining if read(cell, one) is not None] or remaining
+    return remaining
+
+
+def first_ambiguous(cells: Sequence[str], possible: Sequence[str], read: Reading) -> int | None:
+    """The position of the first cell on which the conventions disagree, if there is one."""
+    if len(possible) > 1:
+        for position, cell in enumerate(cells):
+            if len({read(cell, one) for one in possible}) > 1:
+                return position
+    return None

@@ -1,0 +1,128 @@
+"""Delimited text to columns of text."""
+
+import io
+import re
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
+
+from bayestream._tables.arrays import from_texts, whole
+from bayestream._tables.blocks import Block
+from bayestream._tables.layout import Layout, split_records
+from bayestream._tables.problems import FileError, not_text
+
+_UNDECODED = re.compile("[\udc80-\udcff]")
+
+
+@cache
+def _closed_quotes(delimiter: str) -> re.Pattern[bytes]:
+    """A pattern that matches up to the first quote that opens a cell and is not closed."""
+    ends = re.escape(delimiter).encode() + rb"\r\n"
+    return re.compile(
+        rb'(?:[^"]++'
+        rb'|(?<=[^%b])"'  # Inside a cell, as in 5" nails, a quote is a plain character.
+        rb'|"(?:[^"\r\n]++|"")*+"'
+        # A cell of several lines must end at its quote, or a stray quote has swallowed rows.
+        rb'|"(?:[^"]++|"")*+"(?![^%b])'
+        rb")*+" % (ends, ends)
+    )
+
+
+def _end_of_quoting(data: bytes, delimiter: str, end: int) -> int:
+    match = _closed_quotes(delimiter).match(data, 0, end) if b'"' in data else None
+    return match.end() if match else end
+
+
+def end_of_records(data: bytes, delimiter: str | None) -> int:
+    """How many of the bytes are whole records, given that they start at a record.
+
+    A newline inside quotes ends no record. Without a delimiter, as in JSON Lines, each line is one.
+    """
+    # A carriage return at the very end may yet be followed by its line feed.
+    newline, limit = (b"\n", len(data)) if b"\n" in data else (b"\r", len(data) - 1)
+    end = data.rfind(newline, 0, limit) + 1
+    while delimiter and (closed := _end_of_quoting(data, delimiter, end)) < end:
+        end = data.rfind(newline, 0, closed) + 1
+    return end
+
+
+def unclosed_quote(source: str, row: int) -> FileError:
+    """The error for a cell that opens a quote and runs on."""
+    return FileError('a cell opens with a quote (") that is never closed.', source, row)
+
+
+def parse_delimited(data: bytes, layout: Layout, first_row: int, source: str) -> Block:
+    """Split whole records of UTF-8 text, from below the header, into cells."""
+    columns = _parse_even_rows(data, layout)
+    uneven_row = None
+    if columns is None:
+        columns, uneven_row = _parse_any_rows(data, layout, first_row, source)
+    next_row = first_row + len(columns[0])
+    return Block(
+        source,
+        layout.names,
+        columns,
+        np.arange(first_row, next_row),
+        next_row,
+        from_sheet=True,
+        delimiter=layout.delimiter,
+        uneven_row=uneven_row,
+    )
+
+
+def _parse_even_rows(data: bytes, layout: Layout) -> list[pa.Array] | None:
+    """Arrow's fast parser; None unless the rows all have the header's width and plain quoting."""
+    if layout.delimiter == " " or (b'"' in data and layout.delimiter.encode() + b' "' in data):
+        return None
+    keys = [str(position) for position in range(len(layout.names))]
+    try:
+        table = arrow_csv.read_csv(
+            pa.BufferReader(data),
+            arrow_csv.ReadOptions(column_names=keys, use_threads=False, block_size=len(data) + 1),
+            # Empty lines are kept so that rows keep their numbers.
+            arrow_csv.ParseOptions(
+                delimiter=layout.delimiter,
+                newlines_in_values=b'"' in data,
+                ignore_empty_lines=False,
+            ),
+            arrow_csv.ConvertOptions(
+                column_types=dict.fromkeys(keys, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                check_utf8=not data.isascii(),
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    return [whole(column) for column in table.columns]
+
+
+def _parse_any_rows(
+    data: bytes, layout: Layout, first_row: int, source: str
+) -> tuple[list[pa.Array], int | None]:
+    """The columns of rows that may be short or long, and the number of the first uneven row."""
+    width, uneven_row = len(layout.names), None
+    text = data.decode(errors="surrogateescape")
+    is_damaged = bool(_UNDECODED.search(text))
+    records = list(split_records(io.StringIO(text, newline=""), layout.delimiter))
+    for row, cells in enumerate(records, first_row):
+        if is_damaged and any(map(_UNDECODED.search, cells)):
+            raise not_text(source, row)
+        if len(cells) == width:
+            continue
+        if cells and cells[0].startswith("# "):
+            cells.clear()
+        if any(cell.strip() for cell in cells[width:]):
+            raise FileError(
+                f"it has {len(cells)} cells, but the header has {width}. A cell that holds "
+                f"{layout.delimiter!r} must be in quotes.",
+                source,
+                row,
+            )
+        if uneven_row is None and any(cell.strip() for cell in cells[1:]):
+            uneven_row = row
+        cells[:] = cells[:width] + [""] * (width - len(cells))
+    columns = [from_texts([cells[index] or None for cells in records]) for index in range(width)]
+    return columns, uneven_row

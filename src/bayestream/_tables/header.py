@@ -1,0 +1,93 @@
+"""Finding a header among the first rows, and a formula's columns in it."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Sequence
+
+from bayestream._design.kinds import resembles_date, resembles_number
+from bayestream._errors import suggestion
+from bayestream._tables.problems import FileError, quoted
+
+# Titles and notes above a header; instruments write dozens of lines of them.
+HEADER_SEARCH_ROWS = 200
+_NAMES_LISTED = 12
+_GAPS = re.compile(r"[\s_-]+")
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f"))
+
+
+def folded(name: str) -> str:
+    """A name without the differences of case and spacing that people don't mean."""
+    plain = unicodedata.normalize("NFKC", name).translate(_INVISIBLE).casefold()
+    # NumPy and many instruments write the header as a comment.
+    return _GAPS.sub("", plain.strip().removeprefix("# ")) or plain.strip()
+
+
+def header_rank(cells: Sequence[str], wanted: Collection[str]) -> tuple[int, bool, bool]:
+    """How much a row looks like the header, given the folded names wanted. Higher is likelier."""
+    filled = [cell for cell in cells if cell.strip()]
+    found = len({folded(cell) for cell in filled}.intersection(wanted))
+    is_words = not any(resembles_number(cell) or resembles_date(cell) for cell in filled)
+    return found, len(filled) > 1, is_words
+
+
+def find_header(
+    rows: Sequence[Sequence[str]], wanted: Collection[str], skip_rows: int | None
+) -> int | None:
+    """The position of the header, or None if every row is empty.
+
+    It is the first of the rows that name most of the wanted columns, or the first row with
+    anything in it after `skip_rows`.
+    """
+    start = skip_rows or 0
+    candidates = [
+        position
+        for position, cells in enumerate(rows[start : start + HEADER_SEARCH_ROWS], start)
+        if any(cell.strip() for cell in cells)
+    ]
+    if skip_rows is not None or not candidates:
+        return next(iter(candidates), None)
+    names = {folded(name) for name in wanted}
+    best, best_rank = candidates[0], header_rank(rows[candidates[0]], names)
+    for position in candidates[1:]:
+        if best_rank == (len(names), True, True):
+            break
+        if (rank := header_rank(rows[position], names)) > best_rank:
+            best, best_rank = position, rank
+    return best
+
+
+def match_columns(names: Sequence[str], wanted: Collection[str], source: str) -> dict[str, int]:
+    """The position in the header of each wanted column that it has. An exact name comes first."""
+    by_folded: dict[str, list[int]] = {}
+    for position, name in enumerate(names):
+        by_folded.setdefault(folded(name), []).append(position)
+    exact_names = set(wanted)
+    positions = {}
+    for name in wanted:
+        alike = by_folded.get(folded(name), [])
+        found = [position for position in alike if names[position].strip() == name] or [
+            # `X` does not stand in for `x` when the formula has both.
+            position
+            for position in alike
+            if names[position].strip() not in exact_names
+        ]
+        if len(found) > 1:
+            numbers = " and ".join(str(position + 1) for position in found[:2])
+            raise FileError(f"columns {numbers} are both named {name!r}. Rename one.", source)
+        if found:
+            positions[name] = found[0]
+    return positions
+
+
+def absent_column(name: str, names: Sequence[str], source: str) -> FileError:
+    """The error for a column that the header lacks."""
+    named = [cell.strip() for cell in names if cell.strip()]
+    listed = ", ".join(map(quoted, named[:_NAMES_LISTED])) or "none"
+    if len(named) > _NAMES_LISTED:
+        listed += f" and {len(named) - _NAMES_LISTED} more"
+    hint = suggestion(name, named)
+    if any(map(resembles_number, named)):
+        hint += " The file needs a header row that names its columns."
+    elif len(named) == 1 and not hint:
+        hint = " If that is misread, give --delimiter or --skip-rows."
+    return FileError(f"there is no column {name!r}. The columns are {listed}.{hint}", source)

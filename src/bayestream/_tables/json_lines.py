@@ -1,0 +1,113 @@
+"""JSON Lines to columns."""
+
+import codecs
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import json as arrow_json
+
+from bayestream._tables.arrays import from_numpy, from_texts, to_numpy, whole
+from bayestream._tables.blocks import Block
+from bayestream._tables.layout import MOST_COLUMNS
+from bayestream._tables.problems import FileError, not_text
+
+# Past this, a float cannot tell one whole number from the next.
+_LARGEST_EXACT = 2**53
+
+
+def parse_json_lines(data: bytes, first_row: int, source: str) -> Block:
+    """Read whole lines of UTF-8, an object on each. A key that a line lacks is null there."""
+    data = data.removeprefix(codecs.BOM_UTF8)
+    next_row = first_row + data.count(b"\n") + (not data.endswith(b"\n"))
+    table = _parse_flat_lines(data, next_row - first_row)
+    if table is None:
+        return _parse_any_lines(data, first_row, source)
+    columns = [whole(column) for column in table.columns]
+    return Block(source, table.column_names, columns, np.arange(first_row, next_row), next_row)
+
+
+def _parse_flat_lines(data: bytes, lines: int) -> pa.Table | None:
+    """Arrow's fast parser; None unless each line is a flat object and each key has one type."""
+    if b"[" in data or data.count(b"{") != lines:
+        return None
+    reading = arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1)
+    try:
+        table = arrow_json.read_json(pa.BufferReader(data), reading)
+        if any(pa.types.is_timestamp(field.type) for field in table.schema):
+            # Arrow takes some text for times, which would change a label or a copied cell.
+            fields = [
+                field.with_type(pa.string()) if pa.types.is_timestamp(field.type) else field
+                for field in table.schema
+            ]
+            parsing = arrow_json.ParseOptions(explicit_schema=pa.schema(fields))
+            table = arrow_json.read_json(pa.BufferReader(data), reading, parsing)
+        table.validate(full=True)
+    except pa.ArrowInvalid:
+        return None
+    floats = (whole(column) for column in table.columns if column.type == pa.float64())
+    if any((abs(to_numpy(column, np.float64, 0)) > _LARGEST_EXACT).any() for column in floats):
+        return None
+    return table if table.num_rows == lines else None
+
+
+def _parse_any_lines(data: bytes, first_row: int, source: str) -> Block:
+    lines = data.splitlines()
+    records = {
+        row: _parse_line(line, row, source)
+        for row, line in enumerate(lines, first_row)
+        if line.strip()
+    }
+    names = list(dict.fromkeys(key for record in records.values() for key in record))
+    if len(names) > MOST_COLUMNS:
+        raise FileError(f"it has {len(names):,} keys; the limit is {MOST_COLUMNS:,}.", source)
+    columns, nested = [], set()
+    for name in names:
+        values = [record.get(name) for record in records.values()]
+        if any(isinstance(value, list | dict) for value in values):
+            nested.add(name)
+            values = [None if value is None else _as_json(value) for value in values]
+        columns.append(column_of(values))
+    rows = np.array(list(records), dtype=np.int64)
+    return Block(source, names, columns, rows, first_row + len(lines), nested=frozenset(nested))
+
+
+def _parse_line(line: bytes, row: int, source: str) -> dict[str, Any]:
+    try:
+        record = json.loads(line.decode("utf-8-sig"), object_pairs_hook=_without_repeats)
+    except UnicodeDecodeError:
+        raise not_text(source, row) from None
+    except RecursionError:
+        raise FileError("the JSON is nested too deeply.", source, row) from None
+    except json.JSONDecodeError as error:
+        cause = f"{error.msg} at character {error.colno}. JSON Lines has a whole object a line."
+        raise FileError(f"this is not JSON: {cause}", source, row) from None
+    except ValueError as error:
+        raise FileError(str(error), source, row) from None
+    if not isinstance(record, dict):
+        raise FileError('each line must be one JSON object, as in {"x": 1}.', source, row)
+    return record
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    record: dict[str, Any] = {}
+    for key, value in pairs:
+        if record.setdefault(key, value) is not value:
+            raise ValueError(f"the key {key!r} appears twice.")
+    return record
+
+
+def _as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def column_of(values: Sequence[str | float | bool | None]) -> pa.Array:
+    """Python values as an array of their one type, or as text if they have several."""
+    types = {type(value) for value in values if value is not None}
+    present = np.array([value is not None for value in values], dtype=bool)
+    is_typed = types == {bool} or (types and types <= {int, float})
+    if is_typed and all(abs(value) <= _LARGEST_EXACT for value in values if type(value) is int):
+        return from_numpy(np.array([False if v is None else v for v in values]), present)
+    return from_texts([v if v is None or isinstance(v, str) else _as_json(v) for v in values])

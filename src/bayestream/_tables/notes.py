@@ -1,0 +1,92 @@
+"""Rows of a sheet that are not data: empty rows, repeated headers, units and footnotes."""
+
+import re
+from collections.abc import Collection
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bayestream._design.kinds import resembles_date, resembles_number
+from bayestream._tables.arrays import from_numpy, is_text, to_mask
+from bayestream._tables.blocks import Block
+from bayestream._tables.header import folded
+from bayestream._tables.missing import QUANTITY_MARKERS, is_among
+from bayestream._tables.numbers import BOOLEANS
+from bayestream._tables.problems import Remarks, place, quoted
+
+_PROSE = re.compile(r"[^\W\d]{2}.*[\s:]|\s.*[^\W\d]{2}|^[#*]")
+
+
+def is_empty(column: pa.Array) -> np.ndarray:
+    """Which cells hold nothing but spaces."""
+    empty = to_mask(column.is_null())
+    return empty | is_among(pc.utf8_trim_whitespace(column), ("",)) if is_text(column) else empty
+
+
+def without_notes(
+    block: Block, quantities: Collection[int], *, is_start: bool, learning: bool, remarks: Remarks
+) -> Block:
+    """The block less the rows that are not data.
+
+    Args:
+        block: Rows from below a header.
+        quantities: The positions of the columns that are read, and may be numbers or dates.
+        is_start: Whether no row of data has come before the block.
+        learning: Whether the rows are to be learned.
+        remarks: Where to warn of a row with something in it that is left out.
+    """
+    block = block.without(_empty_rows(block) | _repeated_headers(block))
+    dropped = np.zeros(len(block), dtype=bool)
+    if is_start and len(block) > 1 and _is_units(block, quantities):
+        dropped[0] = True
+        where = place(block.source, int(block.rows[0]))
+        remarks.warn("units", where, "left out, as a row of units or other words under the header.")
+    # A row to predict stays, with no prediction, unless its text is where a quantity must be.
+    if len(block.names) > 1 and (learning or 0 in quantities):
+        for position in reversed(range(len(block))):
+            first, *others = block.cells(position)
+            if any(others) or not _PROSE.search(first) or _is_value(first):
+                break
+            dropped[position] = True
+            where = place(block.source, int(block.rows[position]))
+            remarks.warn("note", where, f"{quoted(first)} is left out, as a note below the table.")
+    return block.without(dropped)
+
+
+def _empty_rows(block: Block) -> np.ndarray:
+    empty = is_empty(block.columns[0])
+    for column in block.columns[1:]:
+        if not empty.any():
+            break
+        empty = empty.copy()
+        empty[empty] = is_empty(column.filter(from_numpy(empty)))
+    return empty
+
+
+def _repeated_headers(block: Block) -> np.ndarray:
+    """The headers that joining files end to end leaves among the rows."""
+    repeated = np.zeros(len(block), dtype=bool)
+    index = next((index for index, name in enumerate(block.names) if name.strip()), 0)
+    name, column = block.names[index], block.columns[index]
+    if is_text(column) and len(block.names) > 1:
+        header = list(map(folded, block.names))
+        for position in np.flatnonzero(is_among(column, (name, f"\ufeff{name}"))):
+            repeated[position] = list(map(folded, block.cells(int(position)))) == header
+    return repeated
+
+
+def _is_units(block: Block, quantities: Collection[int]) -> bool:
+    """Whether the first row is only words, over at least two columns that go on as numbers."""
+    first, second = block.cells(0), block.cells(1)
+    words = [cell if cell.lower() not in QUANTITY_MARKERS else "" for cell in first]
+    over_values = [index for index, word in enumerate(words) if word and _is_value(second[index])]
+    return (
+        not any(map(_is_value, first))
+        and len(over_values) > 1
+        and any(index in quantities for index in over_values)
+    )
+
+
+def _is_value(cell: str) -> bool:
+    return resembles_number(cell) or resembles_date(cell) or cell.lower() in BOOLEANS

@@ -1,0 +1,35 @@
+"""What the user says about how files are written, and what a model asks of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from bayestream._design.kinds import Kind
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The reading options of the command line. What is None is found from the file."""
+
+    na: tuple[str, ...] = ()
+    decimal: str | None = None
+    delimiter: str | None = None
+    skip_rows: int | None = None
+    date_format: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    keep_totals: bool = False
+
+
+@dataclass(frozen=True)
+class Request:
+    """The columns to read.
+
+    Attributes:
+        kinds: What each column must hold, by its name in the formula.
+        every_column: Whether the other named columns are wanted too, as for `y ~ .`.
+        learning: Whether the rows will be learned, so that totals must be kept out.
+    """
+
+    kinds: Mapping[str, Kind]
+    every_column: bool = False
+    learning: bool = True

@@ -1,0 +1,71 @@
+"""Errors and warnings that say where in a file they arose."""
+
+import warnings
+
+from bayestream._design.kinds import Kind
+from bayestream._errors import DataWarning, Error
+
+# Enough of a cell to recognise it, without flooding the terminal.
+_LONGEST_QUOTE = 60
+
+
+class FileError(Error, ValueError):
+    """A file cannot be read or written as it is.
+
+    Attributes:
+        cause: What is wrong, without its place.
+        source: The file's name.
+        row: The row as a spreadsheet numbers it, from 1 and counting the header, if there is one.
+        column: The column at fault, if there is one.
+    """
+
+    def __init__(
+        self, cause: str, source: str, row: int | None = None, column: str | None = None
+    ) -> None:
+        super().__init__(cause, source, row, column)
+        self.cause, self.source, self.row, self.column = cause, source, row, column
+
+    def __str__(self) -> str:
+        return f"{place(self.source, self.row, self.column)}: {self.cause}"
+
+
+class AmbiguityError(FileError):
+    """A cell can be read in two ways. Later rows may tell which: see `Converter.look_ahead`."""
+
+    def __init__(self, cause: str, source: str, row: int, column: str, kind: Kind) -> None:
+        super().__init__(cause, source, row, column)
+        self.kind = kind
+
+
+def place(source: str, row: int | None = None, column: str | None = None) -> str:
+    """A place in a file, in words."""
+    parts = [source] + ([] if row is None else [f"row {row}"])
+    return ", ".join(parts + ([] if column is None else [f"column {column!r}"]))
+
+
+def quoted(cell: str) -> str:
+    """A cell for a message: shortened, and with control characters spelled out."""
+    return repr(cell if len(cell) <= _LONGEST_QUOTE else cell[:_LONGEST_QUOTE] + "…")
+
+
+def not_text(source: str, row: int | None = None, encoding: str = "UTF-8") -> FileError:
+    """The error for bytes that are not in the expected encoding."""
+    return FileError(
+        f"this is not {encoding} text. Name its encoding with --encoding: cp1252 is usual for "
+        'a CSV file from Windows, and utf-16 for "Unicode text".',
+        source,
+        row,
+    )
+
+
+class Remarks:
+    """Warns once of each topic, however many rows share it."""
+
+    def __init__(self) -> None:
+        self._topics: set[str] = set()
+
+    def warn(self, topic: str, where: str, message: str) -> None:
+        """Give the warning, unless one on this topic has been given."""
+        if topic not in self._topics:
+            self._topics.add(topic)
+            warnings.warn(f"{where}: {message}", DataWarning, stacklevel=2)

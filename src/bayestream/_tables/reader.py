@@ -1,0 +1,83 @@
+"""Files to batches of typed rows, in bounded memory."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from bayestream._tables.blocks import Batch, Block
+from bayestream._tables.converter import Converter
+from bayestream._tables.options import ReadOptions, Request
+from bayestream._tables.problems import AmbiguityError
+from bayestream._tables.sources import Source
+
+# How much of a pipe is held back while waiting for a cell that settles an ambiguous one.
+MOST_BYTES_HELD = 128 << 20
+
+Progress = Callable[[int, float | None], None]
+"""Told the rows read so far, and their share of all the input if its size is known."""
+
+
+def read_batches(
+    paths: Sequence[str],
+    request: Request,
+    options: ReadOptions,
+    progress: Progress | None = None,
+) -> Iterator[Batch]:
+    """The rows of each file in turn; `-` is standard input.
+
+    Each file has its own format, layout and spellings, but a column is of one kind in all of
+    them. Every file gives at least one batch, which may have no rows.
+    """
+    sizes = [Source(path, request, options).size for path in paths]
+    total = None if None in sizes else sum(size or 0 for size in sizes)
+    rows = bytes_done = 0
+    for path in paths:
+        source, converter = Source(path, request, options), Converter(request, options)
+        for batch in _convert(source, Source(path, request, options), converter):
+            yield batch
+            rows += len(batch)
+            if progress:
+                progress(rows, (bytes_done + source.bytes_read) / total if total else None)
+        bytes_done += source.size or 0
+        request = replace(request, kinds=converter.decisions.kinds, every_column=False)
+
+
+def _convert(source: Source, again: Source, converter: Converter) -> Iterator[Batch]:
+    """Convert each block. On a doubt, search `again`, or the rest of a pipe, to settle it."""
+    is_pipe = source.size is None
+    blocks = source.blocks() if is_pipe else _read_ahead(source.blocks())
+    held: deque[Block] = deque()
+    for first in blocks:
+        held.append(first)
+        while held:
+            try:
+                batch = converter.convert(held[0])
+            except AmbiguityError as doubt:
+                later = _holding(blocks, held) if is_pipe else again.blocks()
+                if not any(converter.look_ahead(block, doubt) for block in later):
+                    raise
+            else:
+                held.popleft()
+                yield batch
+
+
+def _holding(blocks: Iterable[Block], held: deque[Block]) -> Iterator[Block]:
+    """The blocks held and then more, each kept for its turn, up to the limit."""
+    yield from list(held)
+    size = sum(column.nbytes for block in held for column in block.columns)
+    for block in blocks:
+        held.append(block)
+        yield block
+        size += sum(column.nbytes for column in block.columns)
+        if size > MOST_BYTES_HELD:
+            return
+
+
+def _read_ahead(blocks: Iterator[Block]) -> Iterator[Block]:
+    """Parse the next block on another core while this one is converted and learned."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, blocks, None)
+        while (block := coming.result()) is not None:
+            coming = pool.submit(next, blocks, None)
+            yield block

@@ -1,0 +1,172 @@
+"""A file or standard input, in any format, as blocks of rows."""
+
+import gzip
+import io
+import re
+import shutil
+import sys
+import tempfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+
+from bayestream._tables.blocks import Block
+from bayestream._tables.delimited import end_of_records, parse_delimited, unclosed_quote
+from bayestream._tables.header import absent_column, match_columns
+from bayestream._tables.json_lines import parse_json_lines
+from bayestream._tables.layout import LONGEST_RECORD, detect_layout
+from bayestream._tables.options import ReadOptions, Request
+from bayestream._tables.problems import FileError, not_text
+
+STANDARD_INPUT = "-"
+# Large enough that work for each block is slight, and small enough to keep memory flat.
+BLOCK_BYTES = 4 << 20
+_BLOCK_BYTES_PER_COLUMN = 4 << 10
+_PARQUET_BLOCK_CELLS = 1 << 20
+_PARQUET, _GZIP, _WORKBOOKS = b"PAR1", b"\x1f\x8b", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_JSON_LINES = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*["}]')
+_JSON_ARRAY = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[\s*[\[{]")
+
+
+def is_json_lines(head: bytes) -> bool:
+    """Whether text that starts so is JSON Lines, and not delimited."""
+    return bool(_JSON_LINES.match(head))
+
+
+class Source:
+    """One input. Its format is told from its content, since a pipe has no suffix.
+
+    Attributes:
+        name: What messages call it.
+        size: Its bytes, or None for a pipe, which can be read only once.
+        bytes_read: About how many of them have been read.
+    """
+
+    def __init__(self, path: str, request: Request, options: ReadOptions) -> None:
+        self._path, self._request, self._options = path, request, options
+        is_piped = path == STANDARD_INPUT
+        self.name = "standard input" if is_piped else path
+        self.size = Path(path).stat().st_size if not is_piped and Path(path).is_file() else None
+        self.bytes_read = 0
+
+    def blocks(self) -> Iterator[Block]:
+        """Read from the start. There is at least one block, which may have no rows."""
+        try:
+            with ExitStack() as stack:
+                yield from self._read(stack)
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise FileError(
+                f"the gzip data are cut short or damaged ({error}).", self.name
+            ) from None
+        except UnicodeError:
+            raise not_text(self.name, encoding=self._options.encoding or "UTF-8") from None
+
+    def _read(self, stack: ExitStack) -> Iterator[Block]:
+        file: Any = sys.stdin.buffer
+        if self._path != STANDARD_INPUT:
+            file = stack.enter_context(Path(self._path).open("rb"))  # noqa: SIM115
+        magic = file.peek(len(_PARQUET))
+        if magic.startswith((_PARQUET, *_WORKBOOKS)) and self.size is None:
+            # Both formats keep their index at the end.
+            piped, file = file, stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            shutil.copyfileobj(piped, file)
+            file.seek(0)
+        if magic.startswith(_PARQUET):
+            yield from self._read_parquet(file)
+        elif magic.startswith(_WORKBOOKS):
+            from bayestream._tables.workbook import read_workbook
+
+            yield from read_workbook(file, self._request.kinds, self._options, self.name)
+        else:
+            unzipped: Any = gzip.GzipFile(fileobj=file) if magic.startswith(_GZIP) else file
+            for block in self._read_text(self._utf8_reader(unzipped)):
+                self.bytes_read = file.tell() if self.size else 0
+                yield block
+
+    def _utf8_reader(self, file: IO[bytes]) -> Callable[[int], bytes]:
+        if self._options.encoding is None:
+            return file.read
+        text = io.TextIOWrapper(file, self._options.encoding, newline="")
+        return lambda size: text.read(size).encode()
+
+    def _read_text(self, read: Callable[[int], bytes]) -> Iterator[Block]:
+        pending, size = read(BLOCK_BYTES), BLOCK_BYTES
+        if _JSON_ARRAY.match(pending):
+            cause = (
+                "this is a JSON array. Write it as JSON Lines: an object a line, and no brackets."
+            )
+            raise FileError(cause, self.name)
+        layout, delimiter, row = None, None, 1
+        if not is_json_lines(pending):
+            layout = detect_layout(pending, self._request.kinds, self._options, self.name)
+            pending, delimiter, row = (
+                pending[layout.header_bytes :],
+                layout.delimiter,
+                layout.first_row,
+            )
+            size = min(max(size, len(layout.names) * _BLOCK_BYTES_PER_COLUMN), LONGEST_RECORD)
+        while True:
+            more = read(size)
+            if not more and pending and not pending.endswith(b"\n"):
+                pending += b"\n"
+            end = end_of_records(pending, delimiter)
+            if end or not more:
+                if layout is None:
+                    block = parse_json_lines(pending[:end], row, self.name)
+                else:
+                    block = parse_delimited(pending[:end], layout, row, self.name)
+                row = block.next_row
+                if end or not pending:
+                    yield block
+            if not more:
+                if end < len(pending):
+                    raise unclosed_quote(self.name, row)
+                return
+            if len(pending) - end > LONGEST_RECORD:
+                cause = f"it is longer than {LONGEST_RECORD >> 20} MB. Is a quote left open?"
+                raise FileError(cause, self.name, row)
+            pending = pending[end:] + more
+
+    def _read_parquet(self, file: IO[bytes]) -> Iterator[Block]:
+        from pyarrow import parquet
+
+        try:
+            reader = parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+            names = self._parquet_columns(reader.schema_arrow)
+            batch_rows = max(_PARQUET_BLOCK_CELLS // max(len(names), 1), 1)
+            row = 1
+            for batch in reader.iter_batches(batch_rows, columns=names):
+                rows = np.arange(row, row + batch.num_rows)
+                row += batch.num_rows
+                self.bytes_read = (self.size or 0) * (row - 1) // max(reader.metadata.num_rows, 1)
+                columns = [_with_plain_strings(column) for column in batch.columns]
+                yield Block(self.name, batch.schema.names, columns, rows, row)
+            if row == 1:
+                columns = [pa.nulls(0, reader.schema_arrow.field(name).type) for name in names]
+                yield Block(self.name, names, columns, np.arange(0), row)
+        except (pa.ArrowException, OSError) as error:
+            raise FileError(
+                f"the Parquet file is cut short or damaged: {error}", self.name
+            ) from None
+
+    def _parquet_columns(self, schema: pa.Schema) -> list[str]:
+        """The columns worth decoding. Rows that are predicted are copied whole."""
+        # pandas stores an unnamed index under such a name.
+        names = [name for name in schema.names if not name.startswith("__index_level_")]
+        if self._request.every_column or not self._request.learning:
+            return names
+        positions = match_columns(names, self._request.kinds, self.name)
+        for name in self._request.kinds:
+            if name not in positions:
+                raise absent_column(name, names, self.name)
+        return [names[position] for position in positions.values()]
+
+
+def _with_plain_strings(column: pa.Array) -> pa.Array:
+    is_other_text = pa.types.is_large_string(column.type) or pa.types.is_string_view(column.type)
+    return column.cast(pa.string()) if is_other_text else column
