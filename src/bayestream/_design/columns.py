@@ -1,0 +1,230 @@
+"""A column of any library, read as numbers, days or levels."""
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bayestream._design import values
+from bayestream._design.kinds import Kind, resembles_date, resembles_number
+from bayestream._errors import DataError, DataWarning
+
+_EXACT_IN_FLOAT = 2**53
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column: an array of numbers or days, or else codes into its distinct values.
+
+    Attributes:
+        name: What errors call it.
+        array: Numbers or days, with NaN for missing ones; or codes, with -1.
+        declared: The kind that its type implies, if it implies one.
+        distinct: The Python values that the codes stand for.
+    """
+
+    name: str
+    array: np.ndarray
+    declared: Kind | None
+    distinct: Sequence[Any] | None = None
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def take(self, rows: np.ndarray | slice) -> "Column":
+        return replace(self, array=self.array[rows])
+
+    def kind(self, expected: Kind) -> Kind:
+        """The kind that these rows settle the column to; `expected` if all are missing."""
+        if self.distinct is None:
+            blank = self.array.dtype.kind == "f" and _all_missing(self.array)
+            return expected if blank else self.declared or expected
+        present = [value for value in self._coded()[1] if not values.is_missing(value)]
+        if not present:
+            return expected
+        if self.declared is Kind.CATEGORY and expected is Kind.UNKNOWN:
+            return Kind.CATEGORY
+        if any(isinstance(value, values.DATE_TYPES) for value in present):
+            return Kind.DATE
+        if not all(isinstance(value, str) for value in present):
+            return Kind.NUMBER
+        if self._mostly(lambda text: bool(values.ISO_DATE.fullmatch(text))):
+            return Kind.DATE
+        if expected is Kind.QUANTITY:
+            return Kind.NUMBER
+        self._refuse_disguised_quantities(present)
+        return Kind.CATEGORY
+
+    def _mostly(self, test: Callable[[str], bool]) -> bool:
+        """Whether half or more of the rows that are not missing pass the test."""
+        codes, distinct = self._coded()
+        counts = np.bincount(codes + 1, minlength=len(distinct) + 1)[1:]
+        counts[[values.is_missing(value) for value in distinct]] = 0
+        passing = np.array([isinstance(value, str) and test(value) for value in distinct])
+        return bool(2 * counts[passing].sum() >= counts.sum())
+
+    def _refuse_disguised_quantities(self, texts: list[str]) -> None:
+        advice = f"or write C({self.name}) if they are labels."
+        if self._mostly(resembles_date):
+            example = next(filter(resembles_date, texts))
+            cause = f"text such as {example!r} looks like dates. Give them as 2024-01-31, {advice}"
+            raise DataError(cause, self.name)
+        if not self._mostly(resembles_number):
+            return
+        example = next(filter(resembles_number, texts))
+        cause = f"text such as {example!r} looks like numbers. Convert them, {advice}"
+        if not all(text.strip().isdecimal() for text in texts):
+            odd = next((text for text in texts if not resembles_number(text)), example)
+            codes, distinct = self._coded()
+            raise DataError(cause, self.name, int(np.argmax(codes == distinct.index(odd))))
+        # Digits alone may well be codes, such as postcodes, which their owner kept as text.
+        message = f"Column {self.name!r} is taken as a category, though {cause}"
+        warnings.warn(message, DataWarning, stacklevel=2)
+
+    def quantities(self, kind: Kind) -> np.ndarray:
+        """The column as float64 numbers or days, with NaN where it is missing."""
+        if self.distinct is not None:
+            codes, converted = self._converted(values.days if kind is Kind.DATE else values.number)
+            return np.array([*converted, math.nan])[codes]
+        if (self.declared is Kind.DATE) != (kind is Kind.DATE) and not _all_missing(self.array):
+            wanted, found = ("dates", "numbers") if kind is Kind.DATE else ("numbers", "dates")
+            row = int(np.argmax(self.array == self.array))
+            raise DataError(f"expected {wanted}, but found {found}.", self.name, row)
+        return np.require(self.array, np.float64, ["ALIGNED"])
+
+    def levels(self) -> tuple[np.ndarray, list[str | None]]:
+        """Codes, with -1 or a code for None where missing, and the labels that they stand for."""
+        return self._converted(values.level)
+
+    def to_list(self) -> list[Any]:
+        """The column as Python values; dates that came as an array are UTC datetimes."""
+        codes, distinct = self._coded()
+        lookup = [*distinct, None]
+        return [lookup[code] for code in codes.tolist()]
+
+    def _converted(self, convert: Callable[[Any], Any]) -> tuple[np.ndarray, list[Any]]:
+        codes, distinct = self._coded()
+        converted: list[Any] = []
+        causes: dict[int, str] = {}
+        for code, value in enumerate(distinct):
+            try:
+                converted.append(convert(value))
+            except ValueError as error:
+                causes[code] = str(error)
+        if causes:
+            row = int(np.argmax(np.isin(codes, list(causes))))
+            raise DataError(causes[codes[row]], self.name, row)
+        return codes, converted
+
+    def _coded(self) -> tuple[np.ndarray, list[Any]]:
+        """Codes into the distinct values that these rows really hold."""
+        codes, used = _factorise(self.array)
+        if self.distinct is not None:
+            return codes, [self.distinct[code] if code >= 0 else None for code in used]
+        if self.declared is Kind.DATE:
+            return codes, [None if math.isnan(day) else values.moment(day) for day in used]
+        return codes, used
+
+
+def _all_missing(array: np.ndarray) -> bool:
+    return not len(array) or (array[0] != array[0] and bool(np.isnan(array).all()))
+
+
+def _factorise(array: np.ndarray) -> tuple[np.ndarray, list[Any]]:
+    if array.dtype.kind == "i" and len(array):
+        least, most = int(array.min()), int(array.max())
+        # Counting beats sorting whenever the table of counts is no longer than the column.
+        if most - least <= len(array):
+            shifted = array.astype(np.intp, copy=False) - least
+            seen = np.bincount(shifted) > 0
+            return (np.cumsum(seen) - 1)[shifted], (np.flatnonzero(seen) + least).tolist()
+    used, codes = np.unique(array, return_inverse=True)
+    return codes, used.tolist()
+
+
+def read_column(name: str, source: Any) -> Column:
+    """Read a list, an array, or a pandas, Polars or Arrow series."""
+    if isinstance(source, Column):
+        return source
+    library = type(source).__module__.partition(".")[0]
+    if library == "pyarrow":
+        return _from_arrow(name, source)
+    if library == "polars" and hasattr(source, "dtype"):
+        return _from_arrow(name, source.to_arrow())
+    if library == "pandas" and not isinstance(getattr(source, "dtype", np.dtype(float)), np.dtype):
+        import pyarrow as pa
+
+        return _from_arrow(name, pa.array(source, from_pandas=True))
+    if isinstance(source, list | tuple | range):
+        return _from_objects(name, source)
+    array = np.asarray(source)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        raise DataError(
+            f"expected one value a row, but found {type(source).__name__} of shape {array.shape}. "
+            "For a single row, use learn_one or predict_one.",
+            name,
+        )
+    if isinstance(source, np.ma.MaskedArray):
+        return _from_objects(name, source.ravel().tolist())
+    if array.dtype.kind in "fiub":
+        return Column(name, array, Kind.NUMBER)
+    if array.dtype.kind in "Mm":
+        kind = Kind.DATE if array.dtype.kind == "M" else Kind.NUMBER
+        return Column(name, values.days_of_array(array), kind)
+    return _from_objects(name, array.tolist())
+
+
+def _from_objects(name: str, objects: Sequence[Any]) -> Column:
+    if set(map(type, objects)) <= {float, int, bool, type(None), np.float64}:
+        try:
+            array = np.array(objects, dtype=np.float64)
+        except OverflowError:
+            array = np.array([math.inf])
+        # Larger whole numbers may be identifiers, which must not be rounded into each other.
+        if not (np.abs(array) >= _EXACT_IN_FLOAT).any():
+            return Column(name, array, Kind.NUMBER)
+    index: dict[Any, int] = {}
+    codes: list[int] = []
+    try:
+        codes.extend(index.setdefault(value, len(index)) for value in objects)
+    except TypeError:
+        cause = f"expected a single value, but found {objects[len(codes)]!r:.80}."
+        raise DataError(cause, name, len(codes)) from None
+    return Column(name, np.array(codes, dtype=np.intp), None, list(index))
+
+
+def _from_arrow(name: str, source: Any) -> Column:
+    import pyarrow as pa
+
+    kind, types = source.type, pa.types
+    if isinstance(source, pa.ChunkedArray):
+        source = source.chunk(0) if source.num_chunks == 1 else source.combine_chunks()
+    if types.is_floating(kind) or (types.is_integer(kind) and not source.null_count):
+        return Column(name, _arrow_numbers(source, math.nan), Kind.NUMBER)
+    if types.is_timestamp(kind) or types.is_date(kind):
+        ticks = source.cast(pa.timestamp("us", getattr(kind, "tz", None)), safe=False)
+        day = _arrow_numbers(ticks.view(pa.int64()), math.nan) / (values.DAY.total_seconds() * 1e6)
+        return Column(name, day, Kind.DATE)
+    if types.is_nested(kind) or types.is_null(kind):
+        return _from_objects(name, source.to_pylist())
+    declared = Kind.CATEGORY if types.is_dictionary(kind) else None
+    coded = source if declared else source.dictionary_encode()
+    codes = _arrow_numbers(coded.indices, -1).astype(np.intp)
+    return Column(name, codes, declared, coded.dictionary.to_pylist())
+
+
+def _arrow_numbers(array: Any, missing: float) -> np.ndarray:
+    """Reads the buffers directly, since Arrow's own conversion imports pandas, which is slow."""
+    dtype = np.dtype(str(array.type).replace("halffloat", "half").replace("float", "single"))
+    validity, data = array.buffers()
+    rows = slice(array.offset, array.offset + len(array))
+    numbers = np.frombuffer(data or b"", dtype, rows.stop if len(array) else 0)[rows]
+    if not array.null_count:
+        return numbers
+    valid = np.unpackbits(np.frombuffer(validity, np.uint8), bitorder="little")[rows]
+    return np.where(valid, numbers, np.float64(missing))

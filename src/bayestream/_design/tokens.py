@@ -1,0 +1,82 @@
+"""A formula's text as a stream of tokens."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, NoReturn
+
+from bayestream._design.expressions import PLAIN_NAME
+from bayestream._errors import FormulaError
+
+MAX_CHARACTERS = 200_000
+MAX_NESTING = 32
+
+_TOKEN = re.compile(
+    r"(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w.]))"
+    rf"|(?P<name>{PLAIN_NAME.pattern})|`(?P<quoted>[^`]+)`"
+    r"""|["'](?P<date>\d{4}-[^"']*)["']|(?P<sign>\*\*|\S)"""
+)
+
+
+class Token(NamedTuple):
+    kind: str
+    text: str
+    position: int
+
+
+class Tokens:
+    """A cursor over the tokens of a formula."""
+
+    def __init__(self, text: str) -> None:
+        if len(text) > MAX_CHARACTERS:
+            raise FormulaError(
+                f"The formula has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}."
+            )
+        self._text = text
+        found = ((str(match.lastgroup), match) for match in _TOKEN.finditer(text))
+        self._tokens = [Token(kind, match[kind], match.start()) for kind, match in found]
+        self._tokens.append(Token("end", "", len(text)))
+        self._depth = 0
+        self.taken = 0
+
+    def peek(self, ahead: int = 0) -> Token:
+        return self._tokens[min(self.taken + ahead, len(self._tokens) - 1)]
+
+    def take(self) -> Token:
+        token = self.peek()
+        self.taken += 1
+        return token
+
+    def at(self, *signs: str, ahead: int = 0) -> bool:
+        token = self.peek(ahead)
+        return token.kind == "sign" and token.text in signs
+
+    def accept(self, *signs: str) -> str | None:
+        """Take the next token if it is one of the signs."""
+        return self.take().text if self.at(*signs) else None
+
+    def expect(self, sign: str) -> None:
+        if not self.accept(sign):
+            self.unexpected(repr(sign))
+
+    def unexpected(self, wanted: str) -> NoReturn:
+        token = self.peek()
+        if token.kind == "end":
+            self.refuse(f"Expected {wanted}, but the formula ends.")
+        self.refuse(
+            f"Expected {wanted}, but found {token.text!r}. A column name with spaces or signs in "
+            "it goes in backticks, as in `Body Mass (g)`."
+        )
+
+    def refuse(self, reason: str) -> NoReturn:
+        position = self.peek().position
+        nearby = self._text[max(position - 40, 0) : position + 20]
+        raise FormulaError(f"{reason} (At character {position + 1} of the formula: {nearby!r})")
+
+    @contextmanager
+    def nested(self) -> Iterator[None]:
+        self._depth += 1
+        if self._depth > MAX_NESTING:
+            self.refuse(f"The formula's nesting is deeper than the limit of {MAX_NESTING}.")
+        yield
+        self._depth -= 1

@@ -1,0 +1,98 @@
+"""One Python value as a number, a day or a level. Each raises ValueError with the cause."""
+
+import datetime as dt
+import math
+import re
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from bayestream._design.kinds import text_label
+
+EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
+DAY = dt.timedelta(days=1)
+ISO_DATE = re.compile(r"\s*\d{4}-\d\d-\d\d(?:[T ]\d.*)?\s*")
+NUMBER_TYPES = (float, int, Real, Decimal, np.bool_)
+DATE_TYPES = (dt.date, np.datetime64)
+
+
+def is_missing(value: Any) -> bool:
+    """Whether the value is a null of any library, NaN or blank text."""
+    if isinstance(value, str):
+        return not value.strip()
+    if isinstance(value, (*NUMBER_TYPES, *DATE_TYPES)):
+        return bool(value != value)
+    return value is None or value is np.ma.masked or type(value).__name__ in ("NAType", "NaTType")
+
+
+def number(value: Any) -> float:
+    """The value as a number; a duration is in days, as dates are."""
+    if is_missing(value):
+        return math.nan
+    if isinstance(value, np.timedelta64):
+        return float(value / np.timedelta64(1, "D"))
+    if isinstance(value, dt.timedelta):
+        return value / DAY
+    if not isinstance(value, NUMBER_TYPES):
+        what = "the text " if isinstance(value, str) else ""
+        raise ValueError(f"expected a number, but found {what}{value!r:.80}.")
+    try:
+        return float(value)
+    except OverflowError:
+        return math.inf
+
+
+def days(value: Any) -> float:
+    """The value as days since 1970-01-01 UTC. A time without a zone is UTC."""
+    if is_missing(value):
+        return math.nan
+    if isinstance(value, np.datetime64):
+        return float(days_of_array(np.asarray(value)))
+    if isinstance(value, str) and ISO_DATE.fullmatch(value):
+        try:
+            value = dt.datetime.fromisoformat(value.strip())
+        except ValueError as error:
+            raise ValueError(f"{value!r:.80} is not a date: {error}.") from None
+    if isinstance(value, dt.datetime):
+        return float(((value if value.tzinfo else value.replace(tzinfo=dt.UTC)) - EPOCH) / DAY)
+    if isinstance(value, dt.date):
+        return float((value - EPOCH.date()).days)
+    raise ValueError(f"expected a date such as 2024-01-31, but found {value!r:.80}.")
+
+
+def days_of_array(times: np.ndarray) -> np.ndarray:
+    """NumPy dates or durations as days, to the microsecond as Python's are."""
+    unit = "datetime64[us]" if times.dtype.kind == "M" else "timedelta64[us]"
+    return times.astype(unit).view("timedelta64[us]") / np.timedelta64(1, "D")
+
+
+def moment(day: float) -> dt.datetime:
+    """The time that lies `day` days after 1970-01-01 UTC."""
+    return EPOCH + day * DAY
+
+
+def level(value: Any) -> str | None:
+    """The value as a level or a key, or None if it is missing."""
+    if is_missing(value):
+        return None
+    if isinstance(value, str):
+        return text_label(str(value))
+    if isinstance(value, DATE_TYPES):
+        return moment(days(value)).isoformat().removesuffix("+00:00").removesuffix("T00:00:00")
+    if isinstance(value, dt.time | dt.timedelta | np.timedelta64):
+        return str(value)
+    if not isinstance(value, NUMBER_TYPES) or math.isinf(number(value)):
+        raise ValueError(f"expected a label or a finite number, but found {value!r:.80}.")
+    whole = int(value)  # type: ignore[arg-type]
+    return str(whole) if value == whole else repr(float(value))
+
+
+def level_order(label: str) -> tuple[int, float, str]:
+    """Sorts levels: numbers by value, so that 2 comes before 10, and then text."""
+    try:
+        value = float(label)
+    except ValueError:
+        value = math.nan
+    return (0, value, label) if math.isfinite(value) else (1, 0.0, label)

@@ -1,0 +1,151 @@
+"""Eight doubles at a time, for kernels.
+
+Numba vectorises a loop only after tests and a prologue that outlast the short rows of a
+regression. With rows padded to whole vectors, explicit lanes need neither. LLVM splits them to
+fit whatever the processor has. Nothing here checks bounds.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+LANES = 8
+_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+_LANE_INDEX = ir.IntType(32)
+
+
+def padded(size: int) -> int:
+    """The width of a row that holds `size` numbers in whole vectors."""
+    return -(-size // LANES) * LANES
+
+
+def aligned_zeros(*shape: int) -> np.ndarray:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    size = math.prod(shape)
+    spare = np.zeros(size + LANES)
+    start = -(spare.__array_interface__["data"][0] // spare.itemsize) % LANES
+    return spare[start : start + size].reshape(shape)
+
+
+class _Lanes(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="lanes")
+
+
+@register_model(_Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _VECTOR)
+
+
+_lanes = _Lanes()
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    array_type, index_type = signature.args[:2]
+    array = context.make_array(array_type)(context, builder, arguments[0])
+    if isinstance(index_type, types.BaseTuple):
+        pairs = zip(cgutils.unpack_tuple(builder, arguments[1]), index_type, strict=True)
+    else:
+        pairs = zip([arguments[1]], [index_type], strict=True)
+    index = [context.cast(builder, value, kind, types.intp) for value, kind in pairs]
+    pointer = cgutils.get_item_pointer(context, builder, array_type, array, index)
+    return builder.bitcast(pointer, _VECTOR.as_pointer())
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    """The lanes that start at `array[index]`; the last axis must be contiguous."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _address(context, builder, signature, arguments)
+        return builder.load(address, align=8, typ=_VECTOR)
+
+    return _lanes(array, index), generate
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
+    """Write the lanes from `array[index]` on."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.store(arguments[2], _address(context, builder, signature, arguments), align=8)
+        return context.get_dummy_value()
+
+    return types.none(array, index, lanes), generate
+
+
+def _spread(context: Any, builder: Any, value: Any, kind: Any) -> Any:
+    if kind == _lanes:
+        return value
+    number = context.cast(builder, value, kind, types.float64)
+    first = builder.insert_element(_VECTOR(ir.Undefined), number, _LANE_INDEX(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_LANE_INDEX, LANES)([0] * LANES))
+
+
+@intrinsic
+def broadcast(_: Any, number: Any) -> Any:
+    """The number in every lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _spread(context, builder, arguments[0], signature.args[0])
+
+    return _lanes(number), generate
+
+
+@intrinsic
+def total(_: Any, lanes: Any) -> Any:
+    """The sum of the lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        parts = [builder.extract_element(arguments[0], _LANE_INDEX(i)) for i in range(LANES)]
+        while len(parts) > 1:
+            half = len(parts) // 2
+            parts = [builder.fadd(parts[i], parts[half + i]) for i in range(half)]
+        return parts[0]
+
+    return types.float64(lanes), generate
+
+
+@intrinsic
+def numbers_at(_: Any, address: Any) -> Any:
+    """A pointer to the doubles at an address, or in a bytes object."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = ir.DoubleType().as_pointer()
+        if isinstance(signature.args[0], types.Integer):
+            return builder.inttoptr(arguments[0], pointer)
+        buffer = context.make_helper(builder, signature.args[0], arguments[0])
+        return builder.bitcast(buffer.data, pointer)
+
+    return types.CPointer(types.float64)(address), generate
+
+
+def _define(instruction: str, *operators: Callable[..., Any]) -> None:
+    """Let the operators take lanes on one side, and lanes or a number on the other."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pairs = zip(arguments, signature.args, strict=True)
+        operands = [_spread(context, builder, value, kind) for value, kind in pairs]
+        return getattr(builder, instruction)(*operands, flags=("contract",))
+
+    def result_type(_: Any) -> Any:
+        return lambda left, right: _lanes if _lanes in (left, right) else None
+
+    for function in operators:
+        type_callable(function)(result_type)
+        for pair in ((_Lanes, _Lanes), (_Lanes, types.Number), (types.Number, _Lanes)):
+            lower_builtin(function, *pair)(generate)
+
+
+_define("fadd", operator.add, operator.iadd)
+_define("fsub", operator.sub, operator.isub)
+_define("fmul", operator.mul, operator.imul)
+_define("fdiv", operator.truediv, operator.itruediv)
