@@ -60,7 +60,7 @@ def read_day(cell: str, order: str) -> int | None:
     if len(cell) == len("20240131") and cell.isdecimal():
         cell = f"{cell[:4]}-{cell[4:6]}-{cell[6:]}"
     match = _DAY.fullmatch(cell)
-    fields = _year_month_day(cell, *match.groups(), order) if match else None
+    fields = _year_month_day(cell, match[1], match[2], match[3], order) if match else None
     if fields is None or len(fields[0]) not in (2, 4):
         return None
     try:

@@ -108,6 +108,6 @@ def column_of(values: Sequence[str | float | bool | None]) -> pa.Array:
     types = {type(value) for value in values if value is not None}
     present = np.array([value is not None for value in values], dtype=bool)
     is_typed = types == {bool} or (types and types <= {int, float})
-    if is_typed and all(abs(value) <= _LARGEST_EXACT for value in values if type(value) is int):
+    if is_typed and all(abs(value) <= _LARGEST_EXACT for value in values if isinstance(value, int)):
         return from_numpy(np.array([False if v is None else v for v in values]), present)
     return from_texts([v if v is None or isinstance(v, str) else _as_json(v) for v in values])

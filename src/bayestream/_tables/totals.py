@@ -54,7 +54,7 @@ class Tally:
 
 def labelled_rows(block: Block, positions: Iterable[int]) -> dict[int, str]:
     """The rows with a label like "Total" in one of these columns, and that label."""
-    labels = {}
+    labels: dict[int, str] = {}
     for column in (block.columns[position] for position in positions):
         # Digits and their punctuation all come before the letters.
         if is_text(column) and np.frombuffer(characters(column), np.uint8).max(initial=0) >= ord(

@@ -1,0 +1,185 @@
+"""Numbers, dates and labels as people write them."""
+
+import dataclasses
+import io
+import json
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from bayestream import DataWarning
+from bayestream._design.kinds import Kind
+from bayestream._tables import reader
+from bayestream._tables.converter import Converter, Decisions
+from bayestream._tables.delimited import parse_delimited
+from bayestream._tables.layout import Layout, detect_layout
+from bayestream._tables.options import ReadOptions, Request
+from bayestream._tables.problems import FileError
+
+
+def column(cells, delimiter=","):
+    """A file whose column x has the cells, which are given between bars."""
+    return f"x{delimiter}y\n" + "".join(f'"{cell}"{delimiter}0\n' for cell in cells.split("|"))
+
+
+READ_AS = {
+    "1e3|-.5|+2| 7 ": [1000, -0.5, 2, 7],
+    "1,5|1,200|2,5E-1": [1.5, 1.2, 0.25],
+    "1,200|3.5": [1200, 3.5],
+    "1,200|1,234,567": [1200, 1234567],
+    "1.200|2.000,5": [1200, 2000.5],
+    "1.200|3.400": [1.2, 3.4],
+    "0,125|1,200": [0.125, 1.2],
+    "1 200,5|1\u202f000": [1200.5, 1000],
+    "1'200.5|12,34,567": [1200.5, 1234567],
+    "−1.5|(2.5)|3-": [-1.5, -2.5, -3],
+    "$5|-$1,200.50|$(3)|4": [5, -1200.5, -3, 4],
+    "5,5 €|7 €": [5.5, 7],
+    "TRUE|false": [1, 0],
+    "1|NA|n/a|#N/A|-|None|NaN|#DIV/0!| ": [1] + [None] * 8,
+    "2024-01-13|2024-01-13 06:30|NA": ["2024-01-13", "2024-01-13T06:30:00", None],
+    "2024-01-13T01:00:00+02:00|2024-01-13T01:00Z": ["2024-01-12T23:00:00", "2024-01-13T01:00:00"],
+    "2024-01-13 01:00 -0130|2024-01-13": ["2024-01-13T02:30:00", "2024-01-13"],
+    "2024-01-13 01:00:00.250000000 UTC": ["2024-01-13T01:00:00.250000"],
+    "01/02/2024|13/02/2024": ["2024-02-01", "2024-02-13"],
+    "1/2/2024 12:05 AM|2/13/2024 1:00 pm": ["2024-01-02T00:05:00", "2024-02-13T13:00:00"],
+    "01.02.2024|29.02.2024": ["2024-02-01", "2024-02-29"],
+    "03/03/2024": ["2024-03-03"],
+    "2024/1/2|2024-03|04/2024|May 2024": ["2024-01-02", "2024-03-01", "2024-04-01", "2024-05-01"],
+    "2 Jan 2024|Sept 3rd, 2024|Friday, March 1, 2024": ["2024-01-02", "2024-09-03", "2024-03-01"],
+    "Sat, 13 Jan 2024 10:00:00 GMT": ["2024-01-13T10:00:00"],
+    " north|None|-|south ": ["north", "None", "-", "south"],
+}
+
+
+@pytest.mark.parametrize("cells", READ_AS)
+def test_read_as(cells, read):
+    assert read(column(cells))["x"] == READ_AS[cells]
+
+
+REFUSED = {
+    "950|1,200": "row 3, column 'x': '1,200' could be 1200 or 1.2.*--decimal",
+    "1.5|2,5": "row 3.*decimal point",
+    "1|about 7|3": "row 3.*'about 7' is not a number.*--na",
+    "1|***|***|***": r"'\*\*\*' is not a number",
+    "3.5 kg|4 kg": "'3.5 kg' is not a plain number",
+    "5%|6%": "'5%' is not a plain number",
+    "$5|€6": "row 3.*another currency",
+    "1|(2": "row 3",
+    "1|-2-": "row 3",
+    "01/02/2024|03/04/2024": 'day-first or month-first.*--date-format "%d/%m/%Y"',
+    "24-01-13": "day-first or year-first",
+    "13/01/2024|01/14/2024": "row 3.*not written like",
+    "2024-02-30|2024-01-01": "row 2.*not a date",
+    "2024-01-01|45000|2024-01-02": "row 3.*not a date",
+    "2024-01-01 10:00 EST": "its time cannot be read",
+    "12:30|13:45": "not a date",
+}
+
+
+@pytest.mark.parametrize("cells", REFUSED)
+def test_refused(cells, read):
+    with pytest.raises(FileError, match=REFUSED[cells]):
+        read(column(cells))
+
+
+WARNED = {
+    "13/01/24|01/02/70": ("two-digit years", ["2024-01-13", "1970-02-01"]),
+    "007|012": (r"C\(x\)", [7, 12]),
+    "20240113|20240114": ("--date-format %Y%m%d", [20240113, 20240114]),
+    "a|b|7": ("taken as a category", ["a", "b", "7"]),
+    "EU|NA": ('--na ""', ["EU", None]),
+}
+
+
+@pytest.mark.parametrize("cells", WARNED)
+def test_a_doubtful_reading_is_warned_of(cells, read):
+    with pytest.warns(DataWarning, match=WARNED[cells][0]):
+        assert read(column(cells))["x"] == WARNED[cells][1]
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "expected"),
+    [
+        ("1,200", {"decimal": ","}, [1.2]),
+        ("1,200", {"decimal": "."}, [1200]),
+        ("1.200", {"decimal": ","}, [1200]),
+        ("1|***|-999.0|NA", {"na": ("***", "-999")}, [1, None, None, None]),
+        ("EU|NA|", {"na": ("",)}, ["EU", "NA", None]),
+        ("01/02/2024 10:00", {"date_format": "%m/%d/%Y"}, ["2024-01-02T10:00:00"]),
+        ("2024-01-02", {"date_format": "%d/%m/%Y"}, ["2024-01-02"]),
+        ("2024-01-02", {"date_format": "%Y-%d-%m"}, ["2024-02-01"]),
+        ("24-01-13", {"date_format": "%y-%m-%d"}, ["2024-01-13"]),
+        ("20240113|NA", {"date_format": "%Y%m%d"}, ["2024-01-13", None]),
+        ("day 32 of 2024", {"date_format": "day %j of %Y"}, ["2024-02-01"]),
+    ],
+)
+def test_options_settle_a_reading(cells, options, expected, read):
+    assert read(column(cells), **options)["x"] == expected
+
+
+def test_a_date_that_breaks_the_given_format_is_refused(read):
+    with pytest.raises(FileError, match=r"row 3.*does not fit --date-format"):
+        read(column("01/02/2024|01/13/2024"), date_format="%d/%m/%Y")
+
+
+def test_labels_that_look_like_numbers_stay_as_written(read):
+    assert read(column("007|7|1,200"), {"x": Kind.CATEGORY}) == {"x": ["007", "7", "1,200"]}
+
+
+def test_other_columns_show_the_decimal_mark(read):
+    with pytest.warns(DataWarning, match="grouped thousands"):
+        assert read("x;y;z\n1.200;2;0,5\n") == {"x": [1200], "y": [2]}
+    assert read("x;y\n1.200;2.5\n") == {"x": [1.2], "y": [2.5]}
+    with pytest.raises(FileError, match="--decimal"):
+        read("x;y\n1.200;2\n")
+
+
+LATE = [
+    ("01/02/2024|" * 50 + "02/13/2024", ["2024-01-02"] * 50 + ["2024-02-13"]),
+    ("1,200|" * 50 + "1,5", [1.2] * 50 + [1.5]),
+    ("|" * 50 + "2024-01-02", [None] * 50 + ["2024-01-02"]),
+]
+
+
+def pipe_in(text, monkeypatch):
+    pipe = SimpleNamespace(buffer=io.BufferedReader(io.BytesIO(text.encode())))
+    monkeypatch.setattr(sys, "stdin", pipe)
+    return "-"
+
+
+@pytest.mark.parametrize("piped", [False, True])
+@pytest.mark.parametrize(("cells", "expected"), LATE)
+def test_a_late_cell_settles_the_early_ones(
+    cells, expected, piped, read, small_blocks, monkeypatch
+):
+    text = column(cells)
+    assert read(pipe_in(text, monkeypatch) if piped else text)["x"] == expected
+
+
+def test_a_pipe_is_held_back_only_so_far(read, small_blocks, monkeypatch):
+    monkeypatch.setattr(reader, "MOST_BYTES_HELD", 100)
+    with pytest.raises(FileError, match=r"standard input, row 2.*--date-format"):
+        read(pipe_in(column(LATE[0][0]), monkeypatch))
+
+
+def test_a_late_contradiction_is_refused(read, small_blocks):
+    with pytest.raises(FileError, match="row 52"):
+        read(column("1.200|" * 50 + "1,5"))
+
+
+def test_decisions_resume_from_json_and_survive_a_bad_block():
+    request, options = Request({"x": Kind.UNKNOWN, "y": Kind.NUMBER}), ReadOptions()
+    layout = detect_layout(b"Title\nx;y\n", request.kinds, options, "feed")
+    layout = Layout(**json.loads(json.dumps(dataclasses.asdict(layout))))
+    assert (layout.header_bytes, layout.first_row) == (10, 3)
+    converter = Converter(request, options)
+    with pytest.raises(FileError):
+        converter.convert(parse_delimited(b"01/13/2024;oops\n", layout, 3, "feed"))
+    converter.convert(parse_delimited(b"13/01/2024;1,5\n", layout, 4, "feed"))
+
+    saved = json.dumps(dataclasses.asdict(converter.decisions), allow_nan=False)
+    resumed = Converter(request, options, Decisions(**json.loads(saved)))
+    data = resumed.convert(parse_delimited(b"01/02/2024;1.200\n", layout, 5, "feed")).data
+    assert (str(data["x"][0])[:10], data["y"][0]) == ("2024-02-01", 1200)
