@@ -36,6 +36,7 @@ READ_AS = {
     "−1.5|(2.5)|3-": [-1.5, -2.5, -3],
     "$5|-$1,200.50|$(3)|4": [5, -1200.5, -3, 4],
     "5,5 €|7 €": [5.5, 7],
+    "３．５": [3.5],
     "TRUE|false": [1, 0],
     "1|NA|n/a|#N/A|-|None|NaN|#DIV/0!| ": [1] + [None] * 8,
     "2024-01-13|2024-01-13 06:30|NA": ["2024-01-13", "2024-01-13T06:30:00", None],
@@ -89,6 +90,8 @@ WARNED = {
     "007|012": (r"C\(x\)", [7, 12]),
     "20240113|20240114": ("--date-format %Y%m%d", [20240113, 20240114]),
     "a|b|7": ("taken as a category", ["a", "b", "7"]),
+    "12 miles|3 miles": ("taken as a category", ["12 miles", "3 miles"]),
+    "2024-Q1|Q2 2024": ("taken as a category", ["2024-Q1", "Q2 2024"]),
     "EU|NA": ('--na ""', ["EU", None]),
 }
 
@@ -126,6 +129,20 @@ def test_a_date_that_breaks_the_given_format_is_refused(read):
 
 def test_labels_that_look_like_numbers_stay_as_written(read):
     assert read(column("007|7|1,200"), {"x": Kind.CATEGORY}) == {"x": ["007", "7", "1,200"]}
+
+
+def test_booleans_are_the_same_levels_as_in_typed_formats(read):
+    assert read(column("TRUE|false"), {"x": Kind.CATEGORY}) == {"x": ["1", "0"]}
+
+
+def test_a_spreadsheet_s_day_numbers_are_warned_of(read):
+    with pytest.warns(DataWarning, match="count of days"):
+        assert read("date\n45304\n", "date") == {"date": [45304]}
+
+
+def test_numbers_below_a_run_of_words_are_warned_of(read, small_blocks):
+    with pytest.warns(DataWarning, match="taken as a category, though it holds '3.5'"):
+        read(column("offline|" * 50 + "3.5"))
 
 
 def test_other_columns_show_the_decimal_mark(read):

@@ -80,6 +80,7 @@ NOON = datetime.datetime(2024, 1, 2, 12, tzinfo=datetime.UTC)
         (pa.array(["1", "2", None]).dictionary_encode(), ["1", "2", None]),
         (pa.array(["NA", " b"], pa.large_string()), ["NA", "b"]),
         (pa.array(["$1.50", "n/a"]), [1.5, None]),
+        (pa.array([datetime.timedelta(hours=36), None]), [1.5, None]),
         (pa.nulls(2), [None, None]),
         (pa.array([], pa.int64()), []),
     ],

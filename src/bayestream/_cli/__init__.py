@@ -1,5 +1,8 @@
 """The command line. Each command is a module that imports what is heavy only when it runs."""
 
+import io
+import sys
+
 import click
 
 from bayestream._cli import fit, merge, predict, show
@@ -27,4 +30,7 @@ command_line.add_command(show.show)
 
 def main() -> None:
     """Run the command in `sys.argv`, and exit."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A label that the terminal's encoding lacks must not cost the user the result.
+        sys.stdout.reconfigure(errors="backslashreplace")
     command_line(prog_name="bayestream")

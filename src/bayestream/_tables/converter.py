@@ -6,18 +6,21 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from bayestream._design.kinds import Kind
 from bayestream._tables.arrays import from_numpy, is_text, to_numpy
 from bayestream._tables.blocks import Batch, Block
-from bayestream._tables.cells import Spellings, TextColumn
+from bayestream._tables.date_column import DateColumn
 from bayestream._tables.dates import NO_TIME
+from bayestream._tables.guessing import guess_kind
 from bayestream._tables.header import absent_column, match_columns
+from bayestream._tables.label_column import LabelColumn
 from bayestream._tables.notes import without_notes
-from bayestream._tables.numbers import read_amount
+from bayestream._tables.number_column import NumberColumn
+from bayestream._tables.numbers import without_numeric_markers
 from bayestream._tables.options import ReadOptions, Request
 from bayestream._tables.problems import AmbiguityError, FileError, Remarks, place
+from bayestream._tables.text_column import Spellings, TextColumn
 from bayestream._tables.totals import Tally, find_totals, without_labelled_quantities
 
 _OPEN_KINDS = (Kind.UNKNOWN, Kind.QUANTITY)
@@ -85,8 +88,7 @@ class Converter:
             data = self._read_columns(block, positions, decisions)
         except FileError:
             # Searching numbers and dates for the word "Total" is worth it only once one fails.
-            settled = [p for name, p in positions.items() if decisions.kinds[name] != Kind.CATEGORY]
-            rest = without_labelled_quantities(block, settled, self._remarks)
+            rest = without_labelled_quantities(block, quantities, self._remarks)
             if rest is block:
                 raise
             return self.convert(rest)
@@ -106,7 +108,8 @@ class Converter:
         position = match_columns(block.names, [name], block.source).get(name)
         if position is None or not is_text(text := _decoded(block.columns[position])):
             return False
-        return self._text_column(name, text, block, self.decisions).settles(doubt.kind)
+        cells = name, text, block, self._options, self.decisions.spellings, self._remarks
+        return (DateColumn(*cells) if doubt.kind == Kind.DATE else NumberColumn(*cells)).settles()
 
     def _columns_to_read(self, block: Block) -> dict[str, Kind]:
         kinds = dict(self._request.kinds)
@@ -147,19 +150,13 @@ class Converter:
             data[name] = read(name, column, block, decisions)
         return data
 
-    def _text_column(
-        self, name: str, text: pa.Array, block: Block, decisions: Decisions
-    ) -> TextColumn:
-        return TextColumn(name, text, block, self._options, decisions.spellings, self._remarks)
-
     def _read_text(self, name: str, text: pa.Array, block: Block, decisions: Decisions) -> Any:
-        column = self._text_column(name, text, block, decisions)
+        cells = name, text, block, self._options, decisions.spellings, self._remarks
         kind = decisions.kinds[name]
         if kind in _OPEN_KINDS:
-            kind = decisions.kinds[name] = column.guess_kind(kind) or kind
-        if kind == Kind.CATEGORY:
-            return column.labels()
-        return column.dates() if kind == Kind.DATE else column.numbers()
+            kind = decisions.kinds[name] = guess_kind(TextColumn(*cells), kind) or kind
+        readers: dict[Kind, Any] = {Kind.CATEGORY: LabelColumn, Kind.DATE: DateColumn}
+        return readers.get(kind, NumberColumn)(*cells).read()
 
     def _read_typed(self, name: str, column: pa.Array, block: Block, decisions: Decisions) -> Any:
         held, asked = _kind_of_type(column.type), decisions.kinds[name]
@@ -178,13 +175,7 @@ class Converter:
         )
         if held == Kind.NUMBER and asked in (Kind.NUMBER, *_OPEN_KINDS) and not may_be_dates:
             decisions.kinds[name] = Kind.NUMBER
-            # Arrow rounds a decimal correctly only by way of its digits.
-            exact = column.cast(pa.string()) if pa.types.is_decimal(column.type) else column
-            values = to_numpy(pc.cast(exact, pa.float64(), safe=False), np.float64, np.nan)
-            markers = [
-                one.value for marker in self._options.na if (one := read_amount(marker, "."))
-            ]
-            return np.where(np.isin(values, markers), np.nan, values) if markers else values
+            return without_numeric_markers(_as_floats(column), self._options.na, ".")
         # As text, 20240131 can be read as a date, and any other mismatch is reported by its row.
         return self._read_text(name, column.cast(pa.string()), block, decisions)
 
@@ -214,9 +205,25 @@ def _decoded(column: pa.Array) -> pa.Array:
     return column.cast(pa.string()) if pa.types.is_large_string(column.type) else column
 
 
+def _as_floats(column: pa.Array) -> np.ndarray:
+    """Numbers of any type as floats. A duration is in days, as dates are."""
+    if pa.types.is_duration(column.type):
+        ticks = to_numpy(column, np.int64, NO_TIME).view(f"timedelta64[{column.type.unit}]")
+        return ticks / np.timedelta64(1, "D")
+    # Arrow rounds a decimal correctly only by way of its digits.
+    exact = column.cast(pa.string()) if pa.types.is_decimal(column.type) else column
+    return to_numpy(exact.cast(pa.float64(), safe=False), np.float64, np.nan)
+
+
 def _kind_of_type(held: pa.DataType) -> Kind | None:
     types = pa.types
     if types.is_timestamp(held) or types.is_date(held):
         return Kind.DATE
-    tests = (types.is_integer, types.is_floating, types.is_decimal, types.is_boolean)
+    tests = (
+        types.is_integer,
+        types.is_floating,
+        types.is_decimal,
+        types.is_boolean,
+        types.is_duration,
+    )
     return Kind.NUMBER if any(test(held) for test in tests) else None

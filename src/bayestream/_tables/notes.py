@@ -77,13 +77,13 @@ def _repeated_headers(block: Block) -> np.ndarray:
 
 
 def _is_units(block: Block, quantities: Collection[int]) -> bool:
-    """Whether the first row is only words, over at least two columns that go on as numbers."""
+    """Whether the first row is only words, over numbers. One word beside labels may be a typo."""
     first, second = block.cells(0), block.cells(1)
     words = [cell if cell.lower() not in QUANTITY_MARKERS else "" for cell in first]
     over_values = [index for index, word in enumerate(words) if word and _is_value(second[index])]
     return (
         not any(map(_is_value, first))
-        and len(over_values) > 1
+        and (len(over_values) > 1 or sum(map(bool, first)) == 1 < len(first))
         and any(index in quantities for index in over_values)
     )
 

@@ -1,6 +1,7 @@
 """Numbers as people write them."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,9 @@ DECIMAL_MARKS = (".", ",")
 BOOLEANS = {"true": 1.0, "false": 0.0}
 _WORDS = BOOLEANS | {"inf": np.inf, "+inf": np.inf, "-inf": -np.inf}
 _LONGEST_NUMBER = 400
-_SAME_SIGNS = str.maketrans("−–\u00a0\u202f\u2009’", "--   '")
+_SAME_SIGNS = str.maketrans(
+    "−–\u00a0\u202f\u2009’０１２３４５６７８９．，－＋", "--   '0123456789.,-+"
+)
 _CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹]|USD|EUR|GBP|CHF|JPY)"
 _DRESSED = re.compile(
     rf"(?P<opening>\()?(?P<sign>[-+])?\s*(?:(?P<before>{_CURRENCY})\s*(?P<inner>[-+(])?)?"
@@ -69,3 +72,14 @@ def read_plain_numbers(text: pa.Array, marks: list[str]) -> np.ndarray | None:
             text = pc.replace_substring(text, ",", ".")
     values = try_cast(text, pa.float64())
     return None if values is None else to_numpy(values, np.float64, np.nan)
+
+
+def is_amount(cell: str) -> bool:
+    """Whether the cell is a number under either decimal mark."""
+    return any(read_amount(cell, mark) for mark in DECIMAL_MARKS)
+
+
+def without_numeric_markers(values: np.ndarray, markers: Sequence[str], mark: str) -> np.ndarray:
+    """The values with NaN for any that equals a marker, since -999 is often saved as -999.0."""
+    numbers = [amount.value for marker in markers if (amount := read_amount(marker, mark))]
+    return np.where(np.isin(values, numbers), np.nan, values) if numbers else values

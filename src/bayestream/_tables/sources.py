@@ -102,7 +102,8 @@ class Source:
             )
             raise FileError(cause, self.name)
         layout, delimiter, row = None, None, 1
-        if not is_json_lines(pending):
+        is_named_json = self._path.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson"))
+        if not (is_json_lines(pending) or (is_named_json and pending.strip())):
             layout = detect_layout(pending, self._request.kinds, self._options, self.name)
             pending, delimiter, row = (
                 pending[layout.header_bytes :],

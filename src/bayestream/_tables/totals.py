@@ -22,6 +22,8 @@ _ANY_LABEL = (
 _TOLERANCE = 1e-3
 # With fewer rows above it, a row equals their sum by chance too often.
 _FEWEST_SUMMED = 4
+# How many such labels are remembered, so that memory stays bounded.
+_MOST_LABELS = 100
 
 
 @dataclass
@@ -102,7 +104,7 @@ def find_totals(
         row = {name: float(values[position]) for name, values in numbers.items()}
         is_plain = bool(_PLAIN_LABEL.fullmatch(label))
         is_lone = counts[label] == 1 and label not in tally.labels
-        if label not in tally.labels:
+        if label not in tally.labels and len(tally.labels) < _MOST_LABELS:
             tally.labels.append(label)
         if _adds_up(row, tally, is_lone) or (is_plain and is_lone):
             totals[position], start, tally.subtotals = True, position + 1, {}

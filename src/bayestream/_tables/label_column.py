@@ -1,0 +1,55 @@
+"""A column of text to the labels of a category."""
+
+import re
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bayestream._design.kinds import resembles_date, resembles_number
+from bayestream._tables.arrays import from_numpy, literal
+from bayestream._tables.missing import LABEL_MARKERS, is_among, without_markers
+from bayestream._tables.numbers import BOOLEANS
+from bayestream._tables.problems import quoted
+from bayestream._tables.text_column import SAMPLE, TextColumn
+
+# Amounts in words, such as "12 miles" or "1.2M", and dates in other languages or by quarter.
+_PERHAPS_QUANTITY = re.compile(r"\W{0,3}\d[\d.,]*\s?\D{1,20}|(?:.*\W)?(?:19|20)\d\d(?:\D.{0,12})?")
+
+
+class LabelColumn(TextColumn):
+    """Labels, which stay as written: `007` is not `7`."""
+
+    def read(self) -> pa.Array:
+        """The cells trimmed, and null where missing."""
+        # Each different label is cleaned once.
+        encoded = self.text.dictionary_encode()
+        labels = without_markers(encoded.dictionary, (), self.options.na)
+        if self.block.from_sheet:
+            labels = _with_booleans(labels if self.options.na else self._without_markers(labels))
+        if self.name in self.spellings.guessed_categories:
+            self._remark_on_quantities(labels.drop_null()[:SAMPLE].to_pylist())
+        return labels.take(encoded.indices)
+
+    def _without_markers(self, labels: pa.Array) -> pa.Array:
+        known = without_markers(labels, LABEL_MARKERS, ())
+        if known.null_count > labels.null_count:
+            marker = labels.filter(known.is_null()).drop_null()[0].as_py()
+            self.warn("marker", f'{marker!r} is taken as missing. If it is a label, give --na "".')
+        return known
+
+    def _remark_on_quantities(self, labels: list[str]) -> None:
+        odd = [label for label in labels if resembles_number(label) or resembles_date(label)]
+        doubtful = [label for label in labels if _PERHAPS_QUANTITY.fullmatch(label)]
+        if not odd and 2 * len(doubtful) > len(labels):
+            odd = doubtful
+        if odd:
+            advice = f"Write C({self.name}) if that is meant."
+            self.warn("mixed", f"taken as a category, though it holds {quoted(odd[0])}. {advice}")
+
+
+def _with_booleans(labels: pa.Array) -> pa.Array:
+    """True and false as 1 and 0, the levels that they are in a format with types."""
+    for word, value in BOOLEANS.items():
+        is_word = from_numpy(is_among(pc.ascii_lower(labels), (word,)))
+        labels = pc.if_else(is_word, literal(f"{value:g}"), labels)
+    return labels

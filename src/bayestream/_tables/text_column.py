@@ -1,0 +1,53 @@
+"""What reading a column of text takes, whichever kind it holds."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from bayestream._tables.blocks import Block
+from bayestream._tables.missing import QUANTITY_MARKERS, without_markers
+from bayestream._tables.options import ReadOptions
+from bayestream._tables.problems import FileError, Remarks, place
+
+# Cells that are looked at first; they nearly always settle a column's kind and decimal mark.
+SAMPLE = 64
+
+
+@dataclass
+class Spellings:
+    """What a file's columns have shown of how they are written, each by column name."""
+
+    decimal_marks: dict[str, list[str]] = field(default_factory=dict)
+    date_orders: dict[str, list[str]] = field(default_factory=dict)
+    currencies: dict[str, str] = field(default_factory=dict)
+    guessed_categories: list[str] = field(default_factory=list)
+
+
+@dataclass
+class TextColumn:
+    """The cells of one column in one block. Reading them adds to `spellings`."""
+
+    name: str
+    text: pa.Array
+    block: Block
+    options: ReadOptions
+    spellings: Spellings
+    remarks: Remarks
+
+    def quantities(self) -> pa.Array:
+        """The cells trimmed, and null where a number or a date is missing."""
+        return without_markers(self.text, QUANTITY_MARKERS, self.options.na)
+
+    def row_of(self, codes: np.ndarray, code: int) -> int:
+        """The number of the first row that has this one of the distinct cells."""
+        return int(self.block.rows[np.argmax(codes == code)])
+
+    def error(self, cause: str, row: int) -> FileError:
+        """An error placed at a cell of this column."""
+        return FileError(cause, self.block.source, row, self.name)
+
+    def warn(self, topic: str, message: str) -> None:
+        """Warn about this column, once for each topic."""
+        where = place(self.block.source, column=self.name)
+        self.remarks.warn(f"{topic} {self.name}", where, message)
