@@ -1,0 +1,180 @@
+"""The loop over rows: forecast each, queue it, and learn the one whose target is now known."""
+
+import math
+
+import numpy as np
+
+from bayestream._kernels.adaptive import bank, correction, line, noise, shape
+from bayestream._kernels.adaptive.state import (
+    KNOTS,
+    OPENING_ROWS,
+    TARGET,
+    TIME,
+    WEIGHT,
+    Record,
+    State,
+)
+from bayestream._kernels.compiler import inlined, kernel
+from bayestream._kernels.expansion import COMPLETE, NO_INPUT
+from bayestream._kernels.vectors import load
+
+# A row of results: the knots in units of the scale, then these. CURVE_SHARE is the share of the
+# variance that is doubt about the curve rather than noise.
+MEAN, SCALE, CURVE_SHARE, RESULTS = range(KNOTS, KNOTS + 4)
+
+# The band is infinite until this many forecasts have been checked.
+LEAST_SCORED = 3
+# An error past this many times its expected size moves the model only as one of that size would.
+# The limit doubles with each such error in a row, so a real break is soon believed.
+OUTLIER = 6.0
+_LONGEST_SURPRISE = 100.0
+# A target that has not changed for this many rows is stuck, and stops teaching the noise.
+STUCK = 50
+# Typical weights and gaps in time are means over about 500 rows.
+TYPICAL_RATE = 0.002
+# A weight counts as at most this many times the typical one, or this many times less.
+WEIGHT_RATIO = 1e3
+# A gap counts as at most this many typical ones: towards the typical gap, and as drift.
+GAP_CLIP, LONGEST_GAP = 4.0, 1e6
+
+
+@inlined
+def _steps(running: Record, time: float, otherwise: float) -> float:
+    """Typical gaps between the last row learned and this time, which is NaN if there is none."""
+    if math.isnan(time) or running.gap == 0:
+        return otherwise
+    return min(abs(time - running.clock) / running.gap, LONGEST_GAP)
+
+
+@inlined
+def _forecast(state: State, row: np.ndarray, time: float, said: Record, out: np.ndarray) -> None:
+    running, lead = state.running[0], float(len(state.waiting))
+    steps = _steps(running, time, lead)
+    line.forecast(state, row, steps, said)
+    said.informed, said.unit = running.learned > 0, running.usual_size
+    said.skew = shape.forecast(running.knots, running.errors, out)
+    if said.unit > 0:
+        correction.forecast(state, 2 * lead / max(steps, 2 * lead), said)
+        noise.forecast(state, said)
+        said.mean = said.centre + said.skew * said.noise
+    else:
+        # No error has been seen, as the target has not yet moved.
+        said.centre = said.mean = said.line
+        said.noise, said.widening, said.log_disagreement = noise.least(said.line), 1.0, 0.0
+    out[MEAN] = said.mean
+    out[SCALE] = said.noise * said.widening if running.scored >= LEAST_SCORED else math.inf
+    out[CURVE_SHARE] = 1 - 1 / max(1 + said.leverage, said.widening**2)
+
+
+@inlined
+def _advance(running: Record, row: np.ndarray) -> tuple[float, float]:
+    """Count a row; returns the steps since the last, and its weight over the typical one."""
+    running.learned += 1
+    gap = abs(row[TIME] - running.clock)
+    if running.learned > 1 and gap > 0:
+        running.gaps += 1
+        gap = min(gap, GAP_CLIP * running.gap) if running.gap > 0 else gap
+        running.gap += bank.fading(TYPICAL_RATE, running.gaps, 1.0) * (gap - running.gap)
+    steps = _steps(running, row[TIME], 1.0 if math.isnan(row[TIME]) else 0.0)
+    running.clock = 0.0 if math.isnan(row[TIME]) else row[TIME]
+    same = running.learned > 1 and row[TARGET] == running.last_target
+    running.repeats = running.repeats + 1 if same else 0.0
+    running.last_target = row[TARGET]
+    log_weight = math.log(row[WEIGHT])
+    rate = bank.fading(TYPICAL_RATE, running.learned, 1.0)
+    running.log_weight += rate * (log_weight - running.log_weight)
+    share = math.exp(log_weight - running.log_weight)
+    return steps, min(max(share, 1 / WEIGHT_RATIO), WEIGHT_RATIO)
+
+
+@inlined
+def _calibrate(state: State, said: Record, target: float, share: float, limit: float) -> None:
+    """Learn from how the forecast fared, as it was made: at the lead that the model is used at."""
+    running, error = state.running[0], target - said.centre
+    if said.unit == 0:
+        if error != 0 or running.errors > 0:
+            noise.track(running, said, min(abs(error), limit), share)
+        return
+    scale = said.noise * said.widening
+    surprised = abs(error) > OUTLIER * max(said.noise, said.unit) * said.widening
+    running.surprises = min(running.surprises + 1, _LONGEST_SURPRISE) if surprised else 0.0
+    believed = min(max(error, -limit), limit) / said.widening
+    correction.remember(running, believed)
+    # Forecasts made before each other's targets were known err together, so each tells less.
+    evidence = share / len(state.waiting)
+    bank.reweigh(state.line, (target - load(said.lines, 0)) / scale, evidence)
+    if running.repeats >= STUCK and abs(error) < said.unit:
+        return
+    misses = target - said.line - said.unit * load(said.corrections, 0)
+    bank.reweigh(state.correction, misses / scale, evidence)
+    correction.learn(state, said, target, share, max(abs(error) / limit, 1.0))
+    noise.learn(state, said, error / scale, share, evidence)
+    shape.learn(running.knots, (target - said.mean) / scale + said.skew, running.errors, share)
+    noise.track(running, said, abs(believed), share)
+
+
+@inlined
+def _learn(state: State, row: np.ndarray, said: Record) -> None:
+    running, target = state.running[0], row[TARGET]
+    steps, share = _advance(running, row)
+    if running.learned == 1:
+        line.start(state, row, target)
+    suspicion = line.admit(state, row, target)
+    limit = math.inf
+    if said.unit > 0:
+        limit = OUTLIER * 2**running.surprises * max(said.noise, said.unit) * said.widening
+    errors = target - bank.forecasts(state.line)
+    damping = suspicion * max(abs(bank.average(state.line, errors)) / limit, 1.0)
+    running.scored += said.informed
+    if said.informed and suspicion == 1:
+        _calibrate(state, said, target, share, limit)
+    # A row that far out could move nothing, and might overflow.
+    if suspicion < 1e12:
+        shrinkage = line.learn(state, errors, steps, share, damping)
+        if state.intercept:
+            rate = bank.fading(line.CENTRE_RATE, running.learned, 1 / suspicion)
+            line.recentre(state, shrinkage, rate)
+        if running.repeats == 0 and suspicion == 1:
+            line.restart_lost(state, errors / damping)
+
+
+@kernel
+def replay(
+    state: State,
+    matrix: np.ndarray,
+    status: np.ndarray,
+    weights: np.ndarray,
+    times: np.ndarray,
+    results: np.ndarray,
+    learning: bool,
+) -> int:
+    """Forecast the rows into `results`, and if `learning`, learn each once it is due.
+
+    Returns:
+        How many rows were done if it stopped for the opening rows to be screened; otherwise -1.
+    """
+    size, running = len(state.columns), state.running[0]
+    for at in range(len(status)):
+        place, row, out = state.cursor[0], matrix[at], results[at]
+        time = times[at] if len(times) else math.nan
+        if status[at] == NO_INPUT:
+            for k in range(RESULTS):
+                out[k] = math.nan
+        else:
+            _forecast(state, row, time, state.forecasts[place], out)
+        if not learning:
+            continue
+        queued = state.waiting[place]
+        for j in range(size + 1):
+            queued[j] = row[j]
+        queued[WEIGHT], queued[TIME] = weights[at] if status[at] == COMPLETE else 0.0, time
+        place = state.cursor[0] = place + 1 if place + 1 < len(state.waiting) else 0
+        due = state.waiting[place]
+        if due[WEIGHT] > 0:
+            if running.learned < OPENING_ROWS:
+                for j in range(len(due)):
+                    state.opening[int(running.learned), j] = due[j]
+            _learn(state, due, state.forecasts[place])
+            if running.learned == OPENING_ROWS:
+                return at + 1
+    return -1

@@ -1,0 +1,84 @@
+"""The shape of the standardised errors: their quantiles at fixed levels, tracked as they come.
+
+Between and beyond these knots, a quantile is linear in the logit of its level. So the density is
+made of pieces of logistic densities, with exponential tails.
+"""
+
+import math
+
+import numpy as np
+
+from bayestream._kernels.adaptive.state import KNOTS, LEVELS, LOGITS
+from bayestream._kernels.compiler import inlined
+
+# The logistic distribution whose mean absolute value is 1.
+FIRST_KNOTS = LOGITS / math.log(4)
+# The knots remember about 1,000 rows, and the first ones count for 30.
+RATE, PRIOR_ROWS = 0.001, 30.0
+# A miss moves a knot by at most this many logits, which gives the outermost a longer memory.
+LARGEST_STEP = 0.4
+# The least slope of quantile on logit: for steps, so that knots which have met can part again,
+LEAST_STEP_SLOPE = 0.05
+# and for forecasts, so that the density is finite.
+LEAST_SLOPE = 0.005
+# Knots stay within this many noise units, so that wild targets cannot drag the mean far.
+REACH = 300.0
+_MIDDLE = KNOTS // 2
+
+
+def _moment_weights() -> tuple[np.ndarray, np.ndarray]:
+    """The mean is linear in the knots and the mean square quadratic: these are the weights."""
+    # The logistic density is below 1e-17 beyond 40, and smooth enough for 48 nodes a piece.
+    edges = np.concatenate([[-40.0], LOGITS, [40.0]])
+    nodes, weights = np.polynomial.legendre.leggauss(48)
+    halves = np.diff(edges)[:, None] / 2
+    logits = (edges[:-1, None] + halves * (nodes + 1)).ravel()
+    masses = (halves * weights).ravel() / (2 + 2 * np.cosh(logits))
+    piece = np.clip(np.searchsorted(LOGITS, logits) - 1, 0, KNOTS - 2)
+    along = ((logits - LOGITS[piece]) / np.diff(LOGITS)[piece])[:, None]
+    basis = np.eye(KNOTS)[piece] * (1 - along) + np.eye(KNOTS)[piece + 1] * along
+    return masses @ basis, basis.T @ (masses[:, None] * basis)
+
+
+MEAN_WEIGHTS, SQUARE_WEIGHTS = _moment_weights()
+_BELOW, _ABOVE = np.maximum(np.arange(KNOTS) - 1, 0), np.minimum(np.arange(KNOTS) + 1, KNOTS - 1)
+_PER_LOGIT = 1 / (LOGITS[_ABOVE] - LOGITS[_BELOW])
+_LOGITS_PER_LEVEL = 1 / (LEVELS * (1 - LEVELS))
+
+
+@inlined
+def forecast(knots: np.ndarray, errors: float, issued: np.ndarray) -> float:
+    """Write strictly rising knots of mean zero to `issued`; returns the mean that was taken off."""
+    # A noise level learned from few errors is itself uncertain: stretch the tails, as Student's t.
+    stretch = 1 / max(errors, 1.0)
+    issued[_MIDDLE] = knots[_MIDDLE]
+    for outward in range(1, _MIDDLE + 1):
+        upper, lower = _MIDDLE + outward, _MIDDLE - outward
+        factor = 1 + stretch * LOGITS[upper]
+        least = LEAST_SLOPE * (LOGITS[upper] - LOGITS[upper - 1])
+        issued[upper] = issued[upper - 1] + max(factor * (knots[upper] - knots[upper - 1]), least)
+        issued[lower] = issued[lower + 1] - max(factor * (knots[lower + 1] - knots[lower]), least)
+    mean = 0.0
+    for k in range(KNOTS):
+        mean += MEAN_WEIGHTS[k] * issued[k]
+    for k in range(KNOTS):
+        issued[k] -= mean
+    return mean
+
+
+@inlined
+def learn(knots: np.ndarray, standardised: float, errors: float, share: float) -> None:
+    """A Newton step on each knot's pinball loss, with the density read from its neighbours."""
+    rate = share * max(RATE, 1 / (errors + PRIOR_ROWS))
+    below = knots[0]
+    for k in range(KNOTS):
+        knot = knots[k]
+        slope = (knots[min(k + 1, KNOTS - 1)] - below) * _PER_LOGIT[k] + LEAST_STEP_SLOPE
+        step = slope * min(rate * _LOGITS_PER_LEVEL[k], LARGEST_STEP)
+        knots[k] = min(max(knot + step * (LEVELS[k] - (standardised <= knot)), -REACH), REACH)
+        below = knot
+    for k in range(1, KNOTS):
+        at = k
+        while at > 0 and knots[at] < knots[at - 1]:
+            knots[at], knots[at - 1] = knots[at - 1], knots[at]
+            at -= 1
