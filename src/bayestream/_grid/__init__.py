@@ -1,0 +1,1 @@
+"""The parts of a `Grid`: its lattice, likelihoods, beliefs, posterior and predictive."""

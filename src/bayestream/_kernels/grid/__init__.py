@@ -1,0 +1,1 @@
+"""Kernels for posteriors on a grid."""
