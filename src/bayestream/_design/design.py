@@ -66,6 +66,11 @@ class Design:
         return self.dot is None and self.formula.has_dot
 
     @property
+    def is_settled(self) -> bool:
+        """Whether rows have shown what every column is."""
+        return not self.awaits_dot and all(kind in SETTLED for kind in self.kinds.values())
+
+    @property
     def target_label(self) -> str | None:
         """What is predicted: `y`, or `log(y)`."""
         return label(self.formula.target) if self.formula.target else None

@@ -202,7 +202,7 @@ def expand(
     return -1
 
 
-@kernel(nogil=False)
+@routine
 def expand_packed(
     packed: bytes,
     program: Program,

@@ -1,0 +1,158 @@
+"""The fast way to factor many rows: centred cross-products and Cholesky, where that is safe.
+
+Cross-products square the condition number, so the result is used only after measuring how far
+rounding can have grown in it.
+"""
+
+import math
+
+import numpy as np
+
+from bayestream._kernels.compiler import routine
+from bayestream._kernels.linear.factor import TINY, clear, reduce
+from bayestream._kernels.linear.state import (
+    BLOCK,
+    CENTRE,
+    EXHAUSTIVE,
+    FIRST,
+    GROUP,
+    GROWTH,
+    NORMS,
+    PIVOTS,
+    SUMS,
+    Columns,
+    Scratch,
+)
+from bayestream._kernels.vectors import LANES, load, store
+
+# The most that a pivot may magnify the rounding of the cross-products. Rotations would magnify
+# it by the square root, so at this limit the fast way is two digits behind them and keeps twelve.
+MAX_GROWTH = 1e4
+# A rare level's pivot is a small difference of large counts, but counts are exact.
+_MAX_GROWTH_OF_COUNTS = 1e6
+
+
+@routine
+def _add_dense(products: np.ndarray, rows: np.ndarray) -> None:
+    """Add rows'·rows to the upper triangle, in tiles of eight vectors held in registers."""
+    for top in range(0, rows.shape[1], LANES):
+        at = np.uintp(top)
+        for left in range(top, rows.shape[1], LANES):
+            s0, s1 = load(products, (top, left)), load(products, (top + 1, left))
+            s2, s3 = load(products, (top + 2, left)), load(products, (top + 3, left))
+            s4, s5 = load(products, (top + 4, left)), load(products, (top + 5, left))
+            s6, s7 = load(products, (top + 6, left)), load(products, (top + 7, left))
+            for row in range(rows.shape[0]):
+                lanes, factors = load(rows, (row, left)), rows[np.uintp(row), at:]
+                s0, s1 = s0 + factors[0] * lanes, s1 + factors[1] * lanes
+                s2, s3 = s2 + factors[2] * lanes, s3 + factors[3] * lanes
+                s4, s5 = s4 + factors[4] * lanes, s5 + factors[5] * lanes
+                s6, s7 = s6 + factors[6] * lanes, s7 + factors[7] * lanes
+            for offset, sums in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
+                store(products, (top + offset, left), sums)
+
+
+@routine
+def _add_sparse(products: np.ndarray, rows: np.ndarray, places: np.ndarray) -> None:
+    for row in range(rows.shape[0]):
+        count = 0
+        for column in range(rows.shape[1]):
+            if rows[row, column] != 0.0:
+                places[count] = column
+                count += 1
+                for index in range(count):
+                    other = int(places[index])
+                    products[other, column] += rows[row, other] * rows[row, column]
+
+
+@routine
+def _is_implied(columns: Columns, norms: np.ndarray, at: int) -> bool:
+    """Whether the column is its category's last level here: the constant less the other levels."""
+    traits = columns.traits
+    if not traits[at, EXHAUSTIVE]:
+        return False
+    # The target, which comes last, is in a block of its own.
+    later = at + 1
+    while traits[later, BLOCK] == traits[at, BLOCK]:
+        if norms[later] > 0.0:
+            return False
+        later += 1
+    return True
+
+
+@routine
+def _cholesky(sheet: np.ndarray, columns: Columns, norms: np.ndarray) -> bool:
+    """Turn the cross-products in U's place into U and its pivots; false if that breaks down."""
+    size, width = columns.traits.shape[0], sheet.shape[1]
+    upper = sheet[FIRST:]
+    for at in range(size):
+        pivot = upper[at, at]
+        if norms[at] == 0.0 or _is_implied(columns, norms, at):
+            clear(upper[at : at + 1])
+            continue
+        if not pivot > TINY:
+            return False
+        for below in range(at + 1, size):
+            multiple = upper[at, below] / pivot
+            if multiple != 0.0:
+                for column in range(below & -LANES, width, LANES):
+                    rest = load(upper, (below, column)) - multiple * load(upper, (at, column))
+                    store(upper, (below, column), rest)
+        sheet[PIVOTS, at] = pivot
+        for column in range(size):
+            upper[at, column] = upper[at, column] / pivot if column >= at else 0.0
+    return True
+
+
+@routine
+def _is_accurate(sheet: np.ndarray, columns: Columns, scratch: Scratch) -> bool:
+    """Whether every pivot is large beside the terms that cancelled to leave it."""
+    size = columns.traits.shape[0]
+    norms, growth = scratch.vectors[NORMS], scratch.vectors[GROWTH]
+    clear(scratch.vectors[GROWTH : GROWTH + 1, :])
+    for start in range(0, size, GROUP):
+        inverse = scratch.rows[: min(GROUP, size - start)]
+        clear(inverse)
+        for row in range(inverse.shape[0]):
+            inverse[row, start + row] = 1.0
+        reduce(sheet, inverse, size)
+        for row in range(inverse.shape[0]):
+            for column in range(size):
+                growth[column] += inverse[row, column] ** 2 * norms[start + row]
+    for column in range(size):
+        limit = _MAX_GROWTH_OF_COUNTS if columns.traits[column, EXHAUSTIVE] else MAX_GROWTH
+        if sheet[PIVOTS, column] > 0.0 and not growth[column] <= limit * sheet[PIVOTS, column]:
+            return False
+    return True
+
+
+@routine
+def factor_by_cross_products(
+    sheet: np.ndarray, columns: Columns, rows: np.ndarray, weights: np.ndarray, scratch: Scratch
+) -> bool:
+    """Factor anchored rows into an oversized sheet, centring them on the CENTRE vector meanwhile.
+
+    Returns:
+        False if the result is not accurate enough. The rows are left as they were.
+    """
+    size, vectors = columns.traits.shape[0], scratch.vectors
+    clear(sheet)
+    for start in range(0, rows.shape[0], GROUP):
+        staged = scratch.rows[: min(GROUP, rows.shape[0] - start)]
+        for row in range(staged.shape[0]):
+            weight = weights[np.uintp(start + row)]
+            root = 1.0 if weight == 1.0 else math.sqrt(weight)
+            for column in range(0, rows.shape[1], LANES):
+                centred = load(rows, (start + row, column)) - load(vectors, (CENTRE, column))
+                store(staged, (row, column), root * centred)
+        if columns.sparse:
+            _add_sparse(sheet[FIRST:], staged, vectors[SUMS])
+        else:
+            _add_dense(sheet[FIRST:], staged)
+    for column in range(size):
+        vectors[NORMS, column] = sheet[FIRST + column, column]
+    if not (_cholesky(sheet, columns, vectors[NORMS]) and _is_accurate(sheet, columns, scratch)):
+        return False
+    for column in range(size):
+        sheet[FIRST, column] += vectors[CENTRE, column]
+    return True

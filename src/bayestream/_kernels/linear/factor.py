@@ -1,0 +1,207 @@
+"""Operations on one sheet: square-root-free Givens rotations, after Gentleman, and their kin."""
+
+import math
+
+import numpy as np
+
+from bayestream._kernels.compiler import inlined, routine
+from bayestream._kernels.linear.state import (
+    ANCHORS,
+    FIRST,
+    GROUP,
+    PIVOTS,
+    THRESHOLDS,
+    Columns,
+)
+from bayestream._kernels.vectors import LANES, broadcast, load, store
+
+# A pivot below this is as good as none, and its reciprocal would be near overflow.
+TINY = 1e-280
+# What is left of a row's entry, as a share of the entry, that can only be rounding.
+_CANCELLED = 1e-11
+
+
+@inlined
+def copy_row(source: np.ndarray, source_row: int, target: np.ndarray, target_row: int) -> None:
+    """Copy as much of a row as the narrower of the two arrays holds."""
+    for column in range(0, min(source.shape[1], target.shape[1]), LANES):
+        store(target, (target_row, column), load(source, (source_row, column)))
+
+
+@routine
+def copy_rows(source: np.ndarray, target: np.ndarray) -> None:
+    for row in range(source.shape[0]):
+        copy_row(source, row, target, row)
+
+
+@routine
+def clear(rows: np.ndarray) -> None:
+    for row in range(rows.shape[0]):
+        for column in range(0, rows.shape[1], LANES):
+            store(rows, (row, column), broadcast(0.0))
+
+
+@inlined
+def _rotate(
+    sheet: np.ndarray, at: int, rows: np.ndarray, row: int, value: float, weight: float
+) -> float:
+    """Take the row's leading entry, `value` in column `at`, into the factor.
+
+    Returns:
+        The weight of what is left of the row.
+    """
+    pivot = sheet[PIVOTS, np.uintp(at)]
+    gain = weight * value
+    grown = pivot + gain * value
+    if abs(grown) < TINY:
+        rows[row, at] = 0.0
+        return weight
+    sheet[PIVOTS, np.uintp(at)] = grown
+    inverse = 1.0 / grown
+    kept, share = pivot * inverse, gain * inverse
+    column, width = at & -LANES, sheet.shape[1]
+    if kept > 0.25:
+        # A correction to the old row: cheaper, and it leaves a constant column exactly constant.
+        while column < width:
+            old = load(sheet, (FIRST + at, column))
+            rest = load(rows, (row, column)) - value * old
+            store(rows, (row, column), rest)
+            store(sheet, (FIRST + at, column), old + share * rest)
+            column += LANES
+    else:
+        # The new row outweighs the old, so a correction would cancel most of what it corrects.
+        while column < width:
+            old, new = load(sheet, (FIRST + at, column)), load(rows, (row, column))
+            store(rows, (row, column), new - value * old)
+            store(sheet, (FIRST + at, column), kept * old + share * new)
+            column += LANES
+        sheet[FIRST + at, at] = 1.0
+    return weight * kept
+
+
+@routine
+def absorb(sheet: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> None:
+    """Add anchored rows to the factor, using up both them and their weights."""
+    for start in range(0, rows.shape[0], GROUP):
+        for at in range(sheet.shape[0] - FIRST):
+            for row in range(start, min(start + GROUP, rows.shape[0])):
+                value, weight = rows[np.uintp(row), np.uintp(at)], weights[np.uintp(row)]
+                if value != 0.0 and weight != 0.0:
+                    weights[np.uintp(row)] = _rotate(sheet, at, rows, row, value, weight)
+
+
+@inlined
+def _is_new_direction(
+    sheet: np.ndarray, at: int, value: float, leverage: float, raw: float
+) -> bool:
+    """Whether what is left of an entry, in a column with no pivot, is more than rounding."""
+    reach = math.sqrt(1.0 + leverage) if leverage < math.inf else 1.0
+    return bool(abs(value) > sheet[THRESHOLDS, at] * reach + _CANCELLED * abs(raw))
+
+
+@inlined
+def update(
+    sheet: np.ndarray, rows: np.ndarray, row: int, weight: float, raw: np.ndarray, raw_row: int
+) -> tuple[float, float]:
+    """Add one anchored row to a working sheet; a negative weight takes it out.
+
+    Returns:
+        What the sheet made of the row beforehand, which the rotations give for nothing: its
+        anchored mean, and its leverage, which is infinite if the row goes where none has gone.
+    """
+    target = sheet.shape[0] - FIRST - 1
+    mean = leverage = 0.0
+    value = rows[row, 0]
+    for at in range(target):
+        here, next_column = np.uintp(FIRST + at), np.uintp(at + 1)
+        pivot = sheet[PIVOTS, np.uintp(at)]
+        # The next leading entry is worked out apart, so that it need not wait for a vector store.
+        following = rows[np.uintp(row), next_column] - value * sheet[here, next_column]
+        if pivot != 0.0:
+            mean += value * sheet[here, np.uintp(target)]
+            leverage += value * value / pivot
+            weight = _rotate(sheet, at, rows, row, value, weight)
+        elif _is_new_direction(sheet, at, value, leverage, raw[raw_row, at] - sheet[ANCHORS, at]):
+            leverage = math.inf
+            weight = _rotate(sheet, at, rows, row, value, weight)
+        else:
+            rows[row, at] = 0.0
+        value = following
+    sheet[PIVOTS, target] += weight * value * value
+    return mean, leverage
+
+
+@routine
+def reduce(sheet: np.ndarray, rows: np.ndarray, size: int) -> None:
+    """Multiply the rows by the inverse of U, in place, as far as column `size`."""
+    width = sheet.shape[1]
+    for at in range(size):
+        for row in range(rows.shape[0]):
+            value = rows[np.uintp(row), np.uintp(at)]
+            if value != 0.0:
+                column = at & -LANES
+                while column < width:
+                    rest = load(rows, (row, column)) - value * load(sheet, (FIRST + at, column))
+                    store(rows, (row, column), rest)
+                    column += LANES
+                rows[np.uintp(row), np.uintp(at)] = value
+
+
+@inlined
+def leverage_of(
+    sheet: np.ndarray, reduced: np.ndarray, row: int, raw: np.ndarray, raw_row: int
+) -> float:
+    """The leverage of a row that `reduce` has been through."""
+    leverage = 0.0
+    for at in range(sheet.shape[0] - FIRST - 1):
+        value, pivot = reduced[np.uintp(row), np.uintp(at)], sheet[PIVOTS, np.uintp(at)]
+        if pivot != 0.0:
+            leverage += value * value / pivot
+        elif _is_new_direction(sheet, at, value, leverage, raw[raw_row, at] - sheet[ANCHORS, at]):
+            return math.inf
+    return leverage
+
+
+@inlined
+def anchor(
+    sheet: np.ndarray, columns: Columns, raw: np.ndarray, raw_row: int, rows: np.ndarray, row: int
+) -> None:
+    """Measure a raw row from the sheet's anchors."""
+    for column in range(0, sheet.shape[1], LANES):
+        store(rows, (row, column), load(raw, (raw_row, column)) - load(sheet, (ANCHORS, column)))
+    products = columns.products
+    for index in range(products.shape[0]):
+        rows[row, products[index, 0]] = (
+            rows[row, products[index, 1]] * rows[row, products[index, 2]]
+        )
+
+
+@routine
+def shift_rows(rows: np.ndarray, columns: Columns, move: np.ndarray) -> None:
+    """Re-express rows, or sums of rows, from anchors that lie further on by `move`."""
+    shifts = columns.shifts
+    for row in range(rows.shape[0]):
+        for index in range(shifts.shape[0]):
+            rows[row, shifts[index, 1]] -= move[shifts[index, 0]] * rows[row, shifts[index, 2]]
+
+
+@routine
+def move_anchors(sheet: np.ndarray, columns: Columns, anchors: np.ndarray) -> None:
+    """Re-express a sheet from other anchors, using up the vector that holds them."""
+    for column in range(sheet.shape[0] - FIRST):
+        move = anchors[column] - sheet[ANCHORS, column]
+        sheet[ANCHORS, column], anchors[column] = anchors[column], move
+    # A lower power comes before its column, so U stays triangular; with no products, every lower
+    # power is the constant, which only the first row of U has.
+    affected = sheet[FIRST:] if columns.products.shape[0] else sheet[FIRST : FIRST + 1]
+    shift_rows(affected, columns, anchors)
+
+
+@routine
+def drop_pivot(sheet: np.ndarray, at: int, spare: np.ndarray, weights: np.ndarray) -> None:
+    """Hand what a column's pivot explained on to the later columns."""
+    copy_row(sheet, FIRST + at, spare, 0)
+    clear(sheet[FIRST + at : FIRST + at + 1])
+    spare[0, at] = 0.0
+    weights[0], sheet[PIVOTS, at] = sheet[PIVOTS, at], 0.0
+    absorb(sheet, spare[:1], weights)

@@ -1,0 +1,266 @@
+"""From a summary and a prior to a working sheet, and from that to a predictive distribution."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from bayestream._kernels.compiler import inlined, routine
+from bayestream._kernels.linear.evidence import best_strength, bidiagonalise, ridge_terms
+from bayestream._kernels.linear.factor import (
+    absorb,
+    clear,
+    copy_row,
+    copy_rows,
+    drop_pivot,
+    move_anchors,
+    shift_rows,
+)
+from bayestream._kernels.linear.state import (
+    ANCHORS,
+    AUTO,
+    BLOCK,
+    BOUNDED,
+    CENTRE,
+    FADED,
+    FIRST,
+    FLAT,
+    GROUP,
+    GROUP_WEIGHTS,
+    GROWTH,
+    LEVELLED,
+    MEANS,
+    MOVE,
+    NORMAL,
+    NORMS,
+    PIVOTS,
+    ROLE,
+    SCALES,
+    SPARE,
+    SQUARES,
+    THRESHOLDS,
+    TOTALS,
+    UNFADED,
+    Columns,
+    Rule,
+    Scratch,
+)
+
+_EPSILON = float(np.finfo(np.float64).eps)
+# What is left of a column, relative to its size, that a flat prior takes for rounding. NIST's
+# Filip, as raw powers, leaves 5e-8; a column that is truly dependent leaves 1e-13 or less.
+_DEPENDENT = 1e-11
+# The weakest prior, relative to the data. It must outweigh the rounding in dependent columns.
+_WEAKEST = 1e-24
+# With fewer degrees of freedom, even the quartiles of a Student-t are beyond 1e28 scales.
+_FEWEST_DEGREES = 0.01
+
+
+@routine
+def _find_active(summary: np.ndarray, columns: Columns, active: np.ndarray) -> int:
+    """Mark and count the columns that would be there had the design seen only this model's rows.
+
+    A design may have levels from later in a chunk, or from other keys. They must change nothing.
+    """
+    size = summary.shape[0] - FIRST - 1
+    for column in range(size):
+        seen = summary[MEANS, column] != 0.0 or summary[SQUARES, column] != 0.0
+        active[column] = seen or not columns.traits[column, LEVELLED]
+    for index in range(columns.products.shape[0]):
+        active[columns.products[index, 0]] = active[columns.products[index, 2]]
+    count = 0
+    for column in range(int(columns.intercept), size):
+        count += active[column] != 0.0
+    return count
+
+
+@routine
+def _choose_scales(summary: np.ndarray, columns: Columns, scales: np.ndarray) -> None:
+    """Each column's standard deviation, or without an intercept its root mean square."""
+    for column in range(summary.shape[0] - FIRST - 1):
+        mean = abs(summary[MEANS, column])
+        spread = math.sqrt(summary[SQUARES, column] / summary[TOTALS, UNFADED])
+        scale = spread if columns.intercept else math.hypot(spread, mean)
+        if not scale > 32.0 * _EPSILON * mean:
+            # It has never varied. The smaller guess gives the wider band when it does.
+            scale = min(mean, 1.0)
+        scales[column] = 0.0 if columns.traits[column, ROLE] == BOUNDED else scale
+    _complete_scales(columns, scales)
+
+
+@routine
+def _complete_scales(columns: Columns, scales: np.ndarray) -> None:
+    for column in range(columns.traits.shape[0]):
+        scales[column] = scales[column] or 1.0
+    products = columns.products
+    for index in range(products.shape[0]):
+        scales[products[index, 0]] = scales[products[index, 1]] * scales[products[index, 2]]
+
+
+@routine
+def _choose_thresholds(
+    summary: np.ndarray, columns: Columns, thresholds: np.ndarray, scratch: Scratch
+) -> None:
+    """Rounding in a level's column comes from its whole block, which may be far larger."""
+    size, traits = summary.shape[0] - FIRST - 1, columns.traits
+    norms, weight = scratch.vectors[NORMS], summary[TOTALS, FADED]
+    clear(scratch.vectors[NORMS : NORMS + 1])
+    for row in range(size):
+        for column in range(row, size):
+            entry = summary[FIRST + row, column]
+            norms[traits[column, BLOCK]] += summary[PIVOTS, row] * entry * entry
+    for column in range(size):
+        norm = weight if traits[column, ROLE] == BOUNDED else norms[traits[column, BLOCK]]
+        # The raw values were themselves rounded, in proportion to their offset.
+        offset = 4.0 * _EPSILON * abs(summary[ANCHORS, column]) * math.sqrt(weight)
+        thresholds[column] = _DEPENDENT * math.sqrt(norm) + offset
+
+
+@routine
+def _ridge_form(
+    summary: np.ndarray, columns: Columns, rule: Rule, scales: np.ndarray, scratch: Scratch
+) -> int:
+    """Bidiagonalise the data in units where the prior is N(0, I), and return the form's order."""
+    target = summary.shape[0] - FIRST - 1
+    active, move = scratch.vectors[GROWTH], scratch.vectors[MOVE]
+    first = int(columns.intercept and rule.prior == AUTO)
+    transposed, row = scratch.sheets[SPARE], scratch.rows[:1]
+    for column in range(target + 1):
+        move[column] = -summary[ANCHORS, column]
+    order = 0
+    for at in range(first, target + 1):
+        if at < target and not active[at]:
+            continue
+        copy_row(summary, FIRST + at, row, 0)
+        if rule.prior == NORMAL:
+            shift_rows(row, columns, move)
+        root, residual, place = math.sqrt(summary[PIVOTS, at]), row[0, target], 1
+        for column in range(first, target):
+            if active[column]:
+                scale = scales[column]
+                if rule.prior == NORMAL:
+                    scale = rule.prior_rows[column, column]
+                    residual -= row[0, column] * rule.prior_rows[column, target] / scale
+                transposed[place, order] = root * row[0, column] / scale
+                place += 1
+        transposed[0, order] = root * residual
+        order += 1
+    bidiagonalise(transposed, order, scratch.vectors[CENTRE:], scratch.rows[:GROUP])
+    return order
+
+
+@routine
+def add_prior(
+    summary: np.ndarray,
+    columns: Columns,
+    rule: Rule,
+    working: np.ndarray,
+    counters: Any,
+    scratch: Scratch,
+) -> None:
+    """Build the working factor from the summary, with the anchors and the prior already chosen."""
+    size, weights = summary.shape[0] - FIRST - 1, scratch.vectors[GROUP_WEIGHTS]
+    copy_rows(summary[FIRST:], working[FIRST:])
+    for column in range(size + 1):
+        working[PIVOTS, column] = summary[PIVOTS, column] / counters.working_unit
+    copy_row(working, ANCHORS, scratch.vectors, MOVE)
+    copy_row(summary, ANCHORS, working, ANCHORS)
+    move_anchors(working, columns, scratch.vectors[MOVE])
+    counters.built = 1
+    if rule.prior == FLAT:
+        counters.extra_degrees = 0.0
+        for column in range(size):
+            if 0.0 < math.sqrt(working[PIVOTS, column]) <= working[THRESHOLDS, column]:
+                drop_pivot(working, column, scratch.rows, weights)
+            counters.extra_degrees -= working[PIVOTS, column] > 0.0
+        return
+    _complete_scales(columns, working[SCALES])
+    for start in range(int(columns.intercept and rule.prior == AUTO), size, GROUP):
+        rows = scratch.rows[: min(GROUP, size - start)]
+        for row in range(rows.shape[0]):
+            weights[row] = counters.strength
+        if rule.prior == AUTO:
+            clear(rows)
+            for row in range(rows.shape[0]):
+                rows[row, start + row] = working[SCALES, start + row]
+        else:
+            copy_rows(rule.prior_rows[start : start + rows.shape[0]], rows)
+            shift_rows(rows, columns, working[ANCHORS])
+        absorb(working, rows, weights)
+
+
+@routine
+def solve(
+    summary: np.ndarray,
+    columns: Columns,
+    rule: Rule,
+    working: np.ndarray,
+    counters: Any,
+    scratch: Scratch,
+) -> int:
+    """Tune the prior to a summary, and build the working sheet. Returns the active columns."""
+    weight, target = summary[TOTALS, FADED], summary.shape[0] - FIRST - 1
+    active = _find_active(summary, columns, scratch.vectors[GROWTH])
+    bands = scratch.vectors[CENTRE:]
+    clear(working[:FIRST])
+    copy_row(summary, ANCHORS, working, ANCHORS)
+    counters.weight, counters.working_unit = weight, 1.0
+    counters.extra_degrees = counters.extra_squares = 0.0
+    counters.strength = rule.variance if rule.prior == NORMAL and rule.variance else 1.0
+    estimates_noise = rule.prior == NORMAL and not rule.variance and weight > 0.0
+    if rule.prior == FLAT:
+        _choose_thresholds(summary, columns, working[THRESHOLDS], scratch)
+    elif rule.prior == AUTO:
+        counters.extra_degrees = -1.0 if columns.intercept else 0.0
+        # No stronger than this, or data with no signal would leave the slopes no uncertainty.
+        counters.strength = max(active, 1) if weight > 0.0 else 0.0
+        if weight > 0.0:
+            _choose_scales(summary, columns, working[SCALES])
+        degrees = weight + counters.extra_degrees
+        if degrees > 0.0:
+            order = _ridge_form(summary, columns, rule, working[SCALES], scratch)
+            lowest, noise = min(_WEAKEST * weight, 1e-6), (degrees, rule.variance, False)
+            counters.strength = best_strength(bands, order, lowest, counters.strength, noise)
+    elif estimates_noise:
+        order = _ridge_form(summary, columns, rule, working[SCALES], scratch)
+        squares = max(bands[0, 0] ** 2, 1e-100)
+        lowest, highest = _WEAKEST * squares / max(weight, 1.0), 10.0 * squares / min(weight, 1.0)
+        counters.strength = best_strength(bands, order, lowest, highest, (weight, 0.0, True))
+        counters.extra_degrees = -ridge_terms(bands, order, counters.strength)[1]
+    add_prior(summary, columns, rule, working, counters, scratch)
+    counters.baseline = working[PIVOTS, target]
+    if estimates_noise:
+        wanted = counters.strength * (weight + counters.extra_degrees)
+        counters.extra_squares = wanted - counters.baseline
+    return active
+
+
+@inlined
+def noise_of(working: np.ndarray, counters: Any, rule: Rule, unit: float) -> tuple[float, float]:
+    """The noise's variance and degrees of freedom, when true weights are stored ones times `unit`.
+
+    With too few rows to know, they are infinity and 0.
+    """
+    if rule.variance:
+        return rule.variance, math.inf
+    degrees = counters.weight * unit + counters.extra_degrees + rule.prior_degrees
+    if degrees < _FEWEST_DEGREES:
+        return math.inf, 0.0
+    target = np.uintp(working.shape[0] - FIRST - 1)
+    squares = (working[PIVOTS, target] + counters.extra_squares) * unit + rule.prior_squares
+    # A perfect fit is still uncertain in its last digit, which keeps its density finite.
+    rounding = (_EPSILON * working[ANCHORS, target]) ** 2 + 1e-280
+    return max(squares / degrees, rounding), degrees
+
+
+@inlined
+def spread_of(
+    working: np.ndarray, counters: Any, rule: Rule, unit: float, leverage: float, noise: bool
+) -> tuple[float, float]:
+    """The scale and degrees of freedom of a prediction with this stored leverage."""
+    variance, degrees = noise_of(working, counters, rule, unit)
+    if not noise and rule.prior == NORMAL and not rule.variance and counters.weight == 0.0:
+        # With no rows the noise is unknown, but the curve is just the prior's.
+        variance, degrees = counters.strength, math.inf
+    scale = math.sqrt(variance * (leverage / unit + noise))
+    return (math.inf if math.isnan(scale) else scale), degrees

@@ -1,0 +1,1 @@
+"""The state of linear regressions, between the kernels and the models."""

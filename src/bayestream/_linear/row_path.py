@@ -1,0 +1,123 @@
+"""The short way from one dict to the kernel, for rows that hold nothing new or unusual."""
+
+import math
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from bayestream._design import values
+from bayestream._design.design import Design
+from bayestream._design.kinds import Kind
+from bayestream._design.rows import LARGEST_WEIGHT, registers_for
+from bayestream._forgetting import Forgetting
+from bayestream._kernels.compiler import entry_point
+from bayestream._kernels.expansion import TILE, Program
+from bayestream._kernels.linear import steps
+from bayestream._kernels.linear.state import Rule, Scratch, Slots
+from bayestream._kernels.vectors import aligned_zeros, padded
+from bayestream._linear.columns import columns_of
+
+# What reading or packing a dict raises if it needs the long way: its checks, or a wider design.
+_UNUSUAL = (LookupError, TypeError, ValueError, OverflowError, struct.error)
+_NOTHING = (math.nan, math.nan, math.nan)
+_compiled: list[Callable[..., tuple[float, float, float]]] = []
+
+
+def _refuse(row: Any) -> Sequence[Any]:
+    raise ValueError("The kinds of the columns are not known yet.")
+
+
+def _reader(design: Design) -> Callable[[Any], Sequence[Any]]:
+    """A function from a dict to the design's raw inputs."""
+    if not design.is_settled:
+        return _refuse
+    names = list(design.kinds)
+    if len(names) > 1 and all(kind is Kind.NUMBER for kind in design.kinds.values()):
+        return itemgetter(*names)
+
+    def converter(name: str) -> Callable[[Any], Any]:
+        if design.kinds[name] is Kind.CATEGORY:
+            codes: Mapping[Any, int] = design.codes[name]
+            return lambda value: codes[value if value in codes else values.level(value)]
+        return values.days if design.kinds[name] is Kind.DATE else lambda value: value
+
+    converters = [(name, converter(name)) for name in names]
+    return lambda row: [convert(row[name]) for name, convert in converters]
+
+
+class RowPath:
+    """Single rows for a bank, for as long as it keeps these arrays."""
+
+    def __init__(
+        self, design: Design, forgetting: Forgetting, slots: Slots, rule: Rule, scratch: Scratch
+    ) -> None:
+        self._read = _reader(design)
+        self._target = design.formula.target_column
+        self._time = None if design.time is None else list(design.kinds).index(design.time)
+        self._ordinary_gap = forgetting.ordinary_gap
+        self._clocks, self._rows = slots.counters["clock"], slots.counters["rows"]
+        room = slots.held.shape[1]
+        self._room = room if room < forgetting.window else None
+        self._pack_inputs = struct.Struct(f"{len(design.kinds)}d").pack
+        self._pack_all = struct.Struct(f"{len(design.kinds) + 2}d").pack
+        self._memory: list[np.ndarray] = []
+        self._predicting = self._expansion(design.predicting)
+        self._learning = self._expansion(design.learning)
+        self._state = slots, columns_of(design), rule, scratch
+        if not _compiled:
+            arguments = b"", 0, 0, 0.0, 0.0, self._learning, self._state
+            _compiled.append(entry_point(steps.one_row, *arguments))
+        self._kernel = _compiled[0]
+
+    def _expansion(self, program: Program) -> tuple[Any, ...]:
+        registers, memory = registers_for(program, 1)
+        self._memory.append(memory)
+        matrix = aligned_zeros(1, padded(program.size + 1))
+        return program, registers, np.zeros((2, TILE)), matrix, np.zeros(1, dtype=np.int8)
+
+    def predict(self, row: Any, noise: bool, slot: int = 0) -> tuple[float, float, float]:
+        """The mean, scale and degrees of freedom; or NaN if the row needs the long way."""
+        try:
+            return self.predict_inputs(self._read(row), noise, slot)
+        except _UNUSUAL:
+            return _NOTHING
+
+    def predict_inputs(
+        self, inputs: Sequence[Any], noise: bool, slot: int
+    ) -> tuple[float, float, float]:
+        time = 0.0 if self._time is None else inputs[self._time]
+        verb = steps.PREDICT_OBSERVATION if noise else steps.PREDICT_CURVE
+        packed = self._pack_inputs(*inputs)
+        return self._kernel(packed, verb, slot, 0.0, time, self._predicting, self._state)
+
+    def read(self, row: Any, y: Any, weight: Any, slot: int = 0) -> tuple[Any, ...] | None:
+        """The arguments for `learn`; or None if the row needs the long way."""
+        try:
+            inputs = self._read(row)
+            if weight is None:
+                weight = 1.0
+            elif (
+                not 0
+                <= (weight := row[weight] if type(weight) is str else weight)
+                <= LARGEST_WEIGHT
+            ):
+                return None
+            packed = self._pack_all(*inputs, row[self._target] if y is None else y, weight)
+            time = 0.0 if self._time is None else float(inputs[self._time])
+        except _UNUSUAL:
+            return None
+        return (packed, weight, time) if self.is_ready(time, slot) else None
+
+    def is_ready(self, time: float, slot: int) -> bool:
+        """Whether a model has room for a row, and no remark to make on its time."""
+        if self._time is not None and not abs(time - self._clocks[slot]) <= self._ordinary_gap:
+            return False
+        return self._room is None or bool(self._rows[slot] < self._room)
+
+    def learn(self, packed: bytes, weight: float, time: float, slot: int = 0) -> bool:
+        """Learn a row if it is complete, and say whether it was."""
+        mean = self._kernel(packed, steps.LEARN, slot, weight, time, self._learning, self._state)[0]
+        return bool(mean == mean)

@@ -1,0 +1,60 @@
+"""What a model believes of its parameters, behind one interface."""
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def frozen(array: np.ndarray) -> np.ndarray:
+    """The array, made read-only."""
+    array.flags.writeable = False
+    return array
+
+
+class Posterior(ABC):
+    """An immutable snapshot of a model's belief. Arrays have one entry for each name.
+
+    Attributes:
+        names: The parameters.
+        mean: Their means.
+        std: Their standard deviations.
+    """
+
+    names: Any
+    mean: Any
+    std: Any
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_"):
+            raise AttributeError(f"A posterior is a snapshot: its {name} cannot be changed.")
+        super().__setattr__(name, value)
+
+    @abstractmethod
+    def interval(self, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper ends of each parameter's central interval."""
+
+    @abstractmethod
+    def sample(self, n: int, seed: Any = None) -> np.ndarray:
+        """Joint draws, of shape (n, parameters)."""
+
+    def _by_name(self, level: float) -> dict[str, dict[str, float]]:
+        columns = np.column_stack([self.mean, self.std, *self.interval(level)]).tolist()
+        fields = ("mean", "std", "lower", "upper")
+        rows = (dict(zip(fields, values, strict=True)) for values in columns)
+        return dict(zip(self.names, rows, strict=True))
+
+    def table(self, level: float = 0.95) -> "pd.DataFrame":
+        """A pandas data frame of `mean`, `std`, `lower` and `upper`, indexed by name."""
+        import pandas as pd
+
+        return pd.DataFrame.from_dict(self._by_name(level), orient="index")
+
+    def __repr__(self) -> str:
+        return f"Posterior, with 95% intervals\n{self.table()!r}"
+
+    def _repr_html_(self) -> str:
+        return f"<p>Posterior, with 95% intervals</p>{self.table().to_html(max_rows=60, border=0)}"
