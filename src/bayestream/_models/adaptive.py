@@ -92,10 +92,11 @@ class Adaptive(Model):
     def _fitted_to(self, state: State, design: Design) -> State:
         if design is self._design:
             return state
-        if not self._rows:
-            # Until a row is learned, columns may still vanish as their kinds are settled.
+        places = self._design.positions_in(design)
+        if (places < 0).any():
+            # A column vanishes only when its kind is settled, which is before any row is learned.
             return self._new_filter(design)
-        return driver.widened(state, design.size, self._design.positions_in(design))
+        return driver.widened(state, design.size, places)
 
     def _widen(self, design: Design) -> None:
         if design.size > MAX_COLUMNS:

@@ -32,6 +32,8 @@ SCALE_CLIP = 5.0
 # A value this many scales from its centre is suspect, until it has been so for FAR_RUN rows.
 FAR = 50.0
 FAR_RUN = 20.0
+# After this many moves, a column's scale no longer heeds those that are mere jitter beside it.
+SETTLED_MOVES = 100.0
 # A filter whose recent errors are this many times the best one's restarts from that one.
 LOST = 10.0
 ERROR_RATE = 0.1
@@ -49,8 +51,8 @@ def _keep(steps: float) -> Lanes:
 
 
 @inlined
-def forecast(state: State, row: np.ndarray, steps: float, said: Record) -> None:
-    """Forecast a row that lies `steps` after the last one learned."""
+def forecast(state: State, row: np.ndarray, steps: float, said: Record) -> float:
+    """Forecast a row `steps` after the last one learned; returns the line's share of variance."""
     set_inputs(state, row)
     distance = novelty = 0.0
     for j in range(state.intercept, len(state.columns)):
@@ -68,6 +70,8 @@ def forecast(state: State, row: np.ndarray, steps: float, said: Record) -> None:
     # Inputs near the largest allowed can overflow to infinity, and from there to NaN.
     said.leverage = max(leverage, 0.0) if leverage < 1e200 else 1e200
     said.novelty = novelty
+    share = 1 - bank.average(state.line, 1 / (1 + leverages))
+    return max(share, 0.0) if share < 1 else 1.0
 
 
 @inlined
@@ -106,6 +110,7 @@ def _follow_column(state: State, j: int, value: float, target: float) -> None:
         column.centre, line.inputs[j] = value, 0.0
         scale = abs(value - column.last) if value != column.last else 1 / column.inverse_scale
     _open_column(line.covariance, state.columns, j, scale)
+    column.moves = 1.0
 
 
 @inlined
@@ -126,7 +131,7 @@ def admit(state: State, row: np.ndarray, target: float) -> float:
             _follow_column(state, j, row[j], target)
         elif distance > FAR:
             farthest = max(farthest, distance)
-        elif row[j] != column.last:
+        elif row[j] != column.last and (distance > 1 / FAR or column.moves < SETTLED_MOVES):
             # Only moves count, and none is forgotten: a quiet column keeps its scale, and a rare
             # level's indicator has much the same scale as a common one's.
             column.moves += 1

@@ -18,7 +18,7 @@ FAST_RATE, MEDIUM_RATE, BASE_RATE, USUAL_RATE = 0.5, 0.15, 0.03, 0.005
 # No mean stays more than this many times the next faster one, so a wild spell is soon over.
 SIZE_RATIO = 8.0
 # The noise is never taken for less than this share of its usual size,
-LEAST_NOISE = 0.02
+LEAST_NOISE = 0.04
 # nor for less than rounding in the forecast, nor for exactly zero.
 _ROUNDING, _TINY = 1e-15, 1e-150
 # The model moves the noise by at most this much on a log scale, either way.

@@ -50,20 +50,22 @@ def _steps(running: Record, time: float, otherwise: float) -> float:
 def _forecast(state: State, row: np.ndarray, time: float, said: Record, out: np.ndarray) -> None:
     running, lead = state.running[0], float(len(state.waiting))
     steps = _steps(running, time, lead)
-    line.forecast(state, row, steps, said)
-    said.informed, said.unit = running.learned > 0, running.usual_size
-    said.skew = shape.forecast(running.knots, running.errors, out)
+    curve_share = line.forecast(state, row, steps, said)
+    said.informed, said.unit = running.learned > 0, max(running.usual_size, running.base_size)
+    skew = shape.forecast(running.knots, running.errors, said.knots)
     if said.unit > 0:
         correction.forecast(state, 2 * lead / max(steps, 2 * lead), said)
         noise.forecast(state, said)
-        said.mean = said.centre + said.skew * said.noise
+        said.mean = said.centre + skew * said.noise
     else:
         # No error has been seen, as the target has not yet moved.
         said.centre = said.mean = said.line
         said.noise, said.widening, said.log_disagreement = noise.least(said.line), 1.0, 0.0
+    for k in range(KNOTS):
+        out[k] = said.knots[k]
     out[MEAN] = said.mean
     out[SCALE] = said.noise * said.widening if running.scored >= LEAST_SCORED else math.inf
-    out[CURVE_SHARE] = 1 - 1 / max(1 + said.leverage, said.widening**2)
+    out[CURVE_SHARE] = 1 - (1 - curve_share) / said.widening**2
 
 
 @inlined
@@ -98,8 +100,7 @@ def _calibrate(state: State, said: Record, target: float, share: float, limit: f
     scale = said.noise * said.widening
     surprised = abs(error) > OUTLIER * max(said.noise, said.unit) * said.widening
     running.surprises = min(running.surprises + 1, _LONGEST_SURPRISE) if surprised else 0.0
-    believed = min(max(error, -limit), limit) / said.widening
-    correction.remember(running, believed)
+    correction.remember(running, min(max(target - said.line, -limit), limit) / said.widening)
     # Forecasts made before each other's targets were known err together, so each tells less.
     evidence = share / len(state.waiting)
     bank.reweigh(state.line, (target - load(said.lines, 0)) / scale, evidence)
@@ -107,10 +108,23 @@ def _calibrate(state: State, said: Record, target: float, share: float, limit: f
         return
     misses = target - said.line - said.unit * load(said.corrections, 0)
     bank.reweigh(state.correction, misses / scale, evidence)
-    correction.learn(state, said, target, share, max(abs(error) / limit, 1.0))
-    noise.learn(state, said, error / scale, share, evidence)
-    shape.learn(running.knots, (target - said.mean) / scale + said.skew, running.errors, share)
-    noise.track(running, said, abs(believed), share)
+    # While the model catches up with a break, its errors follow a pattern that will not last.
+    if running.surprises <= 1:
+        correction.learn(state, said, target, share, max(abs(error) / limit, 1.0))
+        noise.learn(state, said, error / scale, share, evidence)
+    shape.learn(running, said.knots, (target - said.mean) / scale, share, len(state.waiting))
+    noise.track(running, said, min(abs(error), limit) / said.widening, share)
+
+
+@inlined
+def _error_limit(state: State, said: Record) -> float:
+    """The largest error that is believed of a row."""
+    running = state.running[0]
+    if said.unit > 0:
+        return OUTLIER * 2**running.surprises * max(said.noise, said.unit) * said.widening
+    # Under a long delay, many rows are forecast before any error is known.
+    recent = bank.average(state.line, load(running.line_errors, 0))
+    return OUTLIER**2 * recent if running.learned > OPENING_ROWS and recent > 0 else math.inf
 
 
 @inlined
@@ -120,9 +134,7 @@ def _learn(state: State, row: np.ndarray, said: Record) -> None:
     if running.learned == 1:
         line.start(state, row, target)
     suspicion = line.admit(state, row, target)
-    limit = math.inf
-    if said.unit > 0:
-        limit = OUTLIER * 2**running.surprises * max(said.noise, said.unit) * said.widening
+    limit = _error_limit(state, said)
     errors = target - bank.forecasts(state.line)
     damping = suspicion * max(abs(bank.average(state.line, errors)) / limit, 1.0)
     running.scored += said.informed

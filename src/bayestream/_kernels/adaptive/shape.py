@@ -8,21 +8,26 @@ import math
 
 import numpy as np
 
-from bayestream._kernels.adaptive.state import KNOTS, LEVELS, LOGITS
+from bayestream._kernels.adaptive.state import KNOTS, LEVELS, LOGITS, Record
 from bayestream._kernels.compiler import inlined
 
 # The logistic distribution whose mean absolute value is 1.
 FIRST_KNOTS = LOGITS / math.log(4)
-# The knots remember about 1,000 rows, and the first ones count for 30.
-RATE, PRIOR_ROWS = 0.001, 30.0
+# The knots remember about 1,000 rows, and the first ones count for 60.
+RATE, PRIOR_ROWS = 0.001, 60.0
+# The most that all the forecasts which await their targets may count for together.
+LATE_RATE = 0.1
 # A miss moves a knot by at most this many logits, which gives the outermost a longer memory.
 LARGEST_STEP = 0.4
 # The least slope of quantile on logit: for steps, so that knots which have met can part again,
 LEAST_STEP_SLOPE = 0.05
 # and for forecasts, so that the density is finite.
 LEAST_SLOPE = 0.005
+# The outermost pieces, which go on for ever, are at least this share as long as the next. A
+# Normal's have 0.83; so few errors fall there that they could not be left to the data alone.
+LEAST_TAIL = 0.7
 # Knots stay within this many noise units, so that wild targets cannot drag the mean far.
-REACH = 300.0
+REACH = 100.0
 _MIDDLE = KNOTS // 2
 
 
@@ -67,18 +72,24 @@ def forecast(knots: np.ndarray, errors: float, issued: np.ndarray) -> float:
 
 
 @inlined
-def learn(knots: np.ndarray, standardised: float, errors: float, share: float) -> None:
+def learn(
+    running: Record, issued: np.ndarray, standardised: float, share: float, lead: int
+) -> None:
     """A Newton step on each knot's pinball loss, with the density read from its neighbours."""
-    rate = share * max(RATE, 1 / (errors + PRIOR_ROWS))
+    knots = running.knots
+    # Feedback that comes late must be gentle, or it would overshoot before it saw its own effect.
+    rate = share * min(max(RATE, 1 / (running.errors + PRIOR_ROWS)), LATE_RATE / lead)
     below = knots[0]
     for k in range(KNOTS):
         knot = knots[k]
         slope = (knots[min(k + 1, KNOTS - 1)] - below) * _PER_LOGIT[k] + LEAST_STEP_SLOPE
         step = slope * min(rate * _LOGITS_PER_LEVEL[k], LARGEST_STEP)
-        knots[k] = min(max(knot + step * (LEVELS[k] - (standardised <= knot)), -REACH), REACH)
+        knots[k] = min(max(knot + step * (LEVELS[k] - (standardised <= issued[k])), -REACH), REACH)
         below = knot
     for k in range(1, KNOTS):
         at = k
         while at > 0 and knots[at] < knots[at - 1]:
             knots[at], knots[at - 1] = knots[at - 1], knots[at]
             at -= 1
+    knots[0] = min(knots[0], knots[1] - LEAST_TAIL * (knots[2] - knots[1]))
+    knots[-1] = max(knots[-1], knots[-2] + LEAST_TAIL * (knots[-2] - knots[-3]))

@@ -65,7 +65,7 @@ RUNNING = _record(
 # What was said of a row, kept until its target is known.
 FORECAST = _record(
     "informed",  # 1 if any row had been learned.
-    "unit",  # The `usual_size` of the time.
+    "unit",  # The larger of `usual_size` and `base_size` at the time; 0 before any error.
     "line",
     "centre",
     "mean",
@@ -75,12 +75,12 @@ FORECAST = _record(
     "log_noise",
     "noise",
     "widening",
-    "skew",
     lines=LANES,
     corrections=LANES,
     log_noises=LANES,
     correction_clues=CORRECTION_CLUES,
     noise_clues=NOISE_CLUES,
+    knots=KNOTS,
 )
 
 
