@@ -31,6 +31,8 @@ def _lines(description: dict[str, Any], level: float) -> list[str]:
         facts.append(f"{description['skipped']:,} skipped")
     if description.get("noise_std") is not None:
         facts.append(f"noise std {description['noise_std']:.6g}")
+    if description.get("effective_rows") is not None:
+        facts.append(f"{description['effective_rows']:,.1f} in memory")
     lines = [description["formula"]] if description.get("formula") else []
     lines.append(", ".join(facts))
     coefficients = description.get("coefficients", {})

@@ -6,7 +6,7 @@ from bayestream._design.kinds import Kind, resembles_date, resembles_number
 from bayestream._tables.dates import DATE_ORDERS, read_day, read_formatted
 from bayestream._tables.numbers import is_amount
 from bayestream._tables.problems import quoted
-from bayestream._tables.text_column import SAMPLE, TextColumn
+from bayestream._tables.text_column import TextColumn
 
 _DATE_NAME = re.compile(r"date|datum|fecha|\bday\b", re.IGNORECASE)
 # A spreadsheet counts days from 1900; these are the years 1954 to 2064.
@@ -19,7 +19,7 @@ def guess_kind(column: TextColumn, asked: Kind) -> Kind | None:
     Half of the different cells decide, so that a stray word among numbers is reported as one and
     does not turn the column into a category.
     """
-    cells = column.quantities().drop_null().unique()[:SAMPLE].to_pylist()
+    cells = column.sample()
     if not cells:
         return None
     amounts = set(filter(is_amount, cells))

@@ -1,6 +1,7 @@
 """A column of text to numbers."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +9,6 @@ import pyarrow as pa
 from bayestream._design.kinds import Kind, resembles_number
 from bayestream._tables.arrays import distinct, is_text
 from bayestream._tables.conventions import first_ambiguous, narrowed
-from bayestream._tables.missing import QUANTITY_MARKERS, without_markers
 from bayestream._tables.numbers import (
     DECIMAL_MARKS,
     is_amount,
@@ -17,7 +17,7 @@ from bayestream._tables.numbers import (
     without_numeric_markers,
 )
 from bayestream._tables.problems import AmbiguityError, quoted
-from bayestream._tables.text_column import SAMPLE, TextColumn
+from bayestream._tables.text_column import TextColumn
 
 
 class NumberColumn(TextColumn):
@@ -25,12 +25,12 @@ class NumberColumn(TextColumn):
 
     def read(self) -> np.ndarray:
         """The cells as floats, NaN where missing."""
-        values = None if self.options.na else read_plain_numbers(self.text, self._marks())
-        if values is not None:
-            return values
-        text = self.quantities()
-        self._narrow_marks(text[:SAMPLE].drop_null().to_pylist())
-        values = read_plain_numbers(text, self._marks())
+        if self.name not in self.spellings.decimal_marks:
+            self._narrow_marks(self.sample())
+        values = read_plain_numbers(self.text, self._marks())
+        if values is None:
+            text = self.quantities()
+            values = read_plain_numbers(text, self._marks())
         if values is None:
             values = self._spelled_numbers(text)
         return without_numeric_markers(values, self.options.na, self._marks()[0])
@@ -55,8 +55,7 @@ class NumberColumn(TextColumn):
         """The decimal marks that any column of numbers shows beyond doubt."""
         shown = set()
         for column in filter(is_text, self.block.columns):
-            cells = without_markers(column, QUANTITY_MARKERS, self.options.na).drop_null()
-            sample = cells.unique()[:SAMPLE].to_pylist()
+            sample = replace(self, text=column).sample()
             marks = narrowed(sample, DECIMAL_MARKS, read_amount)
             if len(marks) == 1 and all(read_amount(cell, marks[0]) for cell in sample):
                 shown.add(marks[0])

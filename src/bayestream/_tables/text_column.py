@@ -39,6 +39,15 @@ class TextColumn:
         """The cells trimmed, and null where a number or a date is missing."""
         return without_markers(self.text, QUANTITY_MARKERS, self.options.na)
 
+    def sample(self) -> list[str]:
+        """The first different cells that are not missing, trimmed."""
+        cells: list[str] = []
+        for part in (self.text[: SAMPLE * 4], self.text):
+            if len(cells) < SAMPLE:
+                present = without_markers(part, QUANTITY_MARKERS, self.options.na).drop_null()
+                cells = present.unique()[:SAMPLE].to_pylist()
+        return cells
+
     def row_of(self, codes: np.ndarray, code: int) -> int:
         """The number of the first row that has this one of the distinct cells."""
         return int(self.block.rows[np.argmax(codes == code)])

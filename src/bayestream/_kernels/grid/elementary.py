@@ -7,6 +7,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
+from numpy.polynomial import Chebyshev, Polynomial
 
 from bayestream._kernels.compiler import inlined
 from bayestream._kernels.vectors import LANES, broadcast
@@ -17,14 +18,18 @@ _ROOT_OF_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 # Adding this rounds to a whole number, and leaves that in the last bits as a biased exponent.
 _ROUNDER = 1.5 * 2.0**_FRACTION_BITS + 1023
 _LOG_TWO = math.log(2)
-# What rounding left out of _LOG_TWO.
-_LOG_TWO_REST = 2.3190468138462996e-17
 # The exponential is a normal number between these.
 LEAST_EXPONENT, _MOST_EXPONENT = -708.0, 709.5
-# Taylor's series of exp for |x| ≤ log(2) / 2, and of 2·artanh(x) / x in x² for |x| ≤ 0.172, each
-# from the highest power that rounding does not hide.
-_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
-_LOG_SERIES = tuple(2 / power for power in range(21, 0, -2))
+# exp for |x| ≤ log(2) / 2. Cut short as a Chebyshev series, Taylor's needs two terms fewer.
+_EXP_SERIES = tuple(
+    Polynomial([1 / math.factorial(power) for power in range(16)])
+    .convert(kind=Chebyshev, domain=[-_LOG_TWO / 2, _LOG_TWO / 2])
+    .truncate(11)
+    .convert(kind=Polynomial)
+    .coef.tolist()
+)
+# Taylor's series of 2·artanh(x) / x in x², to rounding for |x| ≤ 0.172.
+_LOG_SERIES = tuple(2 / power for power in range(1, 22, 2))
 
 
 def _each(number: int) -> Any:
@@ -88,19 +93,21 @@ def smaller(left: Any, right: Any) -> Any:
 
 
 @inlined
-def _polynomial(series: tuple[float, ...], x: Any) -> Any:
-    value = broadcast(series[0])
-    for coefficient in series[1:]:
-        value = value * x + coefficient
-    return value
+def _polynomial(c: tuple[float, ...], x: Any) -> Any:
+    """Eleven coefficients from the lowest power, in Estrin's order: few steps wait for another."""
+    square = x * x
+    fourth = square * square
+    low = (c[0] + c[1] * x) + (c[2] + c[3] * x) * square
+    middle = (c[4] + c[5] * x) + (c[6] + c[7] * x) * square
+    high = (c[8] + c[9] * x) + c[10] * square
+    return low + (middle + high * fourth) * fourth
 
 
 @inlined
 def exp_above(x: Any, least: float) -> Any:
     """The exponential, or 0 where `x` is under `least`. It must not overflow."""
     rounded = x * (1 / _LOG_TWO) + _ROUNDER
-    power = rounded - _ROUNDER
-    rest = x - power * _LOG_TWO - power * _LOG_TWO_REST
+    rest = x - (rounded - _ROUNDER) * _LOG_TWO
     value = _polynomial(_EXP_SERIES, rest) * _last_bits_as_exponent(rounded)
     return where_less(x, broadcast(least), broadcast(0.0), value)
 

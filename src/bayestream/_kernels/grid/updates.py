@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestream._kernels.compiler import inlined, kernel
+from bayestream._kernels.compiler import inlined, kernel, routine
 from bayestream._kernels.grid.densities import Cells, log_likelihood
 from bayestream._kernels.grid.elementary import (
     LEAST_EXPONENT,
@@ -64,15 +64,29 @@ def _add(state: np.ndarray, logs: np.ndarray, peak: float, weight: float) -> Non
 
 
 @inlined
-def _change(rule: Rule, state: np.ndarray, logs: np.ndarray, peak: float, weight: float) -> None:
-    zero = mass = broadcast(0.0)
-    for at in range(0, len(state), LANES):
-        mass += load(state, at)
-    keep = rule.keep / total(mass)
+def _change(
+    rule: Rule, state: np.ndarray, logs: np.ndarray, peak: float, weight: float, mass: float
+) -> float:
+    """Takes the state's sum, and returns the new one, which spares a pass over the cells."""
+    zero = summed = broadcast(0.0)
+    keep = rule.keep / mass
     for at in range(0, len(state), LANES):
         gap = load(logs, at) - peak
         ratio = exp_above(weight * where_less(gap, zero, gap, zero), _LEAST_LOG_RATIO)
         store(state, at, (keep * load(state, at) + load(rule.floor, at)) * ratio)
+        summed += load(state, at)
+    return total(summed)
+
+
+@inlined
+def _mass(rule: Rule, state: np.ndarray) -> float:
+    """What `_absorb` needs to begin with: to the last bit what it returned at the row before."""
+    if rule.kind != CHANGE:
+        return 1.0
+    summed = broadcast(0.0)
+    for at in range(0, len(state), LANES):
+        summed += load(state, at)
+    return total(summed)
 
 
 @inlined
@@ -85,21 +99,26 @@ def _mix_logs(rule: Rule, state: np.ndarray) -> None:
         store(state, at, log_add_exp(load(state, at) - top + log_keep, load(rule.floor, at)))
 
 
-@kernel
-def absorb_logs(rule: Rule, state: np.ndarray, logs: np.ndarray, weight: float) -> bool:
-    """Learn one row from its log-likelihoods. False, with the state spoilt, if it is impossible."""
+@routine
+def _absorb(rule: Rule, state: np.ndarray, logs: np.ndarray, weight: float, mass: float) -> float:
+    """Learn a row, and return the state's new `_mass`, which is 0 if the row is impossible."""
     if weight == 0:
         logs[:] = 0.0
     if rule.kind == CHANGE_IN_LOGS:
         _mix_logs(rule, state)
     peak = _peak(logs, rule.floor, 0.0) if rule.kind == CHANGE else _peak(logs, state, -math.inf)
     if peak == -math.inf:
-        return False
+        return 0.0
     if rule.kind == CHANGE:
-        _change(rule, state, logs, peak, weight)
-    else:
-        _add(state, logs, peak, weight)
-    return True
+        return _change(rule, state, logs, peak, weight, mass)
+    _add(state, logs, peak, weight)
+    return 1.0
+
+
+@kernel
+def absorb_logs(rule: Rule, state: np.ndarray, logs: np.ndarray, weight: float) -> bool:
+    """Learn one row from its log-likelihoods. False, with the state spoilt, if it is impossible."""
+    return _absorb(rule, state, logs, weight, _mass(rule, state)) > 0
 
 
 @kernel
@@ -115,8 +134,10 @@ def absorb_rows(
     logs: np.ndarray,
 ) -> int:
     """Learn rows of a built-in family. Returns the first that is impossible, or -1."""
+    mass = _mass(rule, state)
     for index in range(len(rows)):
         log_likelihood(family, degrees, cells, rows[index], along, logs)
-        if not absorb_logs(rule, state, logs, weights[index]):
+        mass = _absorb(rule, state, logs, weights[index], mass)
+        if mass == 0:
             return index
     return -1

@@ -1,0 +1,159 @@
+"""`fit`, `show` and `merge` give what the library gives."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import bayestream as bs
+
+FORMULA = "sales ~ price + store"
+
+
+def means(description):
+    return {name: one["mean"] for name, one in description["coefficients"].items()}
+
+
+def assert_same(description, model):
+    assert description["rows"] == model.rows
+    assert means(description) == pytest.approx(means(model._describe()), rel=1e-7)
+
+
+def test_the_flat_prior_gives_least_squares(run_json, sales):
+    columns = [np.ones(60), sales.price, sales.store == "north", sales.store == "south"]
+    expected = np.linalg.lstsq(np.array(columns, float).T, sales.sales, rcond=None)[0]
+    found = means(run_json("fit", "sales.csv", "-f", FORMULA, "--prior", "flat"))
+    assert list(found) == ["Intercept", "price", "store[north]", "store[south]"]
+    assert list(found.values()) == pytest.approx(expected)
+
+
+OPTIONS = {
+    "--prior 3 --noise-std 2": lambda: bs.Regression(
+        FORMULA, prior=bs.NormalPrior(std=3), noise_std=2
+    ),
+    "--half-life 10": lambda: bs.Regression(FORMULA, half_life=10),
+    "--half-life 7d --time date --max-gap 30d": lambda: bs.Regression(
+        FORMULA, half_life="7d", time="date", max_gap="30d"
+    ),
+    "--window 20": lambda: bs.Regression(FORMULA, window=20),
+    "--adaptive --delay 2": lambda: bs.Adaptive(FORMULA, delay=2),
+    "--by count --prior flat": lambda: bs.PerKey(bs.Regression(FORMULA, prior="flat"), "count"),
+    "--by count --adaptive": lambda: bs.PerKey(bs.Adaptive(FORMULA), "count"),
+}
+
+
+@pytest.mark.parametrize("options", OPTIONS)
+def test_each_kind_of_model_is_made_saved_and_resumed(options, run, run_json, sales):
+    expected = OPTIONS[options]().learn(sales)
+    given = ["-f", FORMULA, *options.split()]
+    assert_same(run_json("fit", "first.csv", "second.csv", *given), expected)
+    assert "price" in run("fit", "first.csv", *given, "-o", "m").stdout
+    assert_same(run_json("fit", "second.csv", "--from", "m"), expected)
+    run("fit", "second.csv", "--from", "m", "-o", "m", *given)
+    assert_same(run_json("show", "m"), expected)
+
+
+@pytest.mark.parametrize(
+    "options",
+    ["-f sales~price", "--prior flat", "--prior 2", "--half-life 9", "--by store", "--adaptive"],
+)
+def test_an_option_that_contradicts_the_saved_model_is_refused(options, run, sales):
+    run("fit", "first.csv", "-f", FORMULA, "--half-life", 5, "-o", "m")
+    done = run("fit", "second.csv", "--from", "m", *options.split(), status=2)
+    assert options.split()[0].replace("-f", "--formula") in done.stderr
+
+
+def test_a_dot_takes_every_column_but_the_weight(run_json, sales):
+    expected = bs.Regression("sales ~ date + store + price").learn(sales, weight="count")
+    files = "first.csv", "second.csv"
+    assert_same(run_json("fit", *files, "-f", "sales ~ .", "--weight", "count"), expected)
+
+
+@pytest.mark.parametrize("dash", [["-"], []])
+@pytest.mark.parametrize("writer", ["to_csv", "to_parquet", "to_excel"])
+def test_standard_input(writer, dash, run_json, sales):
+    getattr(sales, writer)(file := io.BytesIO())
+    found = run_json("fit", *dash, "-f", FORMULA, piped=file.getvalue())
+    assert_same(found, bs.Regression(FORMULA).learn(sales))
+
+
+def test_the_table_shows_intervals_at_the_level(run, sales):
+    lines = run("fit", "sales.csv", "-f", FORMULA, "--level", "80%").stdout.splitlines()
+    posterior = bs.Regression(FORMULA).learn(sales).posterior
+    expected = np.array([posterior.mean, posterior.std, *posterior.interval(0.8)])[:, 1]
+    assert lines[1].startswith("60 rows learned")
+    assert lines[3].split() == ["coefficient", "mean", "std", "lower", "80%", "upper", "80%"]
+    assert list(map(float, lines[5].split()[1:])) == pytest.approx(expected, rel=1e-5)
+
+
+def test_skipped_rows_are_counted_by_column(run):
+    done = run("fit", "-f", "y ~ x", piped="x,y,z\n1,2,\n,3,\n,,1\n3,5,\n")
+    assert "Skipped 2 rows for a missing value in: x (2), y (1)." in done.stderr
+
+
+def test_warnings_are_plain_lines_and_labels_cannot_drive_the_terminal(run):
+    done = run("fit", "-f", "log(y) ~ k", piped="k,y\nNorth,1\nnorth,2\n\x1b[2Jx,3\n")
+    assert done.stderr.startswith("Warning: ")
+    assert "log(y)" in done.stderr
+    assert r"k[\x1b[2Jx]" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("formula", "text", "message"),
+    [
+        ("y ~ log(x)", "Title\nx,y\n1,2\n\n-1,3\n", "data.csv, row 5, column 'x'"),
+        ("y ~ x", "x,y\n1,2\n2,inf\n", "data.csv, row 3, column 'y'"),
+        ("y ~ x", "x,y\n", "no rows"),
+        ("y ~ x", "x,y\n1,\n", "no complete rows"),
+        ("y ~ lgo(x)", "x,y\n1,2\n", "'log'"),
+        ("y ~ x", "x,y\n" + "".join(f"id{row},1\n" for row in range(5000)), "'x'"),
+    ],
+    ids=range(6),
+)
+def test_bad_input_names_its_place_and_keeps_the_old_model(formula, text, message, run):
+    Path("data.csv").write_text(text)
+    Path("m").write_text("earlier")
+    done = run("fit", "data.csv", "-f", formula, "-o", "m", status=2)
+    assert message in done.stderr
+    assert (done.stdout, Path("m").read_text()) == ("", "earlier")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("-o sales.csv", "also an input"),
+        ("-o nowhere/m", "no folder"),
+        ("absent.csv", "does not exist"),
+        ("--adaptive --window 5", "--window does not go with --adaptive"),
+        ("--delay 2", "--delay needs --adaptive"),
+        ("--prior -1", "positive standard deviation"),
+        ("--level 95", "between 0 and 1"),
+        ("--encoding klingon", "unknown encoding"),
+        ("--date-format DD/MM/YYYY", "strptime"),
+        ("--delimiter ::", "one ASCII character"),
+        ("--half-life 7d", "time"),
+        ("--from sales.csv", "sales.csv"),
+    ],
+)
+def test_bad_options(options, message, run, sales):
+    assert message in run("fit", "sales.csv", "-f", FORMULA, *options.split(), status=2).stderr
+
+
+def test_merged_halves_equal_the_whole(run, run_json, sales):
+    for half in ("first", "second"):
+        run("fit", f"{half}.csv", "-f", FORMULA, "-o", half)
+    run("merge", "first", "second", "-o", "both")
+    assert_same(run_json("show", "both"), bs.Regression(FORMULA).learn(sales))
+    assert "count twice" in run("merge", "first", "./first", "-o", "both").stderr
+    run("fit", "sales.csv", "-f", "sales ~ price", "-o", "other")
+    assert "other cannot be merged" in run("merge", "first", "other", "-o", "m", status=2).stderr
+
+
+def test_showing_one_key(run, run_json, sales):
+    run("fit", "sales.csv", "-f", "sales ~ price", "--by", "store", "-o", "m")
+    expected = bs.Regression("sales ~ price").learn(sales[sales.store == "north"])
+    assert_same(run_json("show", "m", "--key", "north"), expected)
+    assert "Did you mean 'north'" in run("show", "m", "--key", "nrth", status=2).stderr
+    expected.save("plain")
+    assert "no keys" in run("show", "plain", "--key", "north", status=2).stderr
