@@ -66,10 +66,19 @@ def unpack(blob: bytes) -> tuple[dict[str, Any], Arrays]:
     return header, arrays
 
 
+def json_as_array(value: Any) -> np.ndarray:
+    """JSON as UTF-8 bytes, for what might outgrow the header."""
+    return np.frombuffer(json.dumps(value, separators=(",", ":")).encode(), dtype=np.uint8)
+
+
+def array_as_json(array: np.ndarray) -> Any:
+    return json.loads(array.tobytes())
+
+
 def shaped(arrays: Arrays, name: str, *shape: int) -> np.ndarray:
     """A saved array, which must have this shape: kernels trust their arrays blindly."""
     if arrays[name].shape != shape:
         raise FormatError(
-            f"The model file is malformed: {name!r} has the shape {arrays[name].shape}, not {shape}."
+            f"The model file is malformed: {name!r} has shape {arrays[name].shape}, not {shape}."
         )
     return arrays[name]

@@ -5,23 +5,15 @@ import secrets
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from bayestream import _format
 from bayestream._errors import Error, FormatError, SettingError
+from bayestream._models.kinds import model_class
 
 if TYPE_CHECKING:
     from bayestream._models.base import Model
-
-# The only classes that a file can name.
-_KINDS = {
-    "Adaptive": "bayestream._models.adaptive",
-    "Grid": "bayestream._models.grid",
-    "PerKey": "bayestream._models.per_key",
-    "Regression": "bayestream._models.regression",
-}
 
 
 @contextmanager
@@ -60,11 +52,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 def model_from(header: dict[str, Any], arrays: _format.Arrays, likelihood: Any = None) -> "Model":
     """The model that an unpacked file describes. Keys of the header that it does not know stay."""
     try:
-        kind = header["kind"]
-        if kind not in _KINDS:
-            raise FormatError(f"The file holds a {kind!r:.40}, which this release does not know.")
-        model_class = getattr(import_module(_KINDS[kind]), kind)
-        model: Model = model_class._from_settings(header["settings"], likelihood)
+        model: Model = model_class(header["kind"])._from_settings(header["settings"], likelihood)
         model._restore(header, arrays)
     except (FormatError, SettingError) as error:
         raise FormatError(str(error)) from None

@@ -13,7 +13,7 @@ _SERIES_REACH = 6
 
 
 def _standard_quantile(q: np.ndarray, degrees: Any) -> np.ndarray:
-    """SciPy's quantile, which is slow, or where it is as good, Fisher's series around the Normal."""
+    """SciPy's quantile, which is slow, or where as good, Fisher's series around the Normal."""
     from scipy import special
 
     z = special.ndtri(q)
@@ -137,7 +137,7 @@ class StudentT(Predictive):
 
 
 def noise_draws(degrees: Any, shape: tuple[int, ...], generator: np.random.Generator) -> np.ndarray:
-    """Draws of the factor that turns a Normal into a Student-t: the true noise over its estimate."""
+    """Draws of the true noise over its estimate, which turn a Normal into a Student-t."""
     learned = np.isfinite(degrees) & (np.asarray(degrees) > 0)
     safe = np.where(learned, degrees, 1.0)
     with np.errstate(divide="ignore"):

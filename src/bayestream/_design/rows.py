@@ -1,6 +1,6 @@
 """The rows of one call: read, checked, and expanded into a matrix a block at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -169,7 +169,6 @@ def read_rows(
     table: Table,
     outcome: tuple[Any, Any] | None = None,
     *,
-    reserved: Sequence[str] = (),
     every_level: bool = True,
 ) -> Rows:
     """Read a table under a design, widening it as needed.
@@ -178,13 +177,12 @@ def read_rows(
         design: The model's design so far.
         table: The rows.
         outcome: `y` and `weight` as the user gave them, when learning.
-        reserved: Columns that `.` must not take, besides the target, time and weight.
         every_level: If false, new levels of a category all become the one level `UNSEEN`.
     """
     count = len(table) if table.positional else None
     if design.awaits_dot and (len(table) or table.names):
         weight = outcome[1] if outcome and isinstance(outcome[1], str) else None
-        taken = {design.formula.target_column, design.time, weight, *reserved}
+        taken = {design.formula.target_column, design.time, weight}
         design = design.with_dot(name for name in table.names if name not in taken)
     elif count is not None and design.text is None and len(table.names) != len(design.dot or ()):
         raise DataError(
@@ -229,7 +227,9 @@ def read_target(design: Design, table: Table, y: Any) -> Column:
 
 
 def read_weights(table: Table, weight: Any) -> Column:
-    """Weights given as values, one number or a column's name; 1 if there are none."""
+    """Weights given as values, one number or a column's name, or already read; 1 if none."""
+    if isinstance(weight, Column):
+        return weight
     if isinstance(weight, str):
         column = table.column(weight)
     elif weight is None:

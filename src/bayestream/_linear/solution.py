@@ -107,7 +107,7 @@ class Solution:
         return raw[:-1]
 
     def deviations(self, n: int, generator: np.random.Generator) -> np.ndarray:
-        """Draws of the anchored coefficients less their mean, one a column, where they are known."""
+        """Draws of the known anchored coefficients less their mean, one a column."""
         variance, degrees = self.curve_noise
         spread = np.sqrt(variance / np.where(self.pivots > 0, self.pivots, np.inf))
         draws = generator.standard_normal((n, len(spread))) * spread

@@ -1,4 +1,4 @@
-"""The verbs that every model has, written once over a few hooks."""
+"""The verbs that every model has."""
 
 import copy
 import math
@@ -8,13 +8,10 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Self, TypeVar
 
-import numpy as np
-
 from bayestream import _format
 from bayestream._design.design import Design
 from bayestream._design.kinds import Kind
-from bayestream._design.rows import Rows, read_rows
-from bayestream._design.table import Table, as_table, one_row
+from bayestream._design.table import one_row
 from bayestream._errors import MergeError
 from bayestream._format import Arrays
 from bayestream._predictive import OneRow, Predictive
@@ -26,9 +23,6 @@ class Model(ABC):
     """A model of one target that learns from rows.
 
     A call that raises leaves the model as it was. A model may be used from one thread at a time.
-
-    A subclass fills in the abstract hooks. Its `_learn` and `_replay` get rows that have been
-    checked, after `_widen` has made room for any new columns.
     """
 
     # The name that a model file gives this class.
@@ -41,28 +35,8 @@ class Model(ABC):
         self._skipped_by_column: Counter[str] = Counter()
 
     @abstractmethod
-    def _learn(self, rows: Rows) -> None:
-        """Absorb the complete rows. The design is already theirs."""
-
-    @abstractmethod
-    def _replay(self, rows: Rows) -> Predictive:
-        """Predict each row, then absorb it if it is complete. The design is already theirs."""
-
-    @abstractmethod
-    def _predict(self, rows: Rows, noise: bool) -> Predictive:
-        """Predict, changing nothing. The rows' design may be wider than the model's."""
-
-    @abstractmethod
-    def _widen(self, design: Design) -> None:
-        """Make room for a wider design, or raise and change nothing. `_design` is still the old."""
-
-    @abstractmethod
     def _why_not_mergeable(self) -> str | None:
         """Why the model depends on the order of its rows, as a sentence; None if it does not."""
-
-    def _absorb(self, other: Self) -> None:
-        """Add what another model has learned. It has equal settings, and a design no wider."""
-        raise NotImplementedError
 
     @abstractmethod
     def _settings(self) -> dict[str, Any]:
@@ -73,12 +47,16 @@ class Model(ABC):
         """What has been learned, besides the design and the counts: JSON, and named arrays."""
 
     @abstractmethod
-    def _set_state(self, state: Mapping[str, Any], arrays: Arrays) -> None:
-        """Take on a saved `_state`, checking its shapes. The design is already restored."""
-
-    @abstractmethod
     def _estimates(self, level: float) -> dict[str, Any]:
         """For `_describe`: `noise_std` and `coefficients`, as far as the model has them."""
+
+    @abstractmethod
+    def _restore(self, header: Mapping[str, Any], arrays: Arrays) -> None:
+        """Fill a blank model from its `_contents`, checking their shapes."""
+
+    @abstractmethod
+    def _merge_in(self, other: Self) -> None:
+        """Add what another model has learned, or raise `MergeError`."""
 
     @classmethod
     def _from_settings(cls, settings: Mapping[str, Any], likelihood: Any = None) -> Self:
@@ -99,6 +77,7 @@ class Model(ABC):
         """How many rows were passed over for a missing value."""
         return self._skipped
 
+    @abstractmethod
     def learn(self, data: Any, y: Any = None, *, weight: Any = None) -> Self:
         """Absorb rows, and return the model.
 
@@ -112,21 +91,14 @@ class Model(ABC):
             DataError: A value is infinite or of the wrong kind, or a column is absent. A row with
                 a missing value is no error: it is skipped and counted.
         """
-        rows = self._accept(as_table(data), y, weight)
-        self._learn(rows)
-        self._count(rows)
-        return self
 
+    @abstractmethod
     def predict(self, data: Any, *, noise: bool = True) -> Predictive:
         """The distribution of a new observation at each row; with `noise=False`, of the curve."""
-        return self._predict(self._read(as_table(data)), noise)
 
+    @abstractmethod
     def predict_then_learn(self, data: Any, y: Any = None, *, weight: Any = None) -> Predictive:
         """Predict each row from the earlier ones only, then learn it. Arguments as for `learn`."""
-        rows = self._accept(as_table(data), y, weight)
-        predictive = self._replay(rows)
-        self._count(rows)
-        return predictive
 
     def learn_one(self, row: Mapping[str, Any], y: Any = None, *, weight: Any = None) -> Self:
         """Absorb one row, given as a dict."""
@@ -135,34 +107,6 @@ class Model(ABC):
     def predict_one(self, row: Mapping[str, Any], *, noise: bool = True) -> Predictive:
         """Predict one row, given as a dict. Results are plain floats."""
         return OneRow(self.predict(one_row(row), noise=noise))
-
-    def _read(self, table: Table, outcome: tuple[Any, Any] | None = None) -> Rows:
-        """Rows to predict, or with `y` and `weight` as the outcome, to learn."""
-        return read_rows(self._design, table, outcome, every_level=outcome is not None)
-
-    def _check(self, rows: Rows) -> None:
-        """Raise or warn of anything in rows that are about to be learned."""
-        rows.check()
-
-    def _accept(self, table: Table, y: Any, weight: Any) -> Rows:
-        """Read and check rows to learn, and take on their design. Past this, nothing raises."""
-        rows = self._read(table, (y, weight))
-        self._check(rows)
-        self._adopt(rows.design)
-        return rows
-
-    def _adopt(self, design: Design) -> None:
-        if design is not self._design:
-            design.warn_of_near_twins(self._design)
-            self._widen(design)
-            self._design = design
-
-    def _count(self, rows: Rows) -> None:
-        skipped = int(np.count_nonzero(rows.status))
-        self._rows += len(rows) - skipped
-        if skipped:
-            self._skipped += skipped
-            self._skipped_by_column.update(rows.missing_by_column())
 
     def __add__(self, other: Self) -> Self:
         return merge([self, other]) if isinstance(other, Model) else NotImplemented
@@ -179,14 +123,6 @@ class Model(ABC):
                     f"The models differ in {name}: {mine[name]!r:.200} and {theirs[name]!r:.200}."
                 )
 
-    def _merge_in(self, other: Self) -> None:
-        self._check_merge(other)
-        self._adopt(self._design.union(other._design))
-        self._absorb(other)
-        self._rows += other._rows
-        self._skipped += other._skipped
-        self._skipped_by_column += other._skipped_by_column
-
     def _contents(self) -> tuple[dict[str, Any], Arrays]:
         """The header and the arrays of this model's file."""
         state, arrays = self._state()
@@ -200,15 +136,6 @@ class Model(ABC):
             "state": state,
         }
         return header, arrays
-
-    def _restore(self, header: Mapping[str, Any], arrays: Arrays) -> None:
-        design = self._design.restored(header["design"])
-        if design is not self._design:
-            self._widen(design)
-            self._design = design
-        self._rows, self._skipped = int(header["rows"]), int(header["skipped"])
-        self._skipped_by_column = Counter(header["skipped_by_column"])
-        self._set_state(header["state"], arrays)
 
     def to_bytes(self) -> bytes:
         """The model in the versioned format that `from_bytes` reads."""

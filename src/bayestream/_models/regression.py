@@ -22,7 +22,7 @@ from bayestream._linear.bank import Bank, summarise_rows
 from bayestream._linear.posterior import RegressionPosterior
 from bayestream._linear.recipe import Recipe, fold_size
 from bayestream._linear.solution import Solution
-from bayestream._models.base import Model
+from bayestream._models.row_model import RowModel
 from bayestream._priors import (
     Prior,
     checked_number,
@@ -34,7 +34,7 @@ from bayestream._priors import (
 from bayestream._student import StudentT
 
 
-class Regression(Model):
+class Regression(RowModel):
     """Bayesian linear regression that gives one answer in batch, row by row, or merged.
 
     Args:
@@ -115,16 +115,21 @@ class Regression(Model):
         return self
 
     def learn_one(self, row: Mapping[str, Any], y: Any = None, *, weight: Any = None) -> Self:
-        path = self._bank.row_path
-        arguments = path.read(row, y, weight)
-        if arguments and path.learn(*arguments):
-            self._rows += 1
-        else:
+        arguments = self._bank.row_path.read(row, y, weight)
+        if not (arguments and self._learn_quickly(arguments)):
             rows = self._accept(one_row(row), None if y is None else [y], weight)
+            self._cache.clear()
             self._bank.learn_one(rows, 0)
             self._count(rows)
-        self._cache.clear()
         return self
+
+    def _learn_quickly(self, arguments: tuple[Any, ...]) -> bool:
+        """Learn a row as `RowPath.read` gives it, unless it needs the long way."""
+        if not self._bank.row_path.learn(*arguments):
+            return False
+        self._rows += 1
+        self._cache.clear()
+        return True
 
     def predict_one(self, row: Mapping[str, Any], *, noise: bool = True) -> StudentT:
         mean, scale, degrees = self._bank.row_path.predict(row, noise)

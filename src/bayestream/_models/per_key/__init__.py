@@ -1,0 +1,5 @@
+"""A model for each key."""
+
+from bayestream._models.per_key.model import PerKey
+
+__all__ = ["PerKey"]

@@ -1,0 +1,107 @@
+"""The verbs of a model that works on its design's matrix, written once over a few hooks."""
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from bayestream._design.design import Design
+from bayestream._design.rows import Rows, read_rows
+from bayestream._design.table import Table, as_table
+from bayestream._format import Arrays
+from bayestream._models.base import Model
+from bayestream._predictive import Predictive
+
+
+class RowModel(Model):
+    """Reads, checks and counts rows for a subclass, which fills in the abstract hooks.
+
+    Its `_learn` and `_replay` get rows that have been checked, after `_widen` has made room for
+    any new columns.
+    """
+
+    @abstractmethod
+    def _learn(self, rows: Rows) -> None:
+        """Absorb the complete rows. The design is already theirs."""
+
+    @abstractmethod
+    def _replay(self, rows: Rows) -> Predictive:
+        """Predict each row, then absorb it if it is complete. The design is already theirs."""
+
+    @abstractmethod
+    def _predict(self, rows: Rows, noise: bool) -> Predictive:
+        """Predict, changing nothing. The rows' design may be wider than the model's."""
+
+    @abstractmethod
+    def _widen(self, design: Design) -> None:
+        """Make room for a wider design, or raise and change nothing. `_design` is still the old."""
+
+    def _absorb(self, other: Self) -> None:
+        """Add what another model has learned. It has equal settings, and a design no wider."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def _set_state(self, state: Mapping[str, Any], arrays: Arrays) -> None:
+        """Take on a saved `_state`, checking its shapes. The design is already restored."""
+
+    def learn(self, data: Any, y: Any = None, *, weight: Any = None) -> Self:
+        rows = self._accept(as_table(data), y, weight)
+        self._learn(rows)
+        self._count(rows)
+        return self
+
+    def predict(self, data: Any, *, noise: bool = True) -> Predictive:
+        return self._predict(self._read(as_table(data)), noise)
+
+    def predict_then_learn(self, data: Any, y: Any = None, *, weight: Any = None) -> Predictive:
+        rows = self._accept(as_table(data), y, weight)
+        predictive = self._replay(rows)
+        self._count(rows)
+        return predictive
+
+    def _read(self, table: Table, outcome: tuple[Any, Any] | None = None) -> Rows:
+        """Rows to predict, or with `y` and `weight` as the outcome, to learn."""
+        return read_rows(self._design, table, outcome, every_level=outcome is not None)
+
+    def _check(self, rows: Rows) -> None:
+        """Raise or warn of anything in rows that are about to be learned."""
+        rows.check()
+
+    def _accept(self, table: Table, y: Any, weight: Any) -> Rows:
+        """Read and check rows to learn, and take on their design. Past this, nothing raises."""
+        rows = self._read(table, (y, weight))
+        self._check(rows)
+        self._adopt(rows.design)
+        return rows
+
+    def _adopt(self, design: Design) -> None:
+        if design is not self._design:
+            design.warn_of_near_twins(self._design)
+            self._widen(design)
+            self._design = design
+
+    def _count(self, rows: Rows) -> None:
+        skipped = int(np.count_nonzero(rows.status))
+        self._rows += len(rows) - skipped
+        if skipped:
+            self._skipped += skipped
+            self._skipped_by_column.update(rows.missing_by_column())
+
+    def _merge_in(self, other: Self) -> None:
+        self._check_merge(other)
+        self._adopt(self._design.union(other._design))
+        self._absorb(other)
+        self._rows += other._rows
+        self._skipped += other._skipped
+        self._skipped_by_column += other._skipped_by_column
+
+    def _restore(self, header: Mapping[str, Any], arrays: Arrays) -> None:
+        design = self._design.restored(header["design"])
+        if design is not self._design:
+            self._widen(design)
+            self._design = design
+        self._rows, self._skipped = int(header["rows"]), int(header["skipped"])
+        self._skipped_by_column = Counter(header["skipped_by_column"])
+        self._set_state(header["state"], arrays)
