@@ -1,11 +1,13 @@
 """The command line. Each command is a module that imports what is heavy only when it runs."""
 
+import atexit
+import gc
 import io
 import sys
 
 import click
 
-from bayestream._cli import fit, merge, predict, show
+from bayestream._cli import animate, evaluate, fit, merge, plot, predict, serve, show, stream
 from bayestream._cli.messages import reporting
 
 
@@ -26,10 +28,19 @@ command_line.add_command(fit.fit)
 command_line.add_command(predict.predict)
 command_line.add_command(merge.merge)
 command_line.add_command(show.show)
+command_line.add_command(evaluate.evaluate)
+command_line.add_command(plot.plot)
+command_line.add_command(animate.animate)
+command_line.add_command(stream.stream)
+command_line.add_command(serve.serve)
 
 
 def main() -> None:
     """Run the command in `sys.argv`, and exit."""
+    # Importing Numba and SciPy makes many objects that last. Searching them for garbage, as they
+    # come and again on leaving, would take a fifth of a short run.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A label that the terminal's encoding lacks must not cost the user the result.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -7,7 +7,7 @@ import click
 
 from bayestream._cli import options
 from bayestream._cli.messages import counted, progress_bar, say
-from bayestream._cli.models import ModelOptions, request_for
+from bayestream._cli.models import ModelOptions, check_model_output, request_for, save_model
 from bayestream._cli.summary import print_model
 from bayestream._errors import DataError
 from bayestream._tables.options import ReadOptions
@@ -41,6 +41,8 @@ def fit(
 
     paths = options.files_or_pipe(data)
     options.check_output(output, *paths)
+    if output:
+        check_model_output(output)
     model = model_options.resume(saved) if saved else model_options.build()
     rows_before, skipped_before = model.rows, model.skipped
     by_column_before = Counter(model._skipped_by_column)
@@ -59,5 +61,5 @@ def fit(
         names = ", ".join("standard input" if path == "-" else path for path in paths)
         raise DataError(f"{names}: there are no {'complete ' if skipped else ''}rows to learn.")
     if output:
-        model.save(output)
+        save_model(model, output, continues_it=bool(saved and saved.resolve() == output.resolve()))
     print_model(model, level, as_json)

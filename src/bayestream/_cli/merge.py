@@ -7,7 +7,7 @@ import click
 
 from bayestream._cli import options
 from bayestream._cli.messages import counted, say
-from bayestream._cli.models import load_model
+from bayestream._cli.models import check_model_output, load_model, save_model
 from bayestream._errors import MergeError
 
 
@@ -24,6 +24,7 @@ from bayestream._errors import MergeError
 def merge(paths: tuple[Path, ...], output: Path) -> None:
     """Combine models into one that has seen all their rows."""
     options.check_output(output)
+    check_model_output(output)
     resolved = [path.resolve() for path in paths]
     if len(set(resolved)) < len(paths):
         twice = next(one for one, other in combinations(resolved, 2) if one == other)
@@ -34,5 +35,5 @@ def merge(paths: tuple[Path, ...], output: Path) -> None:
             merged = merged + load_model(path)
         except MergeError as error:
             raise MergeError(f"{path} cannot be merged with {paths[0]}: {error}") from error
-    merged.save(output)
+    save_model(merged, output, continues_it=output.resolve() in resolved)
     say(f"Merged {counted(len(paths), 'model')}, of {counted(merged.rows, 'row')}, into {output}.")

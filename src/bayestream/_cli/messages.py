@@ -1,17 +1,23 @@
 """What the command line says on standard error, and how it ends."""
 
+import math
 import os
 import re
 import sys
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from bayestream._errors import DataWarning, Error
+from bayestream._tables.problems import FileWarning
 
 BAD_INPUT = 2
 # What a shell reports for a program ended by SIGINT or SIGPIPE.
 INTERRUPTED, PIPE_CLOSED = 130, 141
+# A process that runs for months says a like warning again after this long.
+_QUIET_SECONDS, _MOST_REMEMBERED = 600, 1000
+_FIGURES = re.compile(r"\d[-\d.,:T]*")
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
@@ -30,20 +36,31 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+class _WarningLines:
+    """Says each warning once, though a model gives it for every block, with new figures."""
+
+    def __init__(self) -> None:
+        self._said: dict[str, tuple[str, float]] = {}
+
+    def show(self, warning: Warning | str, *_: object, **__: object) -> None:
+        text, now = str(warning), time.monotonic()
+        # The reader warns once a file itself, and files often differ only in a number.
+        gist = text if isinstance(warning, FileWarning) else _FIGURES.sub("", text)
+        earlier, when = self._said.get(gist, ("", -math.inf))
+        if text != earlier and now - when > _QUIET_SECONDS:
+            if len(self._said) >= _MOST_REMEMBERED:
+                self._said.clear()
+            self._said[gist] = text, now
+            say(f"Warning: {text}")
+
+
 @contextmanager
 def reporting() -> Iterator[None]:
     """Show warnings as plain lines, and end on bad input with a message and no traceback."""
-    said = set()
-
-    def show_warning(message: Warning | str, *_: object, **__: object) -> None:
-        if str(message) not in said:
-            said.add(str(message))
-            say(f"Warning: {message}")
-
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", DataWarning)
-            warnings.showwarning = show_warning
+            warnings.showwarning = _WarningLines().show
             yield
             sys.stdout.flush()
     except BrokenPipeError:

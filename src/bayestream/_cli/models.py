@@ -1,15 +1,23 @@
 """From options to a model, and from a model to the columns that it needs."""
 
+import re
+import shlex
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import bayestream as bs
 from bayestream._design.kinds import Kind
 from bayestream._errors import FormatError, SettingError
+from bayestream._locking import refuse_if_held
 from bayestream._tables.options import Request
 
 _REGRESSION_ONLY = ("prior", "noise_std", "half_life", "window", "max_gap")
+# The options that a model file remembers. A weight belongs to the data.
+_SAVED = ("formula", "adaptive", "by", *_REGRESSION_ONLY, "time", "delay")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx")
+_SETTING = re.compile(r"\b(?:half_life|max_gap|noise_std)\b|^(?:window|delay)\b")
 
 
 @dataclass(frozen=True)
@@ -30,27 +38,53 @@ class ModelOptions:
 
     def build(self) -> Any:
         """A new model. A command with its own use for `--delay` first replaces it with None."""
-        if self.formula is None:
-            raise SettingError('give a formula, as in -f "y ~ x".')
-        model: Any
-        if self.adaptive:
-            if unused := list(self._given(*_REGRESSION_ONLY)):
-                raise SettingError(
-                    f"{_flag(unused[0])} does not go with --adaptive, which tunes itself."
-                )
-            model = bs.Adaptive(self.formula, **self._given("time", "delay"))
-        elif self.delay:
-            raise SettingError("--delay needs --adaptive: no other model is tuned for a delay.")
-        else:
-            model = bs.Regression(self.formula, **self._given(*_REGRESSION_ONLY, "time"))
+        if conflict := self._conflict():
+            raise SettingError(conflict)
+        try:
+            model: Any = (
+                bs.Adaptive(**self._given("formula", "time", "delay"))
+                if self.adaptive
+                else bs.Regression(**self._given("formula", "time", *_REGRESSION_ONLY))
+            )
+        except SettingError as error:
+            raise SettingError(_SETTING.sub(lambda name: _flag(name[0]), str(error))) from None
+        if model._target is None:
+            raise SettingError('the formula needs a target to the left of ~, as in "y ~ x".')
         return model if self.by is None else bs.PerKey(model, self.by)
 
     def resume(self, path: Path) -> Any:
         """The saved model, provided that no option given contradicts it."""
-        return load_model(path)
+        model = load_model(path)
+        saved = _options_of(model)
+        for name, value in self._given(*_SAVED).items():
+            if _meaning(name, value) != _meaning(name, saved.get(name)):
+                raise SettingError(
+                    f"{path} was made {_made_with(name, saved.get(name))}, and a model keeps its "
+                    f"settings. Leave out {_flag(name)}, or start a new model."
+                )
+        return model
+
+    def _conflict(self) -> str | None:
+        """Why the options make no model, if they do not."""
+        if self.formula is None:
+            return 'give a formula, as in -f "y ~ x".'
+        if self.adaptive:
+            unused = next(iter(self._given(*_REGRESSION_ONLY)), None)
+            return unused and f"{_flag(unused)} does not go with --adaptive, which tunes itself."
+        if self.delay:
+            return "--delay needs --adaptive: no other model is tuned for a delay."
+        if self.window and (others := self._given("half_life", "time")):
+            return f"--window counts rows, and does not go with {_flag(next(iter(others)))}."
+        if self.time is not None and self.half_life is None:
+            return "--time needs --half-life, such as 7d, or --adaptive."
+        if self.time is None and (self.max_gap is not None or isinstance(self.half_life, str)):
+            span = "--half-life as a duration" if self.max_gap is None else "--max-gap"
+            return f"{span} needs --time, the column that says when each row happened."
+        return None
 
     def _given(self, *names: str) -> dict[str, Any]:
-        given = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        values = {name: getattr(self, name) for name in names}
+        given = {name: one for name, one in values.items() if one is not None and one is not False}
         if isinstance(given.get("prior"), float):
             given["prior"] = bs.NormalPrior(std=given["prior"])
         return given
@@ -60,14 +94,78 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def _options_of(model: Any) -> dict[str, Any]:
+    """A model's settings, by the names of the options that would give them."""
+    from bayestream._priors import prior_from_json
+
+    settings, kind = model._settings(), model._kind
+    if kind == "PerKey":
+        inner = settings["model"]
+        settings, kind = inner["settings"] | {"by": settings["key"]}, inner["kind"]
+    prior = prior_from_json(settings.get("prior"))
+    return settings | {"prior": prior, "adaptive": kind == "Adaptive"}
+
+
+def _meaning(name: str, value: Any) -> object:
+    """A value that is equal for all spellings of a setting, such as `7d` and `1w`."""
+    from bayestream._design.design import Design
+    from bayestream._forgetting import Span
+
+    if not value:
+        return None
+    if name == "formula":
+        design = Design(value)
+        return design._meaning, design.formula.has_dot
+    return Span.of(_flag(name), value) if name in ("half_life", "max_gap") else value
+
+
+def _made_with(name: str, value: Any) -> str:
+    if not value:
+        return f"without {_flag(name)}"
+    shown = f"{value:.15g}" if isinstance(value, float) else shlex.quote(str(value))
+    return f"with {_flag(name)} {shown}"
+
+
 def load_model(path: Path) -> Any:
-    """A saved model. An error names the file."""
+    """A saved model. A `Grid` with its owner's likelihood opens too, but cannot learn."""
+
+    def absent_likelihood(*_: object) -> NoReturn:
+        raise SettingError(f"{path} needs its own likelihood function, so only Python can use it.")
+
     try:
         return bs.load(path)
     except FormatError as error:
-        if str(path) in str(error):
-            raise
-        raise FormatError(f"{path}: {error}") from error
+        try:
+            return bs.load(path, likelihood=absent_likelihood)
+        except FormatError:
+            raise error from None
+
+
+def check_model_output(path: Path) -> None:
+    """Refuse to save a model under a table's name, or over one that a live process holds."""
+    if path.name == "-" or path.name.lower().removesuffix(".gz").endswith(_TABLE_SUFFIXES):
+        raise SettingError(
+            f"-o {path} would hold the model, which is not a table. Name it like model.bayes. "
+            "For the coefficients, see --json; for predictions, bayestream predict."
+        )
+    refuse_if_held(path)
+
+
+def save_model(model: Any, path: Path, *, continues_it: bool = False) -> None:
+    """Replace a model file, unless a running `stream` or `serve` holds it.
+
+    A model that continues the file keeps what those commands noted there, such as how far they
+    had read: without it, they would learn the same rows again.
+    """
+    from bayestream import _format
+    from bayestream._storage import atomic_write
+
+    refuse_if_held(path)
+    header, arrays = model._contents()
+    if continues_it:
+        header = _format.unpack(path.read_bytes())[0] | header | {"version": _format.VERSION}
+    with atomic_write(path) as file:
+        file.write(_format.pack(header, arrays))
 
 
 def request_for(model: Any, *, learning: bool, weight: str | None = None) -> Request:
@@ -76,7 +174,22 @@ def request_for(model: Any, *, learning: bool, weight: str | None = None) -> Req
     needed = {name: kinds[name] for name in model._needed_columns(learning)}
     if weight is not None:
         needed[weight] = Kind.NUMBER
-    return Request(needed, model._takes_every_column, learning)
+    if not model._takes_every_column:
+        return Request(needed, False, learning)
+    left_out = _subtracted(model._formula_text or "~ .", kinds)
+    return Request(needed, True, learning, tuple(left_out - needed.keys()))
+
+
+def _subtracted(formula: str, used: Collection[str]) -> set[str]:
+    """The columns that a formula takes away from its dot, as in `y ~ . - id`."""
+    from bayestream._design.design import Design
+    from bayestream._design.tokens import Tokens
+
+    tokens, names = Tokens(formula), set()
+    while (token := tokens.take()).kind != "end":
+        if token.kind in ("name", "quoted") and token.text not in used and not tokens.at("("):
+            names.add(token.text)
+    return names - Design(formula).with_dot(names).kinds.keys()
 
 
 def scale_note(model: Any) -> str | None:

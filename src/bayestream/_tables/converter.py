@@ -20,7 +20,7 @@ from bayestream._tables.number_column import NumberColumn
 from bayestream._tables.numbers import without_numeric_markers
 from bayestream._tables.options import ReadOptions, Request
 from bayestream._tables.problems import AmbiguityError, FileError, Remarks, place
-from bayestream._tables.text_column import Spellings, TextColumn
+from bayestream._tables.text_column import SAMPLE, Spellings, TextColumn
 from bayestream._tables.totals import Tally, find_totals, without_labelled_quantities
 
 _OPEN_KINDS = (Kind.UNKNOWN, Kind.QUANTITY)
@@ -61,8 +61,10 @@ class Converter:
         self._remarks = Remarks()
         self._matched: tuple[list[str], dict[str, int]] | None = None
 
-    def convert(self, block: Block) -> Batch:
+    def convert(self, block: Block, *, goes_on: bool = False) -> Batch:
         """The rows of data in the block, typed. Notes and totals are left out.
+
+        With `goes_on`, the table has no known end, and no row's fate depends on those below it.
 
         Raises:
             AmbiguityError: A cell can be read in two ways, on the evidence so far.
@@ -81,6 +83,7 @@ class Converter:
                 block,
                 quantities,
                 is_start=not decisions.rows,
+                is_end=not goes_on,
                 learning=self._request.learning,
                 remarks=self._remarks,
             )
@@ -91,10 +94,10 @@ class Converter:
             rest = without_labelled_quantities(block, quantities, self._remarks)
             if rest is block:
                 raise
-            return self.convert(rest)
+            return self.convert(rest, goes_on=goes_on)
         batch = Batch(data, block)
         if self._request.learning and not self._options.keep_totals:
-            batch = self._without_totals(batch, positions, decisions)
+            batch = self._without_totals(batch, positions, decisions, goes_on)
         if block.uneven_row in batch.block.rows:
             message = "it has more or fewer cells than the header. Those it lacks are missing."
             self._remarks.warn("uneven", place(block.source, block.uneven_row), message)
@@ -111,13 +114,28 @@ class Converter:
         cells = name, text, block, self._options, self.decisions.spellings, self._remarks
         return (DateColumn(*cells) if doubt.kind == Kind.DATE else NumberColumn(*cells)).settles()
 
+    def plain_numbers(self) -> frozenset[int]:
+        """The positions of columns that have shown a decimal point, and will not be copied."""
+        marks = self.decisions.spellings.decimal_marks
+        positions = self._matched[1] if self._matched and self._request.learning else {}
+        return frozenset(
+            position
+            for name, position in positions.items()
+            if self.decisions.kinds.get(name) == Kind.NUMBER and marks.get(name) == ["."]
+        )
+
     def _columns_to_read(self, block: Block) -> dict[str, Kind]:
         kinds = dict(self._request.kinds)
         if not self._request.every_column:
             return kinds
-        taken = {at: name for name, at in match_columns(block.names, kinds, block.source).items()}
+        but = self._request.left_out
+        matched = match_columns(block.names, [*kinds, *but], block.source)
+        # A misspelt name would otherwise leave its column in the model.
+        if absent := [name for name in but if name not in matched]:
+            raise absent_column(absent[0], block.names, block.source)
+        taken = {position: name for name, position in matched.items()}
         names = (taken.get(position, name.strip()) for position, name in enumerate(block.names))
-        return {name: Kind.UNKNOWN for name in names if name} | kinds
+        return {name: Kind.UNKNOWN for name in names if name and name not in but} | kinds
 
     def _positions(self, block: Block, decisions: Decisions) -> dict[str, int]:
         if self._matched is None or self._matched[0] != block.names:
@@ -151,7 +169,8 @@ class Converter:
         return data
 
     def _read_text(self, name: str, text: pa.Array, block: Block, decisions: Decisions) -> Any:
-        cells = name, text, block, self._options, decisions.spellings, self._remarks
+        is_open = self._request.kinds.get(name, Kind.UNKNOWN) == Kind.UNKNOWN
+        cells = name, text, block, self._options, decisions.spellings, self._remarks, is_open
         kind = decisions.kinds[name]
         if kind in _OPEN_KINDS:
             kind = decisions.kinds[name] = guess_kind(TextColumn(*cells), kind) or kind
@@ -174,19 +193,26 @@ class Converter:
             asked in _OPEN_KINDS and self._options.date_format and pa.types.is_integer(column.type)
         )
         if held == Kind.NUMBER and asked in (Kind.NUMBER, *_OPEN_KINDS) and not may_be_dates:
+            if asked in _OPEN_KINDS and pa.types.is_integer(column.type):
+                # As text, whole numbers get their warning if they look like dates.
+                self._read_text(
+                    name, column.drop_null()[:SAMPLE].cast(pa.string()), block, decisions
+                )
             decisions.kinds[name] = Kind.NUMBER
             return without_numeric_markers(_as_floats(column), self._options.na, ".")
         # As text, 20240131 can be read as a date, and any other mismatch is reported by its row.
         return self._read_text(name, column.cast(pa.string()), block, decisions)
 
     def _without_totals(
-        self, batch: Batch, positions: dict[str, int], decisions: Decisions
+        self, batch: Batch, positions: dict[str, int], decisions: Decisions, goes_on: bool
     ) -> Batch:
         kinds, block = decisions.kinds, batch.block
         numbers = {name: batch.data[name] for name in kinds if kinds[name] == Kind.NUMBER}
         converted = {positions[name] for name in positions if kinds[name] != Kind.CATEGORY}
         others = set(range(len(block.names))) - converted
-        totals = find_totals(block, numbers, sorted(others), decisions.tally, self._remarks)
+        totals = find_totals(
+            block, numbers, sorted(others), decisions.tally, self._remarks, goes_on=goes_on
+        )
         if not totals.any():
             return batch
         data = {

@@ -83,8 +83,8 @@ class DateColumn(TextColumn):
             cause = "is not written like the column's other dates, or its time cannot be read. "
             cause += "Write them one way, or check --date-format."
         else:
-            cause = "is not a date that can be read. Give its form with --date-format, or, "
-            cause += f"if the column holds labels, write C({self.name}) in the formula."
+            cause = "is not a date that can be read. Write it like 2024-01-31, or give its form "
+            cause += f"with --date-format.{self.as_labels()}"
         return self.error(f"{quoted(cell)} {cause}", row)
 
 

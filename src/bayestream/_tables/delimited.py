@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections.abc import Collection
 from functools import cache
 
 import numpy as np
@@ -13,6 +14,7 @@ from bayestream._tables.blocks import Block
 from bayestream._tables.layout import Layout, split_records
 from bayestream._tables.problems import FileError, not_text
 
+_PIECES, _SMALLEST_PIECE = 8, 1 << 19
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -53,10 +55,17 @@ def unclosed_quote(source: str, row: int) -> FileError:
     return FileError('a cell opens with a quote (") that is never closed.', source, row)
 
 
-def parse_delimited(data: bytes, layout: Layout, first_row: int, source: str) -> Block:
-    """Split whole records of UTF-8 text, from below the header, into cells."""
-    columns = _parse_even_rows(data, layout)
-    uneven_row = None
+def parse_delimited(
+    data: bytes, layout: Layout, first_row: int, source: str, numbers: Collection[int] = ()
+) -> Block:
+    """Split whole records of UTF-8 text, from below the header, into cells.
+
+    `numbers` are the positions of columns that are known to have a decimal point. They come as
+    floats if all their cells are bare numbers, which is much faster than going by way of text.
+    """
+    columns, uneven_row = _parse_even_rows(data, layout, numbers), None
+    if columns is None and numbers:
+        columns = _parse_even_rows(data, layout, ())
     if columns is None:
         columns, uneven_row = _parse_any_rows(data, layout, first_row, source)
     next_row = first_row + len(columns[0])
@@ -72,23 +81,31 @@ def parse_delimited(data: bytes, layout: Layout, first_row: int, source: str) ->
     )
 
 
-def _parse_even_rows(data: bytes, layout: Layout) -> list[pa.Array] | None:
+def _parse_even_rows(
+    data: bytes, layout: Layout, numbers: Collection[int]
+) -> list[pa.Array] | None:
     """Arrow's fast parser; None unless the rows all have the header's width and plain quoting."""
-    if layout.delimiter == " " or (b'"' in data and layout.delimiter.encode() + b' "' in data):
+    has_quotes = b'"' in data
+    if layout.delimiter == " " or (has_quotes and layout.delimiter.encode() + b' "' in data):
         return None
-    keys = [str(position) for position in range(len(layout.names))]
+    types = {
+        str(position): pa.float64() if position in numbers else pa.string()
+        for position in range(len(layout.names))
+    }
+    # Arrow's threads each take a piece, which no record may outgrow.
+    piece = max(len(data) // _PIECES, _SMALLEST_PIECE)
     try:
         table = arrow_csv.read_csv(
             pa.BufferReader(data),
-            arrow_csv.ReadOptions(column_names=keys, use_threads=False, block_size=len(data) + 1),
+            arrow_csv.ReadOptions(column_names=list(types), block_size=piece),
             # Empty lines are kept so that rows keep their numbers.
             arrow_csv.ParseOptions(
                 delimiter=layout.delimiter,
-                newlines_in_values=b'"' in data,
+                newlines_in_values=has_quotes,
                 ignore_empty_lines=False,
             ),
             arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(keys, pa.string()),
+                column_types=types,
                 null_values=[""],
                 strings_can_be_null=True,
                 check_utf8=not data.isascii(),

@@ -49,7 +49,7 @@ def _remark_on_codes(column: TextColumn, cells: list[str]) -> None:
     elif _DATE_NAME.search(column.name) and all(map(_SERIAL_DAY.fullmatch, cells)):
         advice = "If it is a spreadsheet's count of days, format the column as dates there."
     elif padded := [cell for cell in cells if re.fullmatch(r"0\d{2,}", cell)]:
-        example, advice = padded[0], f"If it is a label, write C({column.name})."
+        example, advice = padded[0], f"If it is a label, write {column.as_category()}."
     else:
         return
     column.warn("codes", f"{quoted(example)} is read as a number. {advice}")

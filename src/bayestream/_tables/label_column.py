@@ -43,7 +43,7 @@ class LabelColumn(TextColumn):
         if not odd and 2 * len(doubtful) > len(labels):
             odd = doubtful
         if odd:
-            advice = f"Write C({self.name}) if that is meant."
+            advice = f"Write {self.as_category()} if that is meant."
             self.warn("mixed", f"taken as a category, though it holds {quoted(odd[0])}. {advice}")
 
 

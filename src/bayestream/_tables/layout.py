@@ -16,6 +16,8 @@ MOST_COLUMNS = 50_000
 _DELIMITERS = (",", ";", "\t", "|", " ")
 # Rows under the header that are checked for having its width.
 _ROWS_COMPARED = 20
+# UTF-16 without its mark has a NUL this early. Later ones are a fixed-width export's padding.
+_MAGIC_BYTES = 4
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ def detect_layout(
         options: A `delimiter` or `skip_rows` here is taken as given.
         source: The file's name, for messages.
     """
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in head[:100]:
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in head[:_MAGIC_BYTES]:
         raise not_text(source)
     mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
     # Bad bytes below the header are reported later, with their row.

@@ -6,6 +6,8 @@ import pyarrow.compute as pc
 
 from bayestream._tables.arrays import from_texts, nulled, to_mask
 
+# White space, and what fixed-width exports and web pages leave unseen around a value.
+_PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\0\ufeff\u200b\u200e\u200f"
 # Compared in lower case. These mean "missing" among labels too.
 LABEL_MARKERS = (
     *("na", "n/a", "n.a.", "n.a", "#n/a", "#na", "<na>", "nan", "null", "(null)", "\\n"),
@@ -29,7 +31,7 @@ def without_markers(text: pa.Array, usual: tuple[str, ...], given: tuple[str, ..
 
     The usual markers count in any letter case, and those that the user has given as written.
     """
-    text = pc.utf8_trim_whitespace(text)
+    text = pc.utf8_trim(text, _PADDING)
     missing = is_among(text, ("", *(marker.strip() for marker in given)))
     if usual:
         missing = missing | is_among(pc.ascii_lower(text), usual)

@@ -15,7 +15,7 @@ from bayestream._tables.missing import QUANTITY_MARKERS, is_among
 from bayestream._tables.numbers import BOOLEANS
 from bayestream._tables.problems import Remarks, place, quoted
 
-_PROSE = re.compile(r"[^\W\d]{2}.*[\s:]|\s.*[^\W\d]{2}|^[#*]")
+_PROSE = re.compile(r"[^\W\d]{2}.*[\s:]|\s.*[^\W\d]{2}|^[#*`]")
 
 
 def is_empty(column: pa.Array) -> np.ndarray:
@@ -25,7 +25,13 @@ def is_empty(column: pa.Array) -> np.ndarray:
 
 
 def without_notes(
-    block: Block, quantities: Collection[int], *, is_start: bool, learning: bool, remarks: Remarks
+    block: Block,
+    quantities: Collection[int],
+    *,
+    is_start: bool,
+    is_end: bool,
+    learning: bool,
+    remarks: Remarks,
 ) -> Block:
     """The block less the rows that are not data.
 
@@ -33,6 +39,7 @@ def without_notes(
         block: Rows from below a header.
         quantities: The positions of the columns that are read, and may be numbers or dates.
         is_start: Whether no row of data has come before the block.
+        is_end: Whether the table may end with the block.
         learning: Whether the rows are to be learned.
         remarks: Where to warn of a row with something in it that is left out.
     """
@@ -43,7 +50,7 @@ def without_notes(
         where = place(block.source, int(block.rows[0]))
         remarks.warn("units", where, "left out, as a row of units or other words under the header.")
     # A row to predict stays, with no prediction, unless its text is where a quantity must be.
-    if len(block.names) > 1 and (learning or 0 in quantities):
+    if is_end and len(block.names) > 1 and (learning or 0 in quantities):
         for position in reversed(range(len(block))):
             first, *others = block.cells(position)
             if any(others) or not _PROSE.search(first) or _is_value(first):
@@ -83,7 +90,7 @@ def _is_units(block: Block, quantities: Collection[int]) -> bool:
     over_values = [index for index, word in enumerate(words) if word and _is_value(second[index])]
     return (
         not any(map(_is_value, first))
-        and (len(over_values) > 1 or sum(map(bool, first)) == 1 < len(first))
+        and (len(over_values) > 1 or sum(map(bool, words)) == 1 < len(first))
         and any(index in quantities for index in over_values)
     )
 

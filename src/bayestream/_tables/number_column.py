@@ -53,7 +53,7 @@ class NumberColumn(TextColumn):
 
     def _marks_in_block(self) -> list[str]:
         """The decimal marks that any column of numbers shows beyond doubt."""
-        shown = set()
+        shown = {marks[0] for marks in self.spellings.decimal_marks.values() if len(marks) == 1}
         for column in filter(is_text, self.block.columns):
             sample = replace(self, text=column).sample()
             marks = narrowed(sample, DECIMAL_MARKS, read_amount)
@@ -107,7 +107,8 @@ class NumberColumn(TextColumn):
                 f"{quoted(cell)} is not a number with a decimal {mark}, which this column is "
                 "read with. Write its cells one way, or check --decimal."
             )
-        as_category = f"if the column holds labels, write C({self.name}) in the formula."
         if resembles_number(cell):
-            return f"{quoted(cell)} is not a plain number. Remove any unit or sign; {as_category}"
-        return f"{quoted(cell)} is not a number. If it means missing, give --na; {as_category}"
+            return (
+                f"{quoted(cell)} is not a plain number. Remove its unit or sign.{self.as_labels()}"
+            )
+        return f"{quoted(cell)} is not a number. If it means missing, give --na.{self.as_labels()}"

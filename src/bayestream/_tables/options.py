@@ -28,8 +28,10 @@ class Request:
         kinds: What each column must hold, by its name in the formula.
         every_column: Whether the other named columns are wanted too, as for `y ~ .`.
         learning: Whether the rows will be learned, so that totals must be kept out.
+        left_out: The columns that `every_column` does not take, as in `y ~ . - id`.
     """
 
     kinds: Mapping[str, Kind]
     every_column: bool = False
     learning: bool = True
+    left_out: tuple[str, ...] = ()

@@ -58,6 +58,10 @@ def not_text(source: str, row: int | None = None, encoding: str = "UTF-8") -> Fi
     )
 
 
+class FileWarning(DataWarning):
+    """Something about the way that a file was read deserves a look."""
+
+
 class Remarks:
     """Warns once of each topic, however many rows share it."""
 
@@ -68,4 +72,4 @@ class Remarks:
         """Give the warning, unless one on this topic has been given."""
         if topic not in self._topics:
             self._topics.add(topic)
-            warnings.warn(f"{where}: {message}", DataWarning, stacklevel=2)
+            warnings.warn(f"{where}: {message}", FileWarning, stacklevel=2)

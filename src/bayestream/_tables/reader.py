@@ -59,6 +59,7 @@ def _convert(source: Source, again: Source, converter: Converter) -> Iterator[Ba
                     raise
             else:
                 held.popleft()
+                source.numbers = converter.plain_numbers()
                 yield batch
 
 

@@ -15,11 +15,12 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
+from bayestream._tables.arrays import is_text
 from bayestream._tables.blocks import Block
 from bayestream._tables.delimited import end_of_records, parse_delimited, unclosed_quote
 from bayestream._tables.header import absent_column, match_columns
 from bayestream._tables.json_lines import parse_json_lines
-from bayestream._tables.layout import LONGEST_RECORD, detect_layout
+from bayestream._tables.layout import LONGEST_RECORD, Layout, detect_layout
 from bayestream._tables.options import ReadOptions, Request
 from bayestream._tables.problems import FileError, not_text
 
@@ -45,6 +46,7 @@ class Source:
         name: What messages call it.
         size: Its bytes, or None for a pipe, which can be read only once.
         bytes_read: About how many of them have been read.
+        numbers: The positions of columns to try as floats; see `parse_delimited`.
     """
 
     def __init__(self, path: str, request: Request, options: ReadOptions) -> None:
@@ -53,6 +55,8 @@ class Source:
         self.name = "standard input" if is_piped else path
         self.size = Path(path).stat().st_size if not is_piped and Path(path).is_file() else None
         self.bytes_read = 0
+        self.numbers: frozenset[int] = frozenset()
+        self._has_bare_numbers = True
 
     def blocks(self) -> Iterator[Block]:
         """Read from the start. There is at least one block, which may have no rows."""
@@ -70,6 +74,9 @@ class Source:
         file: Any = sys.stdin.buffer
         if self._path != STANDARD_INPUT:
             file = stack.enter_context(Path(self._path).open("rb"))  # noqa: SIM115
+        if self.size is None:
+            # A pipe's own `peek` gives only what has arrived, which may be a single byte.
+            file = io.BufferedReader(file)
         magic = file.peek(len(_PARQUET))
         if magic.startswith((_PARQUET, *_WORKBOOKS)) and self.size is None:
             # Both formats keep their index at the end.
@@ -120,7 +127,7 @@ class Source:
                 if layout is None:
                     block = parse_json_lines(pending[:end], row, self.name)
                 else:
-                    block = parse_delimited(pending[:end], layout, row, self.name)
+                    block = self._parse_delimited(pending[:end], layout, row)
                 row = block.next_row
                 if end or not pending:
                     yield block
@@ -132,6 +139,14 @@ class Source:
                 cause = f"it is longer than {LONGEST_RECORD >> 20} MB. Is a quote left open?"
                 raise FileError(cause, self.name, row)
             pending = pending[end:] + more
+
+    def _parse_delimited(self, data: bytes, layout: Layout, row: int) -> Block:
+        numbers = self.numbers if self._has_bare_numbers else ()
+        block = parse_delimited(data, layout, row, self.name, numbers)
+        # A try that fails costs a second parse, and what made it fail is likely to come again.
+        if any(is_text(block.columns[position]) for position in numbers):
+            self._has_bare_numbers = False
+        return block
 
     def _read_parquet(self, file: IO[bytes]) -> Iterator[Block]:
         from pyarrow import parquet

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from bayestream._design.expressions import label
 from bayestream._tables.blocks import Block
 from bayestream._tables.missing import QUANTITY_MARKERS, without_markers
 from bayestream._tables.options import ReadOptions
@@ -26,7 +27,10 @@ class Spellings:
 
 @dataclass
 class TextColumn:
-    """The cells of one column in one block. Reading them adds to `spellings`."""
+    """The cells of one column in one block. Reading them adds to `spellings`.
+
+    `is_open` says that the formula leaves the column's kind to the file, so `C()` could change it.
+    """
 
     name: str
     text: pa.Array
@@ -34,6 +38,7 @@ class TextColumn:
     options: ReadOptions
     spellings: Spellings
     remarks: Remarks
+    is_open: bool = False
 
     def quantities(self) -> pa.Array:
         """The cells trimmed, and null where a number or a date is missing."""
@@ -51,6 +56,15 @@ class TextColumn:
     def row_of(self, codes: np.ndarray, code: int) -> int:
         """The number of the first row that has this one of the distinct cells."""
         return int(self.block.rows[np.argmax(codes == code)])
+
+    def as_category(self) -> str:
+        """The term that would make the column a category."""
+        return f"C({label(('column', self.name))})"
+
+    def as_labels(self) -> str:
+        """A further sentence for an error, if the column could be a category instead."""
+        advice = f" If the column holds labels, write {self.as_category()} in the formula."
+        return advice if self.is_open else ""
 
     def error(self, cause: str, row: int) -> FileError:
         """An error placed at a cell of this column."""

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
+import pyarrow as pa
 
 from bayestream._tables.arrays import characters, from_numpy, is_text, matches
 from bayestream._tables.blocks import Block
@@ -58,14 +59,16 @@ def labelled_rows(block: Block, positions: Iterable[int]) -> dict[int, str]:
     """The rows with a label like "Total" in one of these columns, and that label."""
     labels: dict[int, str] = {}
     for column in (block.columns[position] for position in positions):
-        # Digits and their punctuation all come before the letters.
-        if is_text(column) and np.frombuffer(characters(column), np.uint8).max(initial=0) >= ord(
-            "A"
-        ):
+        if is_text(column) and _has_letters(column):
             found = matches(column, _ANY_LABEL)
             cells = column.filter(from_numpy(found)).to_pylist()
             labels |= dict(zip(np.flatnonzero(found).tolist(), map(str.strip, cells), strict=True))
     return dict(sorted(labels.items()))
+
+
+def _has_letters(text: pa.Array) -> bool:
+    # Digits and their punctuation all come before the letters.
+    return bool(np.frombuffer(characters(text), np.uint8).max(initial=0) >= ord("A"))
 
 
 def without_labelled_quantities(
@@ -85,11 +88,14 @@ def find_totals(
     label_columns: Iterable[int],
     tally: Tally,
     remarks: Remarks,
+    *,
+    goes_on: bool,
 ) -> np.ndarray:
     """Which rows are totals. The others are added to the tally.
 
     A label that comes once marks a total if it plainly says so, or if the row adds up. One that
-    comes again and again marks totals only if its rows add up; otherwise it is a level.
+    comes again and again marks totals only if its rows add up; otherwise it is a level. In a table
+    that `goes_on`, nothing is known to come once or last, so a total must both say so and add up.
     """
     totals = np.zeros(len(block), dtype=bool)
     labels = labelled_rows(block, label_columns)
@@ -97,13 +103,13 @@ def find_totals(
     levels = set()
     start = 0
     for position, label in labels.items():
-        if label in levels:
+        is_plain = bool(_PLAIN_LABEL.fullmatch(label))
+        if not is_plain if goes_on else label in levels:
             continue
         tally.add(numbers, start, position)
         start = position
         row = {name: float(values[position]) for name, values in numbers.items()}
-        is_plain = bool(_PLAIN_LABEL.fullmatch(label))
-        is_lone = counts[label] == 1 and label not in tally.labels
+        is_lone = not goes_on and counts[label] == 1 and label not in tally.labels
         if label not in tally.labels and len(tally.labels) < _MOST_LABELS:
             tally.labels.append(label)
         if _adds_up(row, tally, is_lone) or (is_plain and is_lone):
@@ -118,7 +124,7 @@ def find_totals(
     last = len(block) - 1
     if start <= last:
         tally.add(numbers, start, last)
-        totals[last] = _is_bare_total(block, numbers, tally, remarks)
+        totals[last] = not goes_on and _is_bare_total(block, numbers, tally, remarks)
         if not totals[last]:
             tally.add(numbers, last, last + 1)
     return totals
