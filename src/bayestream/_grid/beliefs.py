@@ -93,12 +93,18 @@ class NormalSummary(Belief):
     def _log_joint(self) -> np.ndarray:
         lattice, noise = self.lattice, self.lattice.noise
         *rows, last, (weight, *_) = self._state
+        squares, unexplained = 0.0, last[-1] ** 2
         with np.errstate(over="ignore", invalid="ignore"):
-            squares = sum((lattice.predictor(row) - row[-1]) ** 2 for row in rows)
-            # What no coefficient explains can be vast, so its share in every cell is left out.
+            # What no cell explains can be vast, and would round away the cells' differences. So
+            # squares are measured from the nearest that the grid comes, and from the widest noise.
+            for row in rows:
+                fit, target = lattice.predictor(row), row[-1]
+                nearest = np.clip(target, fit.min(), fit.max())
+                squares = squares + (fit - nearest) * ((fit - target) + (nearest - target))
+                unexplained += (nearest - target) ** 2
             widest = np.max(noise)
-            unexplained = last[-1] ** 2 * (1 / np.square(noise) - 1 / np.square(widest))
-            by_noise = unexplained / 2 + weight * np.log(noise / widest)
+            by_noise = unexplained * (1 / np.square(noise) - 1 / np.square(widest)) / 2
+            by_noise += weight * np.log(noise / widest)
             return self.log_prior - lattice.flat(squares / (2 * np.square(noise)) + by_noise)
 
     def log_posterior(self) -> np.ndarray:

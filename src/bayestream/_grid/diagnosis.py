@@ -1,9 +1,12 @@
 """Signs that a grid is too narrow or too coarse for its posterior."""
 
+import warnings
 from collections.abc import Iterator
 
 import numpy as np
 
+from bayestream._errors import DataWarning
+from bayestream._grid.beliefs import Belief
 from bayestream._grid.lattice import Lattice
 from bayestream._grid.posterior import GridPosterior
 
@@ -19,7 +22,18 @@ _COLLAPSED = 0.99
 _FEWEST_POINTS = 3
 
 
-def findings(
+def warn_of_faults(
+    posterior: GridPosterior, belief: Belief, rows: int, known: set[tuple[str, str]]
+) -> None:
+    """Warn of the faults that are not yet `known`, and add them to those."""
+    prior = GridPosterior(belief.lattice, belief.log_prior)
+    found = dict(_findings(belief.lattice, posterior, prior, rows))
+    if new := [advice for fault, advice in found.items() if fault not in known]:
+        warnings.warn(" ".join(new), DataWarning, stacklevel=3)
+        known.update(found)
+
+
+def _findings(
     lattice: Lattice, posterior: GridPosterior, prior: GridPosterior, rows: int
 ) -> Iterator[tuple[tuple[str, str], str]]:
     """For each axis that should change: its name and its fault, and advice.

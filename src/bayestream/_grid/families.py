@@ -32,6 +32,10 @@ class Family(ABC):
     def allows(self, y: np.ndarray) -> np.ndarray:
         return np.ones(y.shape, dtype=bool)
 
+    def distance(self, predictor: np.ndarray, noise: Any) -> np.ndarray:
+        """The predictor, on a scale where a step of 1 moves the target by about its spread."""
+        return predictor / noise
+
     @abstractmethod
     def mean(self, predictor: np.ndarray) -> np.ndarray: ...
 
@@ -163,6 +167,9 @@ class Poisson(Family):
 
     def allows(self, y: np.ndarray) -> np.ndarray:
         return (y >= 0) & (y == np.floor(y)) & (y < math.inf)
+
+    def distance(self, predictor: np.ndarray, noise: Any) -> np.ndarray:
+        return np.minimum(predictor, 0) + 2 * np.sqrt(self.mean(predictor))
 
     def mean(self, predictor: np.ndarray) -> np.ndarray:
         return np.exp(np.minimum(predictor, _LARGEST_LOG_RATE))

@@ -61,6 +61,16 @@ class SameBelief(Forecasts):
     def _logs(self) -> np.ndarray:
         return self._belief.log_forecast()
 
+    @property
+    def _terms(self) -> np.ndarray:
+        """Each row's term for each coefficient; NaN if it lacks an input."""
+        return np.where(self._status[:, None] == NO_INPUT, np.nan, self._matrix[:, :-1])
+
+    def curves(self, draws: np.ndarray) -> np.ndarray:
+        """The target's expected value at every row, for each draw of the parameters."""
+        coefficients = draws[:, [name != NOISE for name in self._lattice.axes]]
+        return self.family.mean(coefficients @ self._terms.T)
+
     def _cells(self, least_log_weight: float) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
         """The likelier cells' log-probabilities, coefficients and noise."""
         cells = np.flatnonzero(self._logs > least_log_weight)
@@ -88,7 +98,7 @@ class SameBelief(Forecasts):
         weights, values = np.exp(logs), np.array(coefficients)
         centre = values @ weights
         root = np.linalg.qr(((values - centre[:, None]) * np.sqrt(weights)).T, mode="r")
-        terms = np.where(self._status[:, None] == NO_INPUT, np.nan, self._matrix[:, :-1])
+        terms = self._terms
         variance = np.square(terms @ root.T).sum(axis=1) + noise * np.sum(weights * noises**2)
         return np.array([terms @ centre, np.sqrt(variance)])
 

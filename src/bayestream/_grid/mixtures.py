@@ -63,6 +63,18 @@ class Mixtures:
             spread += self.weights * self.family.variance(self.predictors, self.noise)
         return np.array([mean, np.sqrt(np.add.reduceat(spread, self.starts))])
 
+    def pooled(self, step: float) -> "Mixtures":
+        """Nearly the same mixtures, with one component for all within a `step` of `distance`."""
+        rows = np.repeat(np.arange(len(self.counts)), self.counts)
+        bins = np.floor(self.family.distance(self.predictors, self.noise) / step)
+        keys = np.array(np.broadcast_arrays(bins, self.noise, rows))
+        order = np.lexsort(keys)
+        firsts = np.flatnonzero(np.diff(keys[:, order], prepend=np.nan).any(axis=0))
+        weights = np.add.reduceat(self.weights[order], firsts)
+        centres = np.add.reduceat((self.weights * self.predictors)[order], firsts) / weights
+        counts, noise = np.bincount(rows[order[firsts]]), self.noise_at(order[firsts])
+        return Mixtures(self.family, counts, np.log(weights), centres, noise)
+
     def _answer(
         self, points: np.ndarray, owners: np.ndarray, reduce: Callable[..., np.ndarray]
     ) -> np.ndarray:

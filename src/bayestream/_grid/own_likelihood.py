@@ -95,12 +95,3 @@ class OwnRows:
             return self._lattice.read_logs(result)
         except ValueError as error:
             raise DataError(f"the likelihood {error}", row=index) from None
-
-
-def differ(first: Likelihood, second: Likelihood) -> bool:
-    """Whether two likelihoods are plainly not one function. What they close over is not seen."""
-    codes = [getattr(function, "__code__", None) for function in (first, second)]
-    if codes[0] is None or codes[1] is None:
-        return type(first) is not type(second)
-    parts = "co_code", "co_consts", "co_names"
-    return any(getattr(codes[0], part) != getattr(codes[1], part) for part in parts)

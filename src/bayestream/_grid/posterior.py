@@ -1,25 +1,17 @@
 """A grid's posterior, as users read it."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from bayestream._errors import SettingError, suggestion
 from bayestream._grid.lattice import NOISE, Lattice
+from bayestream._posterior import Posterior, frozen
 from bayestream._predictive import check_level
 
-if TYPE_CHECKING:
-    import pandas as pd
 
-
-def _frozen(values: Any) -> np.ndarray:
-    array = np.asarray(values)
-    array.flags.writeable = False
-    return array
-
-
-class GridPosterior:
+class GridPosterior(Posterior):
     """The probability of every cell: a snapshot that later rows do not change.
 
     Results have one entry a parameter, in the order of `names`, which is that of the axes.
@@ -27,7 +19,7 @@ class GridPosterior:
 
     def __init__(self, lattice: Lattice, log_probabilities: np.ndarray) -> None:
         self._lattice = lattice
-        self._probabilities = _frozen(np.exp(log_probabilities).reshape(lattice.shape))
+        self._probabilities = frozen(np.exp(log_probabilities).reshape(lattice.shape))
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -44,7 +36,7 @@ class GridPosterior:
         """Each axis's points, with their probabilities."""
         every = set(range(len(self.names)))
         return [
-            (points, _frozen(self._probabilities.sum(axis=tuple(every - {at}))))
+            (points, frozen(self._probabilities.sum(axis=tuple(every - {at}))))
             for at, points in enumerate(self._lattice.axes.values())
         ]
 
@@ -57,16 +49,16 @@ class GridPosterior:
             )
         return self._marginals[self.names.index(name)][1]
 
-    @property
+    @cached_property
     def mean(self) -> np.ndarray:
         """The expected values."""
-        return np.array([points @ mass for points, mass in self._marginals])
+        return frozen(np.array([points @ mass for points, mass in self._marginals]))
 
-    @property
+    @cached_property
     def std(self) -> np.ndarray:
         """The standard deviations."""
         pairs = zip(self._marginals, self.mean, strict=True)
-        return np.sqrt([(points - mean) ** 2 @ mass for (points, mass), mean in pairs])
+        return frozen(np.sqrt([(points - mean) ** 2 @ mass for (points, mass), mean in pairs]))
 
     @property
     def mode(self) -> np.ndarray:
@@ -107,23 +99,6 @@ class GridPosterior:
             self._lattice.size, n, p=self._probabilities.reshape(-1)
         )
         return np.column_stack([*self._lattice.coordinates(cells).values()])
-
-    def _fields(self, level: float) -> dict[str, np.ndarray]:
-        lower, upper = self.interval(level)
-        return {"mean": self.mean, "std": self.std, "lower": lower, "upper": upper}
-
-    def table(self, level: float = 0.95) -> "pd.DataFrame":
-        """A pandas data frame of `mean`, `std`, `lower` and `upper`, with a row a parameter."""
-        import pandas as pd
-
-        return pd.DataFrame(self._fields(level), index=list(self.names))
-
-    def __repr__(self) -> str:
-        parts = zip(self.names, self.mean, self.std, strict=True)
-        return f"GridPosterior({', '.join(f'{n}={m:.4g} ± {s:.2g}' for n, m, s in parts)})"
-
-    def _repr_html_(self) -> str:
-        return str(self.table().to_html(float_format="{:.4g}".format))
 
 
 def _lower_end(points: np.ndarray, mass: np.ndarray, tail: float) -> float:

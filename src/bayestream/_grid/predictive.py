@@ -13,7 +13,7 @@ from bayestream._grid.quantiles import ROUNDING, quantiles
 from bayestream._grid.scores import crps
 from bayestream._predictive import Predictive, check_level
 
-# Takes mixtures, values, and the row of the mixtures that each value is for.
+# Takes mixtures, values, and in rising order the row of the mixtures that each value is for.
 Query = Callable[[Mixtures, np.ndarray, np.ndarray], np.ndarray]
 
 
@@ -47,7 +47,7 @@ class Observations(Predictive):
         least = -math.inf if every_cell else self._forecasts.negligible
         with np.errstate(all="ignore"):
             for rows, mixtures in self._forecasts.blocks(least):
-                layers, owners = np.nonzero(~np.isnan(table[:, rows]))
+                owners, layers = np.nonzero(~np.isnan(table[:, rows].T))
                 if len(owners):
                     places = layers, rows[owners]
                     answers[places] = query(mixtures, table[places], owners)
@@ -94,8 +94,9 @@ class Curve(Observations):
 
         def query(mixtures: Mixtures, asked: np.ndarray, owners: np.ndarray) -> np.ndarray:
             answers, means = np.empty(len(asked)), mixtures.family.mean(mixtures.predictors)
-            for row, span in enumerate(mixtures.spans()):
-                order, mine = np.argsort(means[span]), owners == row
+            firsts = np.searchsorted(owners, np.arange(len(mixtures.counts) + 1)).tolist()
+            for span, mine in zip(mixtures.spans(), map(slice, firsts, firsts[1:]), strict=True):
+                order = np.argsort(means[span])
                 below = np.append(0.0, np.cumsum(mixtures.weights[span][order]))
                 answers[mine] = answer(means[span][order], below / below[-1], asked[mine])
             return answers

@@ -6,6 +6,8 @@ from bayestream._grid.families import Additive
 from bayestream._grid.mixtures import Mixtures
 from bayestream._grid.quantiles import quantiles
 
+# Cells this close, in spreads of the target, count as one: the score moves by under 1e-4 of itself.
+_POOL = 1 / 32
 # The first pieces end at these quantiles. Past the outer ones the integrand is under 1e-14.
 _LEVELS = np.array([1e-7, 0.25, 0.75, 1 - 1e-7])
 # The integrand is monotone on a piece, so its width times its rise bounds the error there. Pieces
@@ -17,6 +19,7 @@ _SHORT, _NEGLIGIBLE = 8, 1e-9
 
 def crps(mixtures: Mixtures, outcomes: np.ndarray, owners: np.ndarray) -> np.ndarray:
     """The score of each finite outcome under its row's mixture."""
+    mixtures = mixtures.pooled(_POOL)
     counts = not isinstance(mixtures.family, Additive)
     queries = np.arange(len(outcomes))
     marks = quantiles(mixtures, np.tile(_LEVELS, len(owners)), np.repeat(owners, len(_LEVELS)))

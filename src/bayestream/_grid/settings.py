@@ -10,6 +10,8 @@ from bayestream._grid.families import Additive, Family
 from bayestream._grid.lattice import NOISE, Lattice
 from bayestream._kernels.expansion import LARGEST_VALUE
 
+# What a model file says in place of a user's function.
+OWN = "function"
 _LEAST_NOISE = 1 / LARGEST_VALUE
 
 
@@ -61,3 +63,34 @@ def check_same_axes(mine: Lattice, theirs: Lattice) -> None:
             raise MergeError(
                 f"The models differ in axes: {name!r} has other points, {' and '.join(spans)}."
             )
+
+
+def check_same_prior(mine: np.ndarray, theirs: np.ndarray) -> None:
+    # One function may round differently on two machines.
+    if mine is not theirs and not np.allclose(mine, theirs, rtol=1e-9, atol=1e-9):
+        raise MergeError("The models differ in log_prior.")
+
+
+def check_same_likelihood(mine: Any, theirs: Any) -> None:
+    """Refuse two functions that are plainly not one. What they close over is not seen."""
+
+    def outline(likelihood: Any) -> object:
+        code = getattr(likelihood, "__code__", None)
+        return type(likelihood) if code is None else (code.co_code, code.co_consts, code.co_names)
+
+    if callable(mine) and outline(mine) != outline(theirs):
+        raise MergeError(f"The models differ in likelihood: {mine} and {theirs}.")
+
+
+def likelihood_to_load(saved: str, given: Any) -> Any:
+    """The likelihood of a saved grid: the family that it names, or the function given again."""
+    if saved == OWN and not callable(given):
+        raise SettingError(
+            "This Grid has your own likelihood, and a file holds no code. Pass the function "
+            "again, as in bs.load(path, likelihood=f)."
+        )
+    if saved != OWN and given is not None:
+        raise SettingError(
+            f"This Grid has the built-in likelihood {saved!r}, so it takes no function."
+        )
+    return saved if given is None else given

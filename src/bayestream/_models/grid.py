@@ -1,7 +1,6 @@
 """The posterior of any likelihood, held on a grid of up to four parameters."""
 
 import math
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,31 +12,30 @@ import numpy as np
 from bayestream._design.design import Design
 from bayestream._design.rows import Rows, read_rows, read_target, read_weights
 from bayestream._design.table import Table, as_table
-from bayestream._errors import DataError, DataWarning, FormatError, MergeError, SettingError
+from bayestream._errors import DataError, FormatError, MergeError, SettingError
 from bayestream._format import Arrays, shaped
 from bayestream._grid import settings as checks
 from bayestream._grid.beliefs import Belief, CellTable, prior_belief
 from bayestream._grid.coefficients import Terms, columns_of, terms_of
-from bayestream._grid.diagnosis import findings
+from bayestream._grid.diagnosis import warn_of_faults
 from bayestream._grid.families import Family, Student, family_named
 from bayestream._grid.forecasts import Replay, SameBelief
 from bayestream._grid.lattice import Lattice
-from bayestream._grid.own_likelihood import Likelihood, OwnRows, differ
+from bayestream._grid.own_likelihood import Likelihood, OwnRows
 from bayestream._grid.posterior import GridPosterior
 from bayestream._grid.predictive import Curve, Observations
 from bayestream._kernels.expansion import COMPLETE
 from bayestream._models.base import Model
+from bayestream._models.row_model import RowModel
 from bayestream._predictive import Predictive
 
-# What a model file says in place of a user's function.
-_OWN = "function"
 _IMPOSSIBLE = (
     "its likelihood is zero in every cell that the prior and the earlier rows allow. Check the "
     "row, or widen the axes."
 )
 
 
-class Grid(Model):
+class Grid(RowModel):
     """The posterior of any likelihood, over every combination of the axes' points.
 
     Args:
@@ -99,7 +97,7 @@ class Grid(Model):
         """
         if self._posterior is None:
             posterior = self._snapshot()
-            self._warn_of(posterior, self._rows)
+            warn_of_faults(posterior, self._belief, self._rows, self._warned)
             self._posterior = posterior
         return self._posterior
 
@@ -107,12 +105,10 @@ class Grid(Model):
         """The posterior, with no warning."""
         return GridPosterior(self._lattice, self._belief.log_posterior())
 
-    def _warn_of(self, posterior: GridPosterior, rows: int) -> None:
-        prior = GridPosterior(self._lattice, self._prior.log_prior)
-        found = dict(findings(self._lattice, posterior, prior, rows))
-        if new := [advice for fault, advice in found.items() if fault not in self._warned]:
-            warnings.warn(" ".join(new), DataWarning, stacklevel=3)
-            self._warned.update(found)
+    def sample_curves(self, data: Any, n: int, seed: Any = None) -> np.ndarray:
+        """Whole functions, of shape (n, rows): the target's expected value in n drawn cells."""
+        forecasts = self._forecasts(self._read(as_table(data)))
+        return forecasts.curves(self.posterior.sample(n, seed))
 
     def learn(self, data: Any, y: Any = None, *, weight: Any = None) -> Self:
         with self._undone_on_error():
@@ -203,8 +199,11 @@ class Grid(Model):
         self._skipped += len(table) - learned
         self._skipped_by_column += missing + own.missing
 
+    def _forecasts(self, rows: Rows) -> SameBelief:
+        return SameBelief(self._require_family(), self._belief, self._terms(rows))
+
     def _predict(self, rows: Rows, noise: bool) -> Predictive:
-        forecasts = SameBelief(self._require_family(), self._belief, self._terms(rows))
+        forecasts = self._forecasts(rows)
         # Reading the posterior warns if the grid does not suit it.
         _ = self.posterior
         return Observations(forecasts) if noise else Curve(forecasts)
@@ -212,7 +211,8 @@ class Grid(Model):
     def _replay(self, rows: Rows) -> Predictive:
         forecasts = Replay(self._require_family(), self._belief, self._terms(rows))
         self._learn(rows)
-        self._warn_of(self._snapshot(), self._rows + int(np.sum(rows.status == COMPLETE)))
+        learned = self._rows + int(np.sum(rows.status == COMPLETE))
+        warn_of_faults(self._snapshot(), self._belief, learned, self._warned)
         return Observations(forecasts)
 
     @property
@@ -251,13 +251,8 @@ class Grid(Model):
             checks.check_same_axes(self._lattice, other._lattice)
         super()._check_merge(other)
         assert isinstance(other, Grid)
-        mine, theirs = self._prior.log_prior, other._prior.log_prior
-        # One function may round differently on two machines.
-        if mine is not theirs and not np.allclose(mine, theirs, rtol=1e-9, atol=1e-9):
-            raise MergeError("The models differ in log_prior.")
-        functions = self._likelihood, other._likelihood
-        if callable(functions[0]) and callable(functions[1]) and differ(functions[0], functions[1]):
-            raise MergeError(f"The models differ in likelihood: {functions[0]} and {functions[1]}.")
+        checks.check_same_prior(self._prior.log_prior, other._prior.log_prior)
+        checks.check_same_likelihood(self._likelihood, other._likelihood)
 
     def _merge_in(self, other: Self) -> None:
         try:
@@ -273,7 +268,7 @@ class Grid(Model):
         return {
             "formula": self._formula_text,
             "axes": [[name, points.tolist()] for name, points in self._lattice.axes.items()],
-            "likelihood": self._likelihood if self._family else _OWN,
+            "likelihood": self._likelihood if self._family else checks.OWN,
             "noise_std": self._lattice.noise_std,
             "degrees_of_freedom": self._family.degrees if isinstance(self._family, Student) else 4,
             "change_probability": self._change_probability,
@@ -282,20 +277,8 @@ class Grid(Model):
     @classmethod
     def _from_settings(cls, settings: Mapping[str, Any], likelihood: Any = None) -> Self:
         """The prior is not among the settings: it comes with the state, as an array."""
-        arguments = {**settings, "axes": dict(settings["axes"])}
-        if settings["likelihood"] == _OWN:
-            if not callable(likelihood):
-                raise SettingError(
-                    "This Grid has your own likelihood, and a file holds no code. Pass the "
-                    "function again, as in bs.load(path, likelihood=f)."
-                )
-            arguments["likelihood"] = likelihood
-        elif likelihood is not None:
-            raise SettingError(
-                f"This Grid has the built-in likelihood {settings['likelihood']!r}, so it takes "
-                "no function."
-            )
-        return cls(**arguments)
+        likelihood = checks.likelihood_to_load(settings["likelihood"], likelihood)
+        return cls(**{**settings, "axes": dict(settings["axes"]), "likelihood": likelihood})
 
     def _blank(self) -> Self:
         # Copies share the lattice and the prior, which never change.
@@ -326,12 +309,7 @@ class Grid(Model):
 
     def _estimates(self, level: float) -> dict[str, Any]:
         posterior = self.posterior
-        fields = posterior._fields(level)
-        coefficients = {
-            name: {field: float(values[at]) for field, values in fields.items()}
-            for at, name in enumerate(posterior.names)
-        }
-        return {"noise_std": posterior.noise_std, "coefficients": coefficients}
+        return {"noise_std": posterior.noise_std, "coefficients": posterior._by_name(level)}
 
     def _repr_parts(self) -> list[str]:
         name = getattr(self._likelihood, "__name__", self._likelihood)
