@@ -1,0 +1,176 @@
+"""Rows through a model in order, each predicted before its target is known."""
+
+import copy
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayestream._design.columns import Column
+from bayestream._design.rows import read_rows, read_target, read_weights
+from bayestream._design.table import Table, as_table
+from bayestream._errors import DataError, SettingError
+from bayestream._evaluation.scores import Evaluation
+from bayestream._models.base import Model
+from bayestream._predictive import Patchwork, Predictive
+from bayestream._student import StudentT
+
+
+def evaluate(
+    model: Model,
+    data: Any,
+    y: Any = None,
+    *,
+    delay: int | None = None,
+    warm_up: int = 0,
+    weight: Any = None,
+) -> Evaluation:
+    """Replay rows through a copy of the model, predicting each before it is learned.
+
+    Args:
+        model: Any model, new or not. It is left as it is.
+        data: The rows in the order they happened, as for `learn`.
+        y: Values that stand for the raw target column.
+        delay: How many further rows arrive before a row's target is known: row t is predicted
+            from the rows up to t − 1 − `delay`. By default an `Adaptive`'s own, or else 0.
+        warm_up: How many of the first rows are learned but not scored.
+        weight: Values, or a column's name. A row of weight 2 counts twice in learning and in
+            every score.
+
+    Raises:
+        DataError: As for `learn`.
+        ValueError: `delay` is not the one that an `Adaptive` was made with.
+    """
+    if not isinstance(model, Model):
+        raise SettingError(f"Expected a model to evaluate, but got {type(model).__name__}.")
+    replay = Replay(copy.deepcopy(model), delay, warm_up)
+    evaluation = replay.run(as_table(data), y, weight)
+    try:
+        replay.finish(weight)
+    except DataError as error:
+        raise _moved(error, np.arange(len(evaluation.targets))) from None
+    return evaluation
+
+
+def inner_settings(model: Model) -> dict[str, Any]:
+    """The model's settings; for a `PerKey`, those of the model that it keeps for each key."""
+    settings = model._settings()
+    return settings["model"]["settings"] if "model" in settings else settings
+
+
+class _Waiting(NamedTuple):
+    """Rows whose targets the model has yet to be told."""
+
+    table: Table
+    targets: np.ndarray
+    weights: np.ndarray
+
+
+class Replay:
+    """A replay that takes its rows a chunk at a time, and changes the model that it is given.
+
+    The row of a `DataError` counts from the start of the chunk at hand. It is negative for a row
+    of an earlier chunk, which was still waiting to be learned.
+
+    Attributes:
+        delay: The delay in force, whether the model applies it or the replay does.
+    """
+
+    def __init__(self, model: Model, delay: int | None = None, warm_up: int = 0) -> None:
+        own = inner_settings(model).get("delay")
+        self.delay = (own or 0) if delay is None else _row_count("delay", delay)
+        if own not in (None, self.delay):
+            raise SettingError(
+                f"This Adaptive is tuned for a delay of {own}, not of {delay}. Make it with "
+                f"Adaptive(..., delay={delay}), or give no delay here."
+            )
+        self._model = model
+        self._lag = self.delay if own is None else 0
+        self._warm_up = _row_count("warm_up", warm_up)
+        self._waiting: _Waiting | None = None
+
+    def run(self, table: Table, y: Any = None, weight: Any = None) -> Evaluation:
+        """Predict and score the next rows, and learn those whose targets fall due."""
+        if self._lag and len(table):
+            targets = read_target(self._model._design, table, y).array
+            new = _Waiting(table, targets, read_weights(table, weight).array)
+            predictions = self._run_late(new, weight)
+        else:
+            predictions = self._model.predict_then_learn(table, y, weight=weight)
+        # Read last, as the replay may only now have settled which columns the design takes.
+        rows = read_rows(self._model._design, table, (y, weight))
+        evaluation = Evaluation(predictions, rows.targets(), rows.weights, self._warm_up)
+        self._warm_up = max(self._warm_up - len(rows), 0)
+        return evaluation
+
+    def finish(self, weight: Any = None) -> None:
+        """Learn the rows that still wait, so that a fault in one of them is not passed over."""
+        if (rows := self._waiting) is not None:
+            self._waiting, weights = None, _weight_argument(weight, rows.weights)
+            try:
+                self._model.learn(rows.table, rows.targets, weight=weights)
+            except DataError as error:
+                raise _moved(error, np.arange(-len(rows.targets), 0)) from None
+
+    def _run_late(self, new: _Waiting, weight: Any) -> Predictive:
+        """Replay each row twice: without its target as it arrives, and with it `delay` rows later.
+
+        A model predicts a row that has no target without learning it, so its own replay, at its
+        own speed, does all the work.
+        """
+        rows = new if self._waiting is None else _joined(self._waiting, new)
+        total = len(rows.targets)
+        held, lag = total - len(new.targets), min(self._lag, total)
+        arrivals = np.arange(held, total)
+        order = np.column_stack([arrivals, arrivals - lag]).ravel()
+        arriving = (np.arange(len(order)) % 2 == 0)[order >= 0]
+        order = order[order >= 0]
+        try:
+            both = self._model.predict_then_learn(
+                rows.table.take(order),
+                np.where(arriving, np.nan, rows.targets[order]),
+                weight=_weight_argument(weight, rows.weights[order]),
+            )
+        except DataError as error:
+            raise _moved(error, order - held) from None
+        late = slice(total - lag, total)
+        self._waiting = _Waiting(rows.table.take(late), rows.targets[late], rows.weights[late])
+        if isinstance(both, StudentT):
+            parts = both.mean, both.scale, both.degrees_of_freedom
+            return StudentT(*(part[arriving] for part in parts))
+        return Patchwork(len(arrivals), [(np.where(arriving, order - held, -1), both)])
+
+
+def _row_count(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < 0:
+        raise SettingError(f"{name} is a whole number of rows, 0 or more; got {value!r:.80}.")
+    return int(value)
+
+
+def _weight_argument(given: Any, weights: np.ndarray) -> Any:
+    """A column of weights stays named, so that a formula's `.` still leaves it out."""
+    return given if isinstance(given, str | None) else weights
+
+
+def _moved(error: DataError, positions: np.ndarray) -> DataError:
+    row = None if error.row is None else int(positions[error.row])
+    return DataError(error.cause, error.column, row)
+
+
+def _joined(first: _Waiting, second: _Waiting) -> _Waiting:
+    """One after the other. Every column is read now, so that no earlier chunk is kept alive."""
+    columns = {
+        name: _joined_column(first.table.column(name), second.table.column(name))
+        for name in second.table.names
+    }
+    targets = np.concatenate([first.targets, second.targets])
+    weights = np.concatenate([first.weights, second.weights])
+    return _Waiting(Table(columns, columns.__getitem__, len(targets)), targets, weights)
+
+
+def _joined_column(first: Column, second: Column) -> Column:
+    if first.distinct is second.distinct is None and first.array.dtype == second.array.dtype:
+        return Column(first.name, np.concatenate([first.array, second.array]), second.declared)
+    (codes, distinct), (later_codes, later_distinct) = first._coded(), second._coded()
+    codes = np.concatenate([codes, later_codes + len(distinct)])
+    return Column(first.name, codes, second.declared, distinct + later_distinct)
