@@ -63,3 +63,5 @@ def fit(
     if output:
         save_model(model, output, continues_it=bool(saved and saved.resolve() == output.resolve()))
     print_model(model, level, as_json)
+    if saved and not output:
+        say(f"{saved} is unchanged. To keep what was learned, give -o.")

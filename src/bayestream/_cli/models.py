@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import bayestream as bs
 from bayestream._design.kinds import Kind
-from bayestream._errors import FormatError, SettingError
+from bayestream._errors import FormatError, FormulaError, SettingError
 from bayestream._locking import refuse_if_held
 from bayestream._tables.options import Request
 
@@ -17,6 +17,7 @@ _REGRESSION_ONLY = ("prior", "noise_std", "half_life", "window", "max_gap")
 # The options that a model file remembers. A weight belongs to the data.
 _SAVED = ("formula", "adaptive", "by", *_REGRESSION_ONLY, "time", "delay")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx")
+_BACKTICKS = " A shell keeps backticks only inside single quotes: -f '`Body Mass` ~ x'."
 _SETTING = re.compile(r"\b(?:half_life|max_gap|noise_std)\b|^(?:window|delay)\b")
 
 
@@ -48,8 +49,12 @@ class ModelOptions:
             )
         except SettingError as error:
             raise SettingError(_SETTING.sub(lambda name: _flag(name[0]), str(error))) from None
+        except FormulaError as error:
+            raise FormulaError(
+                f"{error}{_BACKTICKS if 'backticks' in str(error) else ''}"
+            ) from None
         if model._target is None:
-            raise SettingError('the formula needs a target to the left of ~, as in "y ~ x".')
+            raise SettingError(f"the formula needs a target to the left of its ~.{_BACKTICKS}")
         return model if self.by is None else bs.PerKey(model, self.by)
 
     def resume(self, path: Path) -> Any:
@@ -129,14 +134,14 @@ def _made_with(name: str, value: Any) -> str:
 def load_model(path: Path) -> Any:
     """A saved model. A `Grid` with its owner's likelihood opens too, but cannot learn."""
 
-    def absent_likelihood(*_: object) -> NoReturn:
+    def own_likelihood(*_: object) -> NoReturn:
         raise SettingError(f"{path} needs its own likelihood function, so only Python can use it.")
 
     try:
         return bs.load(path)
     except FormatError as error:
         try:
-            return bs.load(path, likelihood=absent_likelihood)
+            return bs.load(path, likelihood=own_likelihood)
         except FormatError:
             raise error from None
 

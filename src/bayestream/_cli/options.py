@@ -64,6 +64,12 @@ def _number_or_text(text: str) -> float | str:
         return text
 
 
+def _formula(text: str) -> str:
+    if "~" not in text:
+        raise ValueError(f'{text!r:.80} has no ~. Put the whole formula in quotes: -f "y ~ a + b".')
+    return text
+
+
 def _prior(text: str) -> float | str:
     prior = _number_or_text(text.lower())
     if prior in ("auto", "flat") or (isinstance(prior, float) and 0 < prior < math.inf):
@@ -128,7 +134,13 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print the re
 model_options = _grouped(
     "model_options",
     ModelOptions,
-    click.option("-f", "--formula", metavar="FORMULA", help='The model, as in "y ~ x + store".'),
+    click.option(
+        "-f",
+        "--formula",
+        metavar="FORMULA",
+        callback=_parsed_by(_formula),
+        help='The model, as in "y ~ x + store".',
+    ),
     click.option(
         "--prior",
         metavar="auto|flat|STD",

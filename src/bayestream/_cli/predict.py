@@ -1,14 +1,21 @@
 """`bayestream predict`."""
 
 import sys
+from collections.abc import Collection
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from bayestream._cli import options
 from bayestream._cli.messages import counted, progress_bar, say
 from bayestream._cli.models import load_model, request_for, scale_note
+from bayestream._errors import suggestion
 from bayestream._tables.options import ReadOptions
+from bayestream._tables.problems import place, quoted
+
+if TYPE_CHECKING:
+    from bayestream._tables.blocks import Batch
 
 
 @click.command()
@@ -57,6 +64,7 @@ def predict(
         say(note)
 
     request, unpredicted = request_for(model, learning=False), 0
+    known = _known_labels(model)
     with (
         open_writer(output, output_format, reading) as writer,
         progress_bar("Predicting", shown=bool(output) or not sys.stdout.isatty()) as progress,
@@ -67,9 +75,33 @@ def predict(
                 with batch.located():
                     # A model with only an intercept reads no column, but needs the count of rows.
                     prediction = model.predict(batch.data or {"row": batch.block.rows})
+                _warn_of_new_labels(batch, known)
                 values = (prediction.mean, prediction.std, *prediction.interval(level))
                 results = dict(zip(results, values, strict=True))
             unpredicted += int(np.isnan(results["mean"]).sum())
             writer.write(batch.block, {prefix + name: one for name, one in results.items()})
     if unpredicted:
         say(f"No prediction for {counted(unpredicted, 'row')} with a missing value.")
+
+
+def _known_labels(model: Any) -> dict[str, Collection[str]]:
+    """The levels of each category, and any keys."""
+    keys = {model._key: model} if model._kind == "PerKey" else {}
+    return {**model._design.codes, **keys}
+
+
+def _warn_of_new_labels(batch: "Batch", known: dict[str, Collection[str]]) -> None:
+    """Say which label is new, since it may be a slip. A column so warned of leaves `known`."""
+    from bayestream._design.columns import read_column
+
+    for name, seen in list(known.items()):
+        codes, labels = read_column(name, batch.data[name]).levels()
+        for code, label in enumerate(labels):
+            if label is not None and label not in seen:
+                where = place(batch.block.source, batch.block.rows[codes == code][0], name)
+                say(
+                    f"Warning: {where}: the model has not seen {quoted(label)}, so it knows "
+                    f"nothing particular to it.{suggestion(label, seen)}"
+                )
+                del known[name]
+                break

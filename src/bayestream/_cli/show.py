@@ -11,6 +11,8 @@ from bayestream._cli.models import load_model
 from bayestream._cli.summary import print_model
 from bayestream._errors import SettingError, suggestion
 
+_KEYS_LISTED = 8
+
 
 @click.command()
 @click.argument("path", metavar="MODEL", type=options.MODEL_FILE)
@@ -29,5 +31,7 @@ def _model_of_key(model: Any, key: str, path: Path) -> Any:
     try:
         return model[key]
     except KeyError:
-        hint = suggestion(key, map(str, model.keys()))
-        raise SettingError(f"{path} has no key {key!r} among its {len(model):,}.{hint}") from None
+        keys = list(model.keys())
+        listed = ", ".join(map(repr, keys[:_KEYS_LISTED])) + ", …" * (len(keys) > _KEYS_LISTED)
+        cause = f"has no key {key!r}. Its keys are {listed or 'none'}.{suggestion(key, keys)}"
+        raise SettingError(f"{path} {cause}") from None

@@ -20,21 +20,27 @@ def print_model(model: Any, level: float, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(description, indent=2))
     else:
-        click.echo(printable("\n".join(_lines(description, level))))
+        click.echo(printable("\n".join(_lines(model, description, level))))
+    if any(one.get("lower", 0) is None for one in description.get("coefficients", {}).values()):
+        say("An infinite interval means too few rows so far, or columns that only move together.")
     if note := scale_note(model):
         say(note)
 
 
-def _lines(description: dict[str, Any], level: float) -> list[str]:
+def _lines(model: Any, description: dict[str, Any], level: float) -> list[str]:
     facts = [f"{counted(description['rows'], 'row')} learned"]
     if description.get("skipped"):
         facts.append(f"{description['skipped']:,} skipped")
     if description.get("noise_std") is not None:
         facts.append(f"noise std {description['noise_std']:.6g}")
     if description.get("effective_rows") is not None:
-        facts.append(f"{description['effective_rows']:,.1f} in memory")
+        facts.append(f"about {description['effective_rows']:,.0f} in memory")
     lines = [description["formula"]] if description.get("formula") else []
+    if (settings := model._repr_parts()) or model._kind != "Regression":
+        lines.append(", ".join([model._kind, *settings]))
     lines.append(", ".join(facts))
+    if "keys" in description:
+        lines.append("Below is the pooled model of all keys. For one key's, use show --key VALUE.")
     coefficients = description.get("coefficients", {})
     columns = [name for name in _COLUMNS if any(name in one for one in coefficients.values())]
     percent = f"{level * 100:.10g}%"

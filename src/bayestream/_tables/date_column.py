@@ -79,6 +79,9 @@ class DateColumn(TextColumn):
     def _no_date(self, cell: str, row: int) -> FileError:
         if self.options.date_format:
             cause = f"does not fit --date-format {self.options.date_format}."
+        elif dates.MONTH_AND_NUMBER.fullmatch(cell):
+            cause = "could be a day or a month. If the number is a year, give --date-format, as in "
+            cause += f"%b-%y for Jan-24; if it is a day, add the year.{self.as_labels()}"
         elif any(dates.read_day(cell.split()[0], order) for order in dates.DATE_ORDERS):
             cause = "is not written like the column's other dates, or its time cannot be read. "
             cause += "Write them one way, or check --date-format."

@@ -26,6 +26,8 @@ _MONTHS = {
 }
 _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+")
 _ORDINAL = re.compile(r"(?<=\d)(?:st|nd|rd|th)\b(?: of)?")
+# As SAS and Stata write a day: 13JAN2024.
+_RUN_TOGETHER = re.compile(r"^(\d\d?)([a-z]{3})(?=\d)")
 _DAY = re.compile(r"([a-z]{3,9}|\d{1,4})[-/., ]+([a-z]{3,9}|\d{1,4})(?:[-/., ]+(\d{1,4}))?\.?")
 _DAY_AND_TIME = (
     r"(?s)^(?P<day>.*?)(?:(?:T|,?\s+(?:at )?)(?P<time>\d{1,2}(?::\d\d| ?[AaPp][Mm]).*))?$"
@@ -35,6 +37,9 @@ _TIME = re.compile(
     r"\s*(?:z|utc|gmt)?\s*(?:([-+])(\d\d?):?([0-5]\d)?)?"
 )
 SHORT_YEAR = re.compile(r"(?!.*\d{4}).*\d\d")
+# A spreadsheet shows a month of 2024, or a day without its year, in such a way.
+_MONTH = f"(?:{'|'.join(_MONTHS)})"
+MONTH_AND_NUMBER = re.compile(rf"{_MONTH}[-/ ']+\d\d?|\d\d?[-/. ]+{_MONTH}", re.IGNORECASE)
 
 
 def read_iso_dates(text: pa.Array) -> np.ndarray | None:
@@ -59,6 +64,7 @@ def read_day(cell: str, order: str) -> int | None:
     cell = _ORDINAL.sub("", _WEEKDAY.sub("", cell.lower()))
     if len(cell) == len("20240131") and cell.isdecimal():
         cell = f"{cell[:4]}-{cell[4:6]}-{cell[6:]}"
+    cell = _RUN_TOGETHER.sub(r"\1-\2-", cell)
     match = _DAY.fullmatch(cell)
     fields = _year_month_day(cell, match[1], match[2], match[3], order) if match else None
     if fields is None or len(fields[0]) not in (2, 4):

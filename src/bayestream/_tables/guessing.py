@@ -3,7 +3,7 @@
 import re
 
 from bayestream._design.kinds import Kind, resembles_date, resembles_number
-from bayestream._tables.dates import DATE_ORDERS, read_day, read_formatted
+from bayestream._tables.dates import DATE_ORDERS, MONTH_AND_NUMBER, read_day, read_formatted
 from bayestream._tables.numbers import is_amount
 from bayestream._tables.problems import quoted
 from bayestream._tables.text_column import TextColumn
@@ -56,4 +56,5 @@ def _remark_on_codes(column: TextColumn, cells: list[str]) -> None:
 
 
 def _is_date(cell: str) -> bool:
-    return resembles_date(cell) or any(read_day(cell, order) is not None for order in DATE_ORDERS)
+    is_readable = any(read_day(cell, order) is not None for order in DATE_ORDERS)
+    return is_readable or resembles_date(cell) or bool(MONTH_AND_NUMBER.fullmatch(cell))

@@ -26,8 +26,11 @@ def header_rank(cells: Sequence[str], wanted: Collection[str]) -> tuple[int, boo
     """How much a row looks like the header, given the folded names wanted. Higher is likelier."""
     filled = [cell for cell in cells if cell.strip()]
     found = len({folded(cell) for cell in filled}.intersection(wanted))
-    is_words = not any(resembles_number(cell) or resembles_date(cell) for cell in filled)
-    return found, len(filled) > 1, is_words
+    return found, len(filled) > 1, not any(map(_is_value, filled))
+
+
+def _is_value(cell: str) -> bool:
+    return resembles_number(cell) or resembles_date(cell)
 
 
 def find_header(
@@ -85,8 +88,12 @@ def absent_column(name: str, names: Sequence[str], source: str) -> FileError:
     listed = ", ".join(map(quoted, named[:_NAMES_LISTED])) or "none"
     if len(named) > _NAMES_LISTED:
         listed += f" and {len(named) - _NAMES_LISTED} more"
-    hint = suggestion(name, named)
-    if any(map(resembles_number, named)):
+    # A header often adds a unit, as in "Mass (g)".
+    longer = [cell for cell in named if folded(cell.partition("(")[0]) == folded(name)]
+    hint = f" Did you mean `{longer[0]}`?" if longer else suggestion(name, named)
+    if folded(name) in map(folded, named):
+        hint = " It is asked for in two spellings; use one throughout the formula and options."
+    elif any(map(_is_value, named)):
         hint += " The file needs a header row that names its columns."
     elif len(named) == 1 and not hint:
         hint = " If that is misread, give --delimiter or --skip-rows."

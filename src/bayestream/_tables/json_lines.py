@@ -110,4 +110,10 @@ def column_of(values: Sequence[str | float | bool | None]) -> pa.Array:
     is_typed = types == {bool} or (types and types <= {int, float})
     if is_typed and all(abs(value) <= _LARGEST_EXACT for value in values if isinstance(value, int)):
         return from_numpy(np.array([False if v is None else v for v in values]), present)
-    return from_texts([v if v is None or isinstance(v, str) else _as_json(v) for v in values])
+    return from_texts([v if v is None or isinstance(v, str) else _as_cell(v) for v in values])
+
+
+def _as_cell(value: float | bool) -> str:
+    """A true number among text. 2.125 gets a fourth decimal, so as never to be read as 2125."""
+    text = _as_json(value)
+    return text + "0" if text[-4:-3] == "." and text[-3:].isdecimal() else text

@@ -12,8 +12,13 @@ from bayestream._tables.numbers import BOOLEANS
 from bayestream._tables.problems import quoted
 from bayestream._tables.text_column import SAMPLE, TextColumn
 
-# Amounts in words, such as "12 miles" or "1.2M", and dates in other languages or by quarter.
-_PERHAPS_QUANTITY = re.compile(r"\W{0,3}\d[\d.,]*\s?\D{1,20}|(?:.*\W)?(?:19|20)\d\d(?:\D.{0,12})?")
+_CURRENCY_WORD = r"(?:kr|Rs|Rp|R|RM|Fr|zł|AUD|BRL|CAD|CNY|DKK|INR|MXN|NOK|NZD|PLN|SEK|ZAR)\.? "
+_PERHAPS_QUANTITY = re.compile(
+    # What starts as a number does, such as "12 miles" or "1/2", but for a range such as "10-19".
+    rf"(?!\d+ ?[-–] ?\d+$)(?:\W{{0,3}}|{_CURRENCY_WORD})\d.{{0,30}}"
+    # What has a year in it: a quarter, or a date in another language.
+    r"|(?:.*\W)?(?:19|20)\d\d(?:\D.{0,12})?"
+)
 
 
 class LabelColumn(TextColumn):

@@ -12,10 +12,10 @@ from bayestream._tables.arrays import from_numpy, is_text, to_mask
 from bayestream._tables.blocks import Block
 from bayestream._tables.header import folded
 from bayestream._tables.missing import QUANTITY_MARKERS, is_among
-from bayestream._tables.numbers import BOOLEANS
+from bayestream._tables.numbers import BOOLEANS, is_amount
 from bayestream._tables.problems import Remarks, place, quoted
 
-_PROSE = re.compile(r"[^\W\d]{2}.*[\s:]|\s.*[^\W\d]{2}|^[#*`]")
+_PROSE = re.compile(r"[^\W\d]{2}.*[\s:]|\s.*[^\W\d]{2}|^[#*`\x1a]")
 
 
 def is_empty(column: pa.Array) -> np.ndarray:
@@ -53,7 +53,7 @@ def without_notes(
     if is_end and len(block.names) > 1 and (learning or 0 in quantities):
         for position in reversed(range(len(block))):
             first, *others = block.cells(position)
-            if any(others) or not _PROSE.search(first) or _is_value(first):
+            if any(others) or not _PROSE.search(first) or is_amount(first) or resembles_date(first):
                 break
             dropped[position] = True
             where = place(block.source, int(block.rows[position]))

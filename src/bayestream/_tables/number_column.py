@@ -1,5 +1,6 @@
 """A column of text to numbers."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -65,7 +66,7 @@ class NumberColumn(TextColumn):
         cells, codes = distinct(text)
         doubtful = first_ambiguous(cells, self._narrow_marks(cells), read_amount)
         if doubtful is not None:
-            mark = self._mark_of_file(cells[doubtful], self.row_of(codes, doubtful))
+            mark = self._mark_of_file(cells, cells[doubtful], self.row_of(codes, doubtful))
             self.spellings.decimal_marks[self.name] = [mark]
         mark = self._marks()[0]
         values = np.full(len(cells) + 1, np.nan)
@@ -81,11 +82,11 @@ class NumberColumn(TextColumn):
             values[code] = amount.value
         return values[codes]
 
-    def _mark_of_file(self, cell: str, row: int) -> str:
+    def _mark_of_file(self, cells: list[str], cell: str, row: int) -> str:
         """The decimal mark for a cell like `1,200`, when its own column does not show it."""
         shown = self._marks_in_block()
         # Semicolons are the separator where the decimal mark is a comma.
-        if "." in cell and not shown and self.block.delimiter != ";":
+        if not shown and self.block.delimiter != ";" and _suggests_a_point(cells, cell):
             return "."
         if len(shown) == 1:
             if shown[0] not in cell:
@@ -112,3 +113,13 @@ class NumberColumn(TextColumn):
                 f"{quoted(cell)} is not a plain number. Remove its unit or sign.{self.as_labels()}"
             )
         return f"{quoted(cell)} is not a number. If it means missing, give --na.{self.as_labels()}"
+
+
+def _suggests_a_point(cells: list[str], doubtful: str) -> bool:
+    """Whether a column that could have either mark is as a decimal point would leave it."""
+    if "." not in doubtful:
+        return doubtful.lstrip("-(").startswith(("$", "£"))
+    # A program that pads 1.2 to 1.200 would pad 950 too.
+    is_padded = any(re.search(r"\.\d\d0\b", cell) for cell in cells)
+    has_whole = any(re.fullmatch(r"\D*[1-9]\d\d?\D*", cell) for cell in cells)
+    return not (is_padded and has_whole) and "€" not in doubtful

@@ -30,6 +30,7 @@ BLOCK_BYTES = 4 << 20
 _BLOCK_BYTES_PER_COLUMN = 4 << 10
 _PARQUET_BLOCK_CELLS = 1 << 20
 _PARQUET, _GZIP, _WORKBOOKS = b"PAR1", b"\x1f\x8b", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_OTHER_COMPRESSION = re.compile(rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd")
 _JSON_LINES = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*["}]')
 _JSON_ARRAY = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[\s*[\[{]")
 
@@ -83,6 +84,8 @@ class Source:
             piped, file = file, stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             shutil.copyfileobj(piped, file)
             file.seek(0)
+        if _OTHER_COMPRESSION.match(magic):
+            raise FileError("only gzip is read compressed. Unpack the file first.", self.name)
         if magic.startswith(_PARQUET):
             yield from self._read_parquet(file)
         elif magic.startswith(_WORKBOOKS):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from bayestream._design.expressions import label
+from bayestream._design.expressions import PLAIN_NAME
 from bayestream._tables.blocks import Block
 from bayestream._tables.missing import QUANTITY_MARKERS, without_markers
 from bayestream._tables.options import ReadOptions
@@ -59,7 +59,7 @@ class TextColumn:
 
     def as_category(self) -> str:
         """The term that would make the column a category."""
-        return f"C({label(('column', self.name))})"
+        return f"C({self.name})" if PLAIN_NAME.fullmatch(self.name) else f"C(`{self.name}`)"
 
     def as_labels(self) -> str:
         """A further sentence for an error, if the column could be a category instead."""

@@ -15,14 +15,17 @@ from bayestream._tables.problems import Remarks, place, quoted
 
 _TOTAL = r"(?:grand|sub)?[- ]?(?:totals?|sum)|totale|totaal|totaux|summe|(?:ins)?gesamt|合[計计]"
 _PLAIN_LABEL = re.compile(rf"\W*(?:{_TOTAL})\W*", re.IGNORECASE)
+_STARTS_PLAINLY = re.compile(rf"\W*(?:{_TOTAL})\b", re.IGNORECASE)
 # These may be ordinary labels, as in "Total Care" or a rating of "average".
-_ANY_LABEL = (
-    rf"^\W*(?:(?:{_TOTAL})(?:\W.{{0,40}})?|.{{1,40}} (?:{_TOTAL})|all|overall|average|avg|mean)\W*$"
-)
+_ANY_LABEL = rf"^\W*(?:(?:{_TOTAL})(?:\W.{{0,40}})?|.{{1,40}} (?:{_TOTAL})|all(?: \w+)?|overall|average|avg|mean)\W*$"
 # A total of rounded figures is a little off their sum.
 _TOLERANCE = 1e-3
 # With fewer rows above it, a row equals their sum by chance too often.
 _FEWEST_SUMMED = 4
+# A table may end in a row of sums and one or two of means.
+_FOOT_ROWS = 3
+# An empty cell stands out if this many rows above it have none in that column.
+_ROWS_ABOVE = 8
 # How many such labels are remembered, so that memory stays bounded.
 _MOST_LABELS = 100
 
@@ -108,25 +111,26 @@ def find_totals(
             continue
         tally.add(numbers, start, position)
         start = position
-        row = {name: float(values[position]) for name, values in numbers.items()}
+        sums, means = _compared(numbers, position, tally)
         is_lone = not goes_on and counts[label] == 1 and label not in tally.labels
         if label not in tally.labels and len(tally.labels) < _MOST_LABELS:
             tally.labels.append(label)
-        if _adds_up(row, tally, is_lone) or (is_plain and is_lone):
+        agree = sums | means if is_lone else sums
+        if 2 * agree.sum() > len(agree) or (is_lone and (is_plain or sums.any())):
             totals[position], start, tally.subtotals = True, position + 1, {}
             _left_out(block, position, label, remarks, "To learn such rows, give --keep-totals.")
             continue
         levels.add(label)
-        if is_plain:
+        if is_plain or (is_lone and position == len(block) - 1 and _STARTS_PLAINLY.match(label)):
             where = place(block.source, int(block.rows[position]))
             message = f"rows labelled {quoted(label)} are learned. If they are totals, remove them."
             remarks.warn(f"level {label}", where, message)
-    last = len(block) - 1
-    if start <= last:
-        tally.add(numbers, start, last)
-        totals[last] = not goes_on and _is_bare_total(block, numbers, tally, remarks)
-        if not totals[last]:
-            tally.add(numbers, last, last + 1)
+    foot = len(block) if goes_on else max(start, len(block) - _FOOT_ROWS)
+    tally.add(numbers, start, foot)
+    for position in range(foot, len(block)):
+        totals[position] = _is_bare_total(block, position, numbers, tally, totals, remarks)
+        if not totals[position]:
+            tally.add(numbers, position, position + 1)
     return totals
 
 
@@ -134,33 +138,48 @@ def _is_near(value: float, total: float) -> bool:
     return total != 0 and abs(value - total) <= _TOLERANCE * abs(total)
 
 
-def _adds_up(row: Mapping[str, float], tally: Tally, is_lone: bool) -> bool:
-    """Whether the row's numbers are sums of those above, or, under a label used once, means."""
-    agree = [
-        _is_near(value, tally.sums[name])
-        or _is_near(value, tally.subtotals[name])
-        or (is_lone and _is_near(value * tally.rows, tally.sums[name]))
-        for name, value in row.items()
-        if not np.isnan(value)
+def _compared(
+    numbers: Mapping[str, np.ndarray], position: int, tally: Tally
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each number that a row has, whether it is a sum of those above, and whether a mean."""
+    flags = [
+        (
+            _is_near(value, tally.sums[name]) or _is_near(value, tally.subtotals.get(name, 0)),
+            _is_near(value * tally.rows, tally.sums[name]),
+        )
+        for name, values in numbers.items()
+        if tally.rows > 1 and not np.isnan(value := float(values[position]))
     ]
-    return tally.rows > 1 and 2 * sum(agree) > len(agree)
+    sums, means = np.array(flags, dtype=bool).reshape(-1, 2).T
+    return sums, means
 
 
 def _is_bare_total(
-    block: Block, numbers: Mapping[str, np.ndarray], tally: Tally, remarks: Remarks
+    block: Block,
+    position: int,
+    numbers: Mapping[str, np.ndarray],
+    tally: Tally,
+    totals: np.ndarray,
+    remarks: Remarks,
 ) -> bool:
-    """Whether the last row is the sum of all above, with an empty cell in place of a label."""
-    row = {name: float(values[-1]) for name, values in numbers.items() if not np.isnan(values[-1])}
-    is_sum = bool(row) and all(_is_near(value, tally.sums[name]) for name, value in row.items())
-    if tally.rows < _FEWEST_SUMMED or not is_sum:
+    """Whether a row at the foot sums up those above, with an empty cell in place of a label."""
+    sums, means = _compared(numbers, position, tally)
+    agree = sums | means
+    follows_total = bool(totals[:position][-1:].any())
+    if tally.rows < _FEWEST_SUMMED or not (agree if follows_total else sums).any():
         return False
-    where = place(block.source, int(block.rows[-1]))
-    if any(is_empty(column[-2:]).tolist() == [False, True] for column in block.columns):
+    where = place(block.source, int(block.rows[position]))
+    above = [is_empty(column[: position + 1][-_ROWS_ABOVE - 1 :]) for column in block.columns]
+    lacks_label = any(
+        empty[-1] and len(empty) > 1 and not empty[: -1 - follows_total].any() for empty in above
+    )
+    if lacks_label and agree.all():
         message = "left out, as the sum of the rows above. To learn it, give --keep-totals."
         remarks.warn("sum", where, message)
         return True
-    message = "this row is the sum of those above, and is learned. If it is a total, remove it."
-    remarks.warn("sum", where, message)
+    if lacks_label or 2 * agree.sum() > len(agree):
+        message = "this row is the sum of those above, and is learned. If it is a total, remove it."
+        remarks.warn("learned sum", where, message)
     return False
 
 

@@ -30,7 +30,8 @@ def read_workbook(
         name, header = _choose_sheet(workbook, wanted, options, source)
         rows = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
     except CalamineError as error:
-        raise FileError(f"this is not a workbook that can be read: {error}", source) from error
+        cause = f"this is not a workbook that can be read ({error}). If it is a zip, unpack it."
+        raise FileError(cause, source) from error
     if len(workbook.sheet_names) > 1:
         source = f"{source}, sheet {name!r}"
     names = _texts(rows[header])
