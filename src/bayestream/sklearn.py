@@ -57,6 +57,8 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn these rows afresh. Weights are counts: 2 equals the row twice."""
+        if sample_weight is not None and not np.asarray(sample_weight).any():
+            raise DataError("sample_weight is zero for every row, which leaves nothing to fit.")
         return self._learn(X, y, sample_weight, afresh=True)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -105,8 +107,6 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
         model = self._new_model() if afresh else self.model_
         if weights is not None and not np.isscalar(weights):
             weights = check_array(weights, ensure_2d=False, input_name="sample_weight")
-        if weights is not None and afresh and not np.any(weights):
-            raise DataError("sample_weight is zero for every row, which leaves nothing to fit.")
         before = dict(vars(self))
         try:
             X, y = validate_data(self, X, y, reset=afresh, dtype=np.float64, y_numeric=True)
