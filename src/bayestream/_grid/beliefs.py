@@ -93,7 +93,7 @@ class NormalSummary(Belief):
     def _log_joint(self) -> np.ndarray:
         lattice, noise = self.lattice, self.lattice.noise
         *rows, last, (weight, *_) = self._state
-        squares, unexplained = 0.0, last[-1] ** 2
+        squares, unexplained = np.zeros(()), last[-1] ** 2
         with np.errstate(over="ignore", invalid="ignore"):
             # What no cell explains can be vast, and would round away the cells' differences. So
             # squares are measured from the nearest that the grid comes, and from the widest noise.

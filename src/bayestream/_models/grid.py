@@ -231,7 +231,7 @@ class Grid(RowModel):
             rows = self._read(table, (y, None))
             self._check(rows)
             for start, matrix, status, _ in self._terms(rows):
-                for row in np.flatnonzero(status == COMPLETE):
+                for row in np.flatnonzero(status == COMPLETE).tolist():
                     arguments = matrix[row, -1], lattice.predictor(matrix[row]), lattice.noise
                     with np.errstate(over="ignore"):
                         logs[start + row] = lattice.flat(self._family.logpdf(*arguments))
