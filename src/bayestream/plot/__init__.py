@@ -11,6 +11,10 @@ except ImportError as error:
         'Pictures need Matplotlib. In a clone of bayestream, run: pip install ".[plot]"'
     ) from error
 
+from bayestream.plot._animate import animate
+from bayestream.plot._band import band, curves
 from bayestream.plot._calibration import calibration
+from bayestream.plot._coefficients import coefficients
+from bayestream.plot._grid import grid, likelihoods
 
-__all__ = ["calibration"]
+__all__ = ["animate", "band", "calibration", "coefficients", "curves", "grid", "likelihoods"]

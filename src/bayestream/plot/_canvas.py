@@ -1,7 +1,7 @@
 """Axes, panels, legends and text, as every picture has them."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 from matplotlib import dates
@@ -93,21 +93,35 @@ def panels(figure: Figure | None, count: int) -> tuple[Figure, list[Axes]]:
     return figure, axes
 
 
+def unless_taken(ax: Axes, label: str) -> str | None:
+    """A label for an artist, so that it stands just once in any legend that the user makes."""
+    return None if label in ax.get_legend_handles_labels()[1] else label
+
+
 def legend(ax: Axes, entries: Iterable[Entry], **placing: Any) -> None:
-    """Add to the axes' legend whatever it does not yet say."""
-    known: dict[str, Any] = {}
+    """Add to the axes' legend whatever it does not yet say, the user's own artists included."""
+    ours, earlier, as_text = list(entries), [], set()
     if old := ax.get_legend():
-        known = {text.get_text(): h for text, h in zip(old.texts, old.legend_handles, strict=True)}
+        earlier = [*zip(old.legend_handles, (text.get_text() for text in old.texts), strict=True)]
+        as_text = {text.get_text() for text in old.texts if not text.get_parse_math()}
+    every: list[Any] = [*earlier, *ours, *zip(*ax.get_legend_handles_labels(), strict=True)]
+    theirs = {label for _, label in every} - {label for _, label in ours} - as_text
+    key(ax, every, theirs, **placing)
+
+
+def key(
+    owner: Axes | Figure, entries: Iterable[Entry], markup: Container[str] = (), **placing: Any
+) -> None:
+    """A new legend, if there are entries, with each label once. Those not in `markup` are text."""
+    handles: dict[str, Artist] = {}
     for handle, label in entries:
-        known.setdefault(shown(label), handle)
-    if known:
-        key(ax, [(handle, label) for label, handle in known.items()], **placing)
-
-
-def key(owner: Axes | Figure, entries: Sequence[Entry], **placing: Any) -> None:
-    """A new legend of just these entries."""
-    style = {"fontsize": "small", "edgecolor": "none", "framealpha": 0.85} | placing
+        handles.setdefault(label if label in markup else shown(label), handle)
+    if not handles:
+        return
+    # Among the data, a legend's dot could pass for a row.
+    edge = "#dde1e6" if isinstance(owner, Axes) else "none"
+    style: dict[str, Any] = {"fontsize": "small", "edgecolor": edge, "framealpha": 0.85, **placing}
     # Labels are filled in afterwards, as Matplotlib drops those that start with an underscore.
-    box = owner.legend([handle for handle, _ in entries], [" "] * len(entries), **style)
-    for text, (_, label) in zip(box.texts, entries, strict=True):
-        text.set(text=label, **AS_TEXT)
+    box = owner.legend(list(handles.values()), [" "] * len(handles), **style)
+    for text, label in zip(box.texts, handles, strict=True):
+        text.set(text=label, **({} if label in markup else AS_TEXT))

@@ -1,0 +1,180 @@
+"""A film of a model learning."""
+
+import math
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bayestream._errors import DataError, DataWarning, SettingError
+from bayestream._predictive import check_level
+from bayestream.plot import _kinds, _rows, _surface
+from bayestream.plot._band import ENDLESS, Bands, curve_source, draw_curves
+from bayestream.plot._canvas import AS_TEXT, Entry, key, row_count, shown, tidy
+from bayestream.plot._film import Film
+from bayestream.plot._replay import Stream, checked_stops, schedule
+from bayestream.plot._sweep import Sweep
+
+MAX_FRAMES = 1_000
+# In inches, for one view and for two side by side.
+_SIZES = {1: (7.2, 4.2), 2: (9.6, 4.2)}
+_COLOUR = "C0"
+# For wrapping the legend: the width of an entry's symbol, and of an inch, in letters.
+_KEY_LETTERS, _LETTERS_AN_INCH = 7, 15
+
+
+def animate(
+    model: Any,
+    data: Any,
+    path: str | os.PathLike[str],
+    *,
+    y: Any = None,
+    weight: Any = None,
+    frames: int = 48,
+    after: Sequence[int] | None = None,
+    fps: float = 6,
+    dpi: float = 100,
+    level: float = 0.95,
+    curves: int = 0,
+    x: str | None = None,
+    at: Mapping[str, Any] | None = None,
+    span: Sequence[Any] | None = None,
+    parameters: Sequence[str] | None = None,
+    truth: Mapping[str, float] | None = None,
+) -> list[Path]:
+    """Film the posterior tightening as rows arrive, and return the files written.
+
+    Each frame shows the band among the rows so far, and for a `Grid` its heat map too.
+
+    Args:
+        model: The model to start from. A copy learns the rows, on top of any that it has.
+        data: The rows, in order.
+        path: A `.mp4` or `.gif` file; or `name.png` for frames `name-0001.png` and so on.
+        y: Values that stand for the raw target column.
+        weight: As for `learn`.
+        frames: The most frames: one for each early row, then ever sparser.
+        after: In place of `frames`, how many rows of `data` come before each frame.
+        fps: Frames a second. The last frame stays for two seconds more.
+        dpi: Pixels an inch. A frame is 4.2 inches high.
+        level: The probability in each band and region.
+        curves: How many functions to draw from the posterior in each frame.
+        x: As for `band`.
+        at: As for `band`.
+        span: As for `band`.
+        parameters: For a `Grid`, the one or two axes to draw; by default, the first two.
+        truth: For a `Grid`, values to mark, by parameter.
+    """
+    check_level(level)
+    film, stream = Film(Path(path), fps, dpi), Stream(data, y, weight)
+    if not isinstance(frames, Integral) or not 1 <= frames <= MAX_FRAMES:
+        raise SettingError(f"A film has from 1 to {MAX_FRAMES:,} frames; got {frames!r:.80}.")
+    after = schedule(len(stream), frames) if after is None else after
+    stops = checked_stops(after, len(stream), MAX_FRAMES)
+
+    # The ending comes first: it finds any bad row, gives any warning once, and fixes the axes.
+    [ending] = stream.replay(model, stops[-1:])
+    if stops[-1] and ending.rows == model.rows:
+        raise DataError("There are no complete rows to learn.")
+    views: list[_BandView | _GridView] = []
+    held: dict[str, Any] = {}
+    if _kinds.predicts(model) or curves or not (x is None and at is None and span is None):
+        sweep = Sweep([ending], stream.table, stream.y, x, at, span)
+        views.append(_BandView(sweep, level, curves, ending))
+        held = sweep.held
+    if _kinds.is_grid(model) or not (parameters is None and truth is None):
+        views.append(_GridView(_kinds.grid_of(ending), held, parameters, truth, level))
+
+    size, ratios = _SIZES[len(views)], [3, 2][: len(views)]
+    figure = Figure(figsize=size, layout="constrained")
+    axes = figure.subplots(1, len(views), squeeze=False, width_ratios=ratios)[0]
+
+    def draw(learner: Any, stop: int) -> list[Entry]:
+        entries = []
+        for ax, view in zip(axes, views, strict=True):
+            ax.clear()
+            entries += view.draw(tidy(ax), learner, stop)
+        title = f"After {row_count(learner.rows)}" if learner.rows else "Before any row"
+        figure.suptitle(title, x=0.012, ha="left", fontweight="bold", fontsize="medium")
+        return entries
+
+    entries = draw(ending, stops[-1])
+    lines = sum(len(label) + _KEY_LETTERS for _, label in entries) / _LETTERS_AN_INCH / size[0]
+    columns = math.ceil(len(entries) / max(math.ceil(lines), 1))
+    key(figure, entries, loc="outside lower center", ncols=columns, columnspacing=1.2)
+    # Laid out once, so that nothing but the belief moves.
+    figure.draw_without_rendering()
+    figure.set_layout_engine("none")
+    with film.recording() as record, warnings.catch_warnings():
+        warnings.simplefilter("ignore", DataWarning)
+        for stop, learner in zip(stops, stream.replay(model, stops), strict=True):
+            draw(learner, stop)
+            record(figure)
+    return film.files
+
+
+class _BandView:
+    """The band among the rows so far, on axes that have room for the last frame."""
+
+    def __init__(self, sweep: Sweep, level: float, curves: int, ending: Any) -> None:
+        self._sweep, self._level, self._curves = sweep, level, curves
+        if curves:
+            curve_source(ending, sweep, curves)
+        targets = sweep.row_targets[_rows.drawable(sweep)]
+        heights = np.concatenate([targets, Bands(ending, sweep, level).outer.ravel()])
+        heights = heights[np.isfinite(heights)] if np.isfinite(heights).any() else np.zeros(1)
+        margin = np.ptp(heights) * (0.04 if _kinds.is_yes_or_no(ending) else 0.12) or 1.0
+        self._limits = heights.min() - margin, heights.max() + margin
+
+    def draw(self, ax: Axes, model: Any, stop: int) -> list[Entry]:
+        sweep = self._sweep
+        bands = Bands(model, sweep, self._level)
+        entries = [*_rows.draw(ax, sweep, stop), bands.draw(ax, _COLOUR)]
+        entries += [entry for entry in bands.entries(_COLOUR) if entry[1] != ENDLESS]
+        if self._curves and np.isfinite(bands.inner).all():
+            with sweep.table() as table:
+                # One seed for all frames, so that each curve moves smoothly.
+                draws = curve_source(model, sweep, self._curves).sample_curves(
+                    table, self._curves, 0
+                )
+            draw_curves(ax, sweep, draws, _COLOUR)
+        if np.isinf(bands.outer).any():
+            ax.text(0.5, 0.95, ENDLESS, transform=ax.transAxes, ha="center", va="top")
+        ax.set(
+            xlim=_rows.on_axis(sweep, sweep.places[[0, -1]] + _overhang(sweep)), ylim=self._limits
+        )
+        _rows.label_axes(ax, sweep)
+        return entries
+
+
+def _overhang(sweep: Sweep) -> np.ndarray:
+    """Room for a whole point at each end of the axis."""
+    return np.array([-0.01, 0.01]) * (np.ptp(sweep.places) or 1)
+
+
+class _GridView:
+    """The posterior over the whole of one or two axes."""
+
+    def __init__(
+        self,
+        grid: Any,
+        held: dict[str, Any],
+        parameters: Sequence[str] | None,
+        truth: Mapping[str, float] | None,
+        level: float,
+    ) -> None:
+        self._names = _surface.parameters_of(grid, parameters, 2)
+        self._held, self._truth, self._level = held, _surface.checked_truth(grid, truth), level
+
+    def draw(self, ax: Axes, model: Any, stop: int) -> list[Entry]:
+        surface = _surface.posterior_of(_kinds.answering(model, self._held)).over(self._names)
+        limits = _surface.limits_of([surface], False, self._truth)
+        across, up, *_ = [*self._names, "Posterior density"]
+        ax.set_xlabel(shown(across), **AS_TEXT)
+        ax.set_ylabel(shown(up), **AS_TEXT)
+        return _surface.draw(ax, surface, limits, self._truth, self._level)

@@ -1,0 +1,245 @@
+"""A model's curve among its data: as bands, or as functions drawn at random."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.colors import to_rgba
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from bayestream._design.kinds import Kind
+from bayestream._errors import SettingError
+from bayestream._predictive import check_level
+from bayestream.plot import _kinds, _rows
+from bayestream.plot._canvas import (
+    GREY,
+    Entry,
+    axes_or_new,
+    labelled,
+    legend,
+    percent,
+    unless_taken,
+)
+from bayestream.plot._sweep import Sweep
+
+MAX_CURVES = 10_000
+# The opacity of the band for new observations, and of the curve's band on top of it.
+_OUTER, _INNER = 0.15, 0.27
+_DASHED: dict[str, Any] = {"linewidth": 0.9, "linestyle": (0, (4, 2))}
+# A curve that needs this many places has so many bends that a bold line would hide the data.
+_FINE = 1_000
+ENDLESS = "Infinite band: too few rows"
+
+
+def band(
+    model: Any,
+    data: Any,
+    y: Any = None,
+    *,
+    x: str | None = None,
+    at: Mapping[str, Any] | None = None,
+    span: Sequence[Any] | None = None,
+    level: float = 0.95,
+    label: str | None = None,
+    color: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The data, the mean, the curve's band and the wider band for new observations.
+
+    One input varies, and the rest stay at their medians or commonest levels in `data`.
+
+    Args:
+        model: A model, or a dict of several by label.
+        data: Rows, which need not be those that were learned. They set the range and the typical
+            values, and those with a target are drawn.
+        y: Values that stand for the raw target column.
+        x: The input that varies; by default, the first that is not a category.
+        at: Values for other inputs, in place of typical ones.
+        span: The ends of the range, in place of the data's.
+        level: The probability in each band.
+        label: A lone model's name in the legend, for when you draw another on the same axes.
+        color: A lone model's colour; by default, the next of the axes' cycle.
+        ax: The axes to draw on; by default, new ones.
+    """
+    check_level(level)
+    models = labelled(model, "model")
+    if None in models:
+        models = {label: model}
+    elif label is not None or color is not None:
+        raise SettingError("label and color are for one model. Draw each in turn on one ax.")
+    sweep = Sweep(list(models.values()), data, y, x, at, span)
+    bands = [Bands(one, sweep, level, name) for name, one in models.items()]
+    ax = axes_or_new(ax)
+    points = _rows.draw(ax, sweep)
+    means = [one.draw(ax, color, slot, len(bands)) for slot, one in enumerate(bands)]
+    colour = means[0][0].get_color() if None in models else GREY
+    entries = [*points, *means, *(entry for one in bands for entry in one.entries(colour))]
+    _rows.label_axes(ax, sweep)
+    legend(ax, entries)
+    return ax
+
+
+class Bands:
+    """A model's mean and intervals along a sweep, worked out before anything is drawn.
+
+    A model with a label has company. Fills on top of each other turn to mud, so its wider band is
+    drawn as two dashed lines.
+
+    Attributes:
+        inner: The lower and upper ends of the curve's band.
+        outer: Those for new observations; for a yes or no, the curve's again.
+    """
+
+    def __init__(self, model: Any, sweep: Sweep, level: float, label: str | None = None) -> None:
+        self._sweep, self._label, self._yes_or_no = sweep, label, _kinds.is_yes_or_no(model)
+        self._inner_name = f"{percent(level)} band: {'probability' if self._yes_or_no else 'curve'}"
+        self._outer_name = f"{percent(level)} band: new observations"
+        with sweep.table() as table:
+            curve = model.predict(table, noise=False)
+            self._mean, self.inner = curve.mean, np.array(curve.interval(level))
+            # An interval from no to yes says nothing.
+            outer = self.inner if self._yes_or_no else model.predict(table).interval(level)
+        self.outer = np.array(outer)
+        self._has_outer = not self._yes_or_no and bool(np.isfinite(self.outer).any())
+
+    def draw(self, ax: Axes, colour: Any, slot: int = 0, slots: int = 1) -> tuple[Line2D, str]:
+        """Draw, and return the legend's entry for the mean."""
+        name = self._label or ("Probability" if self._yes_or_no else "Mean")
+        # Where the band is infinite, the mean is a placeholder.
+        known = np.where(np.isinf(self.inner).any(axis=0), np.nan, self._mean)
+        places, heights = _outline(
+            self._sweep, np.vstack([known, self.inner, self.outer]), slot, slots
+        )
+        mean, inner, outer = heights[0], heights[1:3], heights[3:]
+        width = 1.7 if len(self._sweep.places) < _FINE else 0.7
+        style: dict[str, Any] = {"linewidth": width, "zorder": 2.5, "label": unless_taken(ax, name)}
+        [line] = ax.plot(places, mean, color=colour, **style)
+        colour = line.get_color()
+
+        def fill(ends: Any, name: str, **style: Any) -> None:
+            ax.fill_between(places, *ends, label=unless_taken(ax, name), linewidth=0, **style)
+
+        if np.isfinite(inner).any():
+            fill(inner, self._inner_name, facecolor=colour, alpha=_INNER)
+        if self._has_outer and self._label is None:
+            fill(outer, self._outer_name, facecolor=colour, alpha=_OUTER)
+        elif self._has_outer:
+            for end in outer:
+                ax.plot(
+                    places, end, color=colour, label=unless_taken(ax, self._outer_name), **_DASHED
+                )
+        if (endless := np.isinf(outer).any(axis=0)).any():
+            fill(
+                (0, 1),
+                ENDLESS,
+                where=endless,
+                transform=ax.get_xaxis_transform(),
+                **_hatched(colour),
+            )
+        return line, name
+
+    def entries(self, colour: Any) -> list[Entry]:
+        """What the legend says of the bands, each as dark as it looks in the picture."""
+        filled = self._has_outer and self._label is None
+        inner = Patch(facecolor=colour, alpha=1 - (1 - _INNER) * (1 - _OUTER * filled))
+        outer = (
+            Patch(facecolor=colour, alpha=_OUTER)
+            if filled
+            else Line2D([], [], color=colour, **_DASHED)
+        )
+        entries = [
+            (inner, self._inner_name, np.isfinite(self.inner).any()),
+            (outer, self._outer_name, self._has_outer),
+            (Patch(linewidth=0, **_hatched(colour)), ENDLESS, np.isinf(self.outer).any()),
+        ]
+        return [(handle, name) for handle, name, is_drawn in entries if is_drawn]
+
+
+def _hatched(colour: Any) -> dict[str, Any]:
+    return {"facecolor": to_rgba(colour, 0.04), "edgecolor": to_rgba(colour, 0.25), "hatch": "//"}
+
+
+def _outline(sweep: Sweep, heights: np.ndarray, slot: int = 0, slots: int = 1) -> tuple[Any, Any]:
+    """The points that draw a height for each place: a level's is a short bar in its own slot."""
+    if sweep.kind is not Kind.CATEGORY:
+        return _rows.on_axis(sweep, sweep.places), heights
+    width = _rows.LEVEL_WIDTH / slots
+    bar = np.array([0.04, 0.96, np.nan]) * width + (slot - slots / 2) * width
+    bars = heights[..., None] * np.array([1, 1, np.nan])
+    return (sweep.places[:, None] + bar).ravel(), bars.reshape(*heights.shape[:-1], -1)
+
+
+def curves(
+    model: Any,
+    data: Any,
+    y: Any = None,
+    *,
+    n: int = 50,
+    prior: bool = False,
+    seed: Any = 0,
+    x: str | None = None,
+    at: Mapping[str, Any] | None = None,
+    span: Sequence[Any] | None = None,
+    label: str | None = None,
+    color: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Whole functions drawn from the posterior, or from the prior, among the data.
+
+    Args:
+        model: A `Regression` or a `Grid`, or a `PerKey` of one.
+        data: As for `band`.
+        y: As for `band`.
+        n: How many functions to draw.
+        prior: Draw from the prior, as if no row had been learned. The prior must be proper.
+        seed: The same seed gives the same picture; None gives new draws.
+        x: As for `band`.
+        at: As for `band`.
+        span: As for `band`.
+        label: The curves' name in the legend.
+        color: Their colour; by default, the next of the axes' cycle.
+        ax: The axes to draw on; by default, new ones.
+    """
+    sweep = Sweep([model], data, y, x, at, span)
+    source = curve_source(model, sweep, n)
+    source = source._blank() if prior else source
+    with sweep.table() as table:
+        draws = source.sample_curves(table, n, seed)
+    ax = axes_or_new(ax)
+    entries = _rows.draw(ax, sweep)
+    name = f"{n:,} draw{'s' * (n != 1)} from the {'posterior' if source.rows else 'prior'}"
+    line = draw_curves(ax, sweep, draws, color)
+    line.set_label(label or name)
+    _rows.label_axes(ax, sweep)
+    legend(ax, [*entries, (line, label or name)])
+    return ax
+
+
+def curve_source(model: Any, sweep: Sweep, n: int) -> Any:
+    """The model to draw `n` functions from."""
+    if not isinstance(n, Integral) or not 1 <= n <= MAX_CURVES:
+        raise SettingError(f"The number of curves is from 1 to {MAX_CURVES:,}; got {n!r:.80}.")
+    if sweep.x == _kinds.key_column(model):
+        raise SettingError(f"Each {sweep.x!r} has its own model, so no curve runs across them.")
+    source = _kinds.answering(model, sweep.held)
+    if not hasattr(source, "sample_curves"):
+        raise SettingError(
+            f"{source._kind} models keep no joint posterior to draw curves from. Draw the band."
+        )
+    return source
+
+
+def draw_curves(ax: Axes, sweep: Sweep, draws: np.ndarray, colour: Any) -> Line2D:
+    """Draw a function for each row of `draws`, and return a line that stands for them all."""
+    places, heights = _outline(sweep, draws)
+    # An empty line takes the cycle's next colour, and tells the axis if it has dates.
+    [line] = ax.plot(places[:0], [], color=colour, linewidth=1)
+    points = np.stack(np.broadcast_arrays(ax.convert_xunits(places), heights), axis=-1)
+    alpha = float(np.clip(2.2 / np.sqrt(len(draws)), 0.03, 0.55))
+    ax.add_collection(LineCollection([*points], color=line.get_color(), alpha=alpha, linewidth=0.7))
+    ax.autoscale_view()
+    return line

@@ -1,0 +1,108 @@
+"""Frames to an MP4, a GIF or numbered PNG files."""
+
+import itertools
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from numbers import Real
+from pathlib import Path
+
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from bayestream._errors import SettingError
+from bayestream._storage import atomic_write
+
+# A GIF times frames in hundredths of a second, and browsers slow down any shorter than two.
+_FPS, _DPI = (0.1, 50), (20, 600)
+_HOLD_SECONDS = 2
+_ENCODINGS = {
+    # Players need an even width and height, and this layout of colour.
+    ".mp4": [
+        *(
+            "-vf",
+            f"tpad=stop_mode=clone:stop_duration={_HOLD_SECONDS},"
+            "pad=ceil(iw/2)*2:ceil(ih/2)*2:color=white",
+        ),
+        *("-c:v", "libx264", "-crf", "18", "-pix_fmt", "yuv420p", "-movflags", "+faststart"),
+    ],
+    # One palette for the whole film does not flicker, and flat colours need no dithering.
+    ".gif": [
+        *("-vf", "split[a][b];[a]palettegen=max_colors=128[p];[b][p]paletteuse=dither=none"),
+        *("-final_delay", str(100 * _HOLD_SECONDS)),
+    ],
+}
+
+
+class Film:
+    """Where and how frames are written. Nothing is replaced until all of them are drawn.
+
+    Attributes:
+        files: What has been written.
+    """
+
+    def __init__(self, path: Path, fps: float, dpi: float) -> None:
+        self._suffix = path.suffix.lower()
+        if self._suffix not in (*_ENCODINGS, ".png"):
+            raise SettingError(f"{path}: a film's name ends in .mp4, .gif or, for frames, .png.")
+        if not path.parent.is_dir():
+            raise SettingError(f"{path}: there is no folder {str(path.parent)!r} to write it in.")
+        for name, value, (least, most) in [("fps", fps, _FPS), ("dpi", dpi, _DPI)]:
+            if not isinstance(value, Real) or not least <= float(value) <= most:
+                raise SettingError(f"{name} is from {least} to {most}; got {value!r:.80}.")
+        self._path, self._fps, self._dpi = path, fps, dpi
+        self._encoder = None if self._suffix == ".png" else _ffmpeg()
+        self.files: list[Path] = []
+
+    @contextmanager
+    def recording(self) -> Iterator[Callable[[Figure], None]]:
+        """A function that takes each frame. They wait on disk, so memory stays flat."""
+        frames: list[Path] = []
+        # A user's "tight" setting would crop each frame to its own size.
+        with tempfile.TemporaryDirectory() as name, rc_context({"savefig.bbox": None}):
+            folder = Path(name)
+
+            def record(figure: Figure) -> None:
+                frames.append(folder / f"{len(frames) + 1}.png")
+                figure.savefig(frames[-1], dpi=self._dpi, transparent=False)
+
+            yield record
+            if self._encoder:
+                self._publish(self._encode(self._encoder, folder), self._path)
+                return
+            for number, frame in enumerate(frames, 1):
+                self._publish(frame, self._frame_path(number))
+        # The end of a longer film of this name would pass for the end of this one.
+        later = map(self._frame_path, itertools.count(len(frames) + 1))
+        for stale in itertools.takewhile(Path.is_file, later):
+            stale.unlink()
+
+    def _frame_path(self, number: int) -> Path:
+        return self._path.with_stem(f"{self._path.stem}-{number:04}")
+
+    def _encode(self, encoder: str, folder: Path) -> Path:
+        name = f"film{self._suffix}"
+        reading = ["-nostdin", "-v", "error", "-framerate", str(self._fps), "-i", "%d.png"]
+        command = [encoder, *reading, *_ENCODINGS[self._suffix], name]
+        result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+        if result.returncode:
+            raise OSError(f"ffmpeg could not write {self._path}: {result.stderr.strip()}")
+        return folder / name
+
+    def _publish(self, draft: Path, path: Path) -> None:
+        with draft.open("rb") as source, atomic_write(path) as file:
+            shutil.copyfileobj(source, file)
+        self.files.append(path)
+
+
+def _ffmpeg() -> str:
+    """The program that comes inside imageio-ffmpeg, so that the system needs none."""
+    try:
+        import imageio_ffmpeg
+    except ImportError as error:
+        raise SettingError(
+            'Films need imageio-ffmpeg. In a clone of bayestream, run: pip install ".[plot]"'
+        ) from error
+    return str(imageio_ffmpeg.get_ffmpeg_exe())

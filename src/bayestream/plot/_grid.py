@@ -1,0 +1,185 @@
+"""A grid's posterior, and the likelihoods that it is the product of."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bayestream._errors import SettingError
+from bayestream._predictive import check_level
+from bayestream.plot import _kinds, _surface
+from bayestream.plot._canvas import (
+    AS_TEXT,
+    GREY,
+    Entry,
+    key,
+    new_figure,
+    panels,
+    row_count,
+    shown,
+    tidy,
+)
+from bayestream.plot._replay import Stream, checked_stops, schedule
+from bayestream.plot._surface import Surface
+
+MAX_PANELS = 100
+# Up to this many rows, each gets a panel of the posterior. More rows share the second number.
+_PANEL_A_ROW, _SHARED_PANELS = 49, 25
+
+
+def grid(
+    model: Any,
+    data: Any = None,
+    y: Any = None,
+    *,
+    after: Sequence[int] | None = None,
+    weight: Any = None,
+    parameters: Sequence[str] | None = None,
+    truth: Mapping[str, float] | None = None,
+    level: float = 0.95,
+    zoom: bool = True,
+    figure: Figure | None = None,
+) -> Figure:
+    """The posterior as a heat map with marginals; with `data`, panels of it as rows arrive.
+
+    Args:
+        model: A `Grid`. With three or four parameters there is a heat map for each pair.
+        data: Rows for a copy of the model to learn, on top of any that it has.
+        y: Values that stand for the raw target column.
+        after: For each panel, how many rows of `data` come before it. By default 1, 2, 3 and so
+            on, thinning out if there are many.
+        weight: As for `learn`.
+        parameters: The axes to draw, across and then up; by default all, or in panels the first
+            two. The rest are summed out.
+        truth: Values to mark, by parameter.
+        level: The probability inside the outlined region.
+        zoom: Show only the part of the grid where the posterior lies.
+        figure: An empty figure or subfigure to draw on; by default, a new one.
+    """
+    check_level(level)
+    cells = _kinds.grid_of(model)
+    truth = _surface.checked_truth(cells, truth)
+    if data is None:
+        if not (y is None and after is None and weight is None):
+            raise SettingError("y, after and weight are about rows to learn, so they need data.")
+        surface = _surface.posterior_of(cells).over(_surface.parameters_of(cells, parameters))
+        return _corner(figure, surface, _surface.limits_of([surface], zoom, truth), truth, level)
+
+    names, stream = _surface.parameters_of(cells, parameters, 2), Stream(data, y, weight)
+    if after is None:
+        after = schedule(
+            len(stream), len(stream) if len(stream) <= _PANEL_A_ROW else _SHARED_PANELS
+        )
+    stops = checked_stops(after, len(stream), MAX_PANELS)
+    titles, surfaces = [], []
+    for stop, learner in zip(stops, stream.replay(cells, stops), strict=True):
+        titles.append(row_count(learner.rows) if learner.rows else "Prior")
+        surfaces.append(_surface.posterior_of(learner, warn=stop == stops[-1]).over(names))
+    limits = _surface.limits_of(surfaces, zoom, truth)
+    figure, axes = panels(figure, len(stops))
+    entries = [
+        entry
+        for ax, surface in zip(axes, surfaces, strict=True)
+        for entry in _surface.draw(ax, surface, limits, truth, level)
+    ]
+    _label_panels(figure, axes, titles, [*names, "Posterior density"], entries)
+    return figure
+
+
+def likelihoods(
+    model: Any,
+    data: Any,
+    y: Any = None,
+    *,
+    parameters: Sequence[str] | None = None,
+    truth: Mapping[str, float] | None = None,
+    figure: Figure | None = None,
+) -> Figure:
+    """A panel for each row's own likelihood over the grid, each shaded up to its own peak.
+
+    Args:
+        model: A `Grid`. What it has learned makes no difference.
+        data: The rows, of which the first 100 are drawn.
+        y: Values that stand for the raw target column.
+        parameters: The one or two axes to draw; by default, the first two. The likelihood is
+            averaged over the points of the rest.
+        truth: Values to mark, by parameter.
+        figure: An empty figure or subfigure to draw on; by default, a new one.
+    """
+    cells, stream = _kinds.grid_of(model), Stream(data, y)
+    names, truth = (
+        _surface.parameters_of(cells, parameters, 2),
+        _surface.checked_truth(cells, truth),
+    )
+    titles, surfaces = [], []
+    for row in range(min(len(stream), MAX_PANELS)):
+        with stream.part(row, row + 1) as (table, target):
+            [logs] = cells._log_likelihoods(table, target)
+        peak = logs.max()
+        remark = "" if np.isfinite(peak) else ": missing" if np.isnan(peak) else ": impossible"
+        titles.append(f"Row {row + 1}{remark}")
+        mass = np.zeros(logs.shape) if remark else np.exp(logs - peak)
+        surfaces.append(Surface(cells._axes, mass).over(names))
+    limits = _surface.limits_of(surfaces, False, truth)
+    figure, axes = panels(figure, len(surfaces))
+    entries = [
+        entry
+        for ax, surface in zip(axes, surfaces, strict=True)
+        for entry in _surface.draw(ax, surface, limits, truth, likelihood=True)
+    ]
+    _label_panels(figure, axes, titles, [*names, "Likelihood"], entries)
+    if len(stream) > MAX_PANELS:
+        figure.suptitle(f"The first {MAX_PANELS} of {row_count(len(stream))}", color=GREY)
+    return figure
+
+
+def _label_panels(
+    figure: Figure, axes: list[Axes], titles: list[str], names: list[str], entries: list[Entry]
+) -> None:
+    """Title each panel, and name the axes along the foot and the left of the sheet."""
+    for ax, title in zip(axes, titles, strict=True):
+        ax.set_title(title, fontsize="small", pad=3)
+        if ax.xaxis.get_major_ticks()[0].label1.get_visible():
+            ax.set_xlabel(shown(names[0], 24), **AS_TEXT)
+        if (spec := ax.get_subplotspec()) and spec.is_first_col():
+            ax.set_ylabel(shown(names[1], 24), **AS_TEXT)
+    key(figure, entries, loc="outside upper right", ncols=2)
+
+
+def _corner(
+    figure: Figure | None,
+    surface: Surface,
+    limits: _surface.Limits,
+    truth: Mapping[str, float],
+    level: float,
+) -> Figure:
+    """A heat map for each pair of axes, and each one's marginal on the diagonal."""
+    names = list(surface.axes)
+    count = len(names)
+    if figure is None:
+        figure = new_figure((5.2, 3.2) if count == 1 else (2.2 + 1.35 * count,) * 2)
+    # Of two axes, the marginals are strips along the one heat map.
+    ratios = {"width_ratios": [4, 1], "height_ratios": [1, 4]} if count == 2 else {}
+    sheet = figure.add_gridspec(count, count, **ratios)
+    entries: list[Entry] = []
+    for row, up in enumerate(names):
+        for column, across in enumerate(names[: row + 1]):
+            ax, marginal = tidy(figure.add_subplot(sheet[row, column])), row == column
+            upright = marginal and count == 2 and row == 1
+            part = surface.over([up] if marginal else [across, up])
+            found = _surface.draw(ax, part, limits, truth, level, upright=upright)
+            entries += found if count == 1 or not marginal else []
+            at_foot, at_left = row == count - 1 and not upright, column == 0 and not marginal
+            ax.tick_params(labelbottom=at_foot, labelleft=at_left)
+            ax.set_xlabel(shown(across, 40) if at_foot else "", **AS_TEXT)
+            ax.set_ylabel(shown(up, 40) if at_left else "", **AS_TEXT)
+            if marginal and count > 1:
+                ax.spines["bottom" if upright else "left"].set_visible(False)
+    if count == 1:
+        ax.set_ylabel("Posterior density")
+        key(ax, entries)
+    else:
+        key(figure, entries, loc="upper right")
+    return figure

@@ -1,0 +1,94 @@
+"""The data as points along a sweep, and the axes that they stand in."""
+
+import textwrap
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from bayestream._design.kinds import Kind
+from bayestream.plot._canvas import AS_TEXT, INK, Entry, date_axis, note, shown, unless_taken
+from bayestream.plot._sweep import Sweep
+
+# More points than this only hide each other.
+MAX_POINTS = 20_000
+# Past this, a vector file holds the points as one image.
+_MOST_VECTOR_POINTS = 3_000
+# The share of the distance between two levels that each takes up.
+LEVEL_WIDTH = 0.7
+_CROWD = 500
+_PALE = "#b4bac2"
+_LATEST: dict[str, Any] = {"color": "#ee7b22", "markersize": 7, "mec": "white", "zorder": 4}
+
+
+def on_axis(sweep: Sweep, places: np.ndarray) -> np.ndarray:
+    """Places as Matplotlib takes them, so that users can add their own dates to the axes."""
+    if sweep.kind is not Kind.DATE:
+        return places
+    return (np.asarray(places) * 86_400e6).round().astype(np.int64).astype("datetime64[us]")
+
+
+def drawable(sweep: Sweep, stop: int | None = None) -> np.ndarray:
+    """The rows, of those before `stop`, that have a target and a place in the picture."""
+    places = sweep.row_places[:stop]
+    inside = (places >= sweep.places[0]) & (places <= sweep.places[-1])
+    return np.flatnonzero(inside & ~np.isnan(sweep.row_targets[:stop]))
+
+
+def draw(ax: Axes, sweep: Sweep, stop: int | None = None) -> list[Entry]:
+    """Draw the rows, paler at other levels than the held ones. With `stop`, only those so far."""
+    rows = drawable(sweep, stop)
+    # Each row keeps its own random number, so that it stays put from one frame to the next.
+    places = sweep.row_places[:stop]
+    lots = np.random.default_rng(0).random((len(places), 2))
+    if sweep.kind is Kind.CATEGORY:
+        places = places + (lots[:, 1] - 0.5) * LEVEL_WIDTH * 0.7
+    entries: list[Entry] = []
+    alike = sweep.alike[rows]
+    for group, name, pale in [(rows[alike], "Data", False), (rows[~alike], "Other levels", True)]:
+        if not len(group):
+            continue
+        if len(group) > MAX_POINTS:
+            name = f"{name}: {MAX_POINTS:,} of {len(group):,} rows"
+            group = group[np.argpartition(lots[group, 0], MAX_POINTS)[:MAX_POINTS]]
+        style = _dots(min(len(rows), MAX_POINTS), pale)
+        style["label"] = unless_taken(ax, name)
+        ax.scatter(on_axis(sweep, places[group]), sweep.row_targets[group], **style)
+        # The points themselves may be too faint to see in a legend.
+        dot: dict[str, Any] = {"color": _PALE if pale else INK, "markersize": 4.5}
+        entries.append((Line2D([], [], marker="o", linestyle="", markeredgewidth=0, **dot), name))
+    if stop is not None:
+        latest = rows[rows == stop - 1]
+        [mark] = ax.plot(on_axis(sweep, places[latest]), sweep.row_targets[latest], "o", **_LATEST)
+        entries.append((mark, "Latest row"))
+    return entries
+
+
+def _dots(count: int, pale: bool) -> dict[str, Any]:
+    """The more points, the smaller and fainter. A crowd goes behind the bands."""
+    return {
+        "s": float(np.clip(170 / np.sqrt(count), 2, 18)),
+        "color": _PALE if pale else INK,
+        "alpha": float(np.clip(20 / np.sqrt(count), 0.15, 0.85)),
+        "linewidths": 0,
+        "zorder": 0.5 if pale else 3 if count <= _CROWD else 0.6,
+        "rasterized": count > _MOST_VECTOR_POINTS,
+    }
+
+
+def label_axes(ax: Axes, sweep: Sweep) -> None:
+    ax.set_xlabel(shown(sweep.x), **AS_TEXT)
+    ax.set_ylabel(shown(sweep.target), **AS_TEXT)
+    if sweep.kind is Kind.CATEGORY:
+        labels = [shown(level, 24) for level in sweep.levels]
+        crowded = len(labels) * max(map(len, labels)) > 60
+        ax.set_xticks(sweep.places, labels, rotation=90 * crowded, **AS_TEXT)
+        ax.set_xlim(-0.5, len(labels) - 0.5)
+    else:
+        ax.margins(x=0.01)
+    if sweep.kind is Kind.DATE:
+        date_axis(ax)
+    if remark := sweep.remark:
+        lines = textwrap.wrap(shown(remark, 400).replace(" = ", "\xa0=\xa0"), 80, max_lines=3)
+        note(ax, "\n".join(lines).replace("\xa0", " "))

@@ -1,0 +1,191 @@
+"""A distribution over one or two of a grid's axes, and how it is drawn."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+
+from bayestream._errors import SettingError
+from bayestream.plot import _kinds
+from bayestream.plot._canvas import INK, Entry, percent
+
+BELIEF = LinearSegmentedColormap.from_list("belief", ["white", "#b3d2ea", "#3a8ac4", "#08306b"])
+EVIDENCE = LinearSegmentedColormap.from_list("evidence", ["white", "#fbd3a4", "#ee8335", "#8c2d04"])
+_TRUTH = "#d62728"
+_CONTOUR: dict[str, Any] = {"color": INK, "linewidth": 0.7}
+# A zoomed picture leaves out this much probability at each end, and keeps this many cells around.
+_TAIL, _MARGIN = 5e-4, 2
+
+Limits = dict[str, tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Surface:
+    """Mass on a grid's cells, with a dimension for each of `axes`."""
+
+    axes: dict[str, np.ndarray]
+    mass: np.ndarray
+
+    def over(self, names: Sequence[str]) -> "Surface":
+        """The marginal of these axes, in this order."""
+        kept = [list(self.axes).index(name) for name in names]
+        mass = np.einsum(self.mass, range(self.mass.ndim), kept)
+        return Surface({name: self.axes[name] for name in names}, mass)
+
+    @property
+    def density(self) -> np.ndarray:
+        """Mass for each unit of area, which does not depend on how the points are spaced."""
+        density = self.mass
+        for widths in np.ix_(*(np.diff(_borders(points)) for points in self.axes.values())):
+            density = density / widths
+        return density
+
+    def densest(self, level: float) -> float:
+        """The density at the rim of the smallest region that holds this much of the mass."""
+        density = self.density.ravel()
+        order = np.argsort(-density)
+        held = np.cumsum(self.mass.ravel()[order])
+        last = int(np.searchsorted(held, level * held[-1]))
+        # Between the last cell inside and the first outside, so that one cell still has a rim.
+        return float(density[order[last : last + 2]].mean())
+
+
+def posterior_of(grid: Any, warn: bool = True) -> Surface:
+    posterior = grid.posterior if warn else grid._snapshot()
+    return Surface(grid._axes, posterior.probabilities)
+
+
+def parameters_of(
+    grid: Any, parameters: Sequence[str] | None, most: int | None = None
+) -> list[str]:
+    """The axes to draw. By default an axis of one point is left out, as it cannot vary."""
+    names = list(grid._axes)
+    if parameters is None:
+        return ([name for name in names if len(grid._axes[name]) > 1] or names)[:most]
+    names = _kinds.chosen(parameters, names)
+    if most is not None and len(names) > most:
+        raise SettingError(f"A panel shows one parameter or two, but got {len(names)}.")
+    return names
+
+
+def checked_truth(grid: Any, truth: Mapping[str, float] | None) -> dict[str, float]:
+    """The values to mark, each a number on one of the grid's axes."""
+    if not truth:
+        return {}
+    if not isinstance(truth, Mapping) or not all(
+        isinstance(value, Real) and math.isfinite(value) for value in truth.values()
+    ):
+        raise SettingError(f"truth maps each parameter to a finite number; got {truth!r:.80}.")
+    return {name: float(truth[name]) for name in _kinds.chosen(list(truth), list(grid._axes))}
+
+
+def limits_of(surfaces: Sequence[Surface], zoom: bool, truth: Mapping[str, float]) -> Limits:
+    """The ends of each axis: the grid's, or those of where the mass and the truth lie."""
+    limits = {}
+    for name, points in surfaces[0].axes.items():
+        first, last = 0, len(points) - 1
+        if zoom:
+            sums = [np.cumsum(surface.over([name]).mass) for surface in surfaces]
+            ends = [np.searchsorted(held, [_TAIL, 1 - _TAIL]) for held in sums]
+            ends += [np.searchsorted(points, [truth[name]] * 2)] if name in truth else []
+            margin = _MARGIN + int(np.ptp(ends)) // 10
+            first, last = np.clip([np.min(ends) - margin, np.max(ends) + margin], first, last)
+        borders = _borders(points)
+        limits[name] = borders[first], borders[last + 1]
+    return limits
+
+
+def _borders(points: np.ndarray) -> np.ndarray:
+    """Cells reach halfway to their neighbours, and as far past the ends."""
+    if len(points) == 1:
+        return points[0] + np.array([-0.5, 0.5]) * (abs(points[0]) or 1)
+    middles = (points[:-1] + points[1:]) / 2
+    return np.concatenate([2 * points[:1] - middles[:1], middles, 2 * points[-1:] - middles[-1:]])
+
+
+def draw(
+    ax: Axes,
+    surface: Surface,
+    limits: Limits,
+    truth: Mapping[str, float],
+    level: float | None = None,
+    *,
+    likelihood: bool = False,
+    upright: bool = False,
+) -> list[Entry]:
+    """A heat map of two axes or a profile of one, with the densest region that holds `level`.
+
+    Args:
+        ax: Where to draw.
+        surface: Of one or two axes.
+        limits: The ends of each axis.
+        truth: Values to mark.
+        level: The mass of the region to outline, if any.
+        likelihood: Whether the mass is a likelihood, which has its own colour and no density.
+        upright: Whether a profile's axis runs up the side.
+    """
+    names, heights = list(surface.axes), surface.mass if likelihood else surface.density
+    colours = EVIDENCE if likelihood else BELIEF
+    rim = None if level is None else surface.densest(level)
+    if len(names) == 1:
+        entries = _profile(ax, surface.axes[names[0]], heights, colours(0.7), rim, upright)
+    else:
+        entries = _heat_map(ax, surface, heights, colours, rim, limits)
+    axes = [ax.yaxis] if upright else [ax.xaxis, ax.yaxis]
+    for name, axis in zip(names, axes, strict=False):
+        (ax.set_xlim if axis is ax.xaxis else ax.set_ylim)(limits[name])
+        axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], min_n_ticks=3))
+    region = [(entry, f"{percent(level or 0)} region") for entry in entries]
+    if not all(name in truth for name in names):
+        return region
+    marks = [truth[name] for name in names]
+    if len(names) == 2:
+        [mark] = ax.plot(*marks, "P", color=_TRUTH, markersize=6, mec="white", mew=0.7, zorder=3)
+    else:
+        mark = (ax.axhline if upright else ax.axvline)(*marks, color=_TRUTH, linewidth=1)
+    return [*region, (mark, "Truth")]
+
+
+def _heat_map(
+    ax: Axes, surface: Surface, heights: np.ndarray, colours: Any, rim: float | None, limits: Limits
+) -> list[Any]:
+    borders = [_borders(points) for points in surface.axes.values()]
+    # Cells out of sight would take as long to draw as the rest.
+    seen = [
+        slice(*np.searchsorted(ends, limits[n]))
+        for n, ends in zip(surface.axes, borders, strict=True)
+    ]
+    heights = heights[seen[0], seen[1]].T
+    across, up = (
+        ends[part.start : part.stop + 1] for ends, part in zip(borders, seen, strict=True)
+    )
+    ax.pcolormesh(
+        across, up, heights, cmap=colours, vmin=0, vmax=heights.max() or 1, rasterized=True
+    )
+    if rim is None or min(heights.shape) < 2 or not heights.min() < rim < heights.max():
+        return []
+    centres = [points[part] for points, part in zip(surface.axes.values(), seen, strict=True)]
+    ax.contour(*centres, heights, [rim], colors=_CONTOUR["color"], linewidths=_CONTOUR["linewidth"])
+    return [Line2D([], [], **_CONTOUR)]
+
+
+def _profile(
+    ax: Axes, points: np.ndarray, heights: np.ndarray, colour: Any, rim: float | None, upright: bool
+) -> list[Any]:
+    """Steps, since that is all that the grid knows."""
+    borders = _borders(points)
+    style: dict[str, Any] = {"orientation": "horizontal" if upright else "vertical"}
+    inside = heights if rim is None else np.where(heights >= rim, heights, 0)
+    ax.stairs(inside, borders, fill=True, facecolor=colour, alpha=0.3, **style)
+    ax.stairs(heights, borders, baseline=None, color=colour, linewidth=1.1, **style)
+    (ax.set_xlim if upright else ax.set_ylim)(0, 1.08 * (heights.max() or 1))
+    (ax.set_xticks if upright else ax.set_yticks)([])
+    return [] if rim is None else [Patch(facecolor=colour, alpha=0.3)]
