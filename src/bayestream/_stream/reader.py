@@ -1,6 +1,8 @@
 """An input as blocks of whole records, each of which is accepted or tried again in smaller ones."""
 
+import io
 import time
+from itertools import pairwise
 
 from bayestream._stream import opening, records
 from bayestream._stream.cells import Cells
@@ -63,10 +65,10 @@ class Reader:
         end = 0
         if self._has_header or self._read_header():
             room = len(text) - _TAIL_BYTES if len(text) > _TAIL_BYTES else len(text)
-            end = records.end_of_block(text, self._delimiter, most_lines, room)
+            end = records.end_of_block(text, self._delimiter, most_lines, min(room, BLOCK_BYTES))
             # Ctrl-C ends the writer of a pipe too, and perhaps in the middle of a line.
             end = end or self._end_of_odd_record(self.feed.ended and not is_stopping)
-        if not end and len(text) > LONGEST_RECORD:
+        if (end or len(text)) > LONGEST_RECORD:
             cause = f"it is longer than {LONGEST_RECORD >> 20} MB."
             raise FileError(cause, self.feed.name, self.position.file_row)
         return bytes(text[:end])
@@ -127,22 +129,22 @@ class Reader:
         self._is_mid_line = False
 
     def _end_of_odd_record(self, has_ended: bool) -> int:
-        """The length of a last line that has no end, or of a line whose quote is never closed."""
-        text = self.feed.pending
+        """The length of a last record that has no end, or of a line whose quote is a stray one."""
+        text, is_file = self.feed.pending, isinstance(self.feed, FileFeed)
         ends = records.line_ends(text, records.MOST_LINES_IN_A_RECORD)
-        if has_ended and not len(ends):
-            return 0 if isinstance(self.feed, FileFeed) and self._is_cut_short(text) else len(text)
-        if has_ended and records.end_of_first_record(text + b"\n", self._delimiter):
-            return len(text)
-        is_stray = has_ended or len(ends) == records.MOST_LINES_IN_A_RECORD
-        return int(ends[0]) if is_stray else 0
+        if not has_ended:
+            return int(ends[0]) if len(ends) == records.MOST_LINES_IN_A_RECORD else 0
+        if records.end_of_first_record(text + b"\n", self._delimiter):
+            return 0 if is_file and self._is_cut_short(text) else len(text)
+        # The quote is still open. In a file it may yet close, unless whole rows have followed it.
+        if is_file and all(self._is_cut_short(text[start:end]) for start, end in pairwise(ends)):
+            return 0
+        return int(ends[0]) if len(ends) else len(text)
 
-    def _is_cut_short(self, line: bytearray) -> bool:
-        """Whether a last line is plainly half-written, and does not merely lack its end."""
+    def _is_cut_short(self, record: bytearray) -> bool:
+        """Whether the text is plainly less than a row."""
         layout = self.position.layout
         if layout is None:
-            return not line.rstrip().endswith(b"}")
-        if not records.end_of_first_record(line + b"\n", layout.delimiter):
-            return True
-        cells = next(split_records([line.decode(errors="replace")], layout.delimiter), [])
-        return len(cells) < len(layout.names)
+            return not record.rstrip().endswith(b"}")
+        lines = io.StringIO(record[:LONGEST_RECORD].decode(errors="replace"), newline="")
+        return len(next(split_records(lines, layout.delimiter), [])) < len(layout.names)
