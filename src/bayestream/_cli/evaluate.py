@@ -1,0 +1,162 @@
+"""`bayestream evaluate`."""
+
+import json
+import textwrap
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bayestream._cli import options
+from bayestream._cli.messages import printable, progress_bar, say
+from bayestream._cli.models import ModelOptions, request_for, scale_note
+from bayestream._cli.summary import aligned
+from bayestream._errors import DataError, SettingError
+from bayestream._tables.options import ReadOptions
+from bayestream._tables.problems import FileError
+
+
+@click.command()
+@click.argument("data", nargs=-1, type=options.DATA_FILE)
+@click.option(
+    "--from",
+    "saved",
+    type=options.MODEL_FILE,
+    metavar="MODEL",
+    help="Start from a saved model, which is left as it is.",
+)
+@options.model_options
+@click.option(
+    "--warm-up",
+    type=click.IntRange(min=0),
+    default=0,
+    metavar="ROWS",
+    help="Learn the first rows without scoring them.",
+)
+@click.option(
+    "--report", type=options.OUTPUT_FILE, metavar="FILE.html", help="Write a page of pictures too."
+)
+@options.level_option
+@options.json_option
+@options.reading_options
+def evaluate(
+    data: tuple[str, ...],
+    saved: Path | None,
+    model_options: ModelOptions,
+    warm_up: int,
+    report: Path | None,
+    level: float,
+    as_json: bool,
+    reading: ReadOptions,
+) -> None:
+    """Predict each row before learning it, and say how well the intervals held.
+
+    The rows must be in the order they happened. --delay works with any model here. With - or no
+    file, DATA is standard input.
+    """
+    from bayestream._design.table import Table
+    from bayestream._report.history import History
+    from bayestream._report.scorecard import Scorecard
+    from bayestream._tables.reader import read_batches
+
+    paths = options.files_or_pipe(data)
+    if report:
+        _check_report(report, *paths, *([saved] if saved else []))
+    # An Adaptive takes the delay as a setting. For other models, the replay applies it.
+    making = model_options if model_options.adaptive else replace(model_options, delay=None)
+    model = making.resume(saved) if saved else making.build()
+    card = Scorecard(model, level, model_options.delay, warm_up, model_options.weight)
+    history = History(card)
+    scorer, origins = history if report else card, _Origins(card.replay.delay)
+
+    request = request_for(model, learning=True, weight=model_options.weight)
+    with progress_bar("Evaluating") as progress:
+        for batch in filter(len, read_batches(paths, request, reading, progress)):
+            with origins.located(batch.block.source, batch.block.rows):
+                scorer.add(Table(batch.data, batch.data.__getitem__, len(batch)))
+    with origins.located("", ()):
+        scorer.finish()
+
+    names = ["standard input" if path == "-" else path for path in paths]
+    if not card.tally.scored:
+        raise DataError(f"{', '.join(names)}: {_why_unscored(card, warm_up)}")
+    click.echo(json.dumps(card.as_json(), indent=2) if as_json else _in_words(card))
+    if note := scale_note(model):
+        say(f"{note} So are the scores.")
+    if report:
+        from bayestream._report.page import render
+        from bayestream._storage import atomic_write
+
+        page = render(history, [Path(name).name for name in names])
+        with atomic_write(report) as file:
+            file.write(page.encode(errors="replace"))
+        say(f"Wrote the report to {report}.")
+
+
+def _check_report(report: Path, *inputs: str | Path) -> None:
+    """Refuse now, and not after a long replay, a report that could not or should not be written."""
+    if report.suffix.lower() not in (".html", ".htm"):
+        raise SettingError(f"--report {report} would hold a web page. Name it like report.html.")
+    options.check_output(report, *inputs)
+    try:
+        import_module("bayestream._report.page")
+    except ImportError as error:
+        raise SettingError(
+            '--report needs the extra plot. In a clone of bayestream, run: pip install ".[plot]"'
+        ) from error
+
+
+class _Origins:
+    """Where rows came from, for as long as their late targets can still be refused."""
+
+    def __init__(self, delay: int) -> None:
+        self._delay = delay
+        self._blocks: deque[tuple[str, Any]] = deque()
+        self._earlier = 0
+
+    @contextmanager
+    def located(self, source: str, numbers: Any) -> Iterator[None]:
+        """Restate a `DataError` about these rows, or earlier ones, with a file and a row number."""
+        self._blocks.append((source, numbers))
+        try:
+            yield
+        except DataError as error:
+            if error.row is None:
+                raise FileError(
+                    error.cause, source or self._blocks[0][0], None, error.column
+                ) from error
+            row = self._earlier + error.row
+            for name, rows in self._blocks:
+                if row < len(rows):
+                    raise FileError(error.cause, name, int(rows[row]), error.column) from error
+                row -= len(rows)
+            raise
+        self._earlier += len(numbers)
+        while self._blocks and self._earlier - len(self._blocks[0][1]) > self._delay:
+            self._earlier -= len(self._blocks.popleft()[1])
+
+
+def _why_unscored(card: Any, warm_up: int) -> str:
+    rows, delay = card.tally.rows, card.replay.delay
+    if not rows or not card.model.rows:
+        return f"there are no {'complete ' if rows else ''}rows to evaluate."
+    if warm_up >= rows:
+        return f"--warm-up {warm_up} leaves none of its {rows:,} rows to score."
+    late = f" and a --delay of {delay}" if delay else ""
+    return f"no row could be scored. With {rows:,} rows{late}, no prediction had a finite spread."
+
+
+def _in_words(card: Any) -> str:
+    scores = card.scores()
+    figures = aligned([[name, figure] for name, figure, _ in scores])
+    lines = [card.model._formula_text, card.counts(), ""]
+    lines += [f"{line}  ({meaning})" for line, (*_, meaning) in zip(figures, scores, strict=True)]
+    lines += ["", *aligned(card.intervals())]
+    for _, *sentences in card.findings():
+        lines += ["", *textwrap.wrap(" ".join(sentences), 88, break_on_hyphens=False)]
+    return printable("\n".join(lines))

@@ -1,0 +1,119 @@
+"""The scores of a stream, added up a chunk at a time in bounded memory."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from bayestream._design.columns import Column
+from bayestream._evaluation.scores import Evaluation
+
+# Errors are counted in predictive standard deviations up to this many, so that one wild target
+# cannot hide how the other errors follow each other.
+_LARGEST_ERROR = 10.0
+
+
+class Tally:
+    """What an `Evaluation` of all the chunks together would say, at levels chosen beforehand.
+
+    Attributes:
+        rows: All the rows so far.
+        scored: Those that count.
+        worst_row: The row, from 1, that adds most to the RMSE.
+    """
+
+    def __init__(self, levels: Iterable[float]) -> None:
+        self.levels = sorted(set(levels))
+        self.rows = self.scored = self.worst_row = 0
+        self._weight = self._squared_weight = self._worst = 0.0
+        self._overall = np.zeros(3)
+        self._by_level = np.zeros((3, len(self.levels)))
+
+    def add(self, chunk: Evaluation) -> None:
+        before, self.rows = self.rows, self.rows + len(chunk.targets)
+        if not len(chunk._weights):
+            return
+        weight = float(chunk._weights.sum())
+        self.scored += len(chunk._weights)
+        self._weight += weight
+        self._squared_weight += float(chunk._weights @ chunk._weights)
+        self._overall += weight * np.array([chunk.rmse**2, chunk.crps, chunk.log_score])
+        squares = chunk._weights * (chunk.targets - chunk.predictions.mean)[chunk._scored] ** 2
+        if (worst := float(squares.max())) > self._worst:
+            self._worst = worst
+            self.worst_row = before + int(np.flatnonzero(chunk._scored)[squares.argmax()]) + 1
+        for at, level in enumerate(self.levels):
+            lower, upper = chunk.predictions.interval(level)
+            scores = chunk._interval_scores(lower, upper, level)
+            each = chunk._inside(lower, upper), upper - lower, scores
+            self._by_level[:, at] += weight * np.array([chunk._average(one) for one in each])
+
+    @property
+    def trials(self) -> float:
+        """How many rows of equal weight would measure a coverage as closely as these do."""
+        return self._weight**2 / self._squared_weight
+
+    @property
+    def worst_share(self) -> float:
+        """The share of all squared error that comes from `worst_row`."""
+        return self._worst and self._worst / float(self._overall[0])
+
+    def overall(self) -> dict[str, float]:
+        squares, crps, log_score = (self._overall / self._weight).tolist()
+        return {"rmse": math.sqrt(squares), "crps": crps, "log_score": log_score}
+
+    def by_level(self) -> dict[str, dict[float, float]]:
+        names, means = ("coverage", "width", "interval_score"), self._by_level / self._weight
+        return {
+            name: dict(zip(self.levels, values, strict=True))
+            for name, values in zip(names, means.tolist(), strict=True)
+        }
+
+
+class Autocorrelation:
+    """The correlation of each standardised error with the one `lag` rows before it.
+
+    With keys, rows are counted within each key, since that is whose errors follow each other.
+
+    Attributes:
+        pairs: How many pairs of scored rows it rests on.
+    """
+
+    def __init__(self, lag: int) -> None:
+        self.lag = lag
+        self.pairs = 0
+        self._sums = np.zeros(2)
+        self._products = np.zeros((2, 2))
+        self._codes: dict[str | None, int] = {}
+        # The last `lag` rows of each key, which later rows will pair with.
+        self._owners, self._errors = np.empty(0, dtype=np.intp), np.empty(0)
+
+    def add(self, chunk: Evaluation, keys: Column | None = None) -> None:
+        with np.errstate(all="ignore"):
+            errors = (chunk.targets - chunk.predictions.mean) / chunk._std
+        errors = np.where(chunk._scored, errors.clip(-_LARGEST_ERROR, _LARGEST_ERROR), np.nan)
+        owners = np.zeros(len(errors), dtype=np.intp) if keys is None else self._coded(keys)
+        owners, errors = np.append(self._owners, owners), np.append(self._errors, errors)
+        order = np.argsort(owners, kind="stable")
+        owners, errors, lag = owners[order], errors[order], min(self.lag, len(order))
+        followed = np.append(owners[:-lag] == owners[lag:], np.zeros(lag, dtype=bool))
+        earlier = np.flatnonzero(followed)
+        pairs = np.array([errors[earlier], errors[earlier + lag]])
+        pairs = pairs[:, ~np.isnan(pairs).any(axis=0)]
+        self.pairs += pairs.shape[1]
+        self._sums += pairs.sum(axis=1)
+        self._products += pairs @ pairs.T
+        self._owners, self._errors = owners[~followed], errors[~followed]
+
+    def _coded(self, keys: Column) -> np.ndarray:
+        codes, labels = keys.levels()
+        known = [self._codes.setdefault(label, len(self._codes)) for label in [*labels, None]]
+        return np.array(known, dtype=np.intp)[codes]
+
+    @property
+    def value(self) -> float:
+        """NaN if there are too few pairs, or the errors never vary."""
+        centred = self._products - np.outer(self._sums, self._sums) / max(self.pairs, 1)
+        if self.pairs < 3 or (np.diag(centred) <= 1e-12 * np.diag(self._products)).any():
+            return math.nan
+        return float(centred[0, 1] / math.sqrt(centred[0, 0] * centred[1, 1]))

@@ -1,0 +1,135 @@
+"""The report's pictures, as SVG to place in a page. None holds a word that a user wrote."""
+
+import io
+import re
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib import dates, ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bayestream import plot
+from bayestream._design.kinds import Kind
+from bayestream._report.history import History
+from bayestream.plot._canvas import GREY, INK, tidy
+
+_BLUE, _RED = "#1f77b4", "#d1392b"
+# In inches.
+_WIDE, _PANEL, _SQUARE = (10.0, 2.9), (3.2, 1.75), (4.4, 4.2)
+# Rolling coverage spans this share of the stream, but enough rows to mean something.
+_WINDOW_SHARE, _SHORTEST_WINDOW = 1 / 40, 100
+# The first rows' bands and coefficients are far wider than the rest, and may leave the picture.
+_SETTLING_SHARE = 0.08
+
+
+class Charts:
+    """Pictures that share one horizontal axis.
+
+    Attributes:
+        time_column: What that axis shows; None for the rows' numbers, as when time runs backwards.
+        window: The rows that each point of the rolling coverage spans.
+    """
+
+    def __init__(self, history: History) -> None:
+        self._history, self._drawn = history, 0
+        self._rows = history.scorecard.tally.rows
+        known = np.concatenate([history.sample, history.latest])
+        self._known = known[np.unique(known["row"], return_index=True)[1]]
+        steps = np.diff(self._known["time"])
+        in_order = (steps >= 0).all() and steps.any()
+        self.time_column = history.time_column if in_order else None
+        window = min(max(self._rows * _WINDOW_SHARE, _SHORTEST_WINDOW), self._rows / 2)
+        self.window = history.stretch * max(round(window / history.stretch), 1)
+
+    def band(self, points: np.ndarray, by_time: bool = True) -> str:
+        ax = self._axes(_WIDE, by_time)
+        x = self._place(points["row"]) if by_time else points["row"]
+        target, lower, upper = points["target"], points["lower"], points["upper"]
+        missed = (target < lower) | (target > upper)
+        size = 2.2 if len(points) > 300 else 3.2
+        ax.fill_between(x, lower, upper, color=_BLUE, alpha=0.22, linewidth=0)
+        ax.plot(x, points["mean"], color=_BLUE, linewidth=size / 3.5)
+        ax.plot(x[~missed], target[~missed], "o", color=INK, markersize=size, markeredgewidth=0)
+        ax.plot(x[missed], target[missed], "x", color=_RED, markersize=size + 1.5)
+        _frame(ax, target, _settled(lower), _settled(upper))
+        return self._svg(ax)
+
+    def rolling_coverage(self) -> str:
+        history, level, ax = self._history, self._history.scorecard.level, self._axes(_WIDE)
+        stretches = -(-self._rows // history.stretch)
+        span = np.ones(self.window // history.stretch)
+        count, weight, inside = (
+            np.convolve(one[:stretches], span, "valid") for one in history.hits
+        )
+        ends = np.minimum(self.window + history.stretch * np.arange(len(count)), self._rows)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            coverage = inside / weight
+            chance = 2 * np.sqrt(level * (1 - level) / np.where(count, count, np.nan))
+        x, low, high = self._place(ends), (level - chance).clip(0), (level + chance).clip(0, 1)
+        ax.fill_between(x, low, high, color=GREY, alpha=0.18, linewidth=0)
+        ax.axhline(level, color=GREY, linewidth=0.8, linestyle=(0, (4, 3)))
+        ax.plot(x, coverage, color=_BLUE, linewidth=1.3)
+        ax.update_datalim([(self._place(history.sample["row"][:1])[0], 1.0)])
+        ax.yaxis.set_major_formatter(ticker.PercentFormatter(1, decimals=0))
+        ax.yaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
+        return self._svg(ax)
+
+    def calibration(self) -> str:
+        ax = tidy(Figure(_SQUARE, layout="constrained").add_subplot())
+        return self._svg(plot.calibration(self._history, ax=ax))
+
+    def path(self, name: str) -> str:
+        snapshots, ax = self._history.snapshots, self._axes(_PANEL, ticks=4)
+        mean, lower, upper = (
+            np.array([one.get(name, {}).get(field) for one in snapshots.values()], dtype=float)
+            for field in ("mean", "lower", "upper")
+        )
+        x = self._place(np.array(list(snapshots)))
+        ax.fill_between(x, lower, upper, color=_BLUE, alpha=0.22, linewidth=0)
+        ax.plot(x, mean, color=_BLUE, linewidth=1.1, marker="o", markersize=3, markevery=[-1])
+        ax.yaxis.set_major_locator(ticker.MaxNLocator(4, steps=[1, 2, 5, 10]))
+        _frame(ax, *map(_settled, (mean, lower, upper)))
+        return self._svg(ax)
+
+    def _place(self, rows: np.ndarray) -> np.ndarray:
+        if self.time_column is None:
+            return rows
+        return np.interp(rows, self._known["row"], self._known["time"])
+
+    def _axes(self, size: tuple[float, float], by_time: bool = True, ticks: int = 9) -> Axes:
+        ax = tidy(Figure(size, layout="constrained").add_subplot())
+        ax.margins(x=0.01)
+        ax.grid(axis="y", color=GREY, alpha=0.15, linewidth=0.6)
+        if not (by_time and self.time_column):
+            ax.xaxis.set_major_locator(ticker.MaxNLocator(ticks, integer=True, steps=[1, 2, 5, 10]))
+            ax.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:,.0f}"))
+        elif self._history.scorecard.model._design.kinds[self.time_column] is Kind.DATE:
+            locator = dates.AutoDateLocator(minticks=2, maxticks=ticks + 2)
+            ax.xaxis.set_major_locator(locator)
+            ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+        return ax
+
+    def _svg(self, ax: Axes) -> str:
+        self._drawn += 1
+        text, figure = io.StringIO(), ax.figure
+        assert isinstance(figure, Figure)
+        # The salt keeps the ids of one picture apart from another's, and the same in every run.
+        style: Any = {"svg.fonttype": "none", "svg.hashsalt": str(self._drawn)}
+        with matplotlib.rc_context(style):
+            blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+            figure.savefig(text, format="svg", transparent=True, metadata=blank)
+        box, drawing = re.split(r'(viewBox="[^"]*")[^>]*>', text.getvalue(), maxsplit=1)[1:]
+        return f'<svg aria-hidden="true" {box}>' + re.sub(r'<g id="[^"]*"', "<g", drawing)
+
+
+def _settled(values: np.ndarray) -> np.ndarray:
+    return values[int(len(values) * _SETTLING_SHARE) :]
+
+
+def _frame(ax: Axes, *shown: np.ndarray) -> None:
+    values = np.concatenate(shown)
+    values = values[np.isfinite(values)]
+    if len(values) and (room := 0.06 * np.ptp(values)):
+        ax.set_ylim(values.min() - room, values.max() + room)
