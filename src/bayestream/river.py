@@ -17,7 +17,7 @@ except ImportError as error:
     ) from error
 
 from bayestream._design.columns import read_column
-from bayestream._design.design import SETTLED, Design
+from bayestream._design.design import SETTLED, Design, warn_of_case_twins
 from bayestream._design.kinds import Kind
 from bayestream._design.rows import read_rows, read_target
 from bayestream._design.table import Table
@@ -128,6 +128,8 @@ class BayesianRegressor(base.MiniBatchRegressor):
         targets = np.where(missing, math.nan, read_target(design, table, y).array)
         # The model takes on new columns only once the rows have proved sound.
         self.model._check(read_rows(design, table, (targets, w)))
+        for key in (key for key in columns if features.kinds.get(key) == Kind.CATEGORY):
+            warn_of_case_twins(str(key), features.levels(key), self._features.levels(key))
         self.model._adopt(design)
         self._features = features
         self.model.predict_then_learn(table, targets, weight=w)
@@ -180,6 +182,11 @@ class _Features:
             key: name for (key, _), name in self.names.items() if self.kinds[key] == Kind.NUMBER
         }
         self._levels = {pair: name for pair, name in self.names.items() if pair[1] is not None}
+
+    def levels(self, key: Hashable) -> dict[str, int]:
+        """The position of each level that a text feature has had."""
+        labels = (label for owner, label in self._levels if owner == key)
+        return {str(label): at for at, label in enumerate(labels)}
 
     def familiar_row(self, x: Mapping[Any, Any]) -> dict[str, Any] | None:
         """The model's row, if `x` holds only known numeric features and known levels."""

@@ -120,6 +120,12 @@ def test_a_bad_row_is_named_and_changes_nothing(adaptive, x, y, w, message):
     assert pickle.dumps(model) == before
 
 
+def test_a_level_that_differs_only_in_case_gets_a_warning():
+    model = taught([({"shop": "north"}, 1)])
+    with pytest.warns(bs.DataWarning, match="'north' and 'North'"):
+        model.learn_one({"shop": "North"}, 2)
+
+
 def test_too_many_levels_are_refused():
     model, ids = BayesianRegressor(), pd.DataFrame({"id": [f"user{n}" for n in range(50_000)]})
     with pytest.raises(bs.DataError, match="limit"):
