@@ -1,7 +1,7 @@
 """A Grid's learning, beside the loop over rows that a NumPy user would write.
 
-Run it with `python benchmarks/grid.py [ROWS]`. The grid has 101 × 101 cells. Each time is the median
-of five runs, after one that warms the caches, and includes reading the posterior.
+Run it with `python benchmarks/grid.py [ROWS]`. The grid has 101 × 101 cells. Each time is the
+median of five runs, after one that warms the caches, and includes reading the posterior.
 """
 
 import statistics
