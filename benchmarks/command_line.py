@@ -1,7 +1,7 @@
 """The command line from start to finish, beside the script that a pandas user would write.
 
-Run it with `python benchmarks/command_line.py [ROWS]`. It needs scikit-learn, and disk space for
-a CSV file of 180 bytes a row. Each time is the median of five runs, after one that warms the caches.
+Run it with `python benchmarks/command_line.py [ROWS]`. It needs scikit-learn, and 2 GB of disk
+for the default 3,000,000. Each time is the median of five runs, after one that warms the caches.
 """
 
 import os
@@ -88,8 +88,9 @@ def main(rows: int = 3_000_000) -> None:
         third = files[rows // 3]
         predict = ["predict", ours, third]
         compare(f"predict, {rows // 3:,} rows", predict, [PEER_PREDICT, third, theirs])
-        for size in (rows // 3, rows):
-            print(f"peak memory of fit, {size:,} rows: {peak_megabytes(files[size]):.0f} MB")
+        for size in (rows // 3, 10 * (rows // 3)):
+            peak = peak_megabytes(write_table(files[rows], size))
+            print(f"peak memory of fit, {size:,} rows: {peak:.0f} MB")
 
 
 if __name__ == "__main__":

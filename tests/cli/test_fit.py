@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 
 import bayestream as bs
+from bayestream import _format
+from bayestream._locking import sole_writer
+from bayestream._tables import sources
 
 FORMULA = "sales ~ price + store"
 
@@ -64,6 +67,32 @@ def test_an_option_that_contradicts_the_saved_model_is_refused(options, run, sal
     assert options.split()[0].replace("-f", "--formula") in done.stderr
 
 
+def test_an_option_spelt_another_way_agrees_with_the_saved_model(run, sales):
+    run("fit", "first.csv", "-f", FORMULA, "--half-life", "7d", "--time", "date", "-o", "m")
+    same = "-f sales~store+1+price --half-life 1w --prior AUTO --delay 0"
+    assert "m is unchanged" in run("fit", "second.csv", "--from", "m", *same.split()).stderr
+
+
+def test_going_on_in_place_keeps_what_other_commands_noted(run, sales):
+    header, arrays = bs.Regression(FORMULA)._contents()
+    Path("m").write_bytes(_format.pack(header | {"stream": {"row": 7}}, arrays))
+    run("fit", "sales.csv", "--from", "m", "-o", "m")
+    header, _ = _format.unpack(Path("m").read_bytes())
+    assert (header["rows"], header["stream"]) == (60, {"row": 7})
+
+
+def test_a_model_that_a_live_process_holds_is_not_replaced(run, sales):
+    with sole_writer(Path("m")):
+        assert "in use" in run("fit", "sales.csv", "-f", FORMULA, "-o", "m", status=2).stderr
+    assert not Path("m").exists()
+
+
+def test_a_column_taken_from_a_dot_is_matched_but_not_read(run, run_json):
+    text = "ID,x,y\n1,1,2\n2,2,5\n3b,3,6\n"
+    assert list(means(run_json("fit", "-f", "y ~ . - id", piped=text))) == ["Intercept", "x"]
+    assert "no column 'idd'" in run("fit", "-f", "y ~ . - idd", piped=text, status=2).stderr
+
+
 def test_a_dot_takes_every_column_but_the_weight(run_json, sales):
     expected = bs.Regression("sales ~ date + store + price").learn(sales, weight="count")
     files = "first.csv", "second.csv"
@@ -99,6 +128,20 @@ def test_warnings_are_plain_lines_and_labels_cannot_drive_the_terminal(run):
     assert r"k[\x1b[2Jx]" in done.stdout
 
 
+def test_a_warning_that_every_block_gives_is_said_once(run, monkeypatch):
+    monkeypatch.setattr(sources, "BLOCK_BYTES", 64)
+    monkeypatch.setattr(sources, "_BLOCK_BYTES_PER_COLUMN", 0)
+    text = "t,y\n" + "".join(f"{time},1\n" for time in range(200, 0, -1))
+    done = run("fit", "-f", "y ~ 1", "--time", "t", "--half-life", 2, piped=text)
+    assert done.stderr.count("too old to count") == 1
+
+
+def test_each_file_gets_its_own_warning(run):
+    for year in (2023, 2024):
+        Path(f"{year}.csv").write_text("x,y\n1,2\n2,5\nTotal,7\n")
+    assert run("fit", "2023.csv", "2024.csv", "-f", "y ~ x").stderr.count("is left out") == 2
+
+
 @pytest.mark.parametrize(
     ("formula", "text", "message"),
     [
@@ -108,8 +151,11 @@ def test_warnings_are_plain_lines_and_labels_cannot_drive_the_terminal(run):
         ("y ~ x", "x,y\n1,\n", "no complete rows"),
         ("y ~ lgo(x)", "x,y\n1,2\n", "'log'"),
         ("y ~ x", "x,y\n" + "".join(f"id{row},1\n" for row in range(5000)), "'x'"),
+        ("y ~ .", "y," + ",".join(f"x{at}" for at in range(5000)), "limit is 4,096"),
+        (" ~ x", "x,y\n1,2\n", "single quotes"),
+        ("y", "x,y\n1,2\n", "whole formula in quotes"),
     ],
-    ids=range(6),
+    ids=range(9),
 )
 def test_bad_input_names_its_place_and_keeps_the_old_model(formula, text, message, run):
     Path("data.csv").write_text(text)
@@ -132,7 +178,11 @@ def test_bad_input_names_its_place_and_keeps_the_old_model(formula, text, messag
         ("--encoding klingon", "unknown encoding"),
         ("--date-format DD/MM/YYYY", "strptime"),
         ("--delimiter ::", "one ASCII character"),
-        ("--half-life 7d", "time"),
+        ("--half-life 7d", "needs --time"),
+        ("--time date", "--time needs --half-life"),
+        ("--window 5 --half-life 5", "does not go with --half-life"),
+        ("--noise-std 0", "--noise-std must be"),
+        ("-o fitted.csv", "not a table"),
         ("--from sales.csv", "sales.csv"),
     ],
 )
@@ -150,8 +200,20 @@ def test_merged_halves_equal_the_whole(run, run_json, sales):
     assert "other cannot be merged" in run("merge", "first", "other", "-o", "m", status=2).stderr
 
 
+@pytest.mark.parametrize(
+    "likelihood", ["normal", lambda at, row: -((at["Intercept"] - row["sales"]) ** 2) / 50]
+)
+def test_showing_a_grid(likelihood, run, run_json, sales):
+    given = {"formula": "sales ~ 1", "noise_std": 5} if likelihood == "normal" else {}
+    grid = bs.Grid(axes={"Intercept": np.linspace(30, 55, 200)}, likelihood=likelihood, **given)
+    grid.learn(sales).save("m")
+    assert "Intercept[200]" in run("show", "m").stdout
+    assert means(run_json("show", "m")) == pytest.approx({"Intercept": sales.sales.mean()})
+
+
 def test_showing_one_key(run, run_json, sales):
-    run("fit", "sales.csv", "-f", "sales ~ price", "--by", "store", "-o", "m")
+    done = run("fit", "sales.csv", "-f", "sales ~ price", "--by", "store", "-o", "m")
+    assert "3 keys of 'store'" in done.stdout
     expected = bs.Regression("sales ~ price").learn(sales[sales.store == "north"])
     assert_same(run_json("show", "m", "--key", "north"), expected)
     assert "Did you mean 'north'" in run("show", "m", "--key", "nrth", status=2).stderr

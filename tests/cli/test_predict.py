@@ -39,6 +39,13 @@ def test_predictions_are_the_library_s(output, run, model, sales):
     assert_allclose(written[list(expected)], expected)
 
 
+def test_a_label_that_the_model_has_not_seen_is_pointed_out_once(run, model):
+    text = "date,price,store\n2024-03-01,2,east\n2024-03-01,2,North\n2024-03-01,2,west\n"
+    (warning,) = run("predict", "m", piped=text).stderr.splitlines()
+    assert "row 3, column 'store'" in warning
+    assert "Did you mean 'north'" in warning
+
+
 def test_a_clash_of_names_needs_a_prefix(run, model):
     text = "date,price,store,mean\n2024-03-01,2,east,7\n"
     assert "--prefix" in run("predict", "m", piped=text, status=2).stderr

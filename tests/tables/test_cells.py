@@ -36,6 +36,10 @@ READ_AS = {
     "−1.5|(2.5)|3-": [-1.5, -2.5, -3],
     "$5|-$1,200.50|$(3)|4": [5, -1200.5, -3, 4],
     "5,5 €|7 €": [5.5, 7],
+    "$1,200|$950": [1200, 950],
+    "1.234|950": [1.234, 950],
+    "\ufeff1\x00|2\u200b": [1, 2],
+    "13JAN2024|1feb2024": ["2024-01-13", "2024-02-01"],
     "３．５": [3.5],
     "TRUE|false": [1, 0],
     "1|NA|n/a|#N/A|-|None|NaN|#DIV/0!| ": [1] + [None] * 8,
@@ -50,6 +54,7 @@ READ_AS = {
     "2024/1/2|2024-03|04/2024|May 2024": ["2024-01-02", "2024-03-01", "2024-04-01", "2024-05-01"],
     "2 Jan 2024|Sept 3rd, 2024|Friday, March 1, 2024": ["2024-01-02", "2024-09-03", "2024-03-01"],
     "Sat, 13 Jan 2024 10:00:00 GMT": ["2024-01-13T10:00:00"],
+    "10-19|20-29": ["10-19", "20-29"],
     " north|None|-|south ": ["north", "None", "-", "south"],
 }
 
@@ -61,6 +66,9 @@ def test_read_as(cells, read):
 
 REFUSED = {
     "950|1,200": "row 3, column 'x': '1,200' could be 1200 or 1.2.*--decimal",
+    "1.200|950": "'1.200' could be 1.2 or 1200",
+    "1.234 €": "could be 1.234 or 1234",
+    "Jan-24|Feb-24": "could be a day or a month.*%b-%y",
     "1.5|2,5": "row 3.*decimal point",
     "1|about 7|3": "row 3.*'about 7' is not a number.*--na",
     "1|***|***|***": r"'\*\*\*' is not a number",
@@ -91,6 +99,8 @@ WARNED = {
     "20240113|20240114": ("--date-format %Y%m%d", [20240113, 20240114]),
     "a|b|7": ("taken as a category", ["a", "b", "7"]),
     "12 miles|3 miles": ("taken as a category", ["12 miles", "3 miles"]),
+    "kr 5|kr 7": ("taken as a category", ["kr 5", "kr 7"]),
+    "1/2|3/4": ("taken as a category", ["1/2", "3/4"]),
     "2024-Q1|Q2 2024": ("taken as a category", ["2024-Q1", "Q2 2024"]),
     "EU|NA": ('--na ""', ["EU", None]),
 }
@@ -115,6 +125,7 @@ def test_a_doubtful_reading_is_warned_of(cells, read):
         ("2024-01-02", {"date_format": "%Y-%d-%m"}, ["2024-02-01"]),
         ("24-01-13", {"date_format": "%y-%m-%d"}, ["2024-01-13"]),
         ("20240113|NA", {"date_format": "%Y%m%d"}, ["2024-01-13", None]),
+        ("Jan-24|Feb-24", {"date_format": "%b-%y"}, ["2024-01-01", "2024-02-01"]),
         ("day 32 of 2024", {"date_format": "day %j of %Y"}, ["2024-02-01"]),
     ],
 )
@@ -179,6 +190,21 @@ def test_a_pipe_is_held_back_only_so_far(read, small_blocks, monkeypatch):
     monkeypatch.setattr(reader, "MOST_BYTES_HELD", 100)
     with pytest.raises(FileError, match=r"standard input, row 2.*--date-format"):
         read(pipe_in(column(LATE[0][0]), monkeypatch))
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"), [("", None), ("NA", None), ("-999.0", None), ("$1,200", 1200), (" 7 ", 7)]
+)
+def test_any_cell_may_follow_a_long_run_of_bare_numbers(cell, value, read, small_blocks):
+    found = read(column("0.1|" * 90 + cell + "|-2e3" * 90), na=("-999",))["x"]
+    assert found == [0.1] * 90 + [value] + [-2000] * 90
+
+
+def test_only_an_open_column_is_offered_as_a_category(read):
+    with pytest.raises(FileError, match=r"C\(`a b`\)"):
+        read("a b,y\n1,2\n2,3\nthree,4\n", {"a b": Kind.UNKNOWN})
+    with pytest.raises(FileError, match=r"give --na\.$"):
+        read(column("1|2|three"), {"x": Kind.NUMBER})
 
 
 def test_a_late_contradiction_is_refused(read, small_blocks):

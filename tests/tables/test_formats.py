@@ -132,6 +132,16 @@ def test_a_workbook_with_a_cover_a_title_and_mixed_cells(read):
         read(workbook_of(data=[*rows, [None, "oops", None, 1]]))
 
 
+def test_a_true_number_among_text_is_never_taken_as_grouped(read):
+    with pytest.raises(FileError, match=r"row 3.*decimal comma"):
+        read(workbook_of(data=[["x", "y"], ["1,5", 1], [2.125, 2]]))
+
+
+def test_a_workbook_s_unformatted_dates_are_warned_of(read):
+    with pytest.warns(DataWarning, match="count of days"):
+        assert read(workbook_of(data=[["date"], [45304]]), "date") == {"date": [45304]}
+
+
 def test_choosing_a_sheet(read):
     book = workbook_of(north=[["x", "y"], [1, 2]], south=[["x", "y"], [3, 4]])
     with pytest.warns(DataWarning, match="--sheet"):

@@ -1,5 +1,6 @@
 """Separators, headers, quoting, and rows that are not data."""
 
+import bz2
 import csv
 import gzip
 import io
@@ -58,6 +59,9 @@ REFUSED = {
     "a stray quote": ('a,x,y\n"p,1,2\n"q",3,4\n', "row 2: .*never closed"),
     "latin-1 cells": ("a,x,y\nb,1,2\né,3,4\n".encode("cp1252"), "row 3: .*--encoding"),
     "a latin-1 header": ("é,x,y\nb,1,2\n".encode("cp1252"), "--encoding"),
+    "a name with its unit": ("x (kg),y\n1,2\n", r"Did you mean `x \(kg\)`"),
+    "bzip2": (bz2.compress(CLEAN.encode()), "Unpack"),
+    "utf-16 without its mark": (CLEAN.encode("utf-16-le"), "--encoding"),
     "utf-16": (CLEAN.encode("utf-16"), "--encoding"),
     "cut gzip": (gzip.compress(CLEAN.encode())[:-9], "gzip.*cut short"),
     "rows under a title": ('T\n\na,x,y\n"b\nc",1,2\n\nd,oops,4\ne,5,6\n', "row 6, column 'x'"),
@@ -82,7 +86,7 @@ def test_given_delimiter_and_rows_to_skip(read):
 
 def test_an_exact_name_wins_and_no_column_serves_twice(read):
     assert read("X,x,Unit Price\n1,2,3\n", "x unit_price") == {"x": [2], "unit_price": [3]}
-    with pytest.raises(FileError, match="no column 'X'"):
+    with pytest.raises(FileError, match=r"no column 'X'.*two spellings"):
         read("x,y\n1,2\n", "x X")
 
 
@@ -95,7 +99,16 @@ def test_a_short_row_is_padded_with_a_warning(read):
         assert read("a,x,y\nb,1,2\nc,3\n") == {"x": [1, 3], "y": [2, None]}
 
 
-@pytest.mark.parametrize("text", [CLEAN + "\nSource: our survey\n", "x,y\nkg,EUR\n1.5,2\n3,4\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN + "\nSource: our survey\n",
+        CLEAN + "(2 rows)\n",
+        f"```csv\n{CLEAN}```\n",
+        CLEAN.replace("y\n", "y\nkg,EUR\n"),
+        CLEAN.replace("y\n", "y\n-,$\n"),
+    ],
+)
 def test_notes_and_units_are_left_out_with_a_warning(text, read):
     with pytest.warns(DataWarning, match="left out"):
         assert read(text) == EXPECTED

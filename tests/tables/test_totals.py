@@ -3,6 +3,11 @@
 import pytest
 
 from bayestream import DataWarning
+from bayestream._design.kinds import Kind
+from bayestream._tables.converter import Converter
+from bayestream._tables.delimited import parse_delimited
+from bayestream._tables.layout import Layout
+from bayestream._tables.options import ReadOptions, Request
 
 ROWS = "k,x,y\na,1,10\nb,2,30\nc,4,20\nd,8,50\n"
 EXPECTED = {"x": [1, 2, 4, 8], "y": [10, 30, 20, 50]}
@@ -16,6 +21,10 @@ EXPECTED = {"x": [1, 2, 4, 8], "y": [10, 30, 20, 50]}
         ROWS + "Total sales,15,110\n",
         ROWS + "Sum,15,110\nAverage,3.75,27.5\n",
         ROWS + ",15,110\n",
+        ROWS + ",15,110\n,3.75,27.5\n",
+        ROWS + ",3.75,110\n",
+        ROWS + "All stores,3.75,110\n",
+        ROWS + "Total 2024,6,110\n",
         ROWS + ",Total,110\n",
         ROWS.replace("a,", "Total,15,110\na,"),
         ROWS.replace("c,", "Subtotal,3,40\nc,") + "Subtotal,12,70\nTotal,15,110\n",
@@ -41,9 +50,20 @@ def test_a_level_named_total_is_learned_with_a_warning(read):
         assert read(ROWS + "Total,3,7\nShell,1,1\nTotal,5,9\n")["x"][4:] == [3, 1, 5]
 
 
-def test_a_full_row_that_happens_to_add_up_is_learned_with_a_warning(read):
-    with pytest.warns(DataWarning, match="is learned"):
-        assert read(ROWS + "e,15,110\n")["x"][-1] == 15
+@pytest.mark.parametrize("row", ["e,15,110", ",15,3", "Total for May,15.5,3"])
+def test_a_last_row_that_may_be_a_total_is_learned_with_a_warning(row, read):
+    with pytest.warns(DataWarning, match=r"learned\. If"):
+        assert len(read(ROWS + row)["x"]) == 5
+
+
+def test_a_table_that_goes_on_loses_only_rows_that_say_total_and_add_up():
+    rows = ROWS + ",15,110\nTotal,30,220\naverage,6,44\nNew York,,\n"
+    request = Request(dict.fromkeys("xy", Kind.NUMBER))
+    converter, layout = Converter(request, ReadOptions()), Layout(",", ["k", "x", "y"], 0, 2)
+    blocks = (parse_delimited(row, layout, 2, "feed") for row in rows.encode().splitlines(True)[1:])
+    with pytest.warns(DataWarning, match="'Total' is left out"):
+        kept = [len(converter.convert(block, goes_on=True)) for block in blocks]
+    assert kept == [1, 1, 1, 1, 1, 0, 1, 1]
 
 
 @pytest.mark.parametrize("setting", [{"keep_totals": True}, {"learning": False}])

@@ -7,7 +7,13 @@ import click
 
 from bayestream._cli import options
 from bayestream._cli.messages import counted, progress_bar, say
-from bayestream._cli.models import ModelOptions, check_model_output, request_for, save_model
+from bayestream._cli.models import (
+    ModelOptions,
+    check_model_output,
+    check_up_to_date,
+    request_for,
+    save_model,
+)
 from bayestream._cli.summary import print_model
 from bayestream._errors import DataError
 from bayestream._tables.options import ReadOptions
@@ -43,6 +49,8 @@ def fit(
     options.check_output(output, *paths)
     if output:
         check_model_output(output)
+    if saved:
+        check_up_to_date(saved)
     model = model_options.resume(saved) if saved else model_options.build()
     rows_before, skipped_before = model.rows, model.skipped
     by_column_before = Counter(model._skipped_by_column)

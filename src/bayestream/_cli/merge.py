@@ -1,13 +1,13 @@
 """`bayestream merge`."""
 
-from itertools import combinations
+from collections import Counter
 from pathlib import Path
 
 import click
 
 from bayestream._cli import options
 from bayestream._cli.messages import counted, say
-from bayestream._cli.models import check_model_output, load_model, save_model
+from bayestream._cli.models import check_model_output, check_up_to_date, load_model, save_model
 from bayestream._errors import MergeError
 
 
@@ -25,14 +25,16 @@ def merge(paths: tuple[Path, ...], output: Path) -> None:
     """Combine models into one that has seen all their rows."""
     options.check_output(output)
     check_model_output(output)
+    for path in paths:
+        check_up_to_date(path)
     resolved = [path.resolve() for path in paths]
-    if len(set(resolved)) < len(paths):
-        twice = next(one for one, other in combinations(resolved, 2) if one == other)
-        say(f"Warning: {twice.name} is given twice, so its rows count twice.")
+    commonest, count = Counter(resolved).most_common(1)[0]
+    if count > 1:
+        say(f"Warning: {commonest.name} is given twice, so its rows count twice.")
     merged = load_model(paths[0])
     for path in paths[1:]:
         try:
-            merged = merged + load_model(path)
+            merged._merge_in(load_model(path))
         except MergeError as error:
             raise MergeError(f"{path} cannot be merged with {paths[0]}: {error}") from error
     save_model(merged, output, continues_it=output.resolve() in resolved)

@@ -42,10 +42,10 @@ class _WarningLines:
     def __init__(self) -> None:
         self._said: dict[str, tuple[str, float]] = {}
 
-    def show(self, warning: Warning | str, *_: object, **__: object) -> None:
-        text, now = str(warning), time.monotonic()
+    def show(self, message: Warning | str, *_: object, **__: object) -> None:
+        text, now = str(message), time.monotonic()
         # The reader warns once a file itself, and files often differ only in a number.
-        gist = text if isinstance(warning, FileWarning) else _FIGURES.sub("", text)
+        gist = text if isinstance(message, FileWarning) else _FIGURES.sub("", text)
         earlier, when = self._said.get(gist, ("", -math.inf))
         if text != earlier and now - when > _QUIET_SECONDS:
             if len(self._said) >= _MOST_REMEMBERED:

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
@@ -10,7 +11,7 @@ from typing import Any, NoReturn
 import bayestream as bs
 from bayestream._design.kinds import Kind
 from bayestream._errors import FormatError, FormulaError, SettingError
-from bayestream._locking import refuse_if_held
+from bayestream._locking import InUseError, refuse_if_held
 from bayestream._tables.options import Request
 
 _REGRESSION_ONLY = ("prior", "noise_std", "half_life", "window", "max_gap")
@@ -146,14 +147,27 @@ def load_model(path: Path) -> Any:
             raise error from None
 
 
+def check_up_to_date(path: Path) -> None:
+    """Refuse a model that lacks rows which a killed `serve` had accepted."""
+    from bayestream._journal import refuse_if_pending
+
+    # While its writer lives, the file is a fair snapshot, and the journal is not ours to open.
+    with suppress(InUseError):
+        refuse_if_held(path)
+        refuse_if_pending(path)
+
+
 def check_model_output(path: Path) -> None:
-    """Refuse to save a model under a table's name, or over one that a live process holds."""
+    """Refuse to save a model under a table's name, or over one that `stream` or `serve` needs."""
+    from bayestream._journal import refuse_if_pending
+
     if path.name == "-" or path.name.lower().removesuffix(".gz").endswith(_TABLE_SUFFIXES):
         raise SettingError(
             f"-o {path} would hold the model, which is not a table. Name it like model.bayes. "
             "For the coefficients, see --json; for predictions, bayestream predict."
         )
     refuse_if_held(path)
+    refuse_if_pending(path)
 
 
 def save_model(model: Any, path: Path, *, continues_it: bool = False) -> None:

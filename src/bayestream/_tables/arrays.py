@@ -65,6 +65,12 @@ def is_text(array: pa.Array) -> bool:
     return array.type == pa.string()
 
 
+def with_plain_strings(array: pa.Array) -> pa.Array:
+    """The array, with Arrow's other types of text as plain strings."""
+    is_other_text = pa.types.is_large_string(array.type) or pa.types.is_string_view(array.type)
+    return array.cast(pa.string()) if is_other_text else array
+
+
 def characters(text: pa.Array) -> bytes:
     """The bytes of all the cells, end to end: a quick way to rule a character out."""
     if text.null_count == len(text):

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from bayestream._design.factors import MAX_COLUMNS
 from bayestream._design.kinds import Kind
-from bayestream._tables.arrays import from_numpy, is_text, to_numpy
+from bayestream._tables.arrays import from_numpy, is_text, to_numpy, with_plain_strings
 from bayestream._tables.blocks import Batch, Block
 from bayestream._tables.date_column import DateColumn
 from bayestream._tables.dates import NO_TIME
@@ -135,7 +136,11 @@ class Converter:
             raise absent_column(absent[0], block.names, block.source)
         taken = {position: name for name, position in matched.items()}
         names = (taken.get(position, name.strip()) for position, name in enumerate(block.names))
-        return {name: Kind.UNKNOWN for name in names if name and name not in but} | kinds
+        kinds = {name: Kind.UNKNOWN for name in names if name and name not in but} | kinds
+        if len(kinds) > MAX_COLUMNS:
+            cause = f"it has {len(kinds):,} columns, and a model's limit is {MAX_COLUMNS:,}."
+            raise FileError(f"{cause} Name those that you want in the formula.", block.source)
+        return kinds
 
     def _positions(self, block: Block, decisions: Decisions) -> dict[str, int]:
         if self._matched is None or self._matched[0] != block.names:
@@ -225,10 +230,8 @@ class Converter:
 
 
 def _decoded(column: pa.Array) -> pa.Array:
-    if not pa.types.is_dictionary(column.type):
-        return column
-    column = column.dictionary_decode()
-    return column.cast(pa.string()) if pa.types.is_large_string(column.type) else column
+    is_coded = pa.types.is_dictionary(column.type)
+    return with_plain_strings(column.dictionary_decode()) if is_coded else column
 
 
 def _as_floats(column: pa.Array) -> np.ndarray:

@@ -8,6 +8,7 @@ from bayestream._tables.numbers import is_amount
 from bayestream._tables.problems import quoted
 from bayestream._tables.text_column import TextColumn
 
+_BARE_NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?(?:e[-+]?[0-9]+)?")
 _DATE_NAME = re.compile(r"date|datum|fecha|\bday\b", re.IGNORECASE)
 # A spreadsheet counts days from 1900; these are the years 1954 to 2064.
 _SERIAL_DAY = re.compile(r"[2-5]\d{4}(?:[.,]\d+)?")
@@ -22,8 +23,12 @@ def guess_kind(column: TextColumn, asked: Kind) -> Kind | None:
     cells = column.sample()
     if not cells:
         return None
-    amounts = set(filter(is_amount, cells))
     date_format = column.options.date_format
+    # The usual case, made quick for files of thousands of columns.
+    if not date_format and all(map(_BARE_NUMBER.fullmatch, cells)):
+        _remark_on_codes(column, cells)
+        return Kind.NUMBER
+    amounts = set(filter(is_amount, cells))
     formatted = [
         cell for cell in cells if date_format and read_formatted(cell, date_format) is not None
     ]

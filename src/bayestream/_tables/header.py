@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 
 from bayestream._design.kinds import resembles_date, resembles_number
 from bayestream._errors import suggestion
+from bayestream._tables.numbers import BOOLEANS
 from bayestream._tables.problems import FileError, quoted
 
 # Titles and notes above a header; instruments write dozens of lines of them.
@@ -26,11 +27,12 @@ def header_rank(cells: Sequence[str], wanted: Collection[str]) -> tuple[int, boo
     """How much a row looks like the header, given the folded names wanted. Higher is likelier."""
     filled = [cell for cell in cells if cell.strip()]
     found = len({folded(cell) for cell in filled}.intersection(wanted))
-    return found, len(filled) > 1, not any(map(_is_value, filled))
+    return found, len(filled) > 1, not any(map(is_value, filled))
 
 
-def _is_value(cell: str) -> bool:
-    return resembles_number(cell) or resembles_date(cell)
+def is_value(cell: str) -> bool:
+    """Whether the cell looks like data, and not like a name or a unit."""
+    return resembles_number(cell) or resembles_date(cell) or cell.lower() in BOOLEANS
 
 
 def find_header(
@@ -93,7 +95,7 @@ def absent_column(name: str, names: Sequence[str], source: str) -> FileError:
     hint = f" Did you mean `{longer[0]}`?" if longer else suggestion(name, named)
     if folded(name) in map(folded, named):
         hint = " It is asked for in two spellings; use one throughout the formula and options."
-    elif any(map(_is_value, named)):
+    elif any(map(is_value, named)):
         hint += " The file needs a header row that names its columns."
     elif len(named) == 1 and not hint:
         hint = " If that is misread, give --delimiter or --skip-rows."

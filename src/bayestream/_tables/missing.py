@@ -1,5 +1,7 @@
 """The ways people write "no value"."""
 
+from functools import lru_cache
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,9 +23,12 @@ QUANTITY_MARKERS = (
 )
 
 
+_value_set = lru_cache(maxsize=32)(from_texts)
+
+
 def is_among(text: pa.Array, markers: tuple[str, ...]) -> np.ndarray:
     """Which of the cells are one of the markers, exactly."""
-    return to_mask(pc.is_in(text, value_set=from_texts(markers)))
+    return to_mask(pc.is_in(text, value_set=_value_set(markers)))
 
 
 def without_markers(text: pa.Array, usual: tuple[str, ...], given: tuple[str, ...]) -> pa.Array:

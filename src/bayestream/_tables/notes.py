@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayestream._design.kinds import resembles_date, resembles_number
+from bayestream._design.kinds import resembles_date
 from bayestream._tables.arrays import from_numpy, is_text, to_mask
 from bayestream._tables.blocks import Block
-from bayestream._tables.header import folded
+from bayestream._tables.header import folded, is_value
 from bayestream._tables.missing import QUANTITY_MARKERS, is_among
-from bayestream._tables.numbers import BOOLEANS, is_amount
+from bayestream._tables.numbers import is_amount
 from bayestream._tables.problems import Remarks, place, quoted
 
 _PROSE = re.compile(r"[^\W\d]{2}.*[\s:]|\s.*[^\W\d]{2}|^[#*`\x1a]")
@@ -87,13 +87,9 @@ def _is_units(block: Block, quantities: Collection[int]) -> bool:
     """Whether the first row is only words, over numbers. One word beside labels may be a typo."""
     first, second = block.cells(0), block.cells(1)
     words = [cell if cell.lower() not in QUANTITY_MARKERS else "" for cell in first]
-    over_values = [index for index, word in enumerate(words) if word and _is_value(second[index])]
+    over_values = [index for index, word in enumerate(words) if word and is_value(second[index])]
     return (
-        not any(map(_is_value, first))
+        not any(map(is_value, first))
         and (len(over_values) > 1 or sum(map(bool, words)) == 1 < len(first))
         and any(index in quantities for index in over_values)
     )
-
-
-def _is_value(cell: str) -> bool:
-    return resembles_number(cell) or resembles_date(cell) or cell.lower() in BOOLEANS

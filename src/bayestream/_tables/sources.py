@@ -15,7 +15,7 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from bayestream._tables.arrays import is_text
+from bayestream._tables.arrays import is_text, with_plain_strings
 from bayestream._tables.blocks import Block
 from bayestream._tables.delimited import end_of_records, parse_delimited, unclosed_quote
 from bayestream._tables.header import absent_column, match_columns
@@ -163,7 +163,7 @@ class Source:
                 rows = np.arange(row, row + batch.num_rows)
                 row += batch.num_rows
                 self.bytes_read = (self.size or 0) * (row - 1) // max(reader.metadata.num_rows, 1)
-                columns = [_with_plain_strings(column) for column in batch.columns]
+                columns = [with_plain_strings(column) for column in batch.columns]
                 yield Block(self.name, batch.schema.names, columns, rows, row)
             if row == 1:
                 columns = [pa.nulls(0, reader.schema_arrow.field(name).type) for name in names]
@@ -184,8 +184,3 @@ class Source:
             if name not in positions:
                 raise absent_column(name, names, self.name)
         return [names[position] for position in positions.values()]
-
-
-def _with_plain_strings(column: pa.Array) -> pa.Array:
-    is_other_text = pa.types.is_large_string(column.type) or pa.types.is_string_view(column.type)
-    return column.cast(pa.string()) if is_other_text else column

@@ -46,11 +46,11 @@ class TextColumn:
 
     def sample(self) -> list[str]:
         """The first different cells that are not missing, trimmed."""
-        cells: list[str] = []
         for part in (self.text[: SAMPLE * 4], self.text):
-            if len(cells) < SAMPLE:
-                present = without_markers(part, QUANTITY_MARKERS, self.options.na).drop_null()
-                cells = present.unique()[:SAMPLE].to_pylist()
+            present = without_markers(part.unique(), QUANTITY_MARKERS, self.options.na)
+            cells: list[str] = present.drop_null().unique()[:SAMPLE].to_pylist()
+            if len(cells) == SAMPLE or len(part) == len(self.text):
+                break
         return cells
 
     def row_of(self, codes: np.ndarray, code: int) -> int:

@@ -17,7 +17,10 @@ _TOTAL = r"(?:grand|sub)?[- ]?(?:totals?|sum)|totale|totaal|totaux|summe|(?:ins)
 _PLAIN_LABEL = re.compile(rf"\W*(?:{_TOTAL})\W*", re.IGNORECASE)
 _STARTS_PLAINLY = re.compile(rf"\W*(?:{_TOTAL})\b", re.IGNORECASE)
 # These may be ordinary labels, as in "Total Care" or a rating of "average".
-_ANY_LABEL = rf"^\W*(?:(?:{_TOTAL})(?:\W.{{0,40}})?|.{{1,40}} (?:{_TOTAL})|all(?: \w+)?|overall|average|avg|mean)\W*$"
+_ANY_LABEL = (
+    rf"^\W*(?:(?:{_TOTAL})(?:\W.{{0,40}})?|.{{1,40}} (?:{_TOTAL})"
+    r"|all(?: \w+)?|overall|average|avg|mean)\W*$"
+)
 # A total of rounded figures is a little off their sum.
 _TOLERANCE = 1e-3
 # With fewer rows above it, a row equals their sum by chance too often.
