@@ -49,6 +49,30 @@ def test_autocorrelated_errors_are_forecast_nearly_as_well_as_can_be(lags):
     assert width(replayed(table))[SETTLED].mean() < 1.08 * ORACLE_WIDTH
 
 
+def test_a_smooth_target_is_not_taken_for_a_run_of_outliers():
+    table = steady(ROWS)
+    table["y"] = table.line + np.cumsum(np.cumsum(table.noise))
+    last_value_error = np.sqrt(np.mean(np.diff(table.y) ** 2))
+    assert rmse(replayed(table), table.y, SETTLED) < last_value_error / 5
+
+
+@pytest.mark.parametrize(("delay", "slack"), [(24, 1.15), (200, 1.4)])
+def test_late_feedback_does_not_make_the_band_overshoot(delay, slack):
+    table = steady(30_000)
+    table["y"] = table.line + np.cumsum(table.noise)
+    widths = width(replayed(table, delay=delay))[SETTLED] / (ORACLE_WIDTH * (delay + 1) ** 0.5)
+    assert widths.mean() < slack
+    assert widths.max() < 4
+
+
+def test_coverage_is_on_the_mark_where_the_target_is_zero_all_night():
+    table = steady(ROWS)
+    table["y"] *= np.maximum(np.sin(table.index * 2 * np.pi / 288), 0)
+    prediction = replayed(table)
+    for level in (0.5, 0.9):
+        assert coverage(prediction, table.y, level, SETTLED) == pytest.approx(level, abs=0.02)
+
+
 def test_the_band_follows_noise_that_depends_on_a_column():
     table = steady(ROWS)
     factor = 0.3 + table.b.abs() / 25

@@ -8,17 +8,16 @@ from adaptive.twin import Twin
 from numpy.testing import assert_allclose
 
 import bayestream as bs
-from bayestream._kernels.adaptive.replay import replay
 from bayestream._kernels.adaptive.state import LEVELS
 
 
 def eventful():
     """A stream that takes every branch: wild values, a break, a stuck target, a change of units."""
-    table = untidy(900)
+    table = untidy(1300)
     table.loc[100, "y"] += 500
     table.loc[150, "a"] = 2000
     table.loc[250:, "y"] += 300
-    table.loc[400:470, "y"] = 301.0
+    table.loc[850:1220, "y"] = 301.0
     table.loc[600:, "b"] *= 300
     table.loc[700:740, "a"] = -999
     return table
@@ -38,7 +37,7 @@ def test_the_kernel_equals_its_twin(intercept, delay, time):
     expected = Twin(matrix.shape[1], intercept, delay).replay(matrix, table.y, table.w, times)
     known = ~np.isnan(expected[:, 0])
     assert np.array_equal(known, np.isfinite(quantiles[:, 0]))
-    assert known.sum() > 800
+    assert known.sum() > 1200
     assert_allclose(quantiles[known], expected[known], rtol=1e-5, atol=1e-5)
 
 
@@ -50,12 +49,3 @@ def test_on_a_steady_stream_the_coefficients_are_close_to_least_squares():
     fitted = matrix @ list(model.coefficients.values())
     assert list(model.coefficients) == ["Intercept", "a", "b"]
     assert np.abs(fitted - matrix @ expected).mean() < 0.2
-
-
-def test_every_verb_shares_one_compilation():
-    table = untidy(60)
-    table.loc[0, "a"] = 1e9
-    model = bs.Adaptive(f"{FORMULA} + shop", time="t", delay=3).learn(table, weight="w")
-    model.predict(table)
-    bs.from_bytes(model.to_bytes()).predict_then_learn(table[:1])
-    assert len(replay.signatures) == 1

@@ -18,17 +18,22 @@ def skewed():
     return bs.Adaptive(FORMULA).learn(table[:3000]).predict(table[3000:])
 
 
-def test_straight_knots_give_the_logistic_distribution():
+def test_straight_knots_give_the_logistic_distribution_between_them():
     mean, scale = np.array([1.0, -4.0]), np.array([2.0, 0.1])
     ours, theirs = (
         PiecewiseLogistic(mean, scale, np.tile(LOGITS, (2, 1))),
         stats.logistic(mean, scale),
     )
-    y, q = np.linspace(-60, 60, 41)[:, None], np.array([0, 1e-9, 0.3, 0.5, 0.9999, 1])[:, None]
-    assert_allclose(ours.std, theirs.std())
-    assert_allclose(ours.quantile(q), theirs.ppf(q))
-    assert_allclose(ours.cdf(y), theirs.cdf(y), atol=1e-300)
+    q = np.array([0, 0.001, 0.01, 0.3, 0.5, 0.998, 1])[:, None]
+    y = theirs.ppf(q)
+    assert_allclose(ours.quantile(q), y)
+    assert_allclose(ours.cdf(y), theirs.cdf(y))
     assert_allclose(ours.logpdf(y), theirs.logpdf(y))
+
+
+def test_the_tails_fall_as_a_power_so_a_wild_outcome_has_a_bearable_score(skewed):
+    assert_allclose(skewed.cdf(-1e8) / skewed.cdf(-1e9), 10**5, rtol=1e-4)
+    assert_allclose(skewed.logpdf(1e8) - skewed.logpdf(1e9), 6 * np.log(10), rtol=1e-4)
 
 
 def test_quantiles_rise_and_the_cdf_inverts_them(skewed):
@@ -39,8 +44,8 @@ def test_quantiles_rise_and_the_cdf_inverts_them(skewed):
 
 
 def test_the_density_has_the_stated_mass_mean_and_std(skewed):
-    y = np.linspace(*skewed.interval(1 - 1e-12), 400_001)
-    masses = np.exp(skewed.logpdf(y)) * (y[1] - y[0])
+    y = skewed.mean + np.sinh(np.linspace(-12, 12, 400_001))[:, None]
+    masses = np.exp(skewed.logpdf(y)) * np.gradient(y, axis=0)
     assert_allclose(np.cumsum(masses, axis=0)[::1000], skewed.cdf(y[::1000]), atol=1e-3)
     assert_allclose((masses * (y - skewed.mean)).sum(axis=0), 0, atol=1e-3)
     assert_allclose(np.sqrt((masses * (y - skewed.mean) ** 2).sum(axis=0)), skewed.std, rtol=1e-3)

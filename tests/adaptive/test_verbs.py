@@ -51,6 +51,45 @@ def test_one_row_verbs_agree_with_a_replay(table, settings):
             model.learn_one(rows[at - model.delay], weight="w")
 
 
+@pytest.mark.parametrize("delay", [1, 6, 40])
+def test_predictions_do_not_depend_on_when_earlier_ones_were_asked_for(table, delay):
+    model, start = bs.Adaptive(SHOPS, time="t", delay=delay), 0
+    for size in [1, 2, 1, 1, 5, 1, 6, 1, 1, 7, 3, 40, 1, 41] * 2:
+        model.learn(table[start : start + size], weight="w")
+        start += size
+        fresh = bs.Adaptive(SHOPS, time="t", delay=delay).learn(table[:start], weight="w")
+        ahead = table[start : start + 3]
+        assert_array_equal(bands(model.predict(ahead)), bands(fresh.predict(ahead)))
+        assert model.to_bytes() == fresh.to_bytes()
+
+
+@pytest.mark.parametrize(
+    ("change", "weight", "column"),
+    [({"a": np.inf}, 1, "a"), ({"b": "ten"}, 1, "b"), ({"y": 1e200}, 1, "y"), ({}, -1, "weight")],
+)
+def test_one_bad_row_is_refused_by_name(change, weight, column):
+    model, row = bs.Adaptive(FORMULA).learn(steady(50)), {"a": 1, "b": 2, "y": 3}
+    before = model.learn_one(row).to_bytes()
+    with pytest.raises(bs.DataError, match=f"'{column}'"):
+        model.learn_one(row | change, weight=weight)
+    with pytest.raises(bs.DataError, match="'b'"):
+        model.predict_one({"a": 1})
+    assert model.to_bytes() == before
+
+
+def test_one_row_gives_plain_floats_and_a_missing_value_is_skipped():
+    model = bs.Adaptive(FORMULA).learn(steady(50)).learn_one({"a": 1, "b": None, "y": 3})
+    one, many = model.predict_one({"a": 1, "b": 2}), model.predict({"a": [1], "b": [2]})
+    assert (model.rows, model.skipped) == (50, 1)
+    assert {type(x) for x in (one.mean, one.std, one.cdf(3), *one.interval())} == {float}
+    assert_array_equal(one.interval(0.9999), np.ravel(many.interval(0.9999)))
+
+
+def test_the_saved_state_does_not_grow_with_the_rows():
+    sizes = [len(bs.Adaptive(FORMULA).learn(steady(rows)).to_bytes()) for rows in (1000, 9000)]
+    assert sizes[0] == sizes[1] < 10_000
+
+
 def test_predicting_changes_nothing(table):
     model = bs.Adaptive(SHOPS, delay=4).learn(table)
     before = model.to_bytes()
@@ -146,12 +185,12 @@ def test_refused_rows_leave_the_model_as_it_was(table):
 
 
 @pytest.mark.parametrize(
-    ("name", "array"), [("line.mean", np.zeros((2, 8))), ("running.learned", np.array([-5.0]))]
+    ("name", "spoil"), [("line", lambda saved: saved[1:]), ("running", np.negative)]
 )
-def test_a_malformed_state_is_refused(name, array):
+def test_a_malformed_state_is_refused(name, spoil):
     header, arrays = _format.unpack(bs.Adaptive(FORMULA).learn(steady(5)).to_bytes())
     with pytest.raises(bs.FormatError, match="malformed"):
-        bs.from_bytes(_format.pack(header, arrays | {name: array}))
+        bs.from_bytes(_format.pack(header, arrays | {name: spoil(arrays[name])}))
 
 
 def test_a_file_from_the_first_release_still_opens_and_resumes():

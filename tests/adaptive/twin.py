@@ -204,7 +204,8 @@ class Twin:
         elif self.learned > OPENING_ROWS:
             limit = replay.OUTLIER**2 * self.line.chance @ self.line.errors or np.inf
         errors = y - self.line.mean @ offsets
-        damping = suspicion * max(abs(self.line.chance @ errors) / limit, 1)
+        surprise = min(abs(self.line.chance @ errors), abs(y - said.centre))
+        damping = suspicion * max(surprise / limit, 1)
         self.scored += said.informed
         if said.informed and suspicion == 1:
             if said.unit:
@@ -220,30 +221,34 @@ class Twin:
     def calibrate(self, said, x, y, share, limit):
         error, evidence = abs(y - said.centre), share / self.lead
         self.surprises = (self.surprises + 1) * (error > said.outlier)
-        latest = np.clip(y - said.line, -limit, limit) / said.widening
+        latest = (np.clip(y, said.centre - limit, said.centre + limit) - said.line) / said.widening
         average = self.recent[3] + correction.AVERAGE_RATE * (latest - self.recent[3])
         self.recent = np.array([latest, *self.recent[:2], average])
         self.line.reweigh((y - said.lines) / said.scale, evidence)
-        if self.repeats >= replay.STUCK and error < said.unit:
+        quantiles = said.mean + said.scale * said.knots
+        if self.repeats >= replay.STUCK and quantiles[3] <= y <= quantiles[9]:
             return
         self.correction.reweigh((y - said.corrected) / said.scale, evidence)
         if self.surprises <= 1:
             added = np.outer(correction.DRIFT, np.ones(12))
             cov = self.correction.drifted(added, correction.DRIFT / correction.PRIOR)
-            target, variance = (y - said.line) / said.unit, said.scale / said.unit / share
+            target, variance = (y - said.line) / said.unit, said.scale / said.unit / evidence
             self.correction.learn(cov, said.inputs, target, variance, max(error / limit, 1))
             inputs = self.noise_inputs(said, x)
-            target = said.log + min(error / said.scale, noise.SCORE_CLIP) - 1
+            log = self.noise.chance @ self.noise.mean @ inputs
+            log = np.clip(log, -noise.LOG_REACH, noise.LOG_REACH)
+            target = log + min(error / said.scale * np.exp(said.log - log), noise.SCORE_CLIP) - 1
             kept = self.noise.cov * (1 - noise.DRIFT / noise.PRIOR)[:, None, None]
             cov = (kept + noise.DRIFT[:, None, None]) * np.eye(len(inputs))
-            self.noise.learn(cov, inputs, target, 1 / share)
+            self.noise.learn(cov, inputs, target, self.lead**0.5 / share)
             self.noise.reweigh(target - said.logs, evidence)
-        self.move_knots(y <= said.mean + said.scale * said.knots, share)
+        self.move_knots(said.knots, y <= quantiles, share)
         self.track(said, min(error, limit) / said.widening, share)
 
-    def move_knots(self, under, share):
-        rate = min(step(shape.RATE, self.errors + shape.PRIOR_ROWS), shape.LATE_RATE / self.lead)
-        slopes = np.gradient(self.knots) / np.gradient(LOGITS) + shape.LEAST_STEP_SLOPE
+    def move_knots(self, issued, under, share):
+        count = self.errors * self.lead / (self.lead + shape.EAGERNESS - 1) + shape.PRIOR_ROWS
+        rate = min(step(shape.RATE, count), shape.LATE_RATE / self.lead)
+        slopes = np.gradient(issued) / np.gradient(LOGITS) + shape.LEAST_STEP_SLOPE
         gains = np.minimum(share * rate / (LEVELS * (1 - LEVELS)), shape.LARGEST_STEP)
         knots = self.knots + slopes * gains * (LEVELS - under)
         knots = self.knots = np.sort(np.clip(knots, -shape.REACH, shape.REACH))
@@ -254,7 +259,8 @@ class Twin:
         self.errors += 1
         if self.errors == 1:
             self.height, share = said.centre, 1
-        rates = noise.FAST_RATE, noise.MEDIUM_RATE, noise.BASE_RATE, noise.USUAL_RATE
+        slowed = np.array([noise.BASE_RATE, noise.USUAL_RATE]) / self.lead**0.5
+        rates = noise.FAST_RATE, noise.MEDIUM_RATE, *slowed
         *rates, slow = (step(rate, self.errors, share) for rate in rates)
         self.sizes += rates * (size - self.sizes)
         if not self.repeats or self.errors == 1:
@@ -266,4 +272,5 @@ class Twin:
         self.height += slow * height
         self.spread += slow * (abs(height) - self.spread)
         self.disagreement += slow * (said.disagreement - self.disagreement)
-        self.leverage += rates[2] * min(said.leverage - self.leverage, noise.LOG_REACH)
+        rise = min(said.leverage - self.leverage, noise.LOG_REACH)
+        self.leverage += step(noise.BASE_RATE, self.errors, share) * rise

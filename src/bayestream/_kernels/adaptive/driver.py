@@ -1,11 +1,13 @@
 """The adaptive filter as Python sees it: make it, widen it, run it, and read it."""
 
 import math
+from collections.abc import Callable, Sequence
+from functools import cache
 
 import numpy as np
 
 from bayestream._kernels.adaptive import correction, noise, shape
-from bayestream._kernels.adaptive.replay import RESULTS, replay
+from bayestream._kernels.adaptive.replay import CATCH_UP, LEARN, PREDICT, RESULTS, replay
 from bayestream._kernels.adaptive.state import (
     COLUMN,
     CORRECTION_CLUES,
@@ -19,14 +21,17 @@ from bayestream._kernels.adaptive.state import (
     Bank,
     State,
     new_bank,
+    numbers,
     triangle,
 )
+from bayestream._kernels.compiler import entry_point
 from bayestream._kernels.expansion import COMPLETE, NO_INPUT
 from bayestream._kernels.vectors import LANES
 
 # An opening value this many median deviations from its column's median is wild.
 _WILD = 100
 _EXTRAS = np.array([TARGET, WEIGHT, TIME])
+_NO_MATRIX, _NO_VALUES = np.empty((0, 0)), np.empty(0)
 
 
 def new_state(size: int, intercept: bool, delay: int) -> State:
@@ -41,7 +46,7 @@ def new_state(size: int, intercept: bool, delay: int) -> State:
         running=np.zeros(1, RUNNING),
         opening=np.zeros((OPENING_ROWS, size + len(_EXTRAS))),
         waiting=np.zeros((delay + 1, size + len(_EXTRAS))),
-        forecasts=np.zeros(delay + 1, FORECAST),
+        forecasts=np.zeros(delay + 2, FORECAST),
         cursor=np.zeros(1, np.intp),
     )
     state.correction.covariance[triangle(np.arange(1, CORRECTION_CLUES + 1)) - 1] = correction.PRIOR
@@ -58,7 +63,7 @@ def widened(state: State, size: int, places: np.ndarray) -> State:
         size: The new number of columns.
         places: Where each old column goes, in rising order.
     """
-    wide = new_state(size, state.intercept, len(state.waiting) - 1)
+    wide = new_state(size, state.intercept, state.delay)
     rows, columns = np.tril_indices(len(places))
     pairs = NOISE_CLUES + 2 * places[:, None] + np.arange(2)
     noise_places = np.concatenate([np.arange(NOISE_CLUES), pairs.ravel()])
@@ -67,12 +72,10 @@ def widened(state: State, size: int, places: np.ndarray) -> State:
     _copy_bank(state.noise, wide.noise, noise_places, noise_places)
     row_places = np.concatenate([places, _EXTRAS])
     wide.opening[:, row_places], wide.waiting[:, row_places] = state.opening, state.waiting
-    wide.columns[places] = state.columns
-    wide.running[:], wide.forecasts[:], wide.cursor[:] = (
-        state.running,
-        state.forecasts,
-        state.cursor,
-    )
+    numbers(wide.columns)[places] = numbers(state.columns)
+    numbers(wide.running)[:] = numbers(state.running)
+    numbers(wide.forecasts)[:] = numbers(state.forecasts)
+    wide.cursor[:] = state.cursor
     return wide
 
 
@@ -83,28 +86,83 @@ def _copy_bank(
     new.probability[:] = old.probability
 
 
-def advance(
-    state: State,
-    matrix: np.ndarray,
-    status: np.ndarray,
-    weights: np.ndarray,
-    times: np.ndarray,
-    results: np.ndarray,
-) -> State:
-    """Forecast and learn the rows; returns the state, which is a new one if it had to restart."""
-    while (done := replay(state, matrix, status, weights, times, results, True)) >= 0:
-        state = _screened(state)
-        matrix, status, weights, times, results = (
-            array[done:] for array in (matrix, status, weights, times, results)
-        )
+@cache
+def _replay() -> Callable[..., int]:
+    """The kernel, which takes only C-contiguous arrays of these types."""
+    block = _NO_MATRIX, np.empty(0, np.int8), _NO_VALUES, _NO_VALUES, _NO_MATRIX
+    return entry_point(replay, new_state(1, True, 0), LEARN, *block)
+
+
+class Filter:
+    """A state, and for predictions, a copy that has also learned the rows which still wait.
+
+    A block of rows is the matrix, status, weights and times that `Rows.blocks` gives.
+    """
+
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self._ahead: State | None = None
+        # Rows given since the copy last caught up.
+        self._unseen = 0
+
+    def learn(self, block: Sequence[np.ndarray], results: np.ndarray) -> None:
+        """Forecast the rows into `results`, and learn each once it is due."""
+        self.state = _advanced(self.state, *block, results)
+        self._unseen += len(results)
+
+    def predict(self, block: Sequence[np.ndarray], results: np.ndarray) -> None:
+        """Forecast the rows into `results`, from every row given so far."""
+        _replay()(self.current(), PREDICT, *block, results)
+
+    def current(self) -> State:
+        """The state as it will be once every row given so far has been learned."""
+        state, ahead, unseen = self.state, self._ahead, self._unseen
+        if not state.delay:
+            return state
+        # The copy reads the state's own ring, so it need only learn what is new there.
+        if ahead is None or (
+            unseen and (ahead.waiting is not state.waiting or unseen > state.delay)
+        ):
+            ahead, unseen = _sharing_ring(state), state.delay
+        self._ahead, self._unseen = _caught_up(ahead, unseen), 0
+        return self._ahead
+
+
+def _sharing_ring(state: State) -> State:
+    size = len(state.columns)
+    copy = widened(state, size, np.arange(size))
+    return copy._replace(waiting=state.waiting, forecasts=state.forecasts)
+
+
+def _advanced(state: State, *arrays: np.ndarray) -> State:
+    """The state after a block and its results; a new one if it had to restart."""
+    while (done := _replay()(state, LEARN, *arrays)) >= 0:
+        state = _screened(state, state.delay)
+        arrays = tuple(array[done:] for array in arrays)
     return state
 
 
-def _screened(state: State) -> State:
-    """The filter as it would be without any wild rows among its first.
+def _caught_up(state: State, count: int) -> State:
+    """The state after the next `count` rows of its ring; a new one if it had to restart."""
+    while count:
+        steps = np.empty(count, np.int8)
+        done = _replay()(state, CATCH_UP, _NO_MATRIX, steps, _NO_VALUES, _NO_VALUES, _NO_MATRIX)
+        if done < 0:
+            break
+        screened = _screened(state, count - done)
+        state, count = screened, count - done if screened is state else state.delay
+    return state
+
+
+def _screened(state: State, waiting: int) -> State:
+    """The state as it would be without any wild rows among its first; itself if there are none.
 
     Later rows are judged against the scales of the columns and the errors. The first rows set
     those scales, so they can be judged only in hindsight.
+
+    Args:
+        state: The filter, which has just learned its opening rows.
+        waiting: How many rows in its ring come after them.
     """
     values = state.opening[:, :WEIGHT]
     wild = np.zeros(OPENING_ROWS, dtype=bool)
@@ -112,23 +170,12 @@ def _screened(state: State) -> State:
         if deviations.any():
             wild |= deviations > _WILD * np.median(deviations[deviations > 0])
     if not wild.any():
-        state.opening[:] = 0
         return state
-    rows = np.concatenate([state.opening[~wild], state.waiting[state.queue]])
+    rows = np.concatenate([state.opening[~wild], state.waiting[state.queue(waiting)]])
     status = np.where(rows[:, WEIGHT] > 0, COMPLETE, NO_INPUT).astype(np.int8)
-    fresh = new_state(len(state.columns), state.intercept, len(state.waiting) - 1)
+    fresh = new_state(len(state.columns), state.intercept, state.delay)
     weights, times = rows[:, WEIGHT].copy(), rows[:, TIME].copy()
-    return advance(fresh, rows, status, weights, times, np.empty((len(rows), RESULTS)))
-
-
-def caught_up(state: State) -> State:
-    """The filter once it has learned the rows that wait: a copy, if there can be any."""
-    size, delay = len(state.columns), len(state.waiting) - 1
-    if not delay:
-        return state
-    nothing = np.zeros((delay, size + 1)), np.full(delay, NO_INPUT, np.int8), np.zeros(delay)
-    copy = widened(state, size, np.arange(size))
-    return advance(copy, *nothing, np.empty(0), np.empty((delay, RESULTS)))
+    return _advanced(fresh, rows, status, weights, times, np.empty((len(rows), RESULTS)))
 
 
 def coefficients(state: State) -> np.ndarray:
@@ -146,6 +193,5 @@ def coefficients(state: State) -> np.ndarray:
 def effective_rows(state: State) -> float:
     """The weight that the line's filters remember, averaged by their probabilities."""
     running = state.running[0]
-    return float(running["line_memories"] @ state.line.probability) * math.exp(
-        running["log_weight"]
-    )
+    memory = float(running["line_memories"] @ state.line.probability)
+    return memory * math.exp(running["log_weight"])

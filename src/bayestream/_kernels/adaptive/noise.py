@@ -35,6 +35,11 @@ def least(forecast: float) -> float:
 
 
 @inlined
+def _within_reach(log_noise: float) -> float:
+    return min(max(log_noise, -LOG_REACH), LOG_REACH)
+
+
+@inlined
 def _set_inputs(state: State, said: Record) -> None:
     """The clues, then for each of the line's inputs its position and its distance."""
     inputs = state.noise.inputs
@@ -66,7 +71,7 @@ def forecast(state: State, said: Record) -> None:
     _set_inputs(state, said)
     log_noises = bank.forecasts(state.noise)
     store(said.log_noises, 0, log_noises)
-    said.log_noise = min(max(bank.average(state.noise, log_noises), -LOG_REACH), LOG_REACH)
+    said.log_noise = _within_reach(bank.average(state.noise, log_noises))
     said.noise = max(base * math.exp(said.log_noise), LEAST_NOISE * said.unit, least(said.centre))
     # Past errors already hold the usual leverage, so only what is well beyond it widens the band.
     # A column that has never moved may have an effect as large as all the others together.
@@ -78,25 +83,32 @@ def forecast(state: State, said: Record) -> None:
 @inlined
 def learn(state: State, said: Record, standardised: float, share: float, evidence: float) -> None:
     """One step of Fisher scoring for the log scale of a Laplace distribution."""
-    target = said.log_noise + min(abs(standardised), SCORE_CLIP) - 1
     _set_inputs(state, said)
-    errors = target - bank.forecasts(state.noise)
+    log_noises = bank.forecasts(state.noise)
+    # The step starts from where the filters are now. Under a delay, steps from where they were
+    # would all make up for the same mistake.
+    log_noise = _within_reach(bank.average(state.noise, log_noises))
+    ratio = abs(standardised) * math.exp(said.log_noise - log_noise)
+    target = log_noise + min(ratio, SCORE_CLIP) - 1
     rate = load(DRIFT, 0) / load(PRIOR, 0)
-    bank.update_diagonal(state.noise, rate, load(PRIOR, 0), errors, 1 / share)
+    bank.update_diagonal(state.noise, rate, load(PRIOR, 0), target - log_noises, 1 / share)
     bank.reweigh(state.noise, target - load(said.log_noises, 0), evidence)
 
 
 @inlined
-def track(running: Record, said: Record, size: float, share: float) -> None:
-    """Bring the running means up to date with an absolute error."""
+def track(running: Record, said: Record, size: float, share: float, overlap: float) -> None:
+    """Bring the running means up to date with an absolute error.
+
+    The two slowest remember `overlap` times as long, so as to span several independent errors.
+    """
     running.errors += 1
     count = running.errors
     if count == 1:
         running.mean_forecast, share = said.centre, 1.0
     running.fast_size += fading(FAST_RATE, count, share) * (size - running.fast_size)
     running.medium_size += fading(MEDIUM_RATE, count, share) * (size - running.medium_size)
-    running.base_size += fading(BASE_RATE, count, share) * (size - running.base_size)
-    rate = fading(USUAL_RATE, count, share)
+    running.base_size += fading(BASE_RATE / overlap, count, share) * (size - running.base_size)
+    rate = fading(USUAL_RATE / overlap, count, share)
     # A target that repeats, as the zeros among rare counts do, says nothing of how far it moves.
     if running.repeats == 0 or count == 1:
         running.base_size = min(running.base_size, SIZE_RATIO * running.medium_size)

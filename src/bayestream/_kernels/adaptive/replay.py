@@ -1,12 +1,14 @@
 """The loop over rows: forecast each, queue it, and learn the one whose target is now known."""
 
 import math
+from typing import TypeAlias
 
 import numpy as np
 
 from bayestream._kernels.adaptive import bank, correction, line, noise, shape
 from bayestream._kernels.adaptive.state import (
     KNOTS,
+    LEVELS,
     OPENING_ROWS,
     TARGET,
     TIME,
@@ -15,12 +17,18 @@ from bayestream._kernels.adaptive.state import (
     State,
 )
 from bayestream._kernels.compiler import inlined, kernel
-from bayestream._kernels.expansion import COMPLETE, NO_INPUT
+from bayestream._kernels.expansion import COMPLETE, NO_INPUT, Program, expand_packed
 from bayestream._kernels.vectors import load
+
+# A program, with the registers and the scratch that it runs in.
+Expansion: TypeAlias = tuple[Program, np.ndarray, np.ndarray, np.ndarray]
 
 # A row of results: the knots in units of the scale, then these. CURVE_SHARE is the share of the
 # variance that is doubt about the curve rather than noise.
 MEAN, SCALE, CURVE_SHARE, RESULTS = range(KNOTS, KNOTS + 4)
+# What `replay` does: forecast the rows; forecast, queue and learn them; or learn the next in the
+# queue ahead of their time.
+PREDICT, LEARN, CATCH_UP = range(3)
 
 # The band is infinite until this many forecasts have been checked.
 LEAST_SCORED = 3
@@ -28,8 +36,10 @@ LEAST_SCORED = 3
 # The limit doubles with each such error in a row, so a real break is soon believed.
 OUTLIER = 6.0
 _LONGEST_SURPRISE = 100.0
-# A target that has not changed for this many rows is stuck, and stops teaching the noise.
-STUCK = 50
+# A target that has not changed for this many rows is stuck. While the 90% band holds it, it teaches
+# nothing of the errors, or the band would close for good.
+STUCK = 300
+_LOWER, _UPPER = np.searchsorted(LEVELS, [0.05, 0.95]).tolist()
 # Typical weights and gaps in time are means over about 500 rows.
 TYPICAL_RATE = 0.002
 # A weight counts as at most this many times the typical one, or this many times less.
@@ -93,27 +103,31 @@ def _advance(running: Record, row: np.ndarray) -> tuple[float, float]:
 def _calibrate(state: State, said: Record, target: float, share: float, limit: float) -> None:
     """Learn from how the forecast fared, as it was made: at the lead that the model is used at."""
     running, error = state.running[0], target - said.centre
+    # Forecasts made before each other's targets were known err together, so each tells less: of
+    # the errors' direction by as much as the lead, and of their size by its square root.
+    lead = len(state.waiting)
+    evidence, overlap = share / lead, math.sqrt(lead)
     if said.unit == 0:
         if error != 0 or running.errors > 0:
-            noise.track(running, said, min(abs(error), limit), share)
+            noise.track(running, said, min(abs(error), limit), share, overlap)
         return
     scale = said.noise * said.widening
     surprised = abs(error) > OUTLIER * max(said.noise, said.unit) * said.widening
     running.surprises = min(running.surprises + 1, _LONGEST_SURPRISE) if surprised else 0.0
-    correction.remember(running, min(max(target - said.line, -limit), limit) / said.widening)
-    # Forecasts made before each other's targets were known err together, so each tells less.
-    evidence = share / len(state.waiting)
+    believed = said.centre + min(max(error, -limit), limit)
+    correction.remember(running, (believed - said.line) / said.widening)
     bank.reweigh(state.line, (target - load(said.lines, 0)) / scale, evidence)
-    if running.repeats >= STUCK and abs(error) < said.unit:
+    standardised = (target - said.mean) / scale
+    if running.repeats >= STUCK and said.knots[_LOWER] <= standardised <= said.knots[_UPPER]:
         return
     misses = target - said.line - said.unit * load(said.corrections, 0)
     bank.reweigh(state.correction, misses / scale, evidence)
     # While the model catches up with a break, its errors follow a pattern that will not last.
     if running.surprises <= 1:
-        correction.learn(state, said, target, share, max(abs(error) / limit, 1.0))
-        noise.learn(state, said, error / scale, share, evidence)
-    shape.learn(running, said.knots, (target - said.mean) / scale, share, len(state.waiting))
-    noise.track(running, said, min(abs(error), limit) / said.widening, share)
+        correction.learn(state, said, target, evidence, max(abs(error) / limit, 1.0))
+        noise.learn(state, said, error / scale, share / overlap, evidence)
+    shape.learn(running, said.knots, standardised, share, lead)
+    noise.track(running, said, min(abs(error), limit) / said.widening, share, overlap)
 
 
 @inlined
@@ -136,7 +150,9 @@ def _learn(state: State, row: np.ndarray, said: Record) -> None:
     suspicion = line.admit(state, row, target)
     limit = _error_limit(state, said)
     errors = target - bank.forecasts(state.line)
-    damping = suspicion * max(abs(bank.average(state.line, errors)) / limit, 1.0)
+    # What the correction foresaw is no outlier, however far it is from the line.
+    surprise = min(abs(bank.average(state.line, errors)), abs(target - said.centre))
+    damping = suspicion * max(surprise / limit, 1.0)
     running.scored += said.informed
     if said.informed and suspicion == 1:
         _calibrate(state, said, target, share, limit)
@@ -150,36 +166,45 @@ def _learn(state: State, row: np.ndarray, said: Record) -> None:
             line.restart_lost(state, errors / damping)
 
 
-@kernel
+@inlined
+def _queue(state: State, row: np.ndarray, weight: float, time: float) -> None:
+    queued = state.waiting[state.cursor[0]]
+    for j in range(len(state.columns) + 1):
+        queued[j] = row[j]
+    queued[WEIGHT], queued[TIME] = weight, time
+
+
+@kernel(nogil=False)
 def replay(
     state: State,
+    verb: int,
     matrix: np.ndarray,
     status: np.ndarray,
     weights: np.ndarray,
     times: np.ndarray,
     results: np.ndarray,
-    learning: bool,
 ) -> int:
-    """Forecast the rows into `results`, and if `learning`, learn each once it is due.
+    """Take a step for each entry of `status`. CATCH_UP needs no more of the arrays than that count.
+
+    It keeps the interpreter's lock, so that threads that only predict can share its scratch.
 
     Returns:
-        How many rows were done if it stopped for the opening rows to be screened; otherwise -1.
+        How many steps were done if it stopped for the opening rows to be screened; otherwise -1.
     """
-    size, running = len(state.columns), state.running[0]
+    running = state.running[0]
     for at in range(len(status)):
-        place, row, out = state.cursor[0], matrix[at], results[at]
-        time = times[at] if len(times) else math.nan
-        if status[at] == NO_INPUT:
-            for k in range(RESULTS):
-                out[k] = math.nan
-        else:
-            _forecast(state, row, time, state.forecasts[place], out)
-        if not learning:
-            continue
-        queued = state.waiting[place]
-        for j in range(size + 1):
-            queued[j] = row[j]
-        queued[WEIGHT], queued[TIME] = weights[at] if status[at] == COMPLETE else 0.0, time
+        place = state.cursor[0]
+        if verb != CATCH_UP:
+            time = times[at] if len(times) else math.nan
+            if status[at] == NO_INPUT:
+                for k in range(RESULTS):
+                    results[at, k] = math.nan
+            else:
+                said = state.forecasts[place if verb == LEARN else len(state.waiting)]
+                _forecast(state, matrix[at], time, said, results[at])
+            if verb == PREDICT:
+                continue
+            _queue(state, matrix[at], weights[at] if status[at] == COMPLETE else 0.0, time)
         place = state.cursor[0] = place + 1 if place + 1 < len(state.waiting) else 0
         due = state.waiting[place]
         if due[WEIGHT] > 0:
@@ -190,3 +215,10 @@ def replay(
             if running.learned == OPENING_ROWS:
                 return at + 1
     return -1
+
+
+@kernel(nogil=False)
+def expand_one(packed: bytes, expansion: Expansion, matrix: np.ndarray) -> bool:
+    """Expand one row of packed doubles into the matrix, and say whether it is complete."""
+    program, registers, spoilt, status = expansion
+    return expand_packed(packed, program, registers, spoilt, matrix, status) == COMPLETE

@@ -1,7 +1,7 @@
 """The shape of the standardised errors: their quantiles at fixed levels, tracked as they come.
 
-Between and beyond these knots, a quantile is linear in the logit of its level. So the density is
-made of pieces of logistic densities, with exponential tails.
+Between these knots, a quantile is linear in the logit of its level, so the density is made of
+pieces of logistic densities. Beyond the outermost, it falls as a power.
 """
 
 import math
@@ -15,32 +15,50 @@ from bayestream._kernels.compiler import inlined
 FIRST_KNOTS = LOGITS / math.log(4)
 # The knots remember about 1,000 rows, and the first ones count for 60.
 RATE, PRIOR_ROWS = 0.001, 60.0
+# Until then they take this many times the step of a plain running estimate, so that early misses
+# are made up for, and a short stream's coverage is on the mark too.
+EAGERNESS = 3.0
 # The most that all the forecasts which await their targets may count for together.
 LATE_RATE = 0.1
 # A miss moves a knot by at most this many logits, which gives the outermost a longer memory.
-LARGEST_STEP = 0.4
+LARGEST_STEP = 0.7
 # The least slope of quantile on logit: for steps, so that knots which have met can part again,
 LEAST_STEP_SLOPE = 0.05
 # and for forecasts, so that the density is finite.
 LEAST_SLOPE = 0.005
-# The outermost pieces, which go on for ever, are at least this share as long as the next. A
+# The outermost pieces, which set the tails' scale, are at least this share as long as the next. A
 # Normal's have 0.83; so few errors fall there that they could not be left to the data alone.
 LEAST_TAIL = 0.7
 # Knots stay within this many noise units, so that wild targets cannot drag the mean far.
 REACH = 100.0
+# The shape of the generalised Pareto tails, which fall as Student's t with 5 degrees of freedom.
+TAIL_SHAPE = 0.2
 _MIDDLE = KNOTS // 2
+
+
+def stretched(logits: np.ndarray) -> np.ndarray:
+    """The axis on which quantiles are piecewise linear: the logit, drawn out past the last knots."""
+    inside = np.clip(logits, LOGITS[0], LOGITS[-1])
+    return inside + np.copysign(np.expm1(TAIL_SHAPE * np.abs(logits - inside)) / TAIL_SHAPE, logits)
+
+
+def unstretched(positions: np.ndarray) -> np.ndarray:
+    """The inverse of `stretched`."""
+    inside = np.clip(positions, LOGITS[0], LOGITS[-1])
+    beyond = np.log1p(TAIL_SHAPE * np.abs(positions - inside)) / TAIL_SHAPE
+    return inside + np.copysign(beyond, positions)
 
 
 def _moment_weights() -> tuple[np.ndarray, np.ndarray]:
     """The mean is linear in the knots and the mean square quadratic: these are the weights."""
-    # The logistic density is below 1e-17 beyond 40, and smooth enough for 48 nodes a piece.
-    edges = np.concatenate([[-40.0], LOGITS, [40.0]])
+    # Logits past 60 add under 1e-14 to either, and 48 nodes a piece are enough.
+    edges = np.concatenate([[-60.0], LOGITS, [60.0]])
     nodes, weights = np.polynomial.legendre.leggauss(48)
     halves = np.diff(edges)[:, None] / 2
     logits = (edges[:-1, None] + halves * (nodes + 1)).ravel()
     masses = (halves * weights).ravel() / (2 + 2 * np.cosh(logits))
     piece = np.clip(np.searchsorted(LOGITS, logits) - 1, 0, KNOTS - 2)
-    along = ((logits - LOGITS[piece]) / np.diff(LOGITS)[piece])[:, None]
+    along = ((stretched(logits) - LOGITS[piece]) / np.diff(LOGITS)[piece])[:, None]
     basis = np.eye(KNOTS)[piece] * (1 - along) + np.eye(KNOTS)[piece + 1] * along
     return masses @ basis, basis.T @ (masses[:, None] * basis)
 
@@ -78,14 +96,14 @@ def learn(
     """A Newton step on each knot's pinball loss, with the density read from its neighbours."""
     knots = running.knots
     # Feedback that comes late must be gentle, or it would overshoot before it saw its own effect.
-    rate = share * min(max(RATE, 1 / (running.errors + PRIOR_ROWS)), LATE_RATE / lead)
-    below = knots[0]
+    count = running.errors / (1 + (EAGERNESS - 1) / lead) + PRIOR_ROWS
+    rate = share * min(max(RATE, 1 / count), LATE_RATE / lead)
     for k in range(KNOTS):
-        knot = knots[k]
-        slope = (knots[min(k + 1, KNOTS - 1)] - below) * _PER_LOGIT[k] + LEAST_STEP_SLOPE
+        # The slope is the one issued: the present one would compound over a run of late misses.
+        slope = (issued[_ABOVE[k]] - issued[_BELOW[k]]) * _PER_LOGIT[k] + LEAST_STEP_SLOPE
         step = slope * min(rate * _LOGITS_PER_LEVEL[k], LARGEST_STEP)
-        knots[k] = min(max(knot + step * (LEVELS[k] - (standardised <= issued[k])), -REACH), REACH)
-        below = knot
+        moved = knots[k] + step * (LEVELS[k] - (standardised <= issued[k]))
+        knots[k] = min(max(moved, -REACH), REACH)
     for k in range(1, KNOTS):
         at = k
         while at > 0 and knots[at] < knots[at - 1]:

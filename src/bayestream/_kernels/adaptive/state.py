@@ -26,8 +26,8 @@ OPENING_ROWS = 20
 TARGET, WEIGHT, TIME = -3, -2, -1
 
 
-def _record(*numbers: str, **vectors: int) -> np.dtype:
-    fields: list[Any] = [(name, "f8") for name in numbers]
+def _record(*scalars: str, **vectors: int) -> np.dtype:
+    fields: list[Any] = [(name, "f8") for name in scalars]
     return np.dtype(fields + [(name, "f8", (size,)) for name, size in vectors.items()], align=True)
 
 
@@ -112,7 +112,7 @@ class State(NamedTuple):
         running: One RUNNING.
         opening: The first rows learned, until they have been screened.
         waiting: A ring of `delay` + 1 rows. One of weight 0 teaches nothing.
-        forecasts: A FORECAST for each place in the ring.
+        forecasts: A FORECAST for each place in the ring, and one more as scratch.
         cursor: The ring's free place, as an array of one. The oldest row follows it.
     """
 
@@ -128,9 +128,12 @@ class State(NamedTuple):
     cursor: np.ndarray
 
     @property
-    def queue(self) -> np.ndarray:
-        """The places in the ring of the rows that wait, oldest first."""
-        return (self.cursor[0] + np.arange(1, len(self.waiting))) % len(self.waiting)
+    def delay(self) -> int:
+        return len(self.waiting) - 1
+
+    def queue(self, count: int) -> np.ndarray:
+        """The places in the ring of the next rows to be learned, oldest first."""
+        return (self.cursor[0] + np.arange(1, count + 1)) % len(self.waiting)
 
 
 def triangle(size: Any) -> Any:
@@ -140,5 +143,11 @@ def triangle(size: Any) -> Any:
 
 def new_bank(size: int, entries: int) -> Bank:
     """A bank of `size` coefficients and `entries` covariances, all zero."""
-    mean, covariance, gain = (aligned_zeros(rows, LANES) for rows in (size, entries, size))
+    lanes = aligned_zeros(2 * size + entries, LANES)
+    mean, gain, covariance = lanes[:size], lanes[size : 2 * size], lanes[2 * size :]
     return Bank(mean, covariance, np.full(LANES, 1 / LANES), np.zeros(size), gain)
+
+
+def numbers(records: np.ndarray) -> np.ndarray:
+    """A view of records as rows of plain numbers, which NumPy copies far more quickly."""
+    return records.view(np.float64).reshape(len(records), records.itemsize // 8)

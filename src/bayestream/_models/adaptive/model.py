@@ -2,20 +2,24 @@
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from bayestream._design.design import Design
 from bayestream._design.rows import Rows
-from bayestream._errors import DataError, FormatError, FormulaError, SettingError
-from bayestream._format import Arrays, shaped
+from bayestream._errors import DataError, FormulaError, SettingError
+from bayestream._format import Arrays
 from bayestream._kernels.adaptive import driver
-from bayestream._kernels.adaptive.replay import CURVE_SHARE, MEAN, RESULTS, SCALE, replay
-from bayestream._kernels.adaptive.state import KNOTS, WEIGHT, State
-from bayestream._models.base import Model
-from bayestream._piecewise import PiecewiseLogistic
+from bayestream._kernels.adaptive.driver import Filter
+from bayestream._kernels.adaptive.replay import CURVE_SHARE, MEAN, RESULTS, SCALE
+from bayestream._kernels.adaptive.state import KNOTS, State
+from bayestream._models.adaptive import saving
+from bayestream._models.adaptive.row_path import RowPath
+from bayestream._models.row_model import RowModel
+from bayestream._piecewise import OnePiecewiseLogistic, PiecewiseLogistic
 from bayestream._predictive import Predictive
 from bayestream._student import StudentT
 
@@ -25,7 +29,7 @@ MAX_COLUMNS = 1_024
 MAX_DELAY = 100_000
 
 
-class Adaptive(Model):
+class Adaptive(RowModel):
     """Linear regression that follows drift and keeps its intervals calibrated, with no tuning.
 
     It follows slow drift, sudden breaks, autocorrelated errors, changing noise, skew and heavy
@@ -61,8 +65,6 @@ class Adaptive(Model):
         if self._design.size > MAX_COLUMNS:
             raise FormulaError(_too_wide(self._design))
         self._delay = int(delay)
-        self._filter = self._new_filter(self._design)
-        self._caught_up: State | None = None
 
     @property
     def delay(self) -> int:
@@ -72,57 +74,73 @@ class Adaptive(Model):
     @property
     def coefficients(self) -> dict[str, float]:
         """The current value of each coefficient, by name."""
-        values, names = driver.coefficients(self._current()), self._design.names
+        values, names = driver.coefficients(self._filter.current()), self._design.names
         return {names[at]: float(values[at]) for at in self._design.display_order}
 
     @property
     def effective_rows(self) -> float:
         """The memory in use: about how many recent rows, by weight, the coefficients rest on."""
-        return driver.effective_rows(self._current())
+        return driver.effective_rows(self._filter.current())
 
-    def _new_filter(self, design: Design) -> State:
+    def learn_one(self, row: Mapping[str, Any], y: Any = None, *, weight: Any = None) -> Self:
+        block = self._row_path.to_learn(row, y, weight)
+        if block is None:
+            return super().learn_one(row, y, weight=weight)
+        self._filter.learn(block, np.empty((1, RESULTS)))
+        self._rows += 1
+        return self
+
+    def predict_one(self, row: Mapping[str, Any], *, noise: bool = True) -> Predictive:
+        block = self._row_path.to_predict(row) if noise else None
+        if block is None:
+            return super().predict_one(row, noise=noise)
+        results = np.empty((1, RESULTS))
+        self._filter.predict(block, results)
+        return OnePiecewiseLogistic(_predictive(results))
+
+    # These two are made on first use, since loading a model would only throw them away.
+    @cached_property
+    def _filter(self) -> Filter:
+        return Filter(self._new_state(self._design))
+
+    @cached_property
+    def _row_path(self) -> RowPath:
+        return RowPath(self._design)
+
+    def _new_state(self, design: Design) -> State:
         return driver.new_state(design.size, design.has_intercept, self._delay)
 
-    def _current(self) -> State:
-        """The filter with every row learned, including those that `delay` still holds back."""
-        if self._caught_up is None:
-            self._caught_up = driver.caught_up(self._filter)
-        return self._caught_up
-
-    def _fitted_to(self, state: State, design: Design) -> State:
+    def _fitted_to(self, design: Design) -> Filter:
         if design is self._design:
-            return state
+            return self._filter
         places = self._design.positions_in(design)
         if (places < 0).any():
             # A column vanishes only when its kind is settled, which is before any row is learned.
-            return self._new_filter(design)
-        return driver.widened(state, design.size, places)
+            return Filter(self._new_state(design))
+        return Filter(driver.widened(self._filter.state, design.size, places))
 
     def _widen(self, design: Design) -> None:
         if design.size > MAX_COLUMNS:
             widest = max(design.levels, key=lambda name: len(design.levels[name]), default=None)
             raise DataError(_too_wide(design), widest)
-        self._filter, self._caught_up = self._fitted_to(self._filter, design), None
+        if "_filter" in vars(self):
+            self._filter = self._fitted_to(design)
+        vars(self).pop("_row_path", None)
 
     def _learn(self, rows: Rows) -> None:
-        self._advance(rows, None)
+        for _, *block in rows.blocks():
+            self._filter.learn(block, np.empty((len(block[0]), RESULTS)))
 
     def _replay(self, rows: Rows) -> Predictive:
         results = np.empty((len(rows), RESULTS))
-        self._advance(rows, results)
+        for span, *block in rows.blocks():
+            self._filter.learn(block, results[span])
         return _predictive(results)
 
-    def _advance(self, rows: Rows, results: np.ndarray | None) -> None:
-        self._caught_up = None
-        for span, *block in rows.blocks():
-            out = np.empty((len(block[0]), RESULTS)) if results is None else results[span]
-            self._filter = driver.advance(self._filter, *block, results=out)
-
     def _predict(self, rows: Rows, noise: bool) -> Predictive:
-        state = self._fitted_to(self._current(), rows.design)
-        results = np.empty((len(rows), RESULTS))
+        fitted, results = self._fitted_to(rows.design), np.empty((len(rows), RESULTS))
         for span, *block in rows.blocks():
-            replay(state, *block, results[span], False)
+            fitted.predict(block, results[span])
         predictive = _predictive(results)
         if noise:
             return predictive
@@ -140,22 +158,10 @@ class Adaptive(Model):
         return {"formula": self._design.text, "time": self._design.time, "delay": self._delay}
 
     def _state(self) -> tuple[dict[str, Any], Arrays]:
-        state = self._filter
-        waiting, forecasts = state.waiting[state.queue], state.forecasts[state.queue]
-        # What is left in the place of a skipped row depends on what was there before.
-        skipped = waiting[:, WEIGHT] == 0
-        waiting[skipped], forecasts[skipped] = 0, 0
-        arrays = _named_arrays(state, waiting, forecasts)
-        return {}, {name: array.copy() for name, array in arrays.items()}
+        return {}, saving.arrays_of(self._filter.state)
 
     def _set_state(self, state: Mapping[str, Any], arrays: Arrays) -> None:
-        fresh = self._new_filter(self._design)
-        for name, array in _named_arrays(fresh, fresh.waiting[1:], fresh.forecasts[1:]).items():
-            array[...] = shaped(arrays, name, *array.shape)
-        # The kernel uses this count as an index.
-        if not fresh.running["learned"][0] >= 0:
-            raise FormatError("The model file is malformed: its count of rows is negative.")
-        self._filter, self._caught_up = fresh, None
+        self._filter = Filter(saving.restored(self._new_state(self._design), arrays))
 
     def _estimates(self, level: float) -> dict[str, Any]:
         return {
@@ -178,15 +184,3 @@ def _too_wide(design: Design) -> str:
 
 def _predictive(results: np.ndarray) -> PiecewiseLogistic:
     return PiecewiseLogistic(results[:, MEAN].copy(), results[:, SCALE], results[:, :KNOTS])
-
-
-def _named_arrays(state: State, waiting: np.ndarray, forecasts: np.ndarray) -> Arrays:
-    """Views of all that is saved, under the names that docs/adaptive.md lists."""
-    arrays = {"opening": state.opening, "waiting": waiting}
-    for name in ("line", "correction", "noise"):
-        for part in ("mean", "covariance", "probability"):
-            arrays[f"{name}.{part}"] = getattr(getattr(state, name), part)
-    tables = {"columns": state.columns, "running": state.running, "forecasts": forecasts}
-    for name, table in tables.items():
-        arrays |= {f"{name}.{field}": table[field] for field in table.dtype.names or ()}
-    return arrays
