@@ -12,7 +12,7 @@ import numpy as np
 from bayestream._design.expressions import columns_in, label
 from bayestream._design.factors import MAX_COLUMNS
 from bayestream._design.formula import Formula, parse
-from bayestream._design.kinds import Kind
+from bayestream._design.kinds import Kind, folded
 from bayestream._design.layout import Block, Levels, blocks_of
 from bayestream._design.program import Compiler
 from bayestream._design.values import level_order
@@ -201,7 +201,7 @@ class Design:
         return self.formula.target, frozenset(map(frozenset, self.formula.terms))
 
     def warn_of_near_twins(self, earlier: "Design") -> None:
-        """Warn if a level that is new since the earlier design differs from another in case."""
+        """Warn if a level that is new since the earlier design all but repeats another."""
         for name, labels in self.levels.items():
             warn_of_case_twins(name, labels, earlier.codes.get(name, {}))
 
@@ -217,14 +217,14 @@ class Design:
 
 
 def warn_of_case_twins(column: str, labels: Iterable[str], old: Mapping[str, int]) -> None:
-    """Warn of the first label, not among the old ones, that differs from another only in case."""
+    """Warn of the first label, not among the old ones, that all but repeats another."""
     first: dict[str, str] = {}
     for text in labels:
-        twin = first.setdefault(text.casefold(), text)
+        twin = first.setdefault(folded(text), text)
         if twin != text and not (twin in old and text in old):
             message = (
-                f"Column {column!r} has both {twin!r} and {text!r}, which differ only in case. "
-                "They are kept apart."
+                f"Column {column!r} has both {twin!r} and {text!r}, which differ only in case, "
+                "spacing or a full stop. They are kept apart."
             )
             warnings.warn(message, DataWarning, stacklevel=2)
             return

@@ -42,6 +42,11 @@ def text_label(text: str) -> str:
     return whole[1] if whole else label
 
 
+def folded(label: str) -> str:
+    """What labels share if a person probably meant the same by them."""
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
+
+
 def resembles_number(text: str) -> bool:
     """Whether a person would read the text as a number: `3.5`, `$5`, `1,200`, `3.5 kg`."""
     return len(text) <= _LONGEST_QUANTITY and bool(_NUMBER_LIKE.fullmatch(text.strip()))

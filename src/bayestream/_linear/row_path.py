@@ -4,7 +4,7 @@ import math
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from bayestream._linear.columns import columns_of
 
 # What reading or packing a dict raises if it needs the long way: its checks, or a wider design.
 _UNUSUAL = (LookupError, TypeError, ValueError, OverflowError, struct.error)
+# A row that is ready to learn: its packed values, its weight and its time.
+Ready: TypeAlias = tuple[bytes, float, float]
 _NOTHING = (math.nan, math.nan, math.nan)
 _compiled: list[Callable[..., tuple[float, float, float]]] = []
 
@@ -93,7 +95,7 @@ class RowPath:
         packed = self._pack_inputs(*inputs)
         return self._kernel(packed, verb, slot, 0.0, time, self._predicting, self._state)
 
-    def read(self, row: Any, y: Any, weight: Any, slot: int = 0) -> tuple[Any, ...] | None:
+    def read(self, row: Any, y: Any, weight: Any, slot: int = 0) -> Ready | None:
         """The arguments for `learn`; or None if the row needs the long way."""
         try:
             inputs = self._read(row)

@@ -9,7 +9,7 @@ _MODULES = {"Adaptive": "adaptive", "Grid": "grid", "PerKey": "per_key", "Regres
 
 
 def model_class(kind: str) -> Any:
-    """The class of this name. Each is imported only when needed, as its kernels are slow to load."""
+    """The class of this name, imported only now, since its kernels are slow to load."""
     if kind not in _MODULES:
         raise FormatError(f"The file holds a {kind!r:.40}, which this release does not know.")
     return getattr(import_module(f"bayestream._models.{_MODULES[kind]}"), kind)

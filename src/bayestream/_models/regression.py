@@ -21,6 +21,7 @@ from bayestream._linear import saving
 from bayestream._linear.bank import Bank, summarise_rows
 from bayestream._linear.posterior import RegressionPosterior
 from bayestream._linear.recipe import Recipe, fold_size
+from bayestream._linear.row_path import Ready
 from bayestream._linear.solution import Solution
 from bayestream._models.row_model import RowModel
 from bayestream._priors import (
@@ -123,7 +124,7 @@ class Regression(RowModel):
             self._count(rows)
         return self
 
-    def _learn_quickly(self, arguments: tuple[Any, ...]) -> bool:
+    def _learn_quickly(self, arguments: Ready) -> bool:
         """Learn a row as `RowPath.read` gives it, unless it needs the long way."""
         if not self._bank.row_path.learn(*arguments):
             return False

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayestream._design.design import warn_of_case_twins
+from bayestream._design.kinds import folded
 from bayestream._design.table import Table
 from bayestream._errors import DataError
 
@@ -56,7 +57,7 @@ class Keys:
     def __init__(self, column: str) -> None:
         self.column = column
         self.slots: dict[str, int] = {}
-        self._by_folded_case: dict[str, str] = {}
+        self._by_folded: dict[str, str] = {}
 
     def newcomers(self, labels: Sequence[str]) -> list[str]:
         """Those of the keys that are new. Raises if they are too many, and changes nothing."""
@@ -67,13 +68,13 @@ class Keys:
                 f"{MAX_KEYS:,}. Is it an ID of the row?",
                 self.column,
             )
-        twins = filter(None, (self._by_folded_case.get(label.casefold()) for label in new))
+        twins = filter(None, (self._by_folded.get(folded(label)) for label in new))
         warn_of_case_twins(self.column, [*twins, *new], self.slots)
         return new
 
     def add(self, new: Sequence[str]) -> None:
         self.slots.update((label, slot) for slot, label in enumerate(new, len(self.slots)))
-        self._by_folded_case.update((label.casefold(), label) for label in new)
+        self._by_folded.update((folded(label), label) for label in new)
 
     def owners(self, keys: RowKeys, new: Sequence[str] = ()) -> np.ndarray:
         """Each row's slot, as it will be once the new keys are added; -1 if it has none."""

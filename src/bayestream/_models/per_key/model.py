@@ -55,13 +55,12 @@ class PerKey(Model):
             raise SettingError(f"key must name a column other than the target; got {key!r:.80}.")
         if isinstance(min_rows, bool) or not isinstance(min_rows, Integral) or min_rows < 0:
             raise SettingError(f"min_rows must be a whole number, 0 or more; got {min_rows!r:.80}.")
-        self._template, self._key, self._min_rows = model._blank(), key, int(min_rows)
-        self._keys = Keys(key)
-        self._hold(model._blank())
-
-    def _hold(self, pooled: RowModel) -> None:
-        keeper: Any = Regressions if isinstance(pooled, Regression) else Separate
-        self._members: Members[Any] = keeper(pooled, self._keys, self._min_rows)
+        self._template: RowModel = model._blank()
+        self._key: str = key
+        self._min_rows: int = int(min_rows)
+        self._keys: Keys = Keys(key)
+        keeper: Any = Regressions if isinstance(model, Regression) else Separate
+        self._members: Members[Any] = keeper(model._blank(), self._keys, self._min_rows)
         self._follow_pooled()
 
     @property

@@ -1,0 +1,126 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.interpolate import BSpline
+
+import bayestream as bs
+from bayestream._design.design import Design
+from bayestream._design.rows import read_rows
+from bayestream._design.table import as_table
+
+X, Z = np.linspace(0.3, 9.7, 50), np.linspace(-2, 3, 50) ** 3
+SHOP = np.resize(["south", "north", "north"], 50)
+TABLE = pd.DataFrame(
+    {"x": X, "z": Z, "shop": SHOP, "size (m²)": X + 1, "n": np.resize([10, 2], 50)}
+)
+
+
+def expanded(terms, table=TABLE):
+    """Each column of the matrix by name, in the users' order."""
+    rows = read_rows(Design(f"y ~ {terms} - 1"), as_table(table))
+    matrix, design = rows.expanded().matrix, rows.design
+    return {design.names[at]: matrix[:, at] for at in design.display_order}
+
+
+def wave(function, harmonic):
+    return function(2 * np.pi * harmonic * X / 2.5)
+
+
+@pytest.mark.parametrize(
+    ("terms", "expected"),
+    [
+        ("z*x", {"z": Z, "x": X, "z:x": X * Z}),
+        ("x*z - x", {"z": Z, "x:z": X * Z}),
+        ("x:z + z:x", {"x:z": X * Z}),
+        ("poly(x, 3)", {"x": X, "x^2": X**2, "x^3": X**3}),
+        ("log(x) + sqrt(x):abs(z)", {"log(x)": np.log(X), "sqrt(x):abs(z)": X**0.5 * abs(Z)}),
+        ("log1p(x) + exp(z)", {"log1p(x)": np.log1p(X), "exp(z)": np.exp(Z)}),
+        ("sin(x) + cos(z)", {"sin(x)": np.sin(X), "cos(z)": np.cos(Z)}),
+        ("`size (m²)`", {"size (m²)": X + 1}),
+        ("shop", {"shop[north]": SHOP == "north", "shop[south]": SHOP == "south"}),
+        ("C(n):x", {"n[2]:x": (TABLE.n == 2) * X, "n[10]:x": (TABLE.n == 10) * X}),
+        (
+            "fourier(x, 2.5, 2)",
+            {
+                "sin1(x, 2.5)": wave(np.sin, 1),
+                "cos1(x, 2.5)": wave(np.cos, 1),
+                "sin2(x, 2.5)": wave(np.sin, 2),
+                "cos2(x, 2.5)": wave(np.cos, 2),
+            },
+        ),
+        (
+            "rbf(x, 1, 9, 3)",
+            {f"rbf{n + 1}(x)": np.exp(-(((X - 1 - 4 * n) / 4) ** 2) / 2) for n in range(3)},
+        ),
+    ],
+)
+def test_terms_have_their_names_and_values(terms, expected):
+    columns = expanded(terms)
+    assert list(columns) == list(expected)
+    assert_allclose(list(columns.values()), np.array(list(expected.values()), float), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("arithmetic", "expected"),
+    [
+        ("-x^2 + z/2*3", -(X**2) + Z / 2 * 3),
+        ("2**x**0.5", 2 ** (X**0.5)),
+        ("(x - z - 1) * log(x + 1e1)", (X - Z - 1) * np.log(X + 10)),
+    ],
+)
+def test_arithmetic_has_the_usual_precedence(arithmetic, expected):
+    assert_allclose(*expanded(f"I({arithmetic})").values(), expected)
+
+
+def test_splines_are_b_splines_inside_and_straight_outside():
+    basis, inside = BSpline(np.arange(-1, 12, 1.5)[:, None].ravel(), np.eye(5), 3), X.clip(3.5, 6.5)
+    expected = basis(inside) + basis(inside, 1) * (X - inside)[:, None]
+    assert_allclose(list(expanded("spline(x, 3.5, 6.5, 5)").values()), expected.T, atol=1e-12)
+
+
+@given(st.lists(st.integers(0, 49), min_size=1))
+def test_a_row_does_not_depend_on_its_batch(rows):
+    terms = "poly(z, 2)*shop + spline(x, 0, 9, 6) + fourier(x, 7, 1)"
+    whole = expanded(terms)
+    for name, column in expanded(terms, TABLE.iloc[rows]).items():
+        assert_array_equal(column, whole[name][rows])
+
+
+def test_a_dot_takes_every_other_column_and_a_transformed_target_is_learned():
+    table = TABLE[["z", "n", "x"]].assign(y=np.exp(1 + 0.2 * X))
+    posterior = bs.Regression("log(y) ~ . - z", prior="flat").learn(table, weight="n").posterior
+    assert posterior.names == ("Intercept", "x")
+    assert_allclose(posterior.mean, [1, 0.2])
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("y ~ x^2", "poly"),
+        ("y ~ x**2", "poly"),
+        ("y ~ x / z", "ratio"),
+        ("y ~ (x | shop)", "PerKey"),
+        ("y ~ furier(x, 2, 1)", "Did you mean 'fourier'"),
+        ("y ~ I(__import__('os'))", "no function '__import__'"),
+        ("y ~ x.real()", "no function"),
+        ("y ~ poly(x)", r"poly\(x, degree\)"),
+        ("y ~ poly(x, z)", "finite number"),
+        ("y ~ spline(x, 2, 1, 5)", "below upper"),
+        ("y ~ body mass", "backticks"),
+        ("y ~ x +", "ends"),
+        ("x + z", "needs a ~"),
+        ("y ~ y + x", "both sides"),
+        ("y ~ 0", "no terms"),
+        ("y ~ " + "(" * 100 + "x" + ")" * 100, "nesting"),
+        ("y ~ " + "x + " * 60_000 + "z", "characters"),
+        ("y ~ " + "*".join(f"(a{n} + b{n})" for n in range(12)), "4,096 columns"),
+        ("y ~ rbf(x, 0, 1, 99):rbf(z, 0, 1, 99)", "4,096 columns"),
+    ],
+    ids=lambda text: text[:30],
+)
+def test_a_wrong_formula_is_refused_with_its_cause(formula, message):
+    with pytest.raises(bs.FormulaError, match=message):
+        bs.Regression(formula)

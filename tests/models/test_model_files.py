@@ -1,0 +1,85 @@
+import hashlib
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.numpy
+from numpy.testing import assert_allclose
+from samples import MODELS, coarse_grids, figures, linear_table
+
+import bayestream as bs
+from bayestream import _format
+
+pytestmark = coarse_grids
+
+SAVED = Path(__file__).parent / "saved"
+TABLE = linear_table(50)
+BLOB = bs.Regression("y ~ a + b").learn(TABLE).to_bytes()
+
+
+@pytest.mark.parametrize("path", sorted(SAVED.glob("*/*.bayes")), ids=lambda path: path.stem)
+def test_files_of_every_released_version_open_whole(path):
+    model, rows = bs.load(path), pd.read_csv(path.parent / "next_rows.csv")
+    expected = json.loads((path.parent / "expected.json").read_text())[path.stem]
+    assert model.rows == expected["rows"]
+    assert_allclose(figures(model.predict(rows)), expected["predict"], 1e-7)
+    assert_allclose(figures(model.predict_then_learn(rows)), expected["replay"], 1e-7)
+
+
+def test_this_version_has_a_saved_file_of_every_kind():
+    assert {path.stem for path in SAVED.glob(f"{_format.VERSION}/*.bayes")} >= set(MODELS)
+
+
+def test_the_documented_layout_is_enough_to_recover_the_rows_cross_products():
+    assert hashlib.sha256(BLOB[:-32]).digest() == BLOB[-32:]
+    arrays = safetensors.numpy.load(BLOB)
+    unit = np.eye(4)
+    unit[np.triu_indices(4, 1)] = arrays["factor"][0]
+    rows = TABLE.assign(one=1)[["one", "a", "b", "y"]].to_numpy() - arrays["anchors"][0]
+    assert_allclose((unit.T * arrays["pivots"][0]) @ unit, rows.T @ rows, atol=1e-9)
+
+
+def test_any_truncation_or_flipped_bit_is_refused():
+    for at in range(0, len(BLOB), 7):
+        for damaged in (BLOB[:at], BLOB[:at] + bytes([BLOB[at] ^ 4]) + BLOB[at + 1 :]):
+            with pytest.raises(bs.FormatError, match=r"empty|truncated or damaged|not a bayes"):
+                bs.from_bytes(damaged)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda header, _: header.update(version=99), "newer.*Upgrade"),
+        (lambda header, _: header.update(kind="os.system"), "does not know"),
+        (lambda header, _: header["settings"].update(formula="y ~ eval(a)"), "no function"),
+        (lambda header, _: header["settings"].update(formula="y ~ a"), "malformed"),
+        (lambda _, arrays: arrays.update(factor=np.zeros((1, 2))), "malformed"),
+        (lambda _, arrays: arrays.pop("pivots"), "malformed"),
+    ],
+)
+def test_a_whole_file_with_wrong_contents_is_refused(change, message):
+    header, arrays = _format.unpack(BLOB)
+    change(header, arrays)
+    with pytest.raises(bs.FormatError, match=message):
+        bs.from_bytes(_format.pack(header, arrays))
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    def full_disk(_):
+        raise OSError("No space left on device")
+
+    path = tmp_path / "model.bayes"
+    path.write_bytes(BLOB)
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        bs.Regression("y ~ a").save(path)
+    assert list(tmp_path.iterdir()) == [path]
+    assert bs.load(path).rows == 50
+
+
+def test_a_model_does_not_grow_with_its_rows():
+    larger = bs.Regression("y ~ a + b").learn(linear_table(50_000))
+    assert len(larger.to_bytes()) <= len(BLOB) + 8

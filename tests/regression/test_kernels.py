@@ -1,0 +1,85 @@
+"""The kernels' building blocks beside plain NumPy twins."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from bayestream._design.design import Design
+from bayestream._kernels.compiler import kernel
+from bayestream._kernels.linear import cross_products, evidence, factor
+from bayestream._kernels.linear.state import FIRST, PIVOTS, SPARE
+from bayestream._kernels.vectors import aligned_zeros, padded
+from bayestream._linear.columns import columns_of
+from bayestream._linear.recipe import new_scratch, new_sheets
+
+# Routines are compiled for kernels alone; these copies can be called from Python.
+absorb = kernel(factor.absorb.py_func)
+update = kernel(factor.update.py_func)
+factor_by_cross_products = kernel(cross_products.factor_by_cross_products.py_func)
+ridge_terms = kernel(evidence.ridge_terms.py_func)
+
+
+def problem(size, rows=120):
+    """A design of `size` columns, and its rows [1 X y] with weights."""
+    generator = np.random.default_rng(size)
+    design = Design(None).with_dot(f"x{at}" for at in range(size - 1))
+    matrix = aligned_zeros(rows, padded(size + 1))
+    matrix[:, 0], matrix[:, 1 : size + 1] = 1, generator.normal(size=(rows, size))
+    return design, matrix, generator.uniform(0.1, 4, rows)
+
+
+def assert_is_qr(sheet, matrix, weights, size):
+    twin = np.linalg.qr(np.sqrt(weights)[:, None] * matrix[:, : size + 1], mode="r")
+    assert_allclose(sheet[PIVOTS, : size + 1], np.diag(twin) ** 2)
+    unit = sheet[FIRST : FIRST + size + 1, : size + 1]
+    assert_allclose(unit, twin / np.diag(twin)[:, None], atol=1e-12)
+
+
+@pytest.mark.parametrize("size", [2, 7, 8, 21])
+def test_rotations_and_cross_products_both_give_the_qr_factor(size):
+    design, matrix, weights = problem(size)
+    rotated, scratch = new_sheets(design, 1)[0], new_scratch(design, 0)
+    absorb(rotated, matrix.copy(), weights.copy())
+    assert_is_qr(rotated, matrix, weights, size)
+    multiplied = scratch.sheets[SPARE]
+    assert factor_by_cross_products(multiplied, columns_of(design), matrix, weights, scratch)
+    assert_is_qr(multiplied, matrix, weights, size)
+
+
+@pytest.mark.parametrize(("gap", "safe"), [(0.1, True), (1e-3, False), (0, False)])
+def test_cross_products_give_way_when_columns_are_nearly_dependent(gap, safe):
+    design, matrix, weights = problem(5)
+    matrix[:, 3] = matrix[:, 1] - matrix[:, 2] + gap * matrix[:, 3]
+    scratch = new_scratch(design, 0)
+    arguments = scratch.sheets[SPARE], columns_of(design), matrix, weights, scratch
+    assert factor_by_cross_products(*arguments) == safe
+
+
+@pytest.mark.parametrize("size", [3, 8, 21])
+def test_learning_a_row_gives_its_prediction_and_a_negative_weight_undoes_it(size):
+    design, matrix, weights = problem(size)
+    sheet = new_sheets(design, 1)[0]
+    absorb(sheet, matrix[1:].copy(), weights[1:].copy())
+    x, y, row = matrix[1:, :size], matrix[1:, size], matrix[0, :size]
+    direction = np.linalg.solve((x.T * weights[1:]) @ x, row)
+    twin = direction @ (x.T * weights[1:]) @ y, direction @ row
+    assert_allclose(update(sheet, matrix.copy(), 0, weights[0], matrix, 0), twin)
+    assert_is_qr(sheet, matrix, weights, size)
+    update(sheet, matrix.copy(), 0, -weights[0], matrix, 0)
+    assert_is_qr(sheet, matrix[1:], weights[1:], size)
+
+
+@pytest.mark.parametrize("strength", [1e-6, 0.3, 40])
+def test_the_recurrence_of_the_evidence_equals_the_dense_ridge(strength):
+    bands = np.random.default_rng(0).normal(size=(2, 6))
+    whole = np.diag(bands[0]) + np.diag(bands[1, :-1], 1)
+    y, m = whole[:, 0], whole[:, 1:]
+    covariance = np.eye(6) + m @ m.T / strength
+    coefficients = np.linalg.solve(m.T @ m + strength * np.eye(5), m.T @ y)
+    twin = (
+        np.linalg.slogdet(covariance)[1],
+        6 - np.trace(np.linalg.inv(covariance)),
+        y @ np.linalg.solve(covariance, y),
+        strength * coefficients @ coefficients,
+    )
+    assert_allclose(ridge_terms(bands, 6, strength), twin, 1e-6)
