@@ -1,0 +1,58 @@
+# Each target builds the environment that it needs, from nothing but Python 3.11 or later.
+
+PYTHON ?= python3
+UV = .venv-tools/bin/uv
+BIN = .venv/bin
+INSTALL = $(UV) pip install --compile-bytecode --constraint constraints/development.txt
+EXTRAS = plot,serve,sklearn,river
+CO2 = co2 ~ poly(date, 2) + fourier(date, 365.25, 2)
+
+.PHONY: example test lint docs test-install benchmark constraints
+
+example: .venv/ready
+	$(BIN)/bayestream fit examples/co2.csv -f "$(CO2)" -o co2.bayes
+	$(BIN)/bayestream predict co2.bayes examples/future.csv
+
+test: .venv/ready-to-develop
+	$(BIN)/pytest
+
+lint: .venv/ready-to-develop
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+docs: .venv/ready-to-develop
+	$(BIN)/mkdocs build --strict
+
+test-install: | $(UV)
+	UV="$(abspath $(UV))" PYTHON="$(PYTHON)" bash tests/install.sh
+
+# One peer needs Python 3.12 or later. ONLY picks the lines that hold a word.
+benchmark: .venv-benchmark/ready
+	.venv-benchmark/bin/python benchmarks/run.py $(ONLY)
+
+constraints: | $(UV)
+	$(UV) pip compile pyproject.toml --extra $(EXTRAS) --universal --python-version 3.11 \
+		--group test --group lint --group docs --group benchmark \
+		--no-header --no-annotate --quiet --output-file constraints/development.txt
+
+$(UV):
+	$(PYTHON) -m venv .venv-tools
+	.venv-tools/bin/pip install --quiet --constraint constraints/tools.txt uv
+
+.venv/ready: pyproject.toml constraints/development.txt | $(UV)
+	$(UV) venv --allow-existing --python $(PYTHON) .venv
+	$(INSTALL) --python .venv --editable .
+	touch $@
+
+.venv/ready-to-develop: .venv/ready
+	$(INSTALL) --python .venv --editable ".[$(EXTRAS)]" --group test --group lint --group docs
+	touch $@
+
+.venv-benchmark/ready: pyproject.toml constraints/development.txt | $(UV)
+	$(UV) venv --allow-existing --python $(PYTHON) .venv-benchmark
+	$(INSTALL) --python .venv-benchmark --editable ".[serve]" --group benchmark
+	touch $@
+
+include engines.mk
