@@ -132,7 +132,7 @@ def _on_worst_row(tally: Tally) -> Finding:
     return Finding(
         "one_large_error",
         "One row sways the RMSE.",
-        f"Row {tally.worst_row:,} of the stream makes {tally.worst_share:.0%} of the squared error.",
+        f"Row {tally.worst_row:,} of the stream has {tally.worst_share:.0%} of all squared error.",
         advice,
     )
 

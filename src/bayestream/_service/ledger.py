@@ -102,7 +102,7 @@ class Ledger:
             model, self._position = model_from(*_format.unpack(blob)), start
             for position, body, weight in self._journal.after(start):
                 try:
-                    # The same call as the first time, so that the result is the same to the bit.
+                    # The same call as the first time: `learn` would leave another working prior.
                     model.predict_then_learn(parse_rows(body), weight=weight)
                 except Error as error:
                     raise JournalError(f"{self._journal.path}, batch {position}: {error}") from None
