@@ -77,8 +77,12 @@ def _holding(blocks: Iterable[Block], held: deque[Block]) -> Iterator[Block]:
 
 def _read_ahead(blocks: Iterator[Block]) -> Iterator[Block]:
     """Parse the next block on another core while this one is converted and learned."""
-    with ThreadPoolExecutor(1) as pool:
+    pool = ThreadPoolExecutor(1)
+    try:
         coming = pool.submit(next, blocks, None)
         while (block := coming.result()) is not None:
             coming = pool.submit(next, blocks, None)
             yield block
+    finally:
+        # After an error the garbage collector ends this, on any thread; waiting could deadlock.
+        pool.shutdown(wait=False)
