@@ -5,6 +5,7 @@ all the rest of a small `fit`.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -31,6 +32,7 @@ def from_texts(cells: Sequence[str | None]) -> pa.Array:
     return pa.Array.from_buffers(pa.string(), len(cells), buffers)
 
 
+@lru_cache(maxsize=256)
 def literal(text: str | None) -> pa.Scalar:
     """One string, as an argument for Arrow's functions."""
     return from_texts([text])[0]
