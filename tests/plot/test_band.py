@@ -1,4 +1,5 @@
 import io
+import statistics
 
 import numpy as np
 import pandas as pd
@@ -64,7 +65,10 @@ def test_both_bands_equal_the_textbook_formula(line):
 )
 def test_other_inputs_stay_typical_or_where_they_are_put(shop, model):
     before = model.learn(shop).to_bytes()
-    typical = {"store": "north", "advert": shop.advert.median()}
+    typical = {
+        "store": "north",
+        "advert": statistics.median_low(shop.advert[shop.store == "north"]),
+    }
     chosen = {"store": "east", "advert": 2}
     for at, held in [(None, typical), (chosen, chosen)]:
         ax = plot.band(model, shop, at=at)
@@ -73,6 +77,13 @@ def test_other_inputs_stay_typical_or_where_they_are_put(shop, model):
         assert f"store = {held['store']}" in ax.get_title("right")
         assert len(labelled(ax, "Data").get_offsets()) == (shop.store == held["store"]).sum()
     assert model.to_bytes() == before
+
+
+def test_typical_values_are_ones_that_go_together():
+    data = {"a": [*"ppppqqr"], "b": [*"uuuvwww"], "z": [1.0, 2, 3, 7, 8, 9, 9], "x": range(7)}
+    model = bs.Regression("y ~ x + z + a + b").learn(data, np.sin(range(7)))
+    assert plot.band(model, data).get_title("right") == "z = 2, a = p, b = u"
+    assert plot.band(model, data, at={"b": "w"}).get_title("right") == "z = 8, a = q, b = w"
 
 
 def test_a_model_that_forgets_is_held_at_the_latest_time(shop):
@@ -202,6 +213,7 @@ def test_a_million_rows_are_thinned_and_the_legend_says_so():
         ({"at": {"advert": np.nan}}, "not a finite value"),
         ({"x": "price", "at": {"price": 1}}, "cannot be held"),
         ({"span": (3, 1)}, "lower and then a higher"),
+        ({"at": 3}, "maps inputs to values"),
         ({"span": 3}, "lower and then a higher"),
         ({"x": "store", "span": (0, 1)}, "has no span"),
         ({"span": (-1, 1)}, r"^column 'price': log\(price\) is undefined"),

@@ -54,8 +54,15 @@ def test_uneven_points_do_not_distort_the_density():
     points = np.geomspace(0.1, 10, 400)
     spacing = {"log_prior": lambda params: np.log(params["Intercept"])}
     model = bs.Grid("y ~ 1", axes={"Intercept": points}, noise_std=1.0, **spacing)
-    [ax] = plot.grid(model.learn({"y": [5.0]})).axes
+    [ax] = plot.grid(model.learn({"y": [5.0]}), zoom=False).axes
     assert_allclose(ax.patches[-1].get_data().values, stats.norm.pdf(points, 5), atol=1e-3)
+
+
+def test_cells_too_fine_to_see_are_joined():
+    model = bs.Grid("y ~ 1", axes={"Intercept": np.linspace(-9, 9, 200_001)}, noise_std=1.0)
+    density, borders, _ = plot.grid(model.learn({"y": [2.0]})).axes[0].patches[-1].get_data()
+    assert len(density) <= 600
+    assert_allclose(density * np.diff(borders), np.diff(stats.norm.cdf(borders, 2)), atol=1e-9)
 
 
 def test_three_axes_get_a_map_for_each_pair_and_a_fixed_axis_gets_none(axes, line):
@@ -107,7 +114,9 @@ def test_your_own_likelihood_is_drawn_and_its_names_stay_text(tmp_path):
 
 def test_refusals(grid, line):
     bad = line.assign(y=np.where(line.index == 7, np.inf, line.y))
+    vast = bs.Grid("y ~ x", axes=dict.fromkeys(["Intercept", "x"], range(3000)), noise_std=1.0)
     for draw, message in [
+        (lambda: plot.likelihoods(vast, line), "12 panels of 9,000,000 cells"),
         (lambda: plot.grid(bs.Regression("y ~ x")), "Regression models have none"),
         (lambda: plot.likelihoods(bs.Adaptive("y ~ x"), line), "Adaptive models have none"),
         (lambda: plot.grid(grid, after=[1]), "need data"),

@@ -11,10 +11,10 @@ ROOT = Path(__file__).parents[2]
 
 
 def run_example(name, folder):
-    strict = ["-W", "error::UserWarning", "-W", "error::RuntimeWarning"]
-    command = [sys.executable, *strict, ROOT / "examples" / f"{name}.py"]
+    command = [sys.executable, ROOT / "examples" / f"{name}.py"]
     result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
+    assert not re.search("(Data|Runtime|User)Warning", result.stderr)
     return result.stdout
 
 

@@ -6,20 +6,15 @@ from typing import Any
 import click
 
 from bayestream._cli import options, pictures
-from bayestream._cli.messages import counted, say
-from bayestream._cli.models import ModelOptions, request_for
+from bayestream._cli.messages import counted, progress_bar, say
+from bayestream._cli.models import ModelOptions, request_for, scale_note
 from bayestream._tables.options import ReadOptions
 
 
 @click.command()
 @click.argument("data", nargs=-1, type=options.DATA_FILE)
-@click.option(
-    "-o",
-    "--output",
-    type=options.OUTPUT_FILE,
-    required=True,
-    metavar="FILE",
-    help="The film: a .mp4 or .gif file, or NAME.png for frames NAME-0001.png and so on.",
+@pictures.output_option(
+    "The film: a .mp4 or .gif file, or NAME.png for frames NAME-0001.png and so on."
 )
 @click.option(
     "--from",
@@ -53,8 +48,10 @@ def animate(
     options.check_output(output, *paths, *([saved] if saved else []))
     plot = pictures.plotting()
     model = model_options.resume(saved) if saved else model_options.build()
+    if note := scale_note(model):
+        say(note)
     request = request_for(model, learning=True, weight=model_options.weight)
-    with pictures.whole_table(paths, request, reading) as table:
+    with pictures.whole_table(paths, request, reading) as table, progress_bar("Filming"):
         files = plot.animate(model, table, output, weight=model_options.weight, **filming)
     if files != [output]:
         say(f"Wrote {counted(len(files), 'frame')}, from {files[0]}.")

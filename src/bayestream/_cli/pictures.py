@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from bayestream._cli.messages import progress_bar
+from bayestream._cli.options import OUTPUT_FILE
 from bayestream._errors import DataError, SettingError
 from bayestream._tables.options import ReadOptions, Request
 from bayestream._tables.problems import FileError
@@ -46,6 +47,13 @@ _VIEW_OPTIONS = [
         help="A coefficient or a grid's axis to draw. Repeatable.",
     ),
 ]
+
+
+def output_option(description: str) -> Any:
+    """A picture is no text for standard output, so its file must be named."""
+    return click.option(
+        "-o", "--output", type=OUTPUT_FILE, required=True, metavar="FILE", help=description
+    )
 
 
 def view_options(command: Any) -> Any:

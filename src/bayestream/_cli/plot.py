@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from bayestream._cli import options, pictures
-from bayestream._cli.models import load_model, request_for
+from bayestream._cli.messages import say
+from bayestream._cli.models import load_model, request_for, scale_note
 from bayestream._errors import SettingError
 from bayestream._tables.options import ReadOptions
 
@@ -19,14 +20,7 @@ _FLAGS = {"x": "-x", "parameters": "--parameter"}
 @click.command()
 @click.argument("path", metavar="MODEL", type=options.MODEL_FILE)
 @click.argument("data", nargs=-1, type=options.DATA_FILE)
-@click.option(
-    "-o",
-    "--output",
-    type=options.OUTPUT_FILE,
-    required=True,
-    metavar="FILE",
-    help="The picture: a .png, .svg or .pdf file.",
-)
+@pictures.output_option("The picture: a .png, .svg or .pdf file.")
 @click.option(
     "--kind",
     type=click.Choice(
@@ -77,6 +71,8 @@ def plot(
     if kind in _OF_THE_MODEL_ALONE:
         drawn = draw(model, **arguments)
     else:
+        if note := scale_note(model):
+            say(note)
         paths, request = options.files_or_pipe(data), request_for(model, learning=True)
         with pictures.whole_table(paths, request, reading) as table:
             drawn = draw(model, table, **arguments)

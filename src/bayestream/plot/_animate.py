@@ -71,6 +71,7 @@ def animate(
         truth: For a `Grid`, values to mark, by parameter.
     """
     check_level(level)
+    has_band, has_grid = _kinds.predicts(model), _kinds.is_grid(model)
     film, stream = Film(Path(path), fps, dpi), Stream(data, y, weight)
     if not isinstance(frames, Integral) or not 1 <= frames <= MAX_FRAMES:
         raise SettingError(f"A film has from 1 to {MAX_FRAMES:,} frames; got {frames!r:.80}.")
@@ -83,11 +84,12 @@ def animate(
         raise DataError("There are no complete rows to learn.")
     views: list[_BandView | _GridView] = []
     held: dict[str, Any] = {}
-    if _kinds.predicts(model) or curves or not (x is None and at is None and span is None):
+    # Options for a view that the model lacks are refused by that view, with its reason.
+    if has_band or curves or not (x is None and at is None and span is None):
         sweep = Sweep([ending], stream.table, stream.y, x, at, span)
         views.append(_BandView(sweep, level, curves, ending))
         held = sweep.held
-    if _kinds.is_grid(model) or not (parameters is None and truth is None):
+    if has_grid or not (parameters is None and truth is None):
         views.append(_GridView(_kinds.grid_of(ending), held, parameters, truth, level))
 
     size, ratios = _SIZES[len(views)], [3, 2][: len(views)]

@@ -20,7 +20,6 @@ from bayestream.plot._canvas import (
     Entry,
     axes_or_new,
     labelled,
-    legend,
     percent,
     unless_taken,
 )
@@ -78,8 +77,7 @@ def band(
     means = [one.draw(ax, color, slot, len(bands)) for slot, one in enumerate(bands)]
     colour = means[0][0].get_color() if None in models else GREY
     entries = [*points, *means, *(entry for one in bands for entry in one.entries(colour))]
-    _rows.label_axes(ax, sweep)
-    legend(ax, entries)
+    _rows.finish(ax, sweep, entries)
     return ax
 
 
@@ -214,8 +212,7 @@ def curves(
     name = f"{n:,} draw{'s' * (n != 1)} from the {'posterior' if source.rows else 'prior'}"
     line = draw_curves(ax, sweep, draws, color)
     line.set_label(label or name)
-    _rows.label_axes(ax, sweep)
-    legend(ax, [*entries, (line, label or name)])
+    _rows.finish(ax, sweep, [*entries, (line, label or name)])
     return ax
 
 
@@ -230,7 +227,12 @@ def curve_source(model: Any, sweep: Sweep, n: int) -> Any:
         raise SettingError(
             f"{source._kind} models keep no joint posterior to draw curves from. Draw the band."
         )
-    return source
+    if _kinds.is_grid(model):
+        return source
+    # A key that knows too little gives way to the pooled model, as it does in predicting.
+    with sweep.table() as table:
+        knows = np.isfinite(source.predict(table, noise=False).scale).all()
+    return source if knows else _kinds.pooled(model)
 
 
 def draw_curves(ax: Axes, sweep: Sweep, draws: np.ndarray, colour: Any) -> Line2D:

@@ -47,7 +47,9 @@ def coefficients(
             f"{len(names):,} coefficients are too many to read, and the limit is "
             f"{MAX_COEFFICIENTS}. Choose some with parameters (--parameter)."
         )
-    ax = axes_or_new(ax, (6.4, 1.1 + len(names) * (0.17 + 0.11 * len(estimates))))
+    labels = [shown(name, 40) for name in names]
+    width = max(6.4, 5.2 + 0.07 * max(map(len, labels)))
+    ax = axes_or_new(ax, (width, 1.1 + len(names) * (0.17 + 0.11 * len(estimates))))
     ax.axvline(0, color=GREY, linewidth=0.8, linestyle=(0, (4, 3)))
     entries, lone = [], estimates.get(None, {})
     # An intercept far from the rest would squash them, and its figures are given at the side.
@@ -60,7 +62,7 @@ def coefficients(
     if side:
         place, arrow = (0.5 + 0.48 * side, names.index("Intercept")), ">" if side > 0 else "<"
         ax.plot(*place, arrow, color=dots.get_color(), transform=ax.get_yaxis_transform())
-    ax.set_yticks(range(len(names)), [shown(name, 40) for name in names], **AS_TEXT)
+    ax.set_yticks(range(len(names)), labels, **AS_TEXT)
     ax.set_ylim(len(names) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)
     if lone:

@@ -18,20 +18,17 @@ from bayestream._storage import atomic_write
 # A GIF times frames in hundredths of a second, and browsers slow down any shorter than two.
 _FPS, _DPI = (0.1, 50), (20, 600)
 _HOLD_SECONDS = 2
-_ENCODINGS = {
+# For each format, what each run of ffmpeg does with the frames.
+_PASSES = {
     # Players need an even width and height, and this layout of colour.
     ".mp4": [
-        *(
-            "-vf",
-            f"tpad=stop_mode=clone:stop_duration={_HOLD_SECONDS},"
-            "pad=ceil(iw/2)*2:ceil(ih/2)*2:color=white",
-        ),
-        *("-c:v", "libx264", "-crf", "18", "-pix_fmt", "yuv420p", "-movflags", "+faststart"),
+        f"-vf tpad=stop_mode=clone:stop_duration={_HOLD_SECONDS},pad=ceil(iw/2)*2:ceil(ih/2)*2"
+        ":color=white -c:v libx264 -crf 18 -pix_fmt yuv420p -movflags +faststart film.mp4"
     ],
     # One palette for the whole film does not flicker, and flat colours need no dithering.
     ".gif": [
-        *("-vf", "split[a][b];[a]palettegen=max_colors=128[p];[b][p]paletteuse=dither=none"),
-        *("-final_delay", str(100 * _HOLD_SECONDS)),
+        "-vf palettegen=max_colors=128 -update 1 palette.png",
+        f"-i palette.png -lavfi paletteuse=dither=none -final_delay {100 * _HOLD_SECONDS} film.gif",
     ],
 }
 
@@ -45,7 +42,7 @@ class Film:
 
     def __init__(self, path: Path, fps: float, dpi: float) -> None:
         self._suffix = path.suffix.lower()
-        if self._suffix not in (*_ENCODINGS, ".png"):
+        if self._suffix not in (*_PASSES, ".png"):
             raise SettingError(f"{path}: a film's name ends in .mp4, .gif or, for frames, .png.")
         if not path.parent.is_dir():
             raise SettingError(f"{path}: there is no folder {str(path.parent)!r} to write it in.")
@@ -83,13 +80,13 @@ class Film:
         return self._path.with_stem(f"{self._path.stem}-{number:04}")
 
     def _encode(self, encoder: str, folder: Path) -> Path:
-        name = f"film{self._suffix}"
-        reading = ["-nostdin", "-v", "error", "-framerate", str(self._fps), "-i", "%d.png"]
-        command = [encoder, *reading, *_ENCODINGS[self._suffix], name]
-        result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-        if result.returncode:
-            raise OSError(f"ffmpeg could not write {self._path}: {result.stderr.strip()}")
-        return folder / name
+        for options in _PASSES[self._suffix]:
+            arguments = f"-nostdin -v error -framerate {self._fps} -i %d.png {options}".split()
+            result = subprocess.run([encoder, *arguments], cwd=folder, capture_output=True)
+            if result.returncode:
+                cause = result.stderr.decode(errors="replace").strip()
+                raise OSError(f"ffmpeg could not write {self._path}: {cause}")
+        return folder / f"film{self._suffix}"
 
     def _publish(self, draft: Path, path: Path) -> None:
         with draft.open("rb") as source, atomic_write(path) as file:
@@ -101,8 +98,9 @@ def _ffmpeg() -> str:
     """The program that comes inside imageio-ffmpeg, so that the system needs none."""
     try:
         import imageio_ffmpeg
-    except ImportError as error:
+
+        return str(imageio_ffmpeg.get_ffmpeg_exe())
+    except (ImportError, RuntimeError) as error:
         raise SettingError(
             'Films need imageio-ffmpeg. In a clone of bayestream, run: pip install ".[plot]"'
         ) from error
-    return str(imageio_ffmpeg.get_ffmpeg_exe())

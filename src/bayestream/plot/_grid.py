@@ -1,5 +1,6 @@
 """A grid's posterior, and the likelihoods that it is the product of."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -25,6 +26,8 @@ from bayestream.plot._replay import Stream, checked_stops, schedule
 from bayestream.plot._surface import Surface
 
 MAX_PANELS = 100
+# Cells in all the panels together, which then take 800 MB.
+MAX_CELLS = 100_000_000
 # Up to this many rows, each gets a panel of the posterior. More rows share the second number.
 _PANEL_A_ROW, _SHARED_PANELS = 49, 25
 
@@ -73,6 +76,7 @@ def grid(
             len(stream), len(stream) if len(stream) <= _PANEL_A_ROW else _SHARED_PANELS
         )
     stops = checked_stops(after, len(stream), MAX_PANELS)
+    _check_room(cells, names, len(stops))
     titles, surfaces = [], []
     for stop, learner in zip(stops, stream.replay(cells, stops), strict=True):
         titles.append(row_count(learner.rows) if learner.rows else "Prior")
@@ -113,8 +117,10 @@ def likelihoods(
         _surface.parameters_of(cells, parameters, 2),
         _surface.checked_truth(cells, truth),
     )
+    count = min(len(stream), MAX_PANELS)
+    _check_room(cells, names, count)
     titles, surfaces = [], []
-    for row in range(min(len(stream), MAX_PANELS)):
+    for row in range(count):
         with stream.part(row, row + 1) as (table, target):
             [logs] = cells._log_likelihoods(table, target)
         peak = logs.max()
@@ -133,6 +139,15 @@ def likelihoods(
     if len(stream) > MAX_PANELS:
         figure.suptitle(f"The first {MAX_PANELS} of {row_count(len(stream))}", color=GREY)
     return figure
+
+
+def _check_room(cells: Any, names: list[str], count: int) -> None:
+    size = math.prod(len(cells._axes[name]) for name in names)
+    if count * size > MAX_CELLS:
+        raise SettingError(
+            f"{count} panels of {size:,} cells are past the limit of {MAX_CELLS:,} cells. Draw "
+            "fewer panels, or one parameter."
+        )
 
 
 def _label_panels(

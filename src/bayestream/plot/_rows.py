@@ -8,7 +8,16 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from bayestream._design.kinds import Kind
-from bayestream.plot._canvas import AS_TEXT, INK, Entry, date_axis, note, shown, unless_taken
+from bayestream.plot._canvas import (
+    AS_TEXT,
+    INK,
+    Entry,
+    date_axis,
+    legend,
+    note,
+    shown,
+    unless_taken,
+)
 from bayestream.plot._sweep import Sweep
 
 # More points than this only hide each other.
@@ -18,6 +27,8 @@ _MOST_VECTOR_POINTS = 3_000
 # The share of the distance between two levels that each takes up.
 LEVEL_WIDTH = 0.7
 _CROWD = 500
+# The letters of small print that fit across the axes.
+_LINE = 80
 _PALE = "#b4bac2"
 _LATEST: dict[str, Any] = {"color": "#ee7b22", "markersize": 7, "mec": "white", "zorder": 4}
 
@@ -81,14 +92,37 @@ def label_axes(ax: Axes, sweep: Sweep) -> None:
     ax.set_xlabel(shown(sweep.x), **AS_TEXT)
     ax.set_ylabel(shown(sweep.target), **AS_TEXT)
     if sweep.kind is Kind.CATEGORY:
-        labels = [shown(level, 24) for level in sweep.levels]
-        crowded = len(labels) * max(map(len, labels)) > 60
-        ax.set_xticks(sweep.places, labels, rotation=90 * crowded, **AS_TEXT)
-        ax.set_xlim(-0.5, len(labels) - 0.5)
+        _label_levels(ax, sweep)
     else:
         ax.margins(x=0.01)
     if sweep.kind is Kind.DATE:
         date_axis(ax)
-    if remark := sweep.remark:
-        lines = textwrap.wrap(shown(remark, 400).replace(" = ", "\xa0=\xa0"), 80, max_lines=3)
-        note(ax, "\n".join(lines).replace("\xa0", " "))
+    if remarks := sweep.remarks:
+        # Hard spaces keep each name on one line with its value.
+        text = ", ".join(shown(remark).replace(" ", "\xa0") for remark in remarks)
+        note(ax, textwrap.fill(text, _LINE, max_lines=3, placeholder=" …").replace("\xa0", " "))
+
+
+def _label_levels(ax: Axes, sweep: Sweep) -> None:
+    """Labels are wrapped while each has room for a word or two, and otherwise stand on end."""
+    room = _LINE // len(sweep.levels) - 2
+    on_end = room < min(max(map(len, sweep.levels)), 12)
+    labels = [
+        shown(level, 24) if on_end else textwrap.fill(shown(level, 3 * room), room)
+        for level in sweep.levels
+    ]
+    ax.set_xticks(sweep.places, labels, rotation=90 * on_end, **AS_TEXT)
+    ax.set_xlim(-0.5, len(labels) - 0.5)
+
+
+def finish(ax: Axes, sweep: Sweep, entries: list[Entry]) -> None:
+    """Label the axes and add to the legend."""
+    label_axes(ax, sweep)
+    if sweep.kind is not Kind.CATEGORY:
+        legend(ax, entries)
+        return
+    # Bars leave no corner free, so the legend gets room above them.
+    if ax.get_legend() is None and np.isfinite(ax.dataLim.height):
+        ax.update_datalim([(0, ax.dataLim.y1 + 0.3 * ax.dataLim.height)])
+        ax.autoscale_view()
+    legend(ax, entries, loc="upper center", ncols=2)

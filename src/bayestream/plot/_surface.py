@@ -20,7 +20,9 @@ from bayestream.plot._canvas import INK, Entry, percent
 BELIEF = LinearSegmentedColormap.from_list("belief", ["white", "#b3d2ea", "#3a8ac4", "#08306b"])
 EVIDENCE = LinearSegmentedColormap.from_list("evidence", ["white", "#fbd3a4", "#ee8335", "#8c2d04"])
 _TRUTH = "#d62728"
-_CONTOUR: dict[str, Any] = {"color": INK, "linewidth": 0.7}
+_OUTLINE = 0.7
+# Cells drawn along one axis: about one for each pixel.
+_MOST_CELLS = 600
 # A zoomed picture leaves out this much probability at each end, and keeps this many cells around.
 _TAIL, _MARGIN = 5e-4, 2
 
@@ -55,7 +57,9 @@ class Surface:
         held = np.cumsum(self.mass.ravel()[order])
         last = int(np.searchsorted(held, level * held[-1]))
         # Between the last cell inside and the first outside, so that one cell still has a rim.
-        return float(density[order[last : last + 2]].mean())
+        rim = float(density[order[last : last + 2]].mean())
+        # Cells that tie but for rounding, as under a uniform prior, are all inside.
+        return rim * (1 - 1e-8)
 
 
 def posterior_of(grid: Any, warn: bool = True) -> Surface:
@@ -135,10 +139,11 @@ def draw(
     names, heights = list(surface.axes), surface.mass if likelihood else surface.density
     colours = EVIDENCE if likelihood else BELIEF
     rim = None if level is None else surface.densest(level)
+    borders, heights = _in_sight(surface, heights, limits)
     if len(names) == 1:
-        entries = _profile(ax, surface.axes[names[0]], heights, colours(0.7), rim, upright)
+        entries = _profile(ax, borders[0], heights, colours(0.7), rim, upright)
     else:
-        entries = _heat_map(ax, surface, heights, colours, rim, limits)
+        entries = _heat_map(ax, borders, heights, colours, rim)
     axes = [ax.yaxis] if upright else [ax.xaxis, ax.yaxis]
     for name, axis in zip(names, axes, strict=False):
         (ax.set_xlim if axis is ax.xaxis else ax.set_ylim)(limits[name])
@@ -154,34 +159,44 @@ def draw(
     return [*region, (mark, "Truth")]
 
 
+def _in_sight(
+    surface: Surface, heights: np.ndarray, limits: Limits
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """The borders and heights of the cells within the limits, joined where too fine to see."""
+    borders = []
+    for axis, (name, points) in enumerate(surface.axes.items()):
+        ends = _borders(points)
+        first, stop = np.searchsorted(ends, limits[name])
+        cuts = np.append(np.arange(first, stop, math.ceil((stop - first) / _MOST_CELLS)), stop)
+        areas = (np.moveaxis(heights, axis, -1) * np.diff(ends))[..., :stop]
+        joined = np.add.reduceat(areas, cuts[:-1], axis=-1) / np.diff(ends[cuts])
+        heights = np.moveaxis(joined, -1, axis)
+        borders.append(ends[cuts])
+    return borders, heights
+
+
 def _heat_map(
-    ax: Axes, surface: Surface, heights: np.ndarray, colours: Any, rim: float | None, limits: Limits
+    ax: Axes, borders: list[np.ndarray], heights: np.ndarray, colours: Any, rim: float | None
 ) -> list[Any]:
-    borders = [_borders(points) for points in surface.axes.values()]
-    # Cells out of sight would take as long to draw as the rest.
-    seen = [
-        slice(*np.searchsorted(ends, limits[n]))
-        for n, ends in zip(surface.axes, borders, strict=True)
-    ]
-    heights = heights[seen[0], seen[1]].T
-    across, up = (
-        ends[part.start : part.stop + 1] for ends, part in zip(borders, seen, strict=True)
-    )
     ax.pcolormesh(
-        across, up, heights, cmap=colours, vmin=0, vmax=heights.max() or 1, rasterized=True
+        *borders, heights.T, cmap=colours, vmin=0, vmax=heights.max() or 1, rasterized=True
     )
     if rim is None or min(heights.shape) < 2 or not heights.min() < rim < heights.max():
         return []
-    centres = [points[part] for points, part in zip(surface.axes.values(), seen, strict=True)]
-    ax.contour(*centres, heights, [rim], colors=_CONTOUR["color"], linewidths=_CONTOUR["linewidth"])
-    return [Line2D([], [], **_CONTOUR)]
+    centres = [(ends[:-1] + ends[1:]) / 2 for ends in borders]
+    ax.contour(*centres, heights.T, [rim], colors=INK, linewidths=_OUTLINE)
+    return [Line2D([], [], color=INK, linewidth=_OUTLINE)]
 
 
 def _profile(
-    ax: Axes, points: np.ndarray, heights: np.ndarray, colour: Any, rim: float | None, upright: bool
+    ax: Axes,
+    borders: np.ndarray,
+    heights: np.ndarray,
+    colour: Any,
+    rim: float | None,
+    upright: bool,
 ) -> list[Any]:
     """Steps, since that is all that the grid knows."""
-    borders = _borders(points)
     style: dict[str, Any] = {"orientation": "horizontal" if upright else "vertical"}
     inside = heights if rim is None else np.where(heights >= rim, heights, 0)
     ax.stairs(inside, borders, fill=True, facecolor=colour, alpha=0.3, **style)

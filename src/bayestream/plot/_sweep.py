@@ -47,7 +47,9 @@ class Sweep:
         at: Mapping[str, Any] | None,
         span: Sequence[Any] | None,
     ) -> None:
-        table, at = as_table(data), dict(at or {})
+        table, at = as_table(data), {} if at is None else at
+        if not isinstance(at, Mapping):
+            raise SettingError(f"at maps inputs to values, as in {{'price': 3}}; got {at!r:.80}.")
         self.target = _shared_target(models)
         self._inputs: dict[str, Column] = {}
         self.row_targets = np.full(len(table), np.nan)
@@ -64,16 +66,7 @@ class Sweep:
             ends = _range_of(varied) if span is None else _read_span(varied, span)
             self.places = np.linspace(*ends, _resolution(models, self.x, ends[1] - ends[0]))
 
-        times = {model._design.time for model in models}
-        others = {name: column for name, column in self._inputs.items() if name != self.x}
-        self.held = {
-            name: _read_value(column, at[name]) if name in at else _typical(column, name in times)
-            for name, column in others.items()
-        }
-        self.alike = np.ones(len(table), dtype=bool)
-        for name, column in others.items():
-            if column.distinct is not None:
-                self.alike &= column.array == column.distinct.index(self.held[name])
+        self._hold(at, clocks={model._design.time for model in models})
 
     def _read(self, model: Any, table: Table, y: Any) -> None:
         key, design = _kinds.key_column(model), model._design
@@ -123,6 +116,22 @@ class Sweep:
         drawn = np.isin(column.array, codes)
         self.row_places = np.where(drawn, np.searchsorted(codes, column.array), np.nan)
 
+    def _hold(self, at: Mapping[str, Any], clocks: set[str | None]) -> None:
+        """Fix the other inputs. Each level narrows the rows, so that the values go together."""
+        others = [column for name, column in self._inputs.items() if name != self.x]
+        self.held: dict[str, Any] = dict.fromkeys(column.name for column in others)
+        self.alike = np.ones(len(self.row_places), dtype=bool)
+        for column in sorted(others, key=lambda one: (one.distinct is None, one.name not in at)):
+            if column.name in at:
+                value = _read_value(column, at[column.name])
+            else:
+                among = column.take(self.alike)
+                among = column if np.isnan(among.array).all() else among
+                value = _typical(among, is_clock=column.name in clocks)
+            if column.distinct is not None:
+                self.alike &= column.array == column.distinct.index(value)
+            self.held[column.name] = value
+
     @contextmanager
     def table(self) -> Iterator[Table]:
         """A row for each place. An error about one of them must not seem to be about the data."""
@@ -141,13 +150,13 @@ class Sweep:
             raise DataError(error.cause, error.column) from None
 
     @property
-    def remark(self) -> str:
+    def remarks(self) -> list[str]:
         """What is held still, and what is left out."""
         parts = [f"{name} = {_written(self._inputs[name], v)}" for name, v in self.held.items()]
         if self._hidden_levels:
             total = len(self.levels) + self._hidden_levels
             parts.insert(0, f"The {len(self.levels)} commonest of {total:,}")
-        return ", ".join(parts)
+        return parts
 
 
 def _shared_target(models: Sequence[Any]) -> str:
