@@ -142,6 +142,31 @@ def test_json_may_lack_the_target_or_an_input(stream, blocks):
     assert_streamed(pd.DataFrame(rows)[["x", "y"]].astype(float), bs.Regression("y ~ x"))
 
 
+def test_a_key_that_goes_missing_is_warned_of(stream):
+    write('{"x": 1, "y": 2}\n')
+    stream("-f", "y ~ x")
+    append('{"renamed": 2, "y": 3}\n')
+    assert "row 2: there is no 'x'" in stream()
+    assert read()[1] == {"row": 1, "mean": None, "std": None, "lower": None, "upper": None}
+
+
+@pytest.mark.parametrize("formula", ["y ~ .", "y ~ . - when", "y ~ 1", "exp(y) ~ C(shop)"])
+def test_a_formula_means_the_same_after_a_restart(stream, formula):
+    table = table_of(30)
+    for rows in (12, 30):
+        write(lines_of(table[:rows]))
+        stream("-f", formula)
+    assert_streamed(table, bs.Regression(formula))
+
+
+def test_a_grid_that_cannot_predict_rejects_no_rows(stream):
+    own = bs.Grid(axes={"p": np.linspace(0, 1, 5)}, likelihood=lambda params, row: params["p"])
+    own.save("m.bayes")
+    write("x,y\n1,2\n")
+    assert "likelihood" in stream("--rejects", "bad.jsonl", status=2)
+    assert read("bad.jsonl") == []
+
+
 def test_a_column_may_show_its_kind_late(stream):
     table = table_of(30)
     table.loc[:9, "shop"] = None
@@ -156,7 +181,7 @@ def test_a_trained_model_predicts_a_file_without_targets(stream):
     table = table_of(30)
     bs.Regression(FORMULA).learn(table).save("m.bayes")
     write(lines_of(table.drop(columns="y")))
-    assert "no 'y' so far" in stream()
+    assert "no 'y'. Such rows are predicted" in stream()
     assert_streamed(table.assign(y=np.nan), bs.Regression(FORMULA).learn(table))
 
 

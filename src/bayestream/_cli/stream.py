@@ -87,6 +87,7 @@ def stream(
     and saved as the stream goes. From a file to a file, the same command goes on after any crash,
     with no row lost or repeated.
     """
+    from bayestream._journal import refuse_if_pending
     from bayestream._stream.checkpoints import Checkpoints
     from bayestream._stream.job import Job
     from bayestream._stream.runner import Runner
@@ -114,6 +115,7 @@ def stream(
     _check_files(path, job.source, job.output, rejects)
     stop = Stop()
     with sole_writer(path):
+        refuse_if_pending(path)
         model = model_options.resume(path) if path.exists() else model_options.build()
         if note := scale_note(model):
             say(note)

@@ -4,7 +4,6 @@ What can be judged only beside other rows (a column's kind, units under the head
 at the end) is judged by a survey of the first records, and another of the last.
 """
 
-import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -23,7 +22,7 @@ from bayestream._tables.header import match_columns
 from bayestream._tables.json_lines import parse_json_lines
 from bayestream._tables.layout import LONGEST_RECORD, Layout
 from bayestream._tables.options import ReadOptions, Request
-from bayestream._tables.problems import AmbiguityError, FileError, FileWarning
+from bayestream._tables.problems import AmbiguityError, FileError, Remarks, place
 from bayestream._tables.sources import BLOCK_BYTES
 
 Result = TypeVar("Result")
@@ -66,7 +65,7 @@ class Cells:
         self.options, self.wanted = options, list(request.kinds)
         self.required = [name for name in self.wanted if not (is_trained and name in outcome)]
         self._request, self._outcome = request, outcome
-        self._converter = Converter(request, options)
+        self._converter, self._remarks = Converter(request, options), Remarks()
         self._left_out: set[int] = set()
         self._has_seen_start = self._has_seen_end = False
 
@@ -93,6 +92,8 @@ class Cells:
         if not len(block):
             return Batch({}, block)
         # A key that a few lines of JSON lack is a missing value, once the survey has found it.
+        inputs = [name for name in position.decisions.kinds if name not in self._outcome]
+        self._remark_on_absent(block, inputs, "neither predicted nor learned")
         block = _with_columns(block, position.decisions.kinds or self._outcome)
         return self._settled(self._converter, block, feed, position, goes_on=True)
 
@@ -123,13 +124,12 @@ class Cells:
             self._has_seen_start = True
             position.decisions.kinds = converter.decisions.kinds
             position.decisions.spellings = converter.decisions.spellings
-            self._remark_on_outcome(block)
+            self._remark_on_absent(block, self._outcome, "predicted, but not learned")
 
-    def _remark_on_outcome(self, block: Block) -> None:
-        found = match_columns(block.names, self._outcome, block.source)
-        if absent := [name for name in self._outcome if name not in found]:
-            message = f"{block.source}: there is no {absent[0]!r} so far, so no row is learned."
-            warnings.warn(message, FileWarning, stacklevel=2)
+    def _remark_on_absent(self, block: Block, names: Collection[str], result: str) -> None:
+        for name in _absent(block, names):
+            where = place(block.source, int(block.rows[0]))
+            self._remarks.warn(name, where, f"there is no {name!r}. Such rows are {result}.")
 
     def _settled(
         self, converter: Converter, block: Block, feed: Feed, position: Position, *, goes_on: bool
@@ -145,12 +145,16 @@ class Cells:
                         raise
 
 
+def _absent(block: Block, names: Collection[str]) -> list[str]:
+    if set(names) <= set(block.names):
+        return []
+    found = match_columns(block.names, names, block.source)
+    return [name for name in names if name not in found]
+
+
 def _with_columns(block: Block, names: Collection[str]) -> Block:
     """The block, with an empty column for each of the names that it lacks."""
-    absent = [name for name in names if name not in block.names]
-    if absent:
-        found = match_columns(block.names, names, block.source)
-        absent = [name for name in absent if name not in found]
+    absent = _absent(block, names)
     empty = [pa.nulls(len(block), pa.string())] * len(absent)
     return replace(block, names=[*block.names, *absent], columns=[*block.columns, *empty])
 

@@ -141,8 +141,8 @@ class Runner:
         fault = FileError(fault.cause, fault.source, position.file_row, fault.column)
         if "rejects" not in self._sinks:
             advice = (
-                f"\nStopped before output row {position.rows}; the rows before it are kept. "
-                "Mend the row, or set bad rows aside with --rejects FILE."
+                f" (This is output row {position.rows}. Those before it are kept. Mend it, or set "
+                "bad rows aside with --rejects FILE.)"
             )
             raise FileError(fault.cause + advice, fault.source, fault.row, fault.column)
         if not self.counts["rejected"]:

@@ -74,7 +74,10 @@ class FileSink:
             named = self.path.stat()
         except FileNotFoundError:
             return False
-        return named.st_size == self._size and os.path.samestat(named, os.fstat(self._descriptor))
+        is_same = os.path.samestat(named, os.fstat(self._descriptor))
+        if is_same and named.st_size > self._size:
+            raise FileError("something else is writing to it too.", str(self.path))
+        return is_same and named.st_size == self._size
 
     def cut_back(self) -> None:
         """Remove what was written after the checkpoint, since those rows will come again."""
