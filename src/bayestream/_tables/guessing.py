@@ -9,7 +9,9 @@ from bayestream._tables.problems import quoted
 from bayestream._tables.text_column import TextColumn
 
 _BARE_NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?(?:e[-+]?[0-9]+)?")
-_DATE_NAME = re.compile(r"date|datum|fecha|timestamp|\b(?:time|day|week|month|when)\b", re.IGNORECASE)
+_DATE_NAME = re.compile(
+    r"date|datum|fecha|timestamp|\b(?:time|day|week|month|when)\b", re.IGNORECASE
+)
 # A spreadsheet counts days from 1900; these are the years 1954 to 2064.
 _SERIAL_DAY = re.compile(r"[2-5]\d{4}(?:[.,]\d+)?")
 
