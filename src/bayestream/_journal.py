@@ -65,9 +65,11 @@ def journal_of(model: Path) -> Path:
 
 def refuse_if_pending(model: Path) -> None:
     """Raise if a `serve` that has ended left acknowledged rows that the model's file lacks."""
-    if not journal_of(model).exists():
+    path = journal_of(model)
+    if not path.exists() or not path.stat().st_size:
         return
-    with closing(Journal(model)) as journal:
+    # With no log to recover, looking needs no right to write.
+    with closing(Journal(model, frozen=not Path(f"{path}-wal").exists())) as journal:
         if journal.last > journal.folded:
             raise JournalError(
                 f"{journal.path} holds rows that bayestream serve accepted, and that are not yet "
@@ -79,19 +81,24 @@ def refuse_if_pending(model: Path) -> None:
 class Journal:
     """Batches in the order they were learned, numbered from 1. For one thread at a time.
 
+    Args:
+        model: The model's file.
+        frozen: Only read the journal, and take no lock.
+
     Attributes:
         id: Made anew whenever the journal starts on another model.
         folded: The position of the last batch that a saved model took over.
     """
 
-    def __init__(self, model: Path) -> None:
+    def __init__(self, model: Path, frozen: bool = False) -> None:
         self.path = journal_of(model)
         if not self.path.exists():
             # The journal holds raw rows, so it is no more open to others than the model is.
             self.path.touch((model.stat().st_mode if model.exists() else 0o666) & 0o666 | 0o600)
+        address = f"{self.path.as_uri()}?immutable={frozen:d}"
         with self._explained():
             self._database = sqlite3.connect(
-                self.path, timeout=1, isolation_level=None, check_same_thread=False
+                address, uri=True, timeout=1, isolation_level=None, check_same_thread=False
             )
             try:
                 self._open()

@@ -85,6 +85,14 @@ def test_the_shortest_stream_still_gets_a_report(evaluate, make_table):
     assert "1 of 1 rows scored" in Path("r.html").read_text()
 
 
+@pytest.mark.parametrize("last", ["2023-01-01 00:00:00", "9999-12-31 00:00:00"])
+def test_dates_that_make_no_axis_give_way_to_row_numbers(evaluate, make_table, last):
+    table = make_table(30).astype({"when": str})
+    table.loc[29, "when"] = last
+    evaluate(table, "-f", "y ~ when", "--report", "r.html")
+    assert "<b>y</b> by row" in Path("r.html").read_text()
+
+
 def test_the_page_stands_alone_and_keeps_names_as_text(evaluate, make_table):
     target, column = "<img src=x onerror=alert(1)>", "$a_{$ & 売上"
     level = "</title><script>document.title='lost'</script>"

@@ -180,6 +180,16 @@ def test_what_other_commands_noted_in_the_file_stays(path, make_rows):
     assert _format.unpack(path.read_bytes())[0]["stream"] == {"offset": 12}
 
 
+def test_an_odd_name_is_no_trouble(tmp_path, make_rows):
+    path = tmp_path / "50% off?#é.bayes"
+    ledger = opened(path)
+    teach(ledger, make_rows(4))
+    crash(ledger)
+    assert set(tmp_path.iterdir()) == {path, journal_of(path)}
+    with pytest.raises(JournalError, match="Start serve"):
+        refuse_if_pending(path)
+
+
 def test_a_damaged_journal_is_named_and_left_alone(path):
     journal_of(path).write_bytes(b"damaged " * 1000)
     with pytest.raises(JournalError, match=r"m\.bayes\.journal"):

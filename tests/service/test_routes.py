@@ -96,9 +96,20 @@ def test_a_malformed_body_is_told_the_right_shape(client, body):
     assert '{"rows": [' in answer.json()["detail"]
 
 
-@pytest.mark.parametrize("level", ["95", "0", "nan", "high"])
-def test_a_bad_level_is_refused(client, level):
-    assert client.get(f"/model?level={level}").status_code == 422
+@pytest.mark.parametrize("query", ["level=95", "level=0", "level=nan", "level=high", "weight=w"])
+def test_a_wrong_or_unknown_parameter_is_refused(client, query):
+    assert client.get(f"/model?{query}").status_code == 422
+    for route in ("/learn", "/predict"):
+        assert client.post(f"{route}?{query}", json={"rows": []}).status_code == 422
+
+
+def test_too_many_rows_are_refused(client):
+    assert client.post("/predict", json={"rows": [{}] * 200_001}).status_code == 413
+
+
+def test_a_byte_order_mark_is_passed_over(client):
+    body = '{"rows": [{"x": 1, "y": 2}]}'.encode("utf-8-sig")
+    assert client.post("/learn", content=body, headers=JSON).json()["learned"] == 1
 
 
 def test_a_key_counts_its_rows_once_and_fits_no_others(serving, make_rows):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayestream._design.columns import Column
+from bayestream._design.kinds import Kind
 from bayestream._design.rows import read_rows, read_target, read_weights
 from bayestream._design.table import Table, as_table
 from bayestream._errors import DataError, SettingError
@@ -169,8 +170,10 @@ def _joined(first: _Waiting, second: _Waiting) -> _Waiting:
 
 
 def _joined_column(first: Column, second: Column) -> Column:
+    # A stretch with no values may not say that it is of dates.
+    kind = Kind.DATE if first.declared is Kind.DATE else second.declared
     if first.distinct is second.distinct is None and first.array.dtype == second.array.dtype:
-        return Column(first.name, np.concatenate([first.array, second.array]), second.declared)
+        return Column(first.name, np.concatenate([first.array, second.array]), kind)
     (codes, distinct), (later_codes, later_distinct) = first._coded(), second._coded()
     codes = np.concatenate([codes, later_codes + len(distinct)])
-    return Column(first.name, codes, second.declared, distinct + later_distinct)
+    return Column(first.name, codes, kind, distinct + later_distinct)

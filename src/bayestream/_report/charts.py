@@ -22,6 +22,8 @@ _WIDE, _PANEL, _SQUARE = (10.0, 2.9), (3.2, 1.75), (4.4, 4.2)
 _WINDOW_SHARE, _SHORTEST_WINDOW = 1 / 40, 100
 # The first rows' bands and coefficients are far wider than the rest, and may leave the picture.
 _SETTLING_SHARE = 0.08
+# Matplotlib fails near the years 1 and 9999, which tables use for "unknown" and "never".
+_FURTHEST_DAY = 1000 * 365
 
 
 class Charts:
@@ -39,7 +41,10 @@ class Charts:
         self._known = known[np.unique(known["row"], return_index=True)[1]]
         steps = np.diff(self._known["time"])
         in_order = (steps >= 0).all() and steps.any()
-        self.time_column = history.time_column if in_order else None
+        kinds = history.scorecard.model._design.kinds
+        self._by_date = kinds.get(history.time_column or "") is Kind.DATE
+        too_far = self._by_date and np.abs(self._known["time"]).max() > _FURTHEST_DAY
+        self.time_column = history.time_column if in_order and not too_far else None
         window = min(max(self._rows * _WINDOW_SHARE, _SHORTEST_WINDOW), self._rows / 2)
         self.window = history.stretch * max(round(window / history.stretch), 1)
 
@@ -105,7 +110,7 @@ class Charts:
         if not (by_time and self.time_column):
             ax.xaxis.set_major_locator(ticker.MaxNLocator(ticks, integer=True, steps=[1, 2, 5, 10]))
             ax.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:,.0f}"))
-        elif self._history.scorecard.model._design.kinds[self.time_column] is Kind.DATE:
+        elif self._by_date:
             locator = dates.AutoDateLocator(minticks=2, maxticks=ticks + 2)
             ax.xaxis.set_major_locator(locator)
             ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))

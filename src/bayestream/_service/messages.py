@@ -1,5 +1,6 @@
 """What requests and answers hold. The OpenAPI document is made from these classes."""
 
+import codecs
 from typing import Any
 
 from fastapi import Response
@@ -9,6 +10,8 @@ from pydantic_core import to_json
 from bayestream._errors import DataError, Error
 
 MOST_BODY_BYTES = 8 << 20
+# An answer can be many times the size of its request.
+MOST_ROWS = 200_000
 
 Row = dict[str, Any]
 
@@ -16,7 +19,7 @@ Row = dict[str, Any]
 class Rows(BaseModel, extra="forbid"):
     """Rows by column name. Dates are ISO text, and null is a missing value."""
 
-    rows: list[Row] = Field(fail_fast=True, examples=[[{"x": 1.5, "y": 3.2}]])
+    rows: list[Row] = Field(max_length=MOST_ROWS, fail_fast=True, examples=[[{"x": 1.5, "y": 3.2}]])
 
 
 class Learned(BaseModel):
@@ -70,9 +73,11 @@ class RefusalError(Error):
 
 def parse_rows(body: bytes) -> list[Row]:
     try:
-        return Rows.model_validate_json(body).rows
+        return Rows.model_validate_json(body.removeprefix(codecs.BOM_UTF8)).rows
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
+        if first["type"] == "too_long":
+            raise RefusalError(413, f"A request may have {MOST_ROWS:,} rows at most.") from None
         match first["loc"]:
             case ("rows", int(row), *_):
                 raise DataError("expected an object of values by column name.", row=row) from None

@@ -44,9 +44,9 @@ _KEY = {
 _REFUSALS = {
     400: "The Idempotency-Key is empty or too long.",
     409: "The Idempotency-Key has been used for other rows.",
-    413: f"The body is over {messages.MOST_BODY_BYTES >> 20} MiB.",
+    413: f"The body is over {messages.MOST_BODY_BYTES >> 20} MiB or {messages.MOST_ROWS:,} rows.",
     415: "The body is not sent as application/json.",
-    422: "A row, the body or the level is wrong. Nothing is learned.",
+    422: "A row, the body or a parameter is wrong. Nothing is learned.",
     503: "The disk cannot be written to. Nothing is learned.",
 }
 
@@ -59,6 +59,12 @@ def _documented(result: type, parameter: dict[str, Any], *refusals: int) -> dict
         content = {"application/json": {"schema": messages.Rows.model_json_schema()}}
         extra["requestBody"] = {"required": True, "content": content}
     return {"response_model": result, "responses": problems, "openapi_extra": extra}
+
+
+def _check_query(request: Request, *known: str) -> None:
+    """A parameter that was passed over would give an answer to another question."""
+    if unknown := sorted(request.query_params.keys() - known):
+        raise SettingError(f"{request.scope['path']} has no parameter {unknown[0]!r:.80}.")
 
 
 def make_app(desk: Desk, monitor: Monitor) -> FastAPI:
@@ -74,6 +80,7 @@ def make_app(desk: Desk, monitor: Monitor) -> FastAPI:
     def level_of(request: Request) -> float:
         if not request.scope["query_string"]:
             return monitor.level
+        _check_query(request, "level")
         text = request.query_params.get("level", monitor.level)
         try:
             check_level(level := float(text))
@@ -93,20 +100,22 @@ def make_app(desk: Desk, monitor: Monitor) -> FastAPI:
     )
     page, policy = _page()
 
-    @app.get("/health")
-    async def health() -> Response:
-        """Answer as soon as the model is recovered, and do nothing else."""
-        return answer({"status": "ok"})
-
+    # Routes are tried in order, so the busiest comes first.
     @app.post("/predict", **_documented(messages.Predictions, _LEVEL, 413, 415, 422))
     async def predict(request: Request) -> Response:
         """Predict rows, and change nothing."""
         body = await read_body(request.receive)
         return answer({"predictions": await desk.predict(body, level_of(request))})
 
+    @app.get("/health")
+    async def health() -> Response:
+        """Answer as soon as the model is recovered, and do nothing else."""
+        return answer({"status": "ok"})
+
     @app.post("/learn", **_documented(messages.Learned, _KEY, *_REFUSALS))
     async def learn(request: Request) -> Response:
         """Learn all the rows or none. A 200 means that they are on disk."""
+        _check_query(request)
         key = request.headers.get("idempotency-key")
         if key is not None and not 0 < len(key) <= _LONGEST_KEY:
             raise RefusalError(400, f"An Idempotency-Key has 1 to {_LONGEST_KEY} characters.")
