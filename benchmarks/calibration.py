@@ -2,7 +2,7 @@
 
 The folder holds a Parquet file for each stream, in time order, and `streams.json`, which maps each
 file's stem to its `target`, its `numeric` and `categorical` columns, and the number of `rows` to
-use. Prints the table in docs/adaptive.md. Needs river and polars-online.
+use. Prints the tables in docs/adaptive.md. Needs river and polars-online.
 """
 
 import argparse
@@ -22,6 +22,7 @@ import bayestream as bs
 LEVEL = 0.9
 WARM_UP = 100
 HALF_LIVES = (1, 3, 10, 30, 100, 300, 1_000, 3_000, 10_000, np.inf)
+LEAD = 24
 
 
 def coverage(y, band):
@@ -41,6 +42,7 @@ def polars_online_bands(features, y):
     for half_life in map(float, HALF_LIVES):
         for spec in (
             po.spec.ewridge("m", half_life=half_life, **common),
+            po.spec.ewridge("m", half_life=half_life, ridge=1e-3, **common),
             po.spec.kalman("m", half_life=half_life, coef_half_life=half_life, **common),
         ):
             result = po.ModelBank([spec]).fit_predict(table)["m"].struct.unnest()
@@ -58,11 +60,25 @@ def river_band(features, y):
     return stats.norm.interval(LEVEL, *np.transpose(moments))
 
 
+def formula(spec):
+    terms = spec["numeric"] + [f"C({name})" for name in spec["categorical"]]
+    return f"{spec['target']} ~ {' + '.join(terms)}"
+
+
+def coverage_ahead(model, table, spec):
+    """The coverage when each row is predicted `LEAD` rows before it is learned."""
+    rows = table.assign(row_number=np.arange(len(table))).to_dict("records")
+    bands = [
+        model.learn_one(known).predict_one(later).interval(LEVEL)
+        for known, later in zip(rows[:-LEAD], rows[LEAD:], strict=True)
+    ]
+    return coverage(table[spec["target"]].to_numpy(float)[LEAD:], np.transpose(bands))
+
+
 def compare(table, spec):
     """Our score over the best peer's, and the cells of the stream's line in the table."""
     y = table[spec["target"]].to_numpy(float)
-    terms = spec["numeric"] + [f"C({name})" for name in spec["categorical"]]
-    ours = bs.Adaptive(f"{spec['target']} ~ {' + '.join(terms)}").predict_then_learn(table)
+    ours = bs.Adaptive(formula(spec)).predict_then_learn(table)
     inputs = table[spec["numeric"] + spec["categorical"]]
     features = pd.get_dummies(inputs, columns=spec["categorical"]).astype(float)
     best = min(polars_online_bands(features, y), key=lambda band: interval_score(y, band))
@@ -78,16 +94,26 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
+    streams = {
+        name: (pd.read_parquet(folder / f"{name}.parquet").head(spec["rows"]), spec)
+        for name, spec in json.loads((folder / "streams.json").read_text()).items()
+    }
     # polars-online warns of each half-life that is too short for it; those are passed over.
     warnings.simplefilter("ignore", po.ReadinessWarning)
     print("| Stream | Rows | Covered at 50 / 90 / 99% | Score | polars-online | River | Ratio |")
     print("|---|--:|---|--:|--:|--:|--:|")
     ratios = []
-    for name, spec in json.loads((folder / "streams.json").read_text()).items():
-        ratio, cells = compare(pd.read_parquet(folder / f"{name}.parquet").head(spec["rows"]), spec)
+    for name, (table, spec) in streams.items():
+        ratio, cells = compare(table, spec)
         ratios.append(ratio)
         print("|", " | ".join([name, *cells]), "|", flush=True)
-    print(f"\nGeometric mean of the ratios: {stats.gmean(ratios):.2f}")
+    print(f"\nGeometric mean of the ratios: {stats.gmean(ratios):.2f}\n")
+    print(f"| Stream | Neither | `time` | `delay={LEAD - 1}` |\n|---|--:|--:|--:|")
+    for name, (table, spec) in streams.items():
+        settings = {}, {"time": "row_number"}, {"delay": LEAD - 1}
+        models = (bs.Adaptive(formula(spec), **each) for each in settings)
+        cells = [f"{coverage_ahead(model, table, spec):.0%}" for model in models]
+        print("|", " | ".join([name, *cells]), "|", flush=True)
 
 
 if __name__ == "__main__":

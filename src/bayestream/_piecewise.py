@@ -46,11 +46,12 @@ class PiecewiseLogistic(Predictive):
 
     @property
     def std(self) -> np.ndarray:
-        squares = np.einsum("ij,ij->i", self._knots @ SQUARE_WEIGHTS, self._knots)
-        return self._scale * np.sqrt(squares)
+        # BLAS would round a row differently by how many came with it.
+        weighted = np.einsum("ij,jk->ik", self._knots, SQUARE_WEIGHTS)
+        return self._scale * np.sqrt(np.einsum("ij,ij->i", weighted, self._knots))
 
     def _piece(self, piece: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The first knot of a piece, and the rise to its last: one for all rows, or one for each."""
+        """The first knot and the rise of a piece: one for all rows, or one for each."""
         rows = np.arange(len(self._knots)) if np.ndim(piece) else slice(None)
         first = self._knots[rows, piece]
         return first, self._knots[rows, piece + 1] - first

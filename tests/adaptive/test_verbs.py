@@ -18,7 +18,7 @@ HERE = Path(__file__).parent
 
 
 def bands(prediction):
-    return np.array([prediction.mean, *prediction.interval(0.9)])
+    return np.array([prediction.mean, prediction.std, *prediction.interval(0.9)])
 
 
 @pytest.fixture
@@ -131,7 +131,8 @@ def test_units_and_offsets_do_not_matter(unit, offset):
         a=table.a * unit + offset, b=table.b / unit, y=table.y * abs(unit) - offset
     )
     actual = bands(bs.Adaptive(FORMULA).predict_then_learn(moved))[:, 4:]
-    assert_allclose((actual + offset) / abs(unit), expected, atol=1e-5)
+    actual[[0, 2, 3]] += offset
+    assert_allclose(actual / abs(unit), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("value", [0.0, 7.0])
@@ -196,4 +197,4 @@ def test_a_malformed_state_is_refused(name, spoil):
 def test_a_file_from_the_first_release_still_opens_and_resumes():
     saved = json.loads((HERE / "version_1.json").read_text())
     prediction = bs.load(HERE / "version_1.bayes").predict_then_learn(saved["rows"])
-    assert_allclose(bands(prediction), saved["mean, lower, upper"], rtol=1e-8)
+    assert_allclose(bands(prediction), saved["mean, std, lower, upper"], rtol=1e-8)

@@ -242,15 +242,16 @@ class Twin:
             cov = (kept + noise.DRIFT[:, None, None]) * np.eye(len(inputs))
             self.noise.learn(cov, inputs, target, self.lead**0.5 / share)
             self.noise.reweigh(target - said.logs, evidence)
-        self.move_knots(said.knots, y <= quantiles, share)
+        self.move_knots(said.knots, y <= quantiles, (y - said.centre) / said.scale, share)
         self.track(said, min(error, limit) / said.widening, share)
 
-    def move_knots(self, issued, under, share):
+    def move_knots(self, issued, under, error, share):
         count = self.errors * self.lead / (self.lead + shape.EAGERNESS - 1) + shape.PRIOR_ROWS
         rate = min(step(shape.RATE, count), shape.LATE_RATE / self.lead)
         slopes = np.gradient(issued) / np.gradient(LOGITS) + shape.LEAST_STEP_SLOPE
         gains = np.minimum(share * rate / (LEVELS * (1 - LEVELS)), shape.LARGEST_STEP)
-        knots = self.knots + slopes * gains * (LEVELS - under)
+        past = np.where(under, error - self.knots, self.knots - error) >= shape.OVERSHOOT
+        knots = self.knots + slopes * gains * (LEVELS - under) * ~past
         knots = self.knots = np.sort(np.clip(knots, -shape.REACH, shape.REACH))
         knots[0] = min(knots[0], knots[1] - shape.LEAST_TAIL * (knots[2] - knots[1]))
         knots[-1] = max(knots[-1], knots[-2] + shape.LEAST_TAIL * (knots[-2] - knots[-3]))

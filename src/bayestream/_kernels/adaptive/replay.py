@@ -126,7 +126,7 @@ def _calibrate(state: State, said: Record, target: float, share: float, limit: f
     if running.surprises <= 1:
         correction.learn(state, said, target, evidence, max(abs(error) / limit, 1.0))
         noise.learn(state, said, error / scale, share / overlap, evidence)
-    shape.learn(running, said.knots, standardised, share, lead)
+    shape.learn(running, said.knots, standardised, error / scale, share, lead)
     noise.track(running, said, min(abs(error), limit) / said.widening, share, overlap)
 
 

@@ -20,6 +20,8 @@ RATE, PRIOR_ROWS = 0.001, 60.0
 EAGERNESS = 3.0
 # The most that all the forecasts which await their targets may count for together.
 LATE_RATE = 0.1
+# Nor does late feedback push a knot that has since moved this many noise units past the error.
+OVERSHOOT = 3.0
 # A miss moves a knot by at most this many logits, which gives the outermost a longer memory.
 LARGEST_STEP = 0.7
 # The least slope of quantile on logit: for steps, so that knots which have met can part again,
@@ -37,7 +39,7 @@ _MIDDLE = KNOTS // 2
 
 
 def stretched(logits: np.ndarray) -> np.ndarray:
-    """The axis on which quantiles are piecewise linear: the logit, drawn out past the last knots."""
+    """The axis on which quantiles are piecewise linear: the logit, drawn out in the tails."""
     inside = np.clip(logits, LOGITS[0], LOGITS[-1])
     return inside + np.copysign(np.expm1(TAIL_SHAPE * np.abs(logits - inside)) / TAIL_SHAPE, logits)
 
@@ -91,9 +93,18 @@ def forecast(knots: np.ndarray, errors: float, issued: np.ndarray) -> float:
 
 @inlined
 def learn(
-    running: Record, issued: np.ndarray, standardised: float, share: float, lead: int
+    running: Record, issued: np.ndarray, standardised: float, error: float, share: float, lead: int
 ) -> None:
-    """A Newton step on each knot's pinball loss, with the density read from its neighbours."""
+    """A Newton step on each knot's pinball loss, with the density read from its neighbours.
+
+    Args:
+        running: Holds the knots.
+        issued: The knots that the row was forecast with.
+        standardised: The target on their scale, whose zero is the mean.
+        error: The target on the scale of the knots held, whose zero is the corrected line.
+        share: The row's weight over the typical one.
+        lead: The delay, plus one.
+    """
     knots = running.knots
     # Feedback that comes late must be gentle, or it would overshoot before it saw its own effect.
     count = running.errors / (1 + (EAGERNESS - 1) / lead) + PRIOR_ROWS
@@ -102,8 +113,9 @@ def learn(
         # The slope is the one issued: the present one would compound over a run of late misses.
         slope = (issued[_ABOVE[k]] - issued[_BELOW[k]]) * _PER_LOGIT[k] + LEAST_STEP_SLOPE
         step = slope * min(rate * _LOGITS_PER_LEVEL[k], LARGEST_STEP)
-        moved = knots[k] + step * (LEVELS[k] - (standardised <= issued[k]))
-        knots[k] = min(max(moved, -REACH), REACH)
+        step *= LEVELS[k] - (standardised <= issued[k])
+        if (knots[k] - error) * math.copysign(1.0, step) < OVERSHOOT:
+            knots[k] = min(max(knots[k] + step, -REACH), REACH)
     for k in range(1, KNOTS):
         at = k
         while at > 0 and knots[at] < knots[at - 1]:

@@ -64,7 +64,7 @@ class Adaptive(RowModel):
         super().__init__(formula, time)
         if self._design.size > MAX_COLUMNS:
             raise FormulaError(_too_wide(self._design))
-        self._delay = int(delay)
+        self._delay: int = int(delay)
 
     @property
     def delay(self) -> int:
