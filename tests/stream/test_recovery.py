@@ -125,11 +125,11 @@ def test_a_checkpoint_that_runs_out_of_room_leaves_the_last_one(stream, monkeypa
     assert_streamed(table)
 
 
-@pytest.mark.parametrize("spelling", ["csv", "json"])
-def test_the_file_may_end_at_any_byte_of_a_line(stream, spelling):
+@pytest.mark.parametrize("newline", ["\r\n", "\r", None], ids=["windows", "returns", "json"])
+def test_the_file_may_end_at_any_byte_of_a_line(stream, newline):
     table = table_of(12)[["x", "shop", "y"]].replace({"north": 'far "north",\nÅ'})
-    text = table.to_csv(index=False, lineterminator="\r\n")
-    if spelling == "json":
+    text = table.to_csv(index=False, lineterminator=newline)
+    if newline is None:
         text = table.to_json(orient="records", lines=True, force_ascii=False)
     data = text.encode()
     for end in range(len(data) - 110, len(data) + 1):
@@ -150,6 +150,12 @@ def test_a_last_line_that_grows_is_learned_again_in_its_place(stream, kind):
     write(text)
     stream()
     assert_streamed(table, MODELS[kind]())
+
+
+def test_the_row_before_a_half_written_one_is_not_lost(stream):
+    write('x,shop,y\r1,east,2\r1,east,2,3\r7,east,8\r1,"far\rnor')
+    stream(*NEW, "--rejects", "bad.jsonl")
+    assert [answer["row"] for answer in read()] == [0, 2]
 
 
 def test_a_line_that_is_plainly_half_written_is_left(stream):

@@ -58,9 +58,8 @@ def end_of_block(text: Text, delimiter: str | None, most_lines: int, most_bytes:
 
 def first_records(text: Text, delimiter: str | None, most_lines: int) -> list[bytes]:
     """Each whole record among the first lines."""
-    block = bytes(text[: end_of_block(text, delimiter, most_lines, len(text))])
-    bounds = [0]
-    for end in line_ends(block + b"\n", max(most_lines, MOST_LINES_IN_A_RECORD)).tolist():
-        if end <= len(block) and _end_of_whole_records(block[bounds[-1] : end], delimiter):
+    size, bounds = end_of_block(text, delimiter, most_lines, len(text)), [0]
+    for end in line_ends(text, max(most_lines, MOST_LINES_IN_A_RECORD)).tolist():
+        if end <= size and _end_of_whole_records(text[bounds[-1] : end], delimiter):
             bounds.append(end)
-    return [block[start:end] for start, end in pairwise(bounds)]
+    return [bytes(text[start:end]) for start, end in pairwise(bounds)]
