@@ -6,6 +6,9 @@
 LOOPBACK_ONLY = unshare -n $(if $(filter 0,$(shell id -u)),,-r) \
 	.venv-flink/bin/python tests/engines/loopback.py
 
+# The other tests' fixtures need packages that these environments do not have.
+PYTEST_ENGINES = -m pytest --confcutdir tests/engines
+
 .venv-%/ready: pyproject.toml constraints/%.txt | $(UV)
 	$(UV) venv --allow-existing --python $(PYTHON) .venv-$*
 	$(UV) pip install --python .venv-$* --constraint constraints/$*.txt --editable ".[$*]" \
@@ -13,10 +16,10 @@ LOOPBACK_ONLY = unshare -n $(if $(filter 0,$(shell id -u)),,-r) \
 	touch $@
 
 test-spark: .venv-spark/ready
-	.venv-spark/bin/python -m pytest tests/engines/spark
+	.venv-spark/bin/python $(PYTEST_ENGINES) tests/engines/spark
 
 test-flink: .venv-flink/ready
-	$(LOOPBACK_ONLY) -m pytest tests/engines/flink
+	$(LOOPBACK_ONLY) $(PYTEST_ENGINES) tests/engines/flink
 
 benchmark-spark: .venv-spark/ready
 	.venv-spark/bin/python benchmarks/spark.py $(ROWS)

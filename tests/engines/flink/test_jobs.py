@@ -1,0 +1,188 @@
+"""Starting a job is slow, so each one here runs several models side by side."""
+
+import copy
+import subprocess
+import sys
+from collections import defaultdict
+from decimal import Decimal
+from functools import reduce
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from engines.shops import AXES, FIELDS, MERGEABLE, assert_same_model, shops
+from numpy.testing import assert_allclose
+from pyflink.common import Instant, Row, RowKind, Time, Types, WatermarkStrategy
+from pyflink.common.watermark_strategy import TimestampAssigner
+from pyflink.datastream import DataStream
+from pyflink.datastream.window import (
+    EventTimeSessionWindows,
+    SlidingEventTimeWindows,
+    TumblingProcessingTimeWindows,
+)
+from pyflink.table import StreamTableEnvironment
+
+import bayestream as bs
+import bayestream.flink
+
+TABLE = shops(1200)
+KINDS = [Types.LONG(), Types.INSTANT(), Types.STRING(), *[Types.DOUBLE()] * 2, Types.BIG_DEC()]
+
+
+def source(environment, table):
+    """The table as typed rows, from one subtask so that they keep their order."""
+
+    def typed(row):
+        return Row(row[0], Instant.of_epoch_milli(row[1]), *row[2:5], row[5] and Decimal(row[5]))
+
+    plain = table.assign(time=[round(time.timestamp() * 1000) for time in table.time])
+    rows = plain.astype(object).where(plain.notna(), None).itertuples(index=False, name=None)
+    schema = Types.ROW_NAMED(list(table.columns), KINDS)
+    return environment.from_collection(list(rows)).map(typed, schema).set_parallelism(1)
+
+
+def collect(streams):
+    """Run one job, and return each stream's results under its name."""
+
+    def tagged(name):
+        return streams[name].map(lambda value: (name, value))
+
+    found = defaultdict(list)
+    with reduce(DataStream.union, map(tagged, streams)).execute_and_collect() as results:
+        for name, value in results:
+            found[name].append(value)
+    return found
+
+
+def test_rows_are_predicted_as_on_one_machine(new_environment):
+    every_column = bs.Regression("sales ~ .", prior=bs.NormalPrior(0, 2), noise_std=1)
+    models = {
+        "per key": bs.PerKey(bs.Regression("sales ~ price"), "shop"),
+        "per key, dot": bs.PerKey(every_column, "shop"),
+        "per key, adaptive": bs.PerKey(bs.Adaptive("sales ~ price", delay=2), "shop"),
+        "per key, trained": MERGEABLE["per key"]().learn(shops(300, seed=1)),
+        "fading": MERGEABLE["fading"](),
+        "window": bs.Regression("sales ~ price + shop", window=70).learn(shops(50, seed=1)),
+        "adaptive": bs.Adaptive("sales ~ price + shop", time="time"),
+        "grid": bs.Grid("sales ~ price", axes=AXES, noise_std=3, change_probability=0.01),
+    }
+    table = TABLE[:500]
+    rows = source(new_environment(), table)
+    options = {"level": 0.8, "weight": "visits", "prefix": "p_"}
+    found = collect(
+        {
+            name: bayestream.flink.predict_then_learn(rows, model, **options)
+            for name, model in models.items()
+        }
+    )
+    for name, model in models.items():
+        results = pd.DataFrame([row.as_dict() for row in found[name]]).sort_values("id")
+        assert list(results) == [*table, *(f"p_{field}" for field in FIELDS)]
+        assert results.id.tolist() == table.id.tolist()
+        results = results.iloc[:, -4:].to_numpy()
+        expected = copy.deepcopy(model).predict_then_learn(table, weight="visits").table(0.8)
+        # Until then, a new key on one machine has the pooled model's prediction.
+        is_new = isinstance(model, bs.PerKey) and not model.rows
+        settled = ~(table.groupby("shop").cumcount() < 20 * is_new)
+        assert_allclose(results[settled], expected[settled], atol=1e-6, err_msg=name)
+    firsts = [
+        row
+        for row in found["per key"]
+        if row["id"] in table.dropna().groupby("shop").id.min().values
+    ]
+    assert [row["p_upper"] for row in firsts] == [np.inf] * 5
+
+
+@pytest.mark.parametrize("mode", ["STREAMING", "BATCH"])
+def test_parts_merge_at_the_end_and_by_window(new_environment, monkeypatch, mode):
+    class ById(TimestampAssigner):
+        def extract_timestamp(self, value, record_timestamp):
+            return value["id"]
+
+    # A local job's workers share this process, so each part now learns several batches.
+    monkeypatch.setattr(bayestream.flink, "_ROWS_PER_BATCH", 64)
+    environment = new_environment(**{"execution.runtime-mode": mode})
+    rows = source(environment, TABLE)
+    watermarks = WatermarkStrategy.for_monotonous_timestamps().with_timestamp_assigner(ById())
+    starts = {name: make().learn(TABLE[:50]) for name, make in MERGEABLE.items()}
+    streams = {
+        name: bayestream.flink.learn(rows, start, weight="visits") for name, start in starts.items()
+    }
+    streams["no rows"] = bayestream.flink.learn(rows.filter(lambda _: False), starts["static"])
+    streams["windows"] = bayestream.flink.learn(
+        rows.assign_timestamps_and_watermarks(watermarks),
+        starts["static"],
+        window=SlidingEventTimeWindows.of(Time.milliseconds(600), Time.milliseconds(300)),
+    )
+    found = collect(streams)
+
+    for name, start in starts.items():
+        (blob,) = found[name]
+        expected = copy.deepcopy(start).learn(TABLE, weight="visits")
+        assert_same_model(bs.from_bytes(blob), expected, TABLE[::20])
+    assert found["no rows"] == [starts["static"].to_bytes()]
+    for end, blob in zip(range(300, 1800, 300), found["windows"], strict=True):
+        expected = copy.deepcopy(starts["static"]).learn(TABLE[max(end - 600, 0) : end])
+        assert_same_model(bs.from_bytes(blob), expected, TABLE[::20])
+
+
+def test_a_stream_from_a_table_gives_plain_bytes(new_environment):
+    environment = new_environment()
+    tables = StreamTableEnvironment.create(environment)
+    tables.get_config().set("table.local-time-zone", "Asia/Tokyo")
+    hours = [f"2024-01-01 {hour:02}:30:00" for hour in range(12)]
+    table = {"at": hours, "unit price": [n * n % 7 for n in range(12)]}
+    table["y"] = [n % 5 for n in range(12)]
+    cells = ", ".join(
+        f"(TIMESTAMP '{at}', {price}, {y})" for at, price, y in zip(*table.values(), strict=True)
+    )
+    query = tables.sql_query(f"SELECT * FROM (VALUES {cells}) AS t(`at`, `unit price`, y)")
+    model = bs.Regression("y ~ at + `unit price`")
+    with bayestream.flink.learn(tables.to_data_stream(query), model).execute_and_collect() as blobs:
+        (blob,) = blobs
+    assert_same_model(bs.from_bytes(blob), model.learn(table), table)
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        (Row(np.inf, 1.0), "column 'x': the value inf is infinite"),
+        (Row.of_kind(RowKind.DELETE, 1.0, 1.0), "cannot take back"),
+    ],
+)
+def test_a_bad_row_fails_the_job_with_its_cause(new_environment, row, cause):
+    schema = Types.ROW_NAMED(["x", "y"], [Types.DOUBLE()] * 2)
+    rows = new_environment().from_collection([0]).map(lambda _: row, schema)
+    with pytest.raises(Exception, match=cause):
+        collect({"bad": bayestream.flink.predict_then_learn(rows, bs.Regression("y ~ x"))})
+
+
+def test_mistakes_are_refused_before_a_job_starts(new_environment):
+    environment, model = new_environment(), MERGEABLE["static"]()
+    rows = source(environment, TABLE[:3])
+    for verb in (bayestream.flink.learn, bayestream.flink.predict_then_learn):
+        with pytest.raises(bs.DataError, match="Did you mean 'price'"):
+            verb(rows, bs.Regression("sales ~ prize"))
+        with pytest.raises(bs.Error, match="ROW_NAMED"):
+            verb(environment.from_collection([1]), model)
+    with pytest.raises(bs.DataError, match="prefix="):
+        bayestream.flink.predict_then_learn(bayestream.flink.predict_then_learn(rows, model), model)
+    with pytest.raises(bs.MergeError, match="order of its rows"):
+        bayestream.flink.learn(rows, bs.Adaptive("sales ~ price"))
+    second = Time.seconds(1)
+    for window in (
+        EventTimeSessionWindows.with_gap(second),
+        TumblingProcessingTimeWindows.of(second),
+        500,
+    ):
+        with pytest.raises(bs.Error, match="tumbling or sliding in event time"):
+            bayestream.flink.learn(rows, model, window=window)
+
+
+def test_the_example_runs(tmp_path):
+    example = Path(__file__).parents[3] / "examples" / "flink_job.py"
+    printed = subprocess.check_output(
+        [sys.executable, example], cwd=tmp_path, text=True, timeout=900
+    )
+    assert "row 1500: sold 3" in printed

@@ -1,0 +1,155 @@
+"""A standalone cluster loses its TaskManager, with rows learned since the last checkpoint."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+import urllib.error
+import urllib.request
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+import pyflink
+import pytest
+from engines.shops import FIELDS, assert_same_model, shops
+from numpy.testing import assert_allclose
+
+import bayestream as bs
+
+HOME = Path(pyflink.__file__).parent
+PATIENCE_SECONDS = 900
+SETTINGS = {
+    "taskmanager.numberOfTaskSlots": 2,
+    "taskmanager.memory.task.off-heap.size": "256m",
+    "python.executable": sys.executable,
+    "python.client.executable": sys.executable,
+    # The test takes every checkpoint itself.
+    "execution.checkpointing.interval": "1d",
+    "execution.checkpointing.min-pause": "0s",
+    "restart-strategy.type": "fixed-delay",
+    "restart-strategy.fixed-delay.attempts": 5,
+    "heartbeat.interval": "2s",
+    "heartbeat.timeout": "300s",
+}
+
+
+class Cluster:
+    def __init__(self, folder):
+        self.folder, self.processes = folder, []
+        settings = SETTINGS | {"execution.checkpointing.dir": (folder / "checkpoints").as_uri()}
+        settings |= {"io.tmp.dirs": folder, "env.pid.dir": folder, "env.log.dir": folder}
+        self.options = [f"-D{name}={value}" for name, value in settings.items()]
+        self.variables = os.environ | {"FLINK_LOG_DIR": str(folder), "FLINK_PID_DIR": str(folder)}
+
+    def start(self, role):
+        command = ["bash", HOME / "bin" / f"{role}.sh", "start-foreground", *self.options]
+        with (self.folder / f"{role}-{len(self.processes)}.out").open("wb") as log:
+            self.processes.append(
+                subprocess.Popen(
+                    command, env=self.variables, stdout=log, stderr=log, start_new_session=True
+                )
+            )
+
+    def kill_latest(self):
+        """With no chance to tidy up, and with its Python workers, as when a machine fails."""
+        process = self.processes.pop()
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+    def ask(self, path, body=None):
+        headers = {"Content-Type": "application/json"}
+        request = urllib.request.Request(f"http://127.0.0.1:8081/{path}", body, headers)
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(request, timeout=60) as response:
+            return json.load(response)
+
+    def submit(self, script, *arguments):
+        wait_for(lambda: self.ask("overview")["slots-total"] == 2, "the cluster")
+        command = ["bash", HOME / "bin" / "flink", "run", *self.options, "-py", script, *arguments]
+        subprocess.run(command, env=self.variables, check=True, timeout=PATIENCE_SECONDS)
+        self.job = f"jobs/{self.ask('jobs')['jobs'][0]['id']}"
+
+    def checkpoint(self):
+        """Try to take one, which fails while tasks are starting."""
+        assert self.ask(self.job)["state"] != "FAILED", self.ask(f"{self.job}/exceptions")
+        ticket = self.ask(f"{self.job}/checkpoints", b"{}")["request-id"]
+        path = f"{self.job}/checkpoints/{ticket}"
+        wait_for(lambda: self.ask(path)["status"]["id"] == "COMPLETED", "a checkpoint")
+
+
+def wait_for(condition, what):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(urllib.error.URLError):
+            if condition():
+                return
+        time.sleep(1)
+    pytest.fail(f"Waited in vain for {what}.")
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    cluster = Cluster(tmp_path)
+    try:
+        cluster.start("jobmanager")
+        cluster.start("taskmanager")
+        yield cluster
+    finally:
+        while cluster.processes:
+            cluster.kill_latest()
+
+
+def test_a_killed_taskmanager_loses_and_repeats_nothing(cluster, tmp_path):
+    table = shops(900)[["id", "shop", "price", "sales"]]
+    models = {
+        "regression": bs.PerKey(bs.Regression("sales ~ price"), "shop"),
+        "adaptive": bs.Adaptive("sales ~ price + shop", delay=3),
+    }
+
+    def arrive(start, stop):
+        rows = table[start:stop].astype(object).where(table.notna(), None).to_numpy().tolist()
+        draft = tmp_path / "draft"
+        draft.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+        draft.rename(tmp_path / "in" / f"{start}.jsonl")
+
+    def committed(name):
+        files = (tmp_path / name).glob("*/part-*")
+        return [json.loads(line) for file in files for line in file.read_text().splitlines()]
+
+    def commit(**counts):
+        def is_done():
+            cluster.checkpoint()
+            return all(len(committed(name)) >= count for name, count in counts.items())
+
+        wait_for(is_done, counts)
+
+    (tmp_path / "in").mkdir()
+    for name, model in models.items():
+        model.save(tmp_path / f"{name}.bayes")
+    cluster.submit(Path(__file__).with_name("recovery_job.py"), tmp_path)
+    arrive(0, 300)
+    commit(regression=300, adaptive=300)
+
+    arrive(300, 600)
+    wait_for(lambda: all(any((tmp_path / name).glob("*/.part-*")) for name in models), "results")
+    cluster.kill_latest()
+    assert len(committed("regression")) == 300
+    cluster.start("taskmanager")
+    commit(regression=600, adaptive=600)
+    arrive(600, 900)
+    commit(regression=900, adaptive=900, models=1)
+
+    assert cluster.ask(f"{cluster.job}/checkpoints")["counts"]["restored"] >= 1
+    (blob,) = committed("models")
+    expected = bs.load(tmp_path / "regression.bayes").learn(table[:800])
+    assert_same_model(bs.from_bytes(bytes.fromhex(blob)), expected, table)
+    for name, model in models.items():
+        found = pd.DataFrame(committed(name)).sort_values("id")
+        assert found.id.tolist() == table.id.tolist()
+        # By then no key needs the pooled model, which Flink does not have.
+        expected = model.predict_then_learn(table).table()
+        assert_allclose(found[FIELDS][150:], expected[150:], atol=1e-9)
