@@ -160,7 +160,8 @@ def test_the_row_before_a_half_written_one_is_not_lost(stream):
 
 def test_a_line_that_is_plainly_half_written_is_left(stream):
     write("x,shop,y\n1,east,2\n2,ea")
-    assert "row 3: the last line is not whole" in stream(*NEW)
+    warning, _summary = stream(*NEW).splitlines()
+    assert "row 3: the last line is not whole" in warning
     assert saved_rows() == count_lines() == 1
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import threading
 import time
 from pathlib import Path
 
@@ -24,6 +25,9 @@ from stream.samples import (
 )
 
 from bayestream._cli import command_line
+from bayestream._stream.stopping import Stop
+from bayestream._tables.delimited import parse_delimited
+from bayestream._tables.layout import Layout
 
 FOLLOW = ("--input", "in.csv", "--output", "out.jsonl", "--follow")
 
@@ -74,6 +78,20 @@ def test_a_signal_in_a_backlog_saves_all_that_was_written(start, stream):
     assert saved_rows() == count_lines() < len(table)
     stream()
     assert_streamed(table)
+
+
+def test_a_signal_does_not_cancel_the_parse_that_it_lands_in():
+    stop, layout = Stop(), Layout(",", ["x", "y"], 4, 2)
+    data = b"1.5,2.5\n" * 2_000_000
+    timer = threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGTERM))
+    with stop.listening():
+        timer.start()
+        try:
+            while timer.is_alive():
+                assert len(parse_delimited(data, layout, 2, "in.csv", {0, 1})) == 2_000_000
+        finally:
+            timer.join()
+    assert stop.signal == signal.SIGTERM
 
 
 def test_a_closed_pipe_ends_the_stream_quietly_with_the_rows_saved(start):

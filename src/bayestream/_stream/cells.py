@@ -97,13 +97,16 @@ class Cells:
         block = _with_columns(block, position.decisions.kinds or self._outcome)
         return self._settled(self._converter, block, feed, position, goes_on=True)
 
-    def survey(self, feed: Feed, position: Position, is_near_end: bool) -> None:
-        """Look over the pending records, if they are the first or the last."""
+    def survey(self, feed: Feed, position: Position, is_near_end: bool, unread: int) -> None:
+        """Look over what is pending, less `unread` bytes at its end, if it is first or last."""
         is_start = not (self._has_seen_start or position.decisions.rows)
         if not (is_start or (is_near_end and not self._has_seen_end)):
             return
-        text = feed.pending + b"\n" * (feed.ended and not feed.pending.endswith(b"\n"))
+        text = feed.pending[: len(feed.pending) - unread]
+        text += b"\n" * (feed.ended and not text.endswith(b"\n"))
         records = _records(text, position.layout)
+        if not records:
+            return
         self._has_seen_end = is_end = feed.ended and sum(map(len, records)) == len(text)
         converter = Converter(self._request, self.options, position.decisions)
 

@@ -84,7 +84,7 @@ class Reader:
         if b'"' in data and not records.end_of_first_record(data + b"\n", self._delimiter):
             raise unclosed_quote(feed.name, position.file_row)
         is_near_end = feed.ended and len(feed.pending) - len(data) < _TAIL_BYTES
-        self._cells.survey(feed, position, is_near_end)
+        self._cells.survey(feed, position, is_near_end, self._half_written_bytes())
         return self._cells.convert(data, feed, position)
 
     def accept(self, data: bytes, batch: Batch) -> None:
@@ -140,6 +140,15 @@ class Reader:
         if is_file and all(self._is_cut_short(text[start:end]) for start, end in pairwise(ends)):
             return 0
         return int(ends[0]) if len(ends) else len(text)
+
+    def _half_written_bytes(self) -> int:
+        """The length of a file's last line, if it will be left for the next run."""
+        text = self.feed.pending
+        if not (self.feed.ended and isinstance(self.feed, FileFeed)) or text.endswith(b"\n"):
+            return 0
+        start = text.rfind(b"\n") + 1
+        line = text[max(start, text.rfind(b"\r", start) + 1) :]
+        return len(line) if self._is_cut_short(line) else 0
 
     def _is_cut_short(self, record: bytearray) -> bool:
         """Whether the text is plainly less than a row."""
