@@ -82,32 +82,72 @@ def test_a_closed_pipe_ends_quietly(model):
     assert (done.returncode, done.stderr) == (141, b"")
 
 
-def test_ctrl_c_ends_quietly_and_writes_nothing(model):
-    before = sorted(Path().iterdir())
-    command = [*COMMAND, "predict", "m", "-o", "out.csv"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-        # More than a pipe holds, so the command is reading by the time that this returns.
-        process.stdin.write(b"date,price,store\n" + b"2024-03-01,2,east\n" * 50_000)
-        process.stdin.flush()
-        process.send_signal(signal.SIGINT)
-        assert (process.communicate(timeout=60)[1], process.returncode) == (b"", 130)
-    assert sorted(Path().iterdir()) == before
+# Arrow's parser is kept at work until the signal, which comes from another thread, has landed.
+SIGNAL_IN_A_PARSE = """
+import os, sys, threading
+from pyarrow import BufferReader, csv
+from bayestream._cli import main
+
+def endless_parse(*_, read=csv.read_csv, number=int(sys.argv.pop(1))):
+    rows = b"1.5,2.5\\n" * 2_000_000
+    threading.Timer(0.02, os.kill, (os.getpid(), number)).start()
+    while True:
+        read(BufferReader(rows))
+
+csv.read_csv = endless_parse
+main()
+"""
+
+
+@pytest.mark.parametrize(
+    ("number", "arguments"),
+    [
+        (signal.SIGINT, "fit --from m -o m"),
+        (signal.SIGINT, "predict m -o first.csv"),
+        (signal.SIGTERM, "predict m -o first.csv"),
+        (signal.SIGTERM, "evaluate --from m"),
+    ],
+)
+def test_a_signal_ends_quietly_and_changes_no_file(number, arguments, model):
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    command = [sys.executable, "-c", SIGNAL_IN_A_PARSE, str(int(number)), *arguments.split()]
+    done = subprocess.run(command, input=before[Path("sales.csv")], capture_output=True, timeout=60)
+    assert (done.returncode, done.stdout, done.stderr) == (128 + number, b"", b"")
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def on_a_terminal(command):
+    """What the command writes to standard error, when that is a terminal."""
+    terminal, its_end = os.openpty()
+    environment = os.environ | {"TERM": "xterm"}
+    subprocess.run(command, stdout=subprocess.DEVNULL, stderr=its_end, env=environment, check=True)
+    os.write(its_end, b"The end.")
+    said = b""
+    while not said.endswith(b"The end."):
+        said += os.read(terminal, 10_000)
+    os.close(terminal)
+    os.close(its_end)
+    return said
 
 
 def test_progress_shows_on_a_terminal(model):
-    terminal, its_end = os.openpty()
-    command = [*COMMAND, "fit", "sales.csv", "--from", "m"]
-    environment = os.environ | {"TERM": "xterm"}
-    subprocess.run(command, stdout=subprocess.DEVNULL, stderr=its_end, env=environment, check=True)
-    assert b"Learning" in os.read(terminal, 10_000)
-    os.close(terminal)
-    os.close(its_end)
+    assert b"Learning" in on_a_terminal([*COMMAND, "fit", "sales.csv", "--from", "m"])
+
+
+def test_compiling_is_announced_once_and_only_on_a_terminal(run, model):
+    run("show", "m")
+    assert b"Compiling" not in on_a_terminal([*COMMAND, "show", "m"])
+    twice = "import atexit, numba; atexit.register(list, map(numba.njit(lambda x: x), [1, 1.0]))"
+    command = [sys.executable, "-c", f"{twice}; {COMMAND[-1]}", "show", "m"]
+    assert on_a_terminal(command).count(b"Compiling") == 1
+    assert subprocess.run(command, capture_output=True, check=True).stderr == b""
 
 
 @pytest.mark.parametrize(
     ("arguments", "heavy"),
     [
         ("--help", "numpy"),
+        ("fit --help", "numpy"),
         ("fit sales.csv -f sales~. --json", "pandas"),
         ("predict m sales.csv", "pandas"),
     ],

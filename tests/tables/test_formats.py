@@ -33,6 +33,23 @@ def test_json_labels_stay_as_written(read):
     assert read(text, dict.fromkeys("xyz", Kind.CATEGORY)) == expected
 
 
+def test_a_key_spelled_two_ways_is_one_column(read):
+    text = '{"x": 1, "y": 2}\n{"X": 3, "y": 4}\n{"x ": 5.5, "Y": 6}\n'
+    assert read(text) == {"x": [1, 3, 5.5], "y": [2, 4, 6]}
+
+
+def test_keys_that_share_a_line_stay_apart(read):
+    assert read('{"t": 1, "T": 300}\n{"T": 301}\n', "t") == {"t": [1, None]}
+
+
+@pytest.mark.parametrize(
+    "text", ['{"x": 1}{"x": 2}\n\n', '{"x": 1} {"x": 2}\n \n', '{"x": 1}{"x":\n2}\n']
+)
+def test_two_objects_on_a_line_are_refused(text, read):
+    with pytest.raises(FileError, match="row 1: this is not JSON"):
+        read(text, "x")
+
+
 def test_a_key_absent_for_a_whole_block_is_missing(read, small_blocks):
     assert read('{"x": 1, "y": 2}\n' + '{"x": 0}\n' * 40)["y"] == [2] + [None] * 40
 

@@ -114,6 +114,19 @@ def test_notes_and_units_are_left_out_with_a_warning(text, read):
         assert read(text) == EXPECTED
 
 
+@pytest.mark.parametrize("learning", [True, False])
+@pytest.mark.parametrize("units", [",-,-,-", "-,–,–,–", ",,,kg", ",m,kg,", "name,m,kg,s"])
+def test_a_row_of_units_is_named_and_is_no_row_of_data(units, learning, read):
+    with pytest.warns(DataWarning, match="row 2: left out, as a row of units"):
+        columns = read(f"k,x,y,z\n{units}\na,1,,3\nb,4,5,6\n", learning=learning)
+    assert columns == {"x": [1, 4], "y": [None, 5]}
+
+
+@pytest.mark.parametrize("first", ["a,-,-", ",NA,NA"])
+def test_a_first_row_of_missing_values_is_not_units(first, read):
+    assert read(f"k,x,y\n{first}\nb,4,5\n") == {"x": [None, 4], "y": [None, 5]}
+
+
 def test_a_row_to_predict_with_only_a_name_is_kept(read):
     assert read("who,x\nAl,1\nAda King,\n", "x", learning=False) == {"x": [1, None]}
 

@@ -8,7 +8,7 @@ import sys
 import click
 
 from bayestream._cli import animate, evaluate, fit, merge, plot, predict, serve, show, stream
-from bayestream._cli.messages import reporting
+from bayestream._cli.messages import end_quietly_on_signals, reporting
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -37,6 +37,7 @@ command_line.add_command(serve.serve)
 
 def main() -> None:
     """Run the command in `sys.argv`, and exit."""
+    end_quietly_on_signals()
     # Importing Numba and SciPy makes many objects that last. Searching them for garbage, as they
     # come and again on leaving, would take a fifth of a short run.
     gc.set_threshold(20_000)

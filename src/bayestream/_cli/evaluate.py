@@ -2,9 +2,6 @@
 
 import json
 import textwrap
-from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -18,7 +15,7 @@ from bayestream._cli.models import ModelOptions, request_for, scale_note
 from bayestream._cli.summary import aligned
 from bayestream._errors import DataError, SettingError
 from bayestream._tables.options import ReadOptions
-from bayestream._tables.problems import FileError
+from bayestream._tables.problems import name_of, names_of
 
 
 @click.command()
@@ -62,6 +59,7 @@ def evaluate(
     from bayestream._design.table import Table
     from bayestream._report.history import History
     from bayestream._report.scorecard import Scorecard
+    from bayestream._tables.blocks import Origins
     from bayestream._tables.reader import read_batches
 
     paths = options.files_or_pipe(data)
@@ -72,19 +70,21 @@ def evaluate(
     model = making.resume(saved) if saved else making.build()
     card = Scorecard(model, level, model_options.delay, warm_up, model_options.weight)
     history = History(card)
-    scorer, origins = history if report else card, _Origins(card.replay.delay)
+    scorer, origins = history if report else card, Origins()
 
     request = request_for(model, learning=True, weight=model_options.weight)
     with progress_bar("Evaluating") as progress:
         for batch in filter(len, read_batches(paths, request, reading, progress)):
-            with origins.located(batch.block.source, batch.block.rows):
+            # A row whose target is late can still be refused.
+            origins.keep_last(card.replay.delay)
+            origins.add(batch.block)
+            with origins.located(origins.rows - len(batch)):
                 scorer.add(Table(batch.data, batch.data.__getitem__, len(batch)))
-    with origins.located("", ()):
+    with origins.located(origins.rows):
         scorer.finish()
 
-    names = ["standard input" if path == "-" else path for path in paths]
     if not card.tally.scored:
-        raise DataError(f"{', '.join(names)}: {_why_unscored(card, warm_up)}")
+        raise DataError(f"{names_of(paths)}: {_why_unscored(card, warm_up)}")
     click.echo(json.dumps(card.as_json(), indent=2) if as_json else _in_words(card))
     if note := scale_note(model):
         say(f"{note} So are the scores.")
@@ -92,7 +92,7 @@ def evaluate(
         from bayestream._report.page import render
         from bayestream._storage import atomic_write
 
-        page = render(history, [Path(name).name for name in names])
+        page = render(history, [Path(name_of(path)).name for path in paths])
         with atomic_write(report) as file:
             file.write(page.encode(errors="replace"))
         say(f"Wrote the report to {report}.")
@@ -109,36 +109,6 @@ def _check_report(report: Path, *inputs: str | Path) -> None:
         raise SettingError(
             '--report needs the extra plot. In a clone of bayestream, run: pip install ".[plot]"'
         ) from error
-
-
-class _Origins:
-    """Where rows came from, for as long as their late targets can still be refused."""
-
-    def __init__(self, delay: int) -> None:
-        self._delay = delay
-        self._blocks: deque[tuple[str, Any]] = deque()
-        self._earlier = 0
-
-    @contextmanager
-    def located(self, source: str, numbers: Any) -> Iterator[None]:
-        """Restate a `DataError` about these rows, or earlier ones, with a file and a row number."""
-        self._blocks.append((source, numbers))
-        try:
-            yield
-        except DataError as error:
-            if error.row is None:
-                raise FileError(
-                    error.cause, source or self._blocks[0][0], None, error.column
-                ) from error
-            row = self._earlier + error.row
-            for name, rows in self._blocks:
-                if row < len(rows):
-                    raise FileError(error.cause, name, int(rows[row]), error.column) from error
-                row -= len(rows)
-            raise
-        self._earlier += len(numbers)
-        while self._blocks and self._earlier - len(self._blocks[0][1]) > self._delay:
-            self._earlier -= len(self._blocks.popleft()[1])
 
 
 def _why_unscored(card: Any, warm_up: int) -> str:

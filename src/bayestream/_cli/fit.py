@@ -17,6 +17,7 @@ from bayestream._cli.models import (
 from bayestream._cli.summary import print_model
 from bayestream._errors import DataError
 from bayestream._tables.options import ReadOptions
+from bayestream._tables.problems import names_of
 
 
 @click.command()
@@ -66,8 +67,8 @@ def fit(
         columns = ", ".join(f"{name} ({count:,})" for name, count in by_column.most_common())
         say(f"Skipped {counted(skipped, 'row')} for a missing value in: {columns}.")
     if model.rows == rows_before:
-        names = ", ".join("standard input" if path == "-" else path for path in paths)
-        raise DataError(f"{names}: there are no {'complete ' if skipped else ''}rows to learn.")
+        rows = "complete rows" if skipped else "rows"
+        raise DataError(f"{names_of(paths)}: there are no {rows} to learn.")
     if output:
         save_model(model, output, continues_it=bool(saved and saved.resolve() == output.resolve()))
     print_model(model, level, as_json)

@@ -3,18 +3,20 @@
 import math
 import os
 import re
+import signal
 import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 
 from bayestream._errors import DataWarning, Error
 from bayestream._tables.problems import FileWarning
 
 BAD_INPUT = 2
-# What a shell reports for a program ended by SIGINT or SIGPIPE.
-INTERRUPTED, PIPE_CLOSED = 130, 141
+# What a shell adds to the number of the signal that ended a program, and its sum for SIGPIPE.
+ENDED_BY_SIGNAL, _PIPE_CLOSED = 128, 141
 # A process that runs for months says a like warning again after this long.
 _QUIET_SECONDS, _MOST_REMEMBERED = 600, 1000
 _FIGURES = re.compile(r"\d[-\d.,:T]*")
@@ -54,6 +56,34 @@ class _WarningLines:
             say(f"Warning: {text}")
 
 
+def end_quietly_on_signals() -> None:
+    """Let Ctrl-C and SIGTERM unwind the command, so that no half-written file stays behind."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, lambda number, _frame: sys.exit(ENDED_BY_SIGNAL + number))
+
+
+@cache
+def announce_compiling() -> None:
+    """On a terminal, explain the wait if Numba comes to compile a kernel. This imports Numba."""
+    if not sys.stderr.isatty():
+        return
+    from numba.core import event
+
+    class Notice(event.Listener):
+        is_given = False
+
+        def on_start(self, _event: object) -> None:
+            if not self.is_given:
+                self.is_given = True
+                say("Compiling for this machine. It can take a minute, and is kept for next time.")
+
+        def on_end(self, _event: object) -> None:
+            """Numba requires this method."""
+
+    event.register("numba:compile", Notice())
+
+
 @contextmanager
 def reporting() -> Iterator[None]:
     """Show warnings as plain lines, and end on bad input with a message and no traceback."""
@@ -66,9 +96,7 @@ def reporting() -> Iterator[None]:
     except BrokenPipeError:
         # Python flushes standard output again as it exits, and would complain of the pipe.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(PIPE_CLOSED)
-    except KeyboardInterrupt:
-        sys.exit(INTERRUPTED)
+        sys.exit(_PIPE_CLOSED)
     except Error as error:
         say(f"Error: {error}")
         sys.exit(BAD_INPUT)

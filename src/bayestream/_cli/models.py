@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import bayestream as bs
+from bayestream._cli.messages import announce_compiling
 from bayestream._design.kinds import Kind
 from bayestream._errors import FormatError, FormulaError, SettingError
 from bayestream._locking import InUseError, refuse_if_held
@@ -42,6 +43,7 @@ class ModelOptions:
         """A new model. A command with its own use for `--delay` first replaces it with None."""
         if conflict := self._conflict():
             raise SettingError(conflict)
+        announce_compiling()
         try:
             model: Any = (
                 bs.Adaptive(**self._given("formula", "time", "delay"))
@@ -138,6 +140,7 @@ def load_model(path: Path) -> Any:
     def own_likelihood(*_: object) -> NoReturn:
         raise SettingError(f"{path} needs its own likelihood function, so only Python can use it.")
 
+    announce_compiling()
     try:
         return bs.load(path)
     except FormatError as error:

@@ -11,7 +11,7 @@ from bayestream._cli.messages import progress_bar
 from bayestream._cli.options import OUTPUT_FILE
 from bayestream._errors import DataError, SettingError
 from bayestream._tables.options import ReadOptions, Request
-from bayestream._tables.problems import FileError
+from bayestream._tables.problems import names_of
 
 
 def _held(_context: click.Context, _option: click.Parameter, given: Sequence[str]) -> Any:
@@ -79,43 +79,18 @@ def whole_table(
 ) -> Iterator[dict[str, Any]]:
     """The columns asked for, from every file. An error about a row names its file and place."""
     from bayestream._design.columns import read_column
+    from bayestream._evaluation.replay import joined_column
+    from bayestream._tables.blocks import Origins
     from bayestream._tables.reader import read_batches
 
     parts: dict[str, list[Any]] = {}
-    origins = []
+    origins = Origins()
     with progress_bar("Reading") as progress:
         for batch in filter(len, read_batches(paths, request, reading, progress)):
-            origins.append((batch.block.source, batch.block.rows))
+            origins.add(batch.block)
             for name, values in batch.data.items():
                 parts.setdefault(name, []).append(read_column(name, values))
-    if not origins:
-        names = ", ".join("standard input" if path == "-" else path for path in paths)
-        raise DataError(f"{names}: there are no rows to draw.")
-    try:
-        yield {name: _joined(parts.pop(name)) for name in list(parts)}
-    except DataError as error:
-        if (row := error.row) is None:
-            raise
-        for source, numbers in origins:
-            if row < len(numbers):
-                raise FileError(error.cause, source, int(numbers[row]), error.column) from error
-            row -= len(numbers)
-        raise
-
-
-def _joined(parts: list[Any]) -> Any:
-    """One column from its stretches, of which those with no values may have no kind yet."""
-    import numpy as np
-
-    from bayestream._design.columns import Column
-    from bayestream._design.kinds import Kind
-
-    if all(part.distinct is None for part in parts):
-        kind = Kind.DATE if any(part.declared is Kind.DATE for part in parts) else Kind.NUMBER
-        return Column(parts[0].name, np.concatenate([part.array for part in parts]), kind)
-    index: dict[str | None, int] = {}
-    codes = []
-    for part in parts:
-        own, labels = part.levels()
-        codes.append(np.array([*(index.setdefault(text, len(index)) for text in labels), -1])[own])
-    return Column(parts[0].name, np.concatenate(codes), Kind.CATEGORY, list(index))
+    if not parts:
+        raise DataError(f"{names_of(paths)}: there are no rows to draw.")
+    with origins.located():
+        yield {name: joined_column(parts.pop(name)) for name in list(parts)}

@@ -10,14 +10,11 @@ from pathlib import Path
 import click
 
 from bayestream._cli import options
-from bayestream._cli.messages import counted, say
+from bayestream._cli.messages import ENDED_BY_SIGNAL, counted, say
 from bayestream._cli.models import ModelOptions, request_for, scale_note
 from bayestream._errors import SettingError
 from bayestream._locking import sole_writer
 from bayestream._tables.options import ReadOptions
-
-# What a shell adds to the number of the signal that ended a program.
-_ENDED_BY_SIGNAL = 128
 
 
 @click.command()
@@ -126,7 +123,7 @@ def stream(
     say(f"Answered {counted(counts['answered'], 'row')}, learned {counts['learned']:,}{rejected}.")
     # SIGTERM is how an endless stream is meant to end, but it leaves a backlog unfinished.
     if stop.signal and not (stop.signal == signal.SIGTERM and (follow or is_pipe(job.source))):
-        sys.exit(_ENDED_BY_SIGNAL + stop.signal)
+        sys.exit(ENDED_BY_SIGNAL + stop.signal)
 
 
 def _check_files(

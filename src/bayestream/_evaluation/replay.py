@@ -1,6 +1,7 @@
 """Rows through a model in order, each predicted before its target is known."""
 
 import copy
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -161,7 +162,7 @@ def _moved(error: DataError, positions: np.ndarray) -> DataError:
 def _joined(first: _Waiting, second: _Waiting) -> _Waiting:
     """One after the other. Every column is read now, so that no earlier chunk is kept alive."""
     columns = {
-        name: _joined_column(first.table.column(name), second.table.column(name))
+        name: joined_column([first.table.column(name), second.table.column(name)])
         for name in second.table.names
     }
     targets = np.concatenate([first.targets, second.targets])
@@ -169,11 +170,16 @@ def _joined(first: _Waiting, second: _Waiting) -> _Waiting:
     return _Waiting(Table(columns, columns.__getitem__, len(targets)), targets, weights)
 
 
-def _joined_column(first: Column, second: Column) -> Column:
-    # A stretch with no values may not say that it is of dates.
-    kind = Kind.DATE if first.declared is Kind.DATE else second.declared
-    if first.distinct is second.distinct is None and first.array.dtype == second.array.dtype:
-        return Column(first.name, np.concatenate([first.array, second.array]), kind)
-    (codes, distinct), (later_codes, later_distinct) = first._coded(), second._coded()
-    codes = np.concatenate([codes, later_codes + len(distinct)])
-    return Column(first.name, codes, kind, distinct + later_distinct)
+def joined_column(parts: Sequence[Column]) -> Column:
+    """One column from its stretches, of which those with no values may not say what it holds."""
+    name, declared = parts[0].name, [part.declared for part in parts]
+    kind = next((one for one in (Kind.DATE, Kind.CATEGORY) if one in declared), declared[-1])
+    if all(part.distinct is None and part.array.dtype == parts[0].array.dtype for part in parts):
+        return Column(name, np.concatenate([part.array for part in parts]), kind)
+    index: dict[Any, int] = {}
+    codes = []
+    for part in parts:
+        own, distinct = part._coded()
+        shared = [index.setdefault(value, len(index)) for value in distinct]
+        codes.append(np.array(shared, dtype=np.intp)[own])
+    return Column(name, np.concatenate(codes), kind, list(index))

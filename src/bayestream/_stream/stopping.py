@@ -4,8 +4,6 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import pyarrow as pa
-
 
 class Stop:
     """Whether the process has been asked to stop.
@@ -27,11 +25,8 @@ class Stop:
         if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # As it is under nohup.
             numbers.append(signal.SIGHUP)
         before = {number: signal.signal(number, self._ask) for number in numbers}
-        # Arrow would put in handlers of its own while it parses, and abandon the block.
-        pa.enable_signal_handlers(False)
         try:
             yield
         finally:
-            pa.enable_signal_handlers(True)
             for number, handler in before.items():
                 signal.signal(number, handler)

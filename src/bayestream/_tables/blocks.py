@@ -1,7 +1,8 @@
 """Runs of rows: as the file holds them, and as a model reads them."""
 
+from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -73,11 +74,45 @@ class Batch:
     def __len__(self) -> int:
         return len(self.block)
 
-    @contextmanager
-    def located(self) -> Iterator[None]:
+    def located(self) -> AbstractContextManager[None]:
         """Restate a `DataError` about these rows with the file's name and row number."""
+        origins = Origins()
+        origins.add(self.block)
+        return origins.located()
+
+
+class Origins:
+    """Where rows came from, for a `DataError` that may be about any of several blocks.
+
+    Attributes:
+        rows: How many rows it knows of.
+    """
+
+    def __init__(self) -> None:
+        self._blocks: deque[tuple[str, np.ndarray]] = deque()
+        self.rows = 0
+
+    def add(self, block: Block) -> None:
+        """Note the next rows."""
+        self._blocks.append((block.source, block.rows))
+        self.rows += len(block)
+
+    def keep_last(self, rows: int) -> None:
+        """Forget the blocks that end before so many of the latest rows."""
+        while len(self._blocks) > 1 and self.rows - len(self._blocks[0][1]) >= rows:
+            self.rows -= len(self._blocks.popleft()[1])
+
+    @contextmanager
+    def located(self, start: int = 0) -> Iterator[None]:
+        """Restate a `DataError`, whose row counts from `start`, with a file and a row number."""
         try:
             yield
         except DataError as error:
-            row = None if error.row is None else int(self.block.rows[error.row])
-            raise FileError(error.cause, self.block.source, row, error.column) from error
+            if error.row is None:
+                raise FileError(error.cause, self._blocks[-1][0], None, error.column) from error
+            row = start + error.row
+            for source, numbers in self._blocks:
+                if row < len(numbers):
+                    raise FileError(error.cause, source, int(numbers[row]), error.column) from error
+                row -= len(numbers)
+            raise

@@ -82,6 +82,7 @@ class Converter:
         if block.from_sheet:
             block = without_notes(
                 block,
+                positions.values(),
                 quantities,
                 is_start=not decisions.rows,
                 is_end=not goes_on,

@@ -17,6 +17,9 @@ from bayestream._tables.problems import FileError, not_text
 _PIECES, _SMALLEST_PIECE = 8, 1 << 19
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
+# Arrow would put in signal handlers of its own while it parses, and raise an error of its own.
+pa.enable_signal_handlers(False)
+
 
 @cache
 def _closed_quotes(delimiter: str) -> re.Pattern[bytes]:

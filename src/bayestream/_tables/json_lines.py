@@ -2,7 +2,7 @@
 
 import codecs
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from pyarrow import json as arrow_json
 
 from bayestream._tables.arrays import from_numpy, from_texts, to_numpy, whole
 from bayestream._tables.blocks import Block
+from bayestream._tables.header import folded
 from bayestream._tables.layout import MOST_COLUMNS
 from bayestream._tables.problems import FileError, not_text
 
@@ -31,7 +32,9 @@ def parse_json_lines(data: bytes, first_row: int, source: str) -> Block:
 
 def _parse_flat_lines(data: bytes, lines: int) -> pa.Table | None:
     """Arrow's fast parser; None unless each line is a flat object and each key has one type."""
-    if b"[" in data or data.count(b"{") != lines:
+    # Arrow pays no heed to line ends, so each line must be seen to open the one object on it.
+    openings = data.startswith(b"{") + data.count(b"\n{")
+    if b"[" in data or not openings == data.count(b"{") == lines:
         return None
     reading = arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1)
     try:
@@ -50,7 +53,30 @@ def _parse_flat_lines(data: bytes, lines: int) -> pa.Table | None:
     floats = (whole(column) for column in table.columns if column.type == pa.float64())
     if any((abs(to_numpy(column, np.float64, 0)) > _LARGEST_EXACT).any() for column in floats):
         return None
+    if any(table[key].null_count for keys in _alike(table.column_names) for key in keys):
+        return None
     return table if table.num_rows == lines else None
+
+
+def _alike(keys: Iterable[str]) -> list[list[str]]:
+    """The groups of keys that differ only in letter case or spacing."""
+    groups: dict[str, list[str]] = {}
+    for key in keys:
+        groups.setdefault(folded(key), []).append(key)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _respell(records: Collection[dict[str, Any]], keys: list[str]) -> set[str]:
+    """Rename a key such as `X` to an earlier `x`, unless a line has both. Gives the names gone."""
+    gone: set[str] = set()
+    for group in _alike(keys):
+        spellings = set(group)
+        if all(len(record.keys() & spellings) <= 1 for record in records):
+            for record in records:
+                for key in record.keys() & spellings:
+                    record[group[0]] = record.pop(key)
+            gone.update(group[1:])
+    return gone
 
 
 def _parse_any_lines(data: bytes, first_row: int, source: str) -> Block:
@@ -60,9 +86,11 @@ def _parse_any_lines(data: bytes, first_row: int, source: str) -> Block:
         for row, line in enumerate(lines, first_row)
         if line.strip()
     }
-    names = list(dict.fromkeys(key for record in records.values() for key in record))
-    if len(names) > MOST_COLUMNS:
-        raise FileError(f"it has {len(names):,} keys; the limit is {MOST_COLUMNS:,}.", source)
+    keys = list(dict.fromkeys(key for record in records.values() for key in record))
+    if len(keys) > MOST_COLUMNS:
+        raise FileError(f"it has {len(keys):,} keys; the limit is {MOST_COLUMNS:,}.", source)
+    respelled = _respell(records.values(), keys)
+    names = [key for key in keys if key not in respelled]
     columns, nested = [], set()
     for name in names:
         values = [record.get(name) for record in records.values()]

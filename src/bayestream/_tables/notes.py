@@ -16,6 +16,9 @@ from bayestream._tables.numbers import is_amount
 from bayestream._tables.problems import Remarks, place, quoted
 
 _PROSE = re.compile(r"[^\W\d]{2}.*[\s:]|\s.*[^\W\d]{2}|^[#*`\x1a]")
+_DASHES = ("-", "–", "—")
+# The row just below the units may lack a value.
+_ROWS_BELOW_UNITS = 5
 
 
 def is_empty(column: pa.Array) -> np.ndarray:
@@ -26,6 +29,7 @@ def is_empty(column: pa.Array) -> np.ndarray:
 
 def without_notes(
     block: Block,
+    read: Collection[int],
     quantities: Collection[int],
     *,
     is_start: bool,
@@ -37,7 +41,8 @@ def without_notes(
 
     Args:
         block: Rows from below a header.
-        quantities: The positions of the columns that are read, and may be numbers or dates.
+        read: The positions of the columns that are read.
+        quantities: Those of them that may be numbers or dates.
         is_start: Whether no row of data has come before the block.
         is_end: Whether the table may end with the block.
         learning: Whether the rows are to be learned.
@@ -45,7 +50,7 @@ def without_notes(
     """
     block = block.without(_empty_rows(block) | _repeated_headers(block))
     dropped = np.zeros(len(block), dtype=bool)
-    if is_start and len(block) > 1 and _is_units(block, quantities):
+    if is_start and len(block) > 1 and _is_units(block, read, quantities):
         dropped[0] = True
         where = place(block.source, int(block.rows[0]))
         remarks.warn("units", where, "left out, as a row of units or other words under the header.")
@@ -83,13 +88,16 @@ def _repeated_headers(block: Block) -> np.ndarray:
     return repeated
 
 
-def _is_units(block: Block, quantities: Collection[int]) -> bool:
-    """Whether the first row is only words, over numbers. One word beside labels may be a typo."""
-    first, second = block.cells(0), block.cells(1)
-    words = [cell if cell.lower() not in QUANTITY_MARKERS else "" for cell in first]
-    over_values = [index for index, word in enumerate(words) if word and is_value(second[index])]
-    return (
-        not any(map(is_value, first))
-        and (len(over_values) > 1 or sum(map(bool, words)) == 1 < len(first))
-        and any(index in quantities for index in over_values)
-    )
+def _is_units(block: Block, read: Collection[int], quantities: Collection[int]) -> bool:
+    """Whether the first row is only words, or dashes for "no unit", over numbers."""
+    first, *below = map(block.cells, range(min(len(block), 1 + _ROWS_BELOW_UNITS)))
+    if len(first) == 1 or any(map(is_value, first)):
+        return False
+    filled = {index for index, cell in enumerate(first) if cell}
+    words = {index for index in filled if first[index].lower() not in QUANTITY_MARKERS}
+    are_dashes = all(first[index] in _DASHES for index in filled)
+    marks = filled if are_dashes else words
+    units = {index for index in marks if any(is_value(row[index]) for row in below)}
+    # One word beside labels may be a typo, and words in columns that are not read do no harm.
+    is_in_the_way = not units.isdisjoint(quantities) or filled.isdisjoint(read)
+    return len(units) > (0 if words <= units else 1) and is_in_the_way

@@ -1,10 +1,12 @@
 """Errors and warnings that say where in a file they arose."""
 
 import warnings
+from collections.abc import Iterable
 
 from bayestream._design.kinds import Kind
 from bayestream._errors import DataWarning, Error
 
+STANDARD_INPUT = "-"
 # Enough of a cell to recognise it, without flooding the terminal.
 _LONGEST_QUOTE = 60
 
@@ -35,6 +37,16 @@ class AmbiguityError(FileError):
     def __init__(self, cause: str, source: str, row: int, column: str, kind: Kind) -> None:
         super().__init__(cause, source, row, column)
         self.kind = kind
+
+
+def name_of(path: str) -> str:
+    """What messages call an input."""
+    return "standard input" if path == STANDARD_INPUT else path
+
+
+def names_of(paths: Iterable[str]) -> str:
+    """What messages call several inputs together."""
+    return ", ".join(map(name_of, paths))
 
 
 def place(source: str, row: int | None = None, column: str | None = None) -> str:

@@ -22,9 +22,8 @@ from bayestream._tables.header import absent_column, match_columns
 from bayestream._tables.json_lines import parse_json_lines
 from bayestream._tables.layout import LONGEST_RECORD, Layout, detect_layout
 from bayestream._tables.options import ReadOptions, Request
-from bayestream._tables.problems import FileError, not_text
+from bayestream._tables.problems import STANDARD_INPUT, FileError, name_of, not_text
 
-STANDARD_INPUT = "-"
 # Large enough that work for each block is slight, and small enough to keep memory flat.
 BLOCK_BYTES = 4 << 20
 _BLOCK_BYTES_PER_COLUMN = 4 << 10
@@ -53,7 +52,7 @@ class Source:
     def __init__(self, path: str, request: Request, options: ReadOptions) -> None:
         self._path, self._request, self._options = path, request, options
         is_piped = path == STANDARD_INPUT
-        self.name = "standard input" if is_piped else path
+        self.name = name_of(path)
         self.size = Path(path).stat().st_size if not is_piped and Path(path).is_file() else None
         self.bytes_read = 0
         self.numbers: frozenset[int] = frozenset()
