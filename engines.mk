@@ -11,7 +11,8 @@ PYTEST_ENGINES = -m pytest --confcutdir tests/engines
 
 .venv-%/ready: pyproject.toml constraints/%.txt | $(UV)
 	$(UV) venv --allow-existing --python $(PYTHON) .venv-$*
-	$(UV) pip install --python .venv-$* --constraint constraints/$*.txt --editable ".[$*]" \
+	$(UV) pip install --python .venv-$* --compile-bytecode --constraint constraints/$*.txt \
+		--editable ".[$*]" \
 		hypothesis pytest
 	touch $@
 

@@ -1,7 +1,7 @@
 """`bayestream.spark.learn` beside MLlib's normal equations, and the bytes that a partition sends.
 
 Run it with `make benchmark-spark [ROWS=...]`. It needs 170 bytes of disk a row. Both sides read
-the same Parquet files on every core. Each time is the median of three runs, after one that warms up.
+the same Parquet files on every core. Each time is the median of three runs, after a warm-up.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""A line for each of four shops, learned on Spark. Run it with `spark-submit examples/spark_job.py`."""
+"""A line for each of four shops, on Spark. Run it with `spark-submit examples/spark_job.py`."""
 
 from pyspark.sql import SparkSession
 

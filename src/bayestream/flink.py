@@ -1,8 +1,11 @@
 """The same models on Apache Flink, kept in its keyed state and its checkpoints."""
 
+# ruff: noqa: E402
+
 import copy
 import datetime as dt
 import math
+import sys
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +17,7 @@ try:
     from pyflink.datastream import AggregateFunction, DataStream, KeyedProcessFunction
     from pyflink.datastream.state import ValueStateDescriptor
     from pyflink.datastream.window import (
+        EventTimeTrigger,
         MergingWindowAssigner,
         TimeWindow,
         TumblingEventTimeWindows,
@@ -24,6 +28,10 @@ except ImportError as error:
         "This connector needs PyFlink, and Java 17. In a clone of bayestream, run: "
         'pip install ".[flink]"'
     ) from error
+
+# A cluster's workers replace `print`. Numba cannot be imported unless it finds `print` in the
+# module that defined it.
+vars(sys.modules[print.__module__]).setdefault("print", print)
 
 from bayestream import _engines
 from bayestream._design import values
@@ -108,7 +116,8 @@ def learn(
     reader = _Reader(names, kinds, learner.columns, model)
     dealer = _Dealer(reader, _PARTS_PER_SUBTASK * environment.get_parallelism())
     windows = stream.key_by(dealer, Types.INT()).window(window or _WholeStream())
-    parts = windows.aggregate(_LearnPart(learner, reader)).name("bayestream: learn parts")
+    parts = windows.trigger(_AtWindowEnd()).aggregate(_LearnPart(learner, reader))
+    parts = parts.name("bayestream: learn parts")
     if window is None:
         # With this, a stream of no rows too ends with a model.
         nothing = environment.from_collection([0], Types.INT()).map(lambda _: _Share())
@@ -252,6 +261,17 @@ class _WholeStream(TumblingEventTimeWindows):
 
     def assign_windows(self, element: Any, timestamp: int, context: Any) -> list[TimeWindow]:
         return [TimeWindow(0, _END_OF_TIME)]
+
+
+class _AtWindowEnd(EventTimeTrigger):
+    """Does not delete a timer that has fired.
+
+    In batch mode the deletion would arrive when PyFlink has moved on to the next key, and switching
+    back loses that key's state, or hangs.
+    """
+
+    def clear(self, window: TimeWindow, ctx: Any) -> None:
+        pass
 
 
 @dataclass

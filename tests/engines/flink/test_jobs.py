@@ -46,7 +46,7 @@ def collect(streams):
     """Run one job, and return each stream's results under its name."""
 
     def tagged(name):
-        return streams[name].map(lambda value: (name, value))
+        return streams[name].map(lambda value: (name, value)).set_parallelism(1)
 
     found = defaultdict(list)
     with reduce(DataStream.union, map(tagged, streams)).execute_and_collect() as results:

@@ -41,7 +41,7 @@ class Cluster:
         self.folder, self.processes = folder, []
         settings = SETTINGS | {"execution.checkpointing.dir": (folder / "checkpoints").as_uri()}
         settings |= {"io.tmp.dirs": folder, "env.pid.dir": folder, "env.log.dir": folder}
-        self.options = [f"-D{name}={value}" for name, value in settings.items()]
+        self.options = [part for name in settings for part in ("-D", f"{name}={settings[name]}")]
         self.variables = os.environ | {"FLINK_LOG_DIR": str(folder), "FLINK_PID_DIR": str(folder)}
 
     def start(self, role):
@@ -61,6 +61,7 @@ class Cluster:
         process.wait()
 
     def ask(self, path, body=None):
+        assert all(process.poll() is None for process in self.processes), f"See {self.folder}."
         headers = {"Content-Type": "application/json"}
         request = urllib.request.Request(f"http://127.0.0.1:8081/{path}", body, headers)
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
