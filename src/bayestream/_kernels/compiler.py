@@ -2,12 +2,18 @@
 
 import hashlib
 from collections.abc import Callable
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite import binding
+from numba import types
+from numba.core import cgutils
 from numba.core.caching import FunctionCache
+from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -39,6 +45,13 @@ def _compiled(function: Function, **options: Any) -> Any:
     return numba.njit(no_cfunc_wrapper=True, **defaults | options)(function)
 
 
+def _cached(dispatcher: Any) -> Any:
+    # If neither the install nor the user's cache folder is writable, each process compiles anew.
+    with suppress(RuntimeError):
+        dispatcher._cache = _FolderCache(dispatcher.py_func)
+    return dispatcher
+
+
 def kernel(function: Function | None = None, /, **options: Any) -> Any:
     """Compile a function that Python calls, on first use, and keep the result on disk.
 
@@ -46,13 +59,46 @@ def kernel(function: Function | None = None, /, **options: Any) -> Any:
     """
     if function is None:
         return lambda function: kernel(function, **options)
-    dispatcher = _compiled(function, **{"nogil": True} | options)
-    try:
-        dispatcher._cache = _FolderCache(function)
-    except RuntimeError:
-        # Neither the install nor the user's cache folder is writable: compile in each process.
-        return dispatcher
-    return dispatcher
+    return _cached(_compiled(function, **{"nogil": True} | options))
+
+
+def _link(module: str, name: str, kinds: tuple[Any, ...]) -> tuple[str, Any]:
+    """Compile or load a shared routine, and publish its address. Returns its symbol and result."""
+    dispatcher = getattr(import_module(module), name).dispatcher
+    dispatcher.compile(kinds)
+    compiled = dispatcher.overloads[kinds]
+    symbol = f"{module}.{name}.{hashlib.sha256(str(kinds).encode()).hexdigest()[:16]}"
+    address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+    binding.add_symbol(symbol, address)
+    return symbol, compiled.signature.return_type
+
+
+def shared(function: Function) -> Function:
+    """A large routine, compiled once and kept on disk, that kernels call by its symbol.
+
+    Numba would copy it into every caller, and every caller's caller, and optimise it again each
+    time: most of the wait on first use.
+    """
+
+    @intrinsic
+    def call(_: Any, *arguments: Any) -> Any:
+        kinds = tuple(map(types.unliteral, arguments))
+        link = partial(_link, function.__module__, function.__name__, kinds)
+        symbol, result = link()
+
+        def generate(context: Any, builder: Any, _: Any, packed: Any) -> Any:
+            # Numba runs these again before it loads the caller from disk.
+            context.active_code_library._reload_init.add(link)
+            prototype = context.call_conv.get_function_type(result, kinds)
+            callee = cgutils.get_or_insert_function(builder.module, prototype, symbol)
+            values = cgutils.unpack_tuple(builder, packed[0])
+            return context.call_conv.call_function(builder, callee, result, kinds, values)[1]
+
+        return result(types.StarArgTuple.from_types(kinds)), generate
+
+    call.dispatcher = _cached(_compiled(function, no_cpython_wrapper=True))
+    call.py_func = function
+    return cast(Function, call)
 
 
 def routine(function: Function) -> Function:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayestream._kernels.compiler import inlined, kernel, routine
+from bayestream._kernels.compiler import inlined, kernel, routine, shared
 from bayestream._kernels.vectors import LANES, broadcast, load, numbers_at, store, total
 
 ADD, SUBTRACT, MULTIPLY, DIVIDE, POWER = range(5)
@@ -105,7 +105,7 @@ def _diagnose(program: Program, registers: np.ndarray, row: int, sound_inputs: b
     return status
 
 
-@routine
+@shared
 def _expand_tile(
     program: Program, registers: np.ndarray, spoilt: np.ndarray, matrix: np.ndarray, status: Any
 ) -> None:

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from bayestream._kernels.compiler import routine
+from bayestream._kernels.compiler import routine, shared
 from bayestream._kernels.linear.factor import TINY, clear, reduce
 from bayestream._kernels.linear.state import (
     BLOCK,
@@ -126,7 +126,7 @@ def _is_accurate(sheet: np.ndarray, columns: Columns, scratch: Scratch) -> bool:
     return True
 
 
-@routine
+@shared
 def factor_by_cross_products(
     sheet: np.ndarray, columns: Columns, rows: np.ndarray, weights: np.ndarray, scratch: Scratch
 ) -> bool:

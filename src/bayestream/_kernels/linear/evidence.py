@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
 
-from bayestream._kernels.compiler import routine
+from bayestream._kernels.compiler import routine, shared
 from bayestream._kernels.linear.factor import TINY
 
 # Called by name and not by address, so that the compiled code can be cached.
@@ -103,7 +103,7 @@ def _score(
     return base - degrees * math.log(squares), slope, base - degrees * math.log(least + TINY)
 
 
-@routine
+@shared
 def best_strength(
     bands: np.ndarray, size: int, lowest: float, highest: float, noise: tuple[float, float, bool]
 ) -> float:

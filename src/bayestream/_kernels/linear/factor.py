@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bayestream._kernels.compiler import inlined, routine
+from bayestream._kernels.compiler import inlined, routine, shared
 from bayestream._kernels.linear.state import (
     ANCHORS,
     FIRST,
@@ -79,7 +79,7 @@ def _rotate(
     return weight * kept
 
 
-@routine
+@shared
 def absorb(sheet: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> None:
     """Add anchored rows to the factor, using up both them and their weights."""
     for start in range(0, rows.shape[0], GROUP):
@@ -131,7 +131,7 @@ def update(
     return mean, leverage
 
 
-@routine
+@shared
 def reduce(sheet: np.ndarray, rows: np.ndarray, size: int) -> None:
     """Multiply the rows by the inverse of U, in place, as far as column `size`."""
     width = sheet.shape[1]
@@ -185,7 +185,7 @@ def shift_rows(rows: np.ndarray, columns: Columns, move: np.ndarray) -> None:
             rows[row, shifts[index, 1]] -= move[shifts[index, 0]] * rows[row, shifts[index, 2]]
 
 
-@routine
+@shared
 def move_anchors(sheet: np.ndarray, columns: Columns, anchors: np.ndarray) -> None:
     """Re-express a sheet from other anchors, using up the vector that holds them."""
     for column in range(sheet.shape[0] - FIRST):

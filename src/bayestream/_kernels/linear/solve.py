@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bayestream._kernels.compiler import inlined, routine
+from bayestream._kernels.compiler import inlined, routine, shared
 from bayestream._kernels.linear.evidence import best_strength, bidiagonalise, ridge_terms
 from bayestream._kernels.linear.factor import (
     absorb,
@@ -116,7 +116,7 @@ def _choose_thresholds(
         thresholds[column] = _DEPENDENT * math.sqrt(norm) + offset
 
 
-@routine
+@shared
 def _ridge_form(
     summary: np.ndarray, columns: Columns, rule: Rule, scales: np.ndarray, scratch: Scratch
 ) -> int:
@@ -149,7 +149,7 @@ def _ridge_form(
     return order
 
 
-@routine
+@shared
 def add_prior(
     summary: np.ndarray,
     columns: Columns,
@@ -189,7 +189,7 @@ def add_prior(
         absorb(working, rows, weights)
 
 
-@routine
+@shared
 def solve(
     summary: np.ndarray,
     columns: Columns,

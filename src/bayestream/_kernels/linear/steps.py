@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bayestream._kernels.compiler import inlined, kernel, routine
+from bayestream._kernels.compiler import inlined, kernel, shared
 from bayestream._kernels.expansion import COMPLETE, NO_INPUT, Program, expand_packed
 from bayestream._kernels.linear.factor import anchor, leverage_of, reduce, update
 from bayestream._kernels.linear.solve import add_prior, noise_of, solve, spread_of
@@ -52,7 +52,7 @@ def is_stale(counters: Any, unit: Any) -> Any:
     return faded | (counters.since >= counters.planned)
 
 
-@routine
+@shared
 def refresh(slots: Slots, slot: int, columns: Columns, rule: Rule, scratch: Scratch) -> None:
     """Make the working sheet fit to use."""
     counters, working = slots.counters[slot], slots.working[slot]
@@ -134,7 +134,7 @@ def step(
     return mean + working[ANCHORS, target], scale, degrees
 
 
-@routine
+@shared
 def solve_aged(
     slots: Slots, slot: int, columns: Columns, rule: Rule, factor: float, scratch: Scratch
 ) -> None:
@@ -146,7 +146,7 @@ def solve_aged(
     solve(summary, columns, rule, solved, scratch.counters[0], scratch)
 
 
-@routine
+@shared
 def peek(
     slots: Slots,
     slot: int,

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bayestream._kernels.compiler import inlined, kernel, routine
+from bayestream._kernels.compiler import inlined, kernel, routine, shared
 from bayestream._kernels.expansion import COMPLETE
 from bayestream._kernels.linear.cross_products import factor_by_cross_products
 from bayestream._kernels.linear.factor import (
@@ -64,7 +64,7 @@ def _add_moments(
     summary[TOTALS, UNFADED] += weight
 
 
-@routine
+@shared
 def _measure(
     summary: np.ndarray, rows: np.ndarray, given: np.ndarray, stored: np.ndarray, scratch: Scratch
 ) -> float:
@@ -108,7 +108,7 @@ def _measure(
     return faded
 
 
-@routine
+@shared
 def _make_way(summary: np.ndarray, columns: Columns, weight: float, scratch: Scratch) -> None:
     """Anchor the summary at the means it will have once `weight` comes in at the CENTRE vector."""
     anchors, centre = scratch.vectors[MOVE], scratch.vectors[CENTRE]
@@ -121,7 +121,7 @@ def _make_way(summary: np.ndarray, columns: Columns, weight: float, scratch: Scr
     summary[TOTALS, FADED] += weight
 
 
-@routine
+@shared
 def fold(
     summary: np.ndarray,
     columns: Columns,
@@ -165,7 +165,7 @@ def age(summary: np.ndarray, factor: float) -> None:
             clear(summary[FIRST + column : FIRST + column + 1])
 
 
-@routine
+@shared
 def summarise(
     slots: Slots, slot: int, columns: Columns, window: int, into: np.ndarray, scratch: Scratch
 ) -> None:
@@ -189,7 +189,7 @@ def summarise(
         age(into, counters.summary_unit)
 
 
-@routine
+@shared
 def settle(slots: Slots, slot: int, columns: Columns, window: int, scratch: Scratch) -> None:
     """Bring a model's own summary up to date."""
     summarise(slots, slot, columns, window, slots.summaries[slot], scratch)
