@@ -8,7 +8,8 @@ import numpy as np
 from bayestream._design.expressions import Atom, Expression
 from bayestream._design.layout import Block, Levels
 from bayestream._kernels import expansion
-from bayestream._kernels.expansion import NONE, Program
+from bayestream._kernels.expansion import Program
+from bayestream._kernels.vectors import LANES
 
 _OPERATIONS = {
     "+": expansion.ADD,
@@ -86,16 +87,16 @@ class Compiler:
         distance = ("-", position, ("number", atom.number - 1.0))
         return self._expression(("exp", ("*", ("number", -0.5), ("*", distance, distance))))
 
-    def _output(self, block: Block, levels: Levels) -> tuple[int, int]:
+    def _output(self, block: Block, levels: Levels) -> tuple[int, int | None]:
         """The registers of the block's value, and of the column within it that takes the value."""
         atoms = [self._atom(atom) for atom, power in block.powers.items() for _ in range(power)]
         value = atoms[0] if atoms else self._constant(1.0)
         for atom in atoms[1:]:
             value = self._emit(expansion.MULTIPLY, value, atom)
-        offset = NONE
+        offset = None
         for category in block.categories:
             code = self._inputs[category]
-            if offset != NONE:
+            if offset is not None:
                 count = self._constant(len(levels[category]))
                 code = self._emit(
                     expansion.ADD, self._emit(expansion.MULTIPLY, offset, count), code
@@ -118,20 +119,29 @@ class Compiler:
             needed: How many inputs a prediction needs. The raw target is the next input.
             target: The name by which its expression knows the raw target, and that expression.
         """
-        outputs, size = [], 0
+        plain: dict[int, int] = {}
+        levelled, size = [], 0
         for block in blocks:
-            outputs.append((size, *self._output(block, levels)))
+            value, offset = self._output(block, levels)
+            if offset is None:
+                plain[size] = value
+            else:
+                levelled.append((size, value, offset))
             size += block.size(levels)
         if target:
             self._on_target = True
             self._inputs[target[0]] = needed
-            outputs.append((size, self._expression(target[1]), NONE))
-        # A missing value must show even in an input that no column of the matrix carries.
-        carried = {value for _, value, offset in outputs if offset == NONE}
-        outputs += [(NONE, source, NONE) for source in range(self._count) if source not in carried]
+            plain[size] = self._expression(target[1])
+        zero = self._constant(0.0)
+        vectors = [
+            [start, *(plain.get(start + lane, zero) for lane in range(LANES))]
+            for start in sorted({column - column % LANES for column in plain})
+        ]
         return Program(
             np.array(self._instructions, dtype=np.intp).reshape(-1, 6),
-            np.array(outputs, dtype=np.intp).reshape(-1, 3),
+            np.array(vectors, dtype=np.intp).reshape(-1, 1 + LANES),
+            np.array(levelled, dtype=np.intp).reshape(-1, 3),
+            np.array(sorted(set(range(self._count)) - set(plain.values())), dtype=np.intp),
             np.array(self._constants, dtype=np.float64),
             self._count,
             needed,

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayestream._kernels.compiler import inlined, kernel, routine, shared
-from bayestream._kernels.vectors import LANES, broadcast, load, numbers_at, store, total
+from bayestream._kernels.vectors import LANES, broadcast, gather, load, numbers_at, store, total
 
 ADD, SUBTRACT, MULTIPLY, DIVIDE, POWER = range(5)
 LOG, LOG1P, EXP, SQRT, ABS, SIN, COS, TURNS, SPLINE = range(5, 14)
@@ -19,10 +19,7 @@ COMPLETE, NO_TARGET, NO_INPUT, INVALID = range(4)
 # Sums of weighted squares of values up to this size cannot overflow.
 LARGEST_VALUE = 1e100
 # Rows expanded at a time: few enough that their registers stay in the first-level cache.
-TILE = 32
-# The offset of an output that always goes to the same column, and the column of one that is only
-# watched for missing values.
-NONE = -1
+TILE = 64
 
 
 class Program(NamedTuple):
@@ -31,7 +28,9 @@ class Program(NamedTuple):
     Attributes:
         instructions: Rows of operation, result, left and right registers, a spline's number, and
             1 if the instruction serves the target.
-        outputs: Rows of column, value register and offset register, which picks a level's column.
+        vectors: Rows of a first column, and the registers of the vector that starts there.
+        levelled: Rows of a first column, a value register, and a register that picks the level.
+        watched: Input registers that no vector carries, whose missing values must still show.
         constants: The value of each register after the inputs; scratch ones hold 0.
         inputs: How many registers are inputs.
         needed: How many of the inputs a prediction needs; the rest serve only for learning.
@@ -39,7 +38,9 @@ class Program(NamedTuple):
     """
 
     instructions: np.ndarray
-    outputs: np.ndarray
+    vectors: np.ndarray
+    levelled: np.ndarray
+    watched: np.ndarray
     constants: np.ndarray
     inputs: int
     needed: int
@@ -105,6 +106,55 @@ def _diagnose(program: Program, registers: np.ndarray, row: int, sound_inputs: b
     return status
 
 
+@inlined
+def _sources(registers: np.ndarray, names: np.ndarray) -> Any:
+    def source(lane: int) -> tuple[int, int]:
+        name = np.uintp(names[lane])
+        return registers[name, 0], registers[name, 1]
+
+    return source(1), source(2), source(3), source(4), source(5), source(6), source(7), source(8)
+
+
+@inlined
+def _write_tile(
+    program: Program, registers: np.ndarray, spoilt: np.ndarray, matrix: np.ndarray
+) -> float:
+    """Copy the registers to their columns. Returns the sum of squares, or NaN if a row is spoilt."""
+    rows, width = matrix.shape
+    if program.vectors.shape[0] * LANES < width:
+        for row in range(rows):
+            for column in range(0, width, LANES):
+                store(matrix, (row, column), broadcast(0.0))
+    squares = broadcast(0.0)
+    for vector in range(program.vectors.shape[0]):
+        column, sources = program.vectors[vector, 0], _sources(registers, program.vectors[vector])
+        for row in range(rows):
+            lanes = gather(sources, row)
+            store(matrix, (row, column), lanes)
+            squares += lanes * lanes
+    for block in range(program.levelled.shape[0]):
+        column, source = program.levelled[block, 0], program.levelled[block, 1]
+        picker = program.levelled[block, 2]
+        values, step = numbers_at(registers[source, 0]), registers[source, 1]
+        codes, code_step = numbers_at(registers[picker, 0]), registers[picker, 1]
+        for row in range(rows):
+            level, value = codes[row * code_step], values[row * step]
+            if level >= 0:
+                matrix[row, column + int(level)] = value
+                squares += value * value
+            else:
+                spoilt[0, row] = math.nan
+    for index in range(program.watched.shape[0]):
+        source = program.watched[index]
+        values, step = numbers_at(registers[source, 0]), registers[source, 1]
+        side = np.uintp(source >= program.needed)
+        for row in range(rows):
+            spoilt[side, row] += 0.0 * values[row * step]
+    for row in range(0, TILE, LANES):
+        squares += load(spoilt, (0, row)) + load(spoilt, (1, row))
+    return total(squares)
+
+
 @shared
 def _expand_tile(
     program: Program, registers: np.ndarray, spoilt: np.ndarray, matrix: np.ndarray, status: Any
@@ -114,11 +164,10 @@ def _expand_tile(
     `spoilt` has a row for the inputs and one for the target. Zero times each value is added to
     it, so that a NaN or an infinity shows even where later arithmetic hides it, as `exp` would.
     """
-    rows, width = matrix.shape
-    for row in range(rows):
-        spoilt[0, row] = spoilt[1, row] = 0.0
-        for column in range(0, width, LANES):
-            store(matrix, (row, column), broadcast(0.0))
+    rows = matrix.shape[0]
+    for row in range(0, TILE, LANES):
+        store(spoilt, (0, row), broadcast(0.0))
+        store(spoilt, (1, row), broadcast(0.0))
     for step in range(program.instructions.shape[0]):
         code = program.instructions[step]
         operation, into, first, second, number, side = (
@@ -131,34 +180,9 @@ def _expand_tile(
             a, b = left[row * left_step], right[row * right_step]
             result[row] = _apply(operation, a, b, number)
             spoilt[side, row] += 0.0 * (a + b + result[row])
-    for output in range(program.outputs.shape[0]):
-        column, source = program.outputs[output, 0], program.outputs[output, 1]
-        offset = program.outputs[output, 2]
-        values, step = numbers_at(registers[source, 0]), registers[source, 1]
-        if column == NONE:
-            side = int(source >= program.needed)
-            for row in range(rows):
-                spoilt[side, row] += 0.0 * values[row * step]
-        elif offset == NONE:
-            for row in range(rows):
-                matrix[np.uintp(row), np.uintp(column)] = values[row * step]
-        else:
-            codes, code_step = numbers_at(registers[offset, 0]), registers[offset, 1]
-            for row in range(rows):
-                level = codes[row * code_step]
-                if level >= 0:
-                    matrix[row, column + int(level)] = values[row * step]
-                else:
-                    spoilt[0, row] = math.nan
-    squares = broadcast(0.0)
-    spoilage = 0.0
     for row in range(rows):
         status[row] = COMPLETE
-        spoilage += spoilt[0, row] + spoilt[1, row]
-        for column in range(0, width, LANES):
-            lanes = load(matrix, (row, column))
-            squares += lanes * lanes
-    if not total(squares) + spoilage <= LARGEST_VALUE**2:
+    if not _write_tile(program, registers, spoilt, matrix) <= LARGEST_VALUE**2:
         _sort_out(program, registers, spoilt, matrix, status)
 
 

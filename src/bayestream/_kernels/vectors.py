@@ -101,6 +101,22 @@ def broadcast(_: Any, number: Any) -> Any:
 
 
 @intrinsic
+def gather(_: Any, sources: Any, row: Any) -> Any:
+    """One row's number from each of eight sources, given as pairs of address and step."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        lanes = _VECTOR(ir.Undefined)
+        for lane, source in enumerate(cgutils.unpack_tuple(builder, arguments[0])):
+            address, step = cgutils.unpack_tuple(builder, source)
+            first = builder.inttoptr(address, ir.DoubleType().as_pointer())
+            number = builder.load(builder.gep(first, [builder.mul(step, arguments[1])]))
+            lanes = builder.insert_element(lanes, number, _LANE_INDEX(lane))
+        return lanes
+
+    return _lanes(sources, types.intp), generate
+
+
+@intrinsic
 def total(_: Any, lanes: Any) -> Any:
     """The sum of the lanes."""
 

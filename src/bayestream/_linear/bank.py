@@ -25,6 +25,8 @@ from bayestream._linear.row_path import RowPath
 MAX_BYTES = 8 * 2**30
 # Rows that each of many models holds back; more would fold faster but take more memory.
 _HELD_BY_EACH = 16
+# Numbers in the rows that are sorted by model at a time, which few enough stay in the cache.
+_SORTED_NUMBERS = 2**20
 
 
 def summarise_rows(rows: Rows) -> np.ndarray:
@@ -195,8 +197,8 @@ class Bank:
         columns, slots = columns_of(self.design), self.slots
         if owners is None and self.recipe.forgetting.keeps_everything:
             for block in rows.blocks(fold_size(self.design, 64, 2048)):
-                parts = block.matrix, block.status, block.weights
-                summary.fold_block(slots.summaries[0], columns, *parts, self.scratch)
+                arrays = block.matrix, block.status, block.weights
+                summary.fold_block(slots.summaries[0], columns, *arrays, self.scratch)
             self.count_folded(rows)
             return
         for block in rows.blocks():
@@ -216,6 +218,19 @@ class Bank:
         for block in rows.blocks():
             parts = _owners_of(owners, block.rows), *block[1:], fewest, results, block.rows.start
             steps.replay(self.slots, columns, self.rule, *parts, self.scratch)
+        return results
+
+    def replay_each(self, rows: Rows, owners: np.ndarray, fewest: int) -> np.ndarray:
+        """As `replay`, but a model's rows are brought together, so it stays in the cache."""
+        self._make_room(rows, owners)
+        results, size = np.empty((3, len(rows))), max(_SORTED_NUMBERS // len(rows.inputs), 1)
+        # NumPy sorts the narrowest whole numbers in linear time.
+        narrow = (owners + 1).astype(np.min_scalar_type(self.count))
+        for start in range(0, len(rows), size):
+            order = start + np.argsort(narrow[start : start + size], kind="stable")
+            parts = self.replay(rows.take(order), owners[order], fewest)
+            for result, part in zip(results, parts, strict=True):
+                result[order] = part
         return results
 
     def learn_one(self, rows: Rows, slot: int) -> None:

@@ -68,7 +68,7 @@ class RowPath:
         self._memory: list[np.ndarray] = []
         self._predicting = self._expansion(design.predicting)
         self._learning = self._expansion(design.learning)
-        self._state = slots, columns_of(design), rule, scratch
+        self._state = slots, columns_of(design), rule, scratch, np.zeros((4, 1))
         if not _compiled:
             arguments = b"", 0, 0, 0.0, 0.0, self._learning, self._state
             _compiled.append(entry_point(steps.one_row, *arguments))

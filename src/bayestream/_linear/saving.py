@@ -24,6 +24,7 @@ _REPLAY_COUNTERS = (
     "working_unit",
     "strength",
     "weight",
+    "floor",
     "baseline",
     "extra_degrees",
     "extra_squares",

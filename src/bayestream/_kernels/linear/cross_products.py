@@ -33,23 +33,21 @@ _MAX_GROWTH_OF_COUNTS = 1e6
 
 
 @routine
-def _add_dense(products: np.ndarray, rows: np.ndarray) -> None:
-    """Add rows'·rows to the upper triangle, in tiles of eight vectors held in registers."""
-    for top in range(0, rows.shape[1], LANES):
+def _add_dense(products: np.ndarray, rows: np.ndarray, size: int) -> None:
+    """Add rows'·rows to the upper triangle, in tiles of four vectors, which fit in registers."""
+    for top in range(0, size, 4):
         at = np.uintp(top)
-        for left in range(top, rows.shape[1], LANES):
-            s0, s1 = load(products, (top, left)), load(products, (top + 1, left))
-            s2, s3 = load(products, (top + 2, left)), load(products, (top + 3, left))
-            s4, s5 = load(products, (top + 4, left)), load(products, (top + 5, left))
-            s6, s7 = load(products, (top + 6, left)), load(products, (top + 7, left))
+        for left in range(top & -LANES, rows.shape[1], LANES):
+            first, second = load(products, (top, left)), load(products, (top + 1, left))
+            third, fourth = load(products, (top + 2, left)), load(products, (top + 3, left))
             for row in range(rows.shape[0]):
                 lanes, factors = load(rows, (row, left)), rows[np.uintp(row), at:]
-                s0, s1 = s0 + factors[0] * lanes, s1 + factors[1] * lanes
-                s2, s3 = s2 + factors[2] * lanes, s3 + factors[3] * lanes
-                s4, s5 = s4 + factors[4] * lanes, s5 + factors[5] * lanes
-                s6, s7 = s6 + factors[6] * lanes, s7 + factors[7] * lanes
-            for offset, sums in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
-                store(products, (top + offset, left), sums)
+                first, second = first + factors[0] * lanes, second + factors[1] * lanes
+                third, fourth = third + factors[2] * lanes, fourth + factors[3] * lanes
+            store(products, (top, left), first)
+            store(products, (top + 1, left), second)
+            store(products, (top + 2, left), third)
+            store(products, (top + 3, left), fourth)
 
 
 @routine
@@ -148,7 +146,7 @@ def factor_by_cross_products(
         if columns.sparse:
             _add_sparse(sheet[FIRST:], staged, vectors[SUMS])
         else:
-            _add_dense(sheet[FIRST:], staged)
+            _add_dense(sheet[FIRST:], staged, size)
     for column in range(size):
         vectors[NORMS, column] = sheet[FIRST + column, column]
     if not (_cholesky(sheet, columns, vectors[NORMS]) and _is_accurate(sheet, columns, scratch)):

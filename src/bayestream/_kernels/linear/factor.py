@@ -10,6 +10,10 @@ from bayestream._kernels.linear.state import (
     FIRST,
     GROUP,
     PIVOTS,
+    RUN_LEVERAGES,
+    RUN_MEANS,
+    RUN_SQUARES,
+    RUN_WEIGHTS,
     THRESHOLDS,
     Columns,
 )
@@ -101,34 +105,36 @@ def _is_new_direction(
 
 @inlined
 def update(
-    sheet: np.ndarray, rows: np.ndarray, row: int, weight: float, raw: np.ndarray, raw_row: int
-) -> tuple[float, float]:
-    """Add one anchored row to a working sheet; a negative weight takes it out.
+    sheet: np.ndarray, rows: np.ndarray, run: np.ndarray, raw: np.ndarray, first: int
+) -> None:
+    """Add a run of anchored rows to a working sheet, in order; a negative weight takes one out.
 
-    Returns:
-        What the sheet made of the row beforehand, which the rotations give for nothing: its
-        anchored mean, and its leverage, which is infinite if the row goes where none has gone.
+    The rotations give, for nothing, what the sheet made of each row just before it came. That goes
+    in the RUN vectors; the leverage is infinite if a row goes where none has gone. The target's
+    pivot is left to the caller.
+
+    Each rotation of a row waits for a division in the one before. Taking all the rows through one
+    column, and then the next, fills that wait and changes no result.
     """
-    target = sheet.shape[0] - FIRST - 1
-    mean = leverage = 0.0
-    value = rows[row, 0]
-    for at in range(target):
-        here, next_column = np.uintp(FIRST + at), np.uintp(at + 1)
-        pivot = sheet[PIVOTS, np.uintp(at)]
-        # The next leading entry is worked out apart, so that it need not wait for a vector store.
-        following = rows[np.uintp(row), next_column] - value * sheet[here, next_column]
-        if pivot != 0.0:
-            mean += value * sheet[here, np.uintp(target)]
-            leverage += value * value / pivot
-            weight = _rotate(sheet, at, rows, row, value, weight)
-        elif _is_new_direction(sheet, at, value, leverage, raw[raw_row, at] - sheet[ANCHORS, at]):
-            leverage = math.inf
-            weight = _rotate(sheet, at, rows, row, value, weight)
-        else:
-            rows[row, at] = 0.0
-        value = following
-    sheet[PIVOTS, target] += weight * value * value
-    return mean, leverage
+    target = np.uintp(sheet.shape[0] - FIRST - 1)
+    for row in range(rows.shape[0]):
+        run[RUN_MEANS, row] = run[RUN_LEVERAGES, row] = 0.0
+    for at in range(sheet.shape[0] - FIRST - 1):
+        for row in range(rows.shape[0]):
+            value, pivot = rows[np.uintp(row), np.uintp(at)], sheet[PIVOTS, np.uintp(at)]
+            if pivot != 0.0:
+                run[RUN_MEANS, row] += value * sheet[np.uintp(FIRST + at), target]
+                run[RUN_LEVERAGES, row] += value * value / pivot
+            elif _is_new_direction(
+                sheet, at, value, run[RUN_LEVERAGES, row], raw[first + row, at] - sheet[ANCHORS, at]
+            ):
+                run[RUN_LEVERAGES, row] = math.inf
+            else:
+                rows[row, at] = 0.0
+                continue
+            run[RUN_WEIGHTS, row] = _rotate(sheet, at, rows, row, value, run[RUN_WEIGHTS, row])
+    for row in range(rows.shape[0]):
+        run[RUN_SQUARES, row] = run[RUN_WEIGHTS, row] * rows[row, target] * rows[row, target]
 
 
 @shared

@@ -8,6 +8,7 @@ import numpy as np
 from bayestream._kernels.compiler import inlined, routine, shared
 from bayestream._kernels.linear.evidence import best_strength, bidiagonalise, ridge_terms
 from bayestream._kernels.linear.factor import (
+    TINY,
     absorb,
     clear,
     copy_row,
@@ -52,6 +53,8 @@ _EPSILON = float(np.finfo(np.float64).eps)
 _DEPENDENT = 1e-11
 # The weakest prior, relative to the data. It must outweigh the rounding in dependent columns.
 _WEAKEST = 1e-24
+# How much variance a fading prior may add before a rebuild: a band is at most 4% too wide.
+_STALE_VARIANCE = 0.08
 # With fewer degrees of freedom, even the quartiles of a Student-t are beyond 1e28 scales.
 _FEWEST_DEGREES = 0.01
 
@@ -157,8 +160,12 @@ def add_prior(
     working: np.ndarray,
     counters: Any,
     scratch: Scratch,
-) -> None:
-    """Build the working factor from the summary, with the anchors and the prior already chosen."""
+) -> float:
+    """Build the working factor from the summary, with the anchors and the prior already chosen.
+
+    Returns:
+        A bound on the prior's share of the precision in any direction.
+    """
     size, weights = summary.shape[0] - FIRST - 1, scratch.vectors[GROUP_WEIGHTS]
     copy_rows(summary[FIRST:], working[FIRST:])
     for column in range(size + 1):
@@ -173,8 +180,9 @@ def add_prior(
             if 0.0 < math.sqrt(working[PIVOTS, column]) <= working[THRESHOLDS, column]:
                 drop_pivot(working, column, scratch.rows, weights)
             counters.extra_degrees -= working[PIVOTS, column] > 0.0
-        return
+        return 0.0
     _complete_scales(columns, working[SCALES])
+    share = 0.0
     for start in range(int(columns.intercept and rule.prior == AUTO), size, GROUP):
         rows = scratch.rows[: min(GROUP, size - start)]
         for row in range(rows.shape[0]):
@@ -187,6 +195,9 @@ def add_prior(
             copy_rows(rule.prior_rows[start : start + rows.shape[0]], rows)
             shift_rows(rows, columns, working[ANCHORS])
         absorb(working, rows, weights)
+        for row in range(rows.shape[0]):
+            share += 1.0 - weights[row] / max(counters.strength, TINY)
+    return share
 
 
 @shared
@@ -227,7 +238,11 @@ def solve(
         lowest, highest = _WEAKEST * squares / max(weight, 1.0), 10.0 * squares / min(weight, 1.0)
         counters.strength = best_strength(bands, order, lowest, highest, (weight, 0.0, True))
         counters.extra_degrees = -ridge_terms(bands, order, counters.strength)[1]
-    add_prior(summary, columns, rule, working, counters, scratch)
+    share = min(add_prior(summary, columns, rule, working, counters, scratch), 1.0)
+    for column in range(target):
+        # A level yet to come has nothing but the prior.
+        share = 1.0 if columns.traits[column, LEVELLED] else share
+    counters.floor = share / (share + _STALE_VARIANCE)
     counters.baseline = working[PIVOTS, target]
     if estimates_noise:
         wanted = counters.strength * (weight + counters.extra_degrees)

@@ -55,6 +55,8 @@ COUNTERS = np.dtype(
         # The weight of the prior's rows in the working sheet, and of the data's.
         ("strength", np.float64),
         ("weight", np.float64),
+        # The working unit below which the prior, which fades there with the data, is too weak.
+        ("floor", np.float64),
         # The target's pivot at the rebuild.
         ("baseline", np.float64),
         # What the prior adds to the noise's degrees of freedom and to its sum of squares.
@@ -144,4 +146,7 @@ class Scratch(NamedTuple):
 SPARE, SUMMARY, SOLVED = range(3)
 # The uses of Scratch.vectors.
 MOVE, CENTRE, SUMS, NORMS, GROWTH, GROUP_WEIGHTS, GIVEN_WEIGHTS, STORED_WEIGHTS = range(8)
-VECTORS = 8
+# For each row of a run: its weight, and its prediction's anchored mean and leverage; and what it
+# adds to the sum of squares.
+RUN_WEIGHTS, RUN_MEANS, RUN_LEVERAGES, RUN_SQUARES = range(8, 12)
+VECTORS = 12

@@ -18,6 +18,10 @@ from bayestream._kernels.linear.state import (
     FLAT,
     PEAKS,
     PIVOTS,
+    RUN_LEVERAGES,
+    RUN_MEANS,
+    RUN_SQUARES,
+    RUN_WEIGHTS,
     SOLVED,
     SUMMARY,
     Columns,
@@ -34,8 +38,9 @@ from bayestream._kernels.linear.summary import (
     summarise,
 )
 
-# The working sheet's prior fades with its data. At this, a band is at most 4% too wide.
-_FADED_PRIOR = 0.92
+# Rows taken through the working sheet together.
+_LONGEST_RUN = 16
+# The working sheet's prior fades with its data. However little it matters, this is too far.
 _ERODED_PRIOR = 0.25
 # A row is a surprise if its leverage passes this, which ties such as 1/2 must not equal, or if
 # the sum of squares has grown by this factor since the rebuild.
@@ -48,7 +53,7 @@ _CANCELLED_PIVOT = 1e-2
 @inlined
 def is_stale(counters: Any, unit: Any) -> Any:
     """Whether the working sheet needs rebuilding, were it aged to this unit."""
-    faded = (unit < _ERODED_PRIOR) | ((unit < _FADED_PRIOR) & (counters.since >= counters.gap))
+    faded = (unit < _ERODED_PRIOR) | ((unit < counters.floor) & (counters.since >= counters.gap))
     return faded | (counters.since >= counters.planned)
 
 
@@ -68,10 +73,10 @@ def refresh(slots: Slots, slot: int, columns: Columns, rule: Rule, scratch: Scra
     # The prior matters little once the rows far outnumber the columns. Intervals that grow with
     # the rows keep the cost of rebuilding, per row, below that of the row itself.
     counters.planned = rows if rows > 32 * (active + 1) else max(rows // 6, 1)
-    counters.gap = min(active * active // 4000 + counters.held // 64, rows // 4)
+    counters.gap = min(active * active // 800 + counters.held // 64, rows // 4)
 
 
-@inlined
+@shared
 def _slide(slots: Slots, slot: int, columns: Columns, rule: Rule, scratch: Scratch) -> None:
     """Take the oldest row of a full window out of the working sheet, though never the summary."""
     counters, working = slots.counters[slot], slots.working[slot]
@@ -82,8 +87,10 @@ def _slide(slots: Slots, slot: int, columns: Columns, rule: Rule, scratch: Scrat
     for column in range(size):
         working[PEAKS, column] = max(working[PEAKS, column], working[PIVOTS, column])
     anchor(working, columns, slots.held[slot], place, scratch.rows, 0)
-    sound = weight * update(working, scratch.rows, 0, -weight, slots.held[slot], place)[1]
-    intact = 0.0 <= sound < _HIGH_LEVERAGE
+    scratch.vectors[RUN_WEIGHTS, 0] = -weight
+    update(working, scratch.rows[:1], scratch.vectors, slots.held[slot], place)
+    working[PIVOTS, size - 1] += scratch.vectors[RUN_SQUARES, 0]
+    intact = 0.0 <= weight * scratch.vectors[RUN_LEVERAGES, 0] < _HIGH_LEVERAGE
     for column in range(size):
         intact &= working[PIVOTS, column] >= _CANCELLED_PIVOT * working[PEAKS, column]
     counters.weight -= weight
@@ -92,20 +99,24 @@ def _slide(slots: Slots, slot: int, columns: Columns, rule: Rule, scratch: Scrat
 
 
 @inlined
-def step(
+def learn_run(
     slots: Slots,
     slot: int,
     columns: Columns,
     rule: Rule,
     matrix: np.ndarray,
-    row: int,
-    weight: float,
+    weights: np.ndarray,
     time: float,
+    results: np.ndarray,
+    start: int,
     scratch: Scratch,
-) -> tuple[float, float, float]:
-    """Learn one complete row, and return the mean, scale and degrees of its prediction."""
-    counters, working = slots.counters[slot], slots.working[slot]
-    lateness = 1.0
+) -> int:
+    """Learn the first of some complete rows, or several, and return how many.
+
+    The mean, scale and degrees of their predictions go in `results`, from column `start` on.
+    """
+    counters, working, run = slots.counters[slot], slots.working[slot], scratch.vectors
+    lateness, target = 1.0, np.uintp(working.shape[0] - FIRST - 1)
     if rule.half_life:
         # A rebuild that is already due comes before the ageing, as it does in `peek`.
         if is_stale(counters, counters.working_unit):
@@ -113,25 +124,35 @@ def step(
         lateness = advance_clock(counters, rule, time)
     if is_stale(counters, counters.working_unit) or not counters.built:
         refresh(slots, slot, columns, rule, scratch)
-    unit, target = counters.working_unit, np.uintp(working.shape[0] - FIRST - 1)
-    variance, degrees = noise_of(working, counters, rule, unit)
-    counters.working_unit = unit * rule.fade
-    stored = weight * lateness / counters.working_unit
-    anchor(working, columns, matrix, row, scratch.rows, 0)
-    mean, leverage = update(working, scratch.rows, 0, stored, matrix, row)
-    counters.weight += stored
-    counters.since += 1
-    if stored * leverage > _HIGH_LEVERAGE or (
-        working[PIVOTS, target] > _GROWN_SQUARES * counters.baseline
-    ):
-        counters.planned = min(counters.planned, counters.gap)
-        if leverage == math.inf and rule.prior == FLAT:
-            counters.extra_degrees -= 1.0
-    if rule.window and counters.held == rule.window:
-        _slide(slots, slot, columns, rule, scratch)
-    hold(slots, slot, columns, rule, matrix, row, weight, lateness, scratch)
-    scale = math.sqrt(variance * (leverage / unit + 1.0))
-    return mean + working[ANCHORS, target], scale, degrees
+    # If a row calls for a rebuild, the rest of its run is done again. So runs start short.
+    count = min(matrix.shape[0], counters.planned - counters.since, counters.since + 1)
+    unit = counters.working_unit
+    for row in range(count):
+        unit *= rule.fade
+        run[RUN_WEIGHTS, row] = weights[row] * lateness / unit
+        anchor(working, columns, matrix, row, scratch.rows, row)
+    update(working, scratch.rows[:count], run, matrix, 0)
+    for row in range(count):
+        unit, leverage, at = counters.working_unit, run[RUN_LEVERAGES, row], np.uintp(start + row)
+        variance, results[2, at] = noise_of(working, counters, rule, unit)
+        results[0, at] = run[RUN_MEANS, row] + working[ANCHORS, target]
+        results[1, at] = math.sqrt(variance * (leverage / unit + 1.0))
+        counters.working_unit = unit = unit * rule.fade
+        stored = weights[row] * lateness / unit
+        working[PIVOTS, target] += run[RUN_SQUARES, row]
+        counters.weight += stored
+        counters.since += 1
+        grown = working[PIVOTS, target] * unit > _GROWN_SQUARES * counters.baseline
+        if stored * leverage > _HIGH_LEVERAGE or grown:
+            counters.planned = min(counters.planned, counters.gap)
+            if leverage == math.inf and rule.prior == FLAT:
+                counters.extra_degrees -= 1.0
+        if rule.window and counters.held == rule.window:
+            _slide(slots, slot, columns, rule, scratch)
+        hold(slots, slot, columns, rule, matrix, row, weights[row], lateness, scratch)
+        if is_stale(counters, unit):
+            return row + 1
+    return int(count)
 
 
 @shared
@@ -158,7 +179,7 @@ def peek(
     noise: bool,
     scratch: Scratch,
 ) -> tuple[float, float, float]:
-    """What `step` would predict of a row, without learning it or moving the clock."""
+    """What `learn_run` would predict of a row, without learning it or moving the clock."""
     counters, working = slots.counters[slot], slots.working[slot]
     if is_stale(counters, counters.working_unit) or not counters.built:
         refresh(slots, slot, columns, rule, scratch)
@@ -197,19 +218,26 @@ def replay(
     The mean, scale and degrees go in `results` from column `start` on. A model with fewer than
     `fewest_rows` rows gives an infinite scale.
     """
-    for row in range(matrix.shape[0]):
-        slot, time = owners[row], times[row] if rule.half_life else 0.0
-        mean = scale = degrees = math.nan
-        if slot >= 0 and status[row] != NO_INPUT:
-            young = slots.counters[slot].rows < fewest_rows
-            if status[row] == COMPLETE:
-                weight = weights[row]
-                result = step(slots, slot, columns, rule, matrix, row, weight, time, scratch)
-            else:
-                result = peek(slots, slot, columns, rule, matrix, row, time, True, scratch)
-            mean, scale, degrees = result[0], math.inf if young else result[1], result[2]
-        at = np.uintp(start + row)
-        results[0, at], results[1, at], results[2, at] = mean, scale, degrees
+    longest = 1 if rule.half_life or rule.window else _LONGEST_RUN
+    row = 0
+    while row < matrix.shape[0]:
+        slot, time, at, count = owners[row], times[row] if rule.half_life else 0.0, start + row, 1
+        lacking = fewest_rows - slots.counters[slot].rows if slot >= 0 else 0
+        if slot < 0 or status[row] == NO_INPUT:
+            results[0, at] = results[1, at] = results[2, at] = math.nan
+            lacking = 0
+        elif status[row] == COMPLETE:
+            stop, end = row + 1, min(row + longest, matrix.shape[0])
+            while stop < end and owners[stop] == slot and status[stop] == COMPLETE:
+                stop += 1
+            rows, given = matrix[row:stop], weights[row:stop]
+            count = learn_run(slots, slot, columns, rule, rows, given, time, results, at, scratch)
+        else:
+            result = peek(slots, slot, columns, rule, matrix, row, time, True, scratch)
+            results[0, at], results[1, at], results[2, at] = result
+        for young in range(min(lacking, count)):
+            results[1, at + young] = math.inf
+        row += count
 
 
 LEARN, PREDICT_CURVE, PREDICT_OBSERVATION = range(3)
@@ -223,17 +251,20 @@ def one_row(
     weight: float,
     time: float,
     expansion: tuple[Program, np.ndarray, np.ndarray, np.ndarray, np.ndarray],
-    state: tuple[Slots, Columns, Rule, Scratch],
+    state: tuple[Slots, Columns, Rule, Scratch, np.ndarray],
 ) -> tuple[float, float, float]:
     """Expand one row of packed doubles, and learn or predict it; if it is not complete, only NaN.
 
-    It keeps the interpreter's lock, so that threads that only predict can share its scratch.
+    It keeps the interpreter's lock, so that threads that only predict can share its scratch. The
+    last of `state` is a column with room for the three results and the weight.
     """
     program, registers, spoilt, matrix, status = expansion
-    slots, columns, rule, scratch = state
+    slots, columns, rule, scratch, results = state
     if expand_packed(packed, program, registers, spoilt, matrix, status) != COMPLETE:
         return math.nan, math.nan, math.nan
     if verb == LEARN:
-        return step(slots, slot, columns, rule, matrix, 0, weight, time, scratch)
+        results[3, 0] = weight
+        learn_run(slots, slot, columns, rule, matrix, results[3], time, results, 0, scratch)
+        return results[0, 0], results[1, 0], results[2, 0]
     noise = verb == PREDICT_OBSERVATION
     return peek(slots, slot, columns, rule, matrix, 0, time, noise, scratch)

@@ -72,7 +72,7 @@ class Regressions(Members[Regression]):
     def replay(self, table: Table, y: Any, weights: Column, keys: RowKeys) -> StudentT:
         rows = self.pooled._read(table, (y, weights))
         owners = self._accept(rows, keys, in_order=True)
-        own = partial(self._bank.replay, rows, owners, self.min_rows)
+        own = partial(self._bank.replay_each, rows, owners, self.min_rows)
         results, pooled = self._side_by_side(rows, own, partial(self.pooled._replay, rows))
         lacking = _lacking(results, keys)
         results[:, lacking] = [part[lacking] for part in _parameters(pooled)]
