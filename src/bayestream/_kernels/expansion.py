@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayestream._kernels.compiler import inlined, kernel, routine, shared
-from bayestream._kernels.vectors import LANES, broadcast, gather, load, numbers_at, store, total
+from bayestream._kernels.vectors import LANES, broadcast, gather, load, numbers_at, prefetch, store, total
 
 ADD, SUBTRACT, MULTIPLY, DIVIDE, POWER = range(5)
 LOG, LOG1P, EXP, SQRT, ABS, SIN, COS, TURNS, SPLINE = range(5, 14)
@@ -130,6 +130,7 @@ def _write_tile(
         column, sources = program.vectors[vector, 0], _sources(registers, program.vectors[vector])
         for row in range(rows):
             lanes = gather(sources, row)
+            prefetch(sources[0], row + TILE)
             store(matrix, (row, column), lanes)
             squares += lanes * lanes
     for block in range(program.levelled.shape[0]):
@@ -158,8 +159,8 @@ def _write_tile(
 @shared
 def _expand_tile(
     program: Program, registers: np.ndarray, spoilt: np.ndarray, matrix: np.ndarray, status: Any
-) -> None:
-    """Expand the rows at which the registers point.
+) -> bool:
+    """Expand the rows at which the registers point, and say whether all are surely complete.
 
     `spoilt` has a row for the inputs and one for the target. Zero times each value is added to
     it, so that a NaN or an infinity shows even where later arithmetic hides it, as `exp` would.
@@ -182,8 +183,10 @@ def _expand_tile(
             spoilt[side, row] += 0.0 * (a + b + result[row])
     for row in range(rows):
         status[row] = COMPLETE
-    if not _write_tile(program, registers, spoilt, matrix) <= LARGEST_VALUE**2:
-        _sort_out(program, registers, spoilt, matrix, status)
+    if _write_tile(program, registers, spoilt, matrix) <= LARGEST_VALUE**2:
+        return True
+    _sort_out(program, registers, spoilt, matrix, status)
+    return False
 
 
 @routine
@@ -217,12 +220,12 @@ def expand(
     """
     for start in range(0, matrix.shape[0], TILE):
         stop = min(start + TILE, matrix.shape[0])
-        _expand_tile(program, registers, spoilt, matrix[start:stop], status[start:stop])
+        if not _expand_tile(program, registers, spoilt, matrix[start:stop], status[start:stop]):
+            for row in range(start, stop):
+                if status[row] == INVALID:
+                    return row
         for register in range(program.inputs):
             registers[register, 0] += (stop - start) * registers[register, 1] * matrix.itemsize
-    for row in range(matrix.shape[0]):
-        if status[row] == INVALID:
-            return row
     return -1
 
 

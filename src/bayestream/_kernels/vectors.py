@@ -117,6 +117,23 @@ def gather(_: Any, sources: Any, row: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, source: Any, row: Any) -> Any:
+    """Ask for a source's row to be cached. It is only a hint, so the row need not exist."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address, step = cgutils.unpack_tuple(builder, arguments[0])
+        first = builder.inttoptr(address, ir.DoubleType().as_pointer())
+        pointer = builder.gep(first, [builder.mul(step, arguments[1])])
+        read, second_level, data = _LANE_INDEX(0), _LANE_INDEX(2), _LANE_INDEX(1)
+        call = [builder.bitcast(pointer, cgutils.voidptr_t), read, second_level, data]
+        prototype = ir.FunctionType(ir.VoidType(), [argument.type for argument in call])
+        builder.call(cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0"), call)
+        return context.get_dummy_value()
+
+    return types.none(source, types.intp), generate
+
+
+@intrinsic
 def total(_: Any, lanes: Any) -> Any:
     """The sum of the lanes."""
 

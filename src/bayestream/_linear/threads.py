@@ -1,7 +1,10 @@
 """Spreading kernels over the cores that the user has left us."""
 
+import os
+import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -41,6 +44,20 @@ def run_all(jobs: Sequence[Callable[[], Result]], threads: int) -> list[Result]:
     """The jobs' results in order. If several raise, the earliest one's error is raised."""
     if threads == 1 or len(jobs) == 1:
         return [job() for job in jobs]
-    with ThreadPoolExecutor(threads - 1) as pool:
-        others = [pool.submit(job) for job in jobs[1:]]
-        return [jobs[0](), *(future.result() for future in others)]
+    with ThreadPoolExecutor(threads) as pool:
+        futures = [pool.submit(_run_apart, job, place) for place, job in enumerate(jobs)]
+        return [future.result() for future in futures]
+
+
+def _run_apart(job: Callable[[], Result], place: int) -> Result:
+    """Start the job on a core of its own, and then leave the system free to move it.
+
+    For a while after any NumPy product, BLAS's idle threads spin on the other cores. Linux takes
+    those for busy, and would start all our threads on one.
+    """
+    if sys.platform == "linux":
+        with suppress(OSError):
+            cores = sorted(os.sched_getaffinity(0))
+            os.sched_setaffinity(0, [cores[(os.getpid() + place) % len(cores)]])
+            os.sched_setaffinity(0, cores)
+    return job()

@@ -33,6 +33,22 @@ _MAX_GROWTH_OF_COUNTS = 1e6
 
 
 @routine
+def _stage(staged: np.ndarray, rows: np.ndarray, weights: np.ndarray, vectors: np.ndarray) -> None:
+    """Copy rows less the CENTRE vector, times the roots of their weights."""
+    weighted = False
+    for row in range(staged.shape[0]):
+        weighted |= weights[row] != 1.0
+    for column in range(0, rows.shape[1], LANES):
+        centre = load(vectors, (CENTRE, column))
+        for row in range(staged.shape[0]):
+            store(staged, (row, column), load(rows, (row, column)) - centre)
+    for row in range(staged.shape[0] if weighted else 0):
+        root = math.sqrt(weights[row])
+        for column in range(0, rows.shape[1], LANES):
+            store(staged, (row, column), root * load(staged, (row, column)))
+
+
+@routine
 def _add_dense(products: np.ndarray, rows: np.ndarray, size: int) -> None:
     """Add rows'·rows to the upper triangle, in tiles of four vectors, which fit in registers."""
     for top in range(0, size, 4):
@@ -128,7 +144,7 @@ def _is_accurate(sheet: np.ndarray, columns: Columns, scratch: Scratch) -> bool:
 def factor_by_cross_products(
     sheet: np.ndarray, columns: Columns, rows: np.ndarray, weights: np.ndarray, scratch: Scratch
 ) -> bool:
-    """Factor anchored rows into an oversized sheet, centring them on the CENTRE vector meanwhile.
+    """Factor rows less the CENTRE vector into an oversized sheet, and put their squares in NORMS.
 
     Returns:
         False if the result is not accurate enough. The rows are left as they were.
@@ -137,20 +153,11 @@ def factor_by_cross_products(
     clear(sheet)
     for start in range(0, rows.shape[0], GROUP):
         staged = scratch.rows[: min(GROUP, rows.shape[0] - start)]
-        for row in range(staged.shape[0]):
-            weight = weights[np.uintp(start + row)]
-            root = 1.0 if weight == 1.0 else math.sqrt(weight)
-            for column in range(0, rows.shape[1], LANES):
-                centred = load(rows, (start + row, column)) - load(vectors, (CENTRE, column))
-                store(staged, (row, column), root * centred)
+        _stage(staged, rows[start:], weights[start:], vectors)
         if columns.sparse:
             _add_sparse(sheet[FIRST:], staged, vectors[SUMS])
         else:
             _add_dense(sheet[FIRST:], staged, size)
     for column in range(size):
         vectors[NORMS, column] = sheet[FIRST + column, column]
-    if not (_cholesky(sheet, columns, vectors[NORMS]) and _is_accurate(sheet, columns, scratch)):
-        return False
-    for column in range(size):
-        sheet[FIRST, column] += vectors[CENTRE, column]
-    return True
+    return _cholesky(sheet, columns, vectors[NORMS]) and _is_accurate(sheet, columns, scratch)

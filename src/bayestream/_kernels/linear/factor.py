@@ -1,6 +1,7 @@
 """Operations on one sheet: square-root-free Givens rotations, after Gentleman, and their kin."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -83,15 +84,90 @@ def _rotate(
     return weight * kept
 
 
+@inlined
+def _gentle_turn(pivot: float, value: float, weight: float) -> tuple[float, float, float]:
+    """The numbers of `_rotate`: the new pivot, the row's share in it, and the weight left."""
+    gain = weight * value
+    grown = pivot + gain * value
+    inverse = 1.0 / grown
+    return grown, gain * inverse, weight * (pivot * inverse)
+
+
+@inlined
+def _correct(factor: Any, rows: np.ndarray, row: int, column: int, value: float, share: float) -> Any:
+    rest = load(rows, (row, column)) - value * factor
+    store(rows, (row, column), rest)
+    return factor + share * rest
+
+
+@inlined
+def _rotate_four(
+    sheet: np.ndarray, at: int, rows: np.ndarray, row: int, weights: np.ndarray, run: Any
+) -> bool:
+    """As four calls of `_rotate` that share their loads and stores, unless the rows are heavy.
+
+    If `run` is not None, it gets this column's part of each row's prediction, as in `update`.
+    """
+    column, first, pivot = np.uintp(at), np.uintp(row), sheet[PIVOTS, np.uintp(at)]
+    leading, given = rows[first:, column], weights[first:]
+    values = leading[0], leading[1], leading[2], leading[3]
+    one = _gentle_turn(pivot, values[0], given[0])
+    two = _gentle_turn(one[0], values[1], given[1])
+    three = _gentle_turn(two[0], values[2], given[2])
+    four = _gentle_turn(three[0], values[3], given[3])
+    if not TINY < pivot <= four[0] < 3.0 * pivot:
+        return False
+    sheet[PIVOTS, column] = four[0]
+    given[0], given[1], given[2], given[3] = one[2], two[2], three[2], four[2]
+    if run is not None:
+        slope = sheet[np.uintp(FIRST + at), np.uintp(sheet.shape[0] - FIRST - 1)]
+        slope = _note(sheet, rows, row, run, values[0], pivot, slope, one[1])
+        slope = _note(sheet, rows, row + 1, run, values[1], one[0], slope, two[1])
+        slope = _note(sheet, rows, row + 2, run, values[2], two[0], slope, three[1])
+        _note(sheet, rows, row + 3, run, values[3], three[0], slope, 0.0)
+    start, width = at & -LANES, sheet.shape[1]
+    while start < width:
+        factor = _correct(load(sheet, (FIRST + at, start)), rows, row, start, values[0], one[1])
+        factor = _correct(factor, rows, row + 1, start, values[1], two[1])
+        factor = _correct(factor, rows, row + 2, start, values[2], three[1])
+        store(sheet, (FIRST + at, start), _correct(factor, rows, row + 3, start, values[3], four[1]))
+        start += LANES
+    return True
+
+
+@inlined
+def _note(
+    sheet: np.ndarray,
+    rows: np.ndarray,
+    row: int,
+    run: np.ndarray,
+    value: float,
+    pivot: float,
+    slope: float,
+    share: float,
+) -> float:
+    """Add a column's part to a row's prediction, and return the slope after the row's share."""
+    at = np.uintp(row)
+    run[RUN_MEANS, at] += value * slope
+    run[RUN_LEVERAGES, at] += value * value / pivot
+    return float(slope + share * (rows[at, np.uintp(sheet.shape[0] - FIRST - 1)] - value * slope))
+
+
 @shared
 def absorb(sheet: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> None:
     """Add anchored rows to the factor, using up both them and their weights."""
     for start in range(0, rows.shape[0], GROUP):
+        stop = min(start + GROUP, rows.shape[0])
         for at in range(sheet.shape[0] - FIRST):
-            for row in range(start, min(start + GROUP, rows.shape[0])):
+            row = start
+            while row < stop:
                 value, weight = rows[np.uintp(row), np.uintp(at)], weights[np.uintp(row)]
                 if value != 0.0 and weight != 0.0:
-                    weights[np.uintp(row)] = _rotate(sheet, at, rows, row, value, weight)
+                    if row + 4 <= stop and _rotate_four(sheet, at, rows, row, weights, None):
+                        row += 3
+                    else:
+                        weights[np.uintp(row)] = _rotate(sheet, at, rows, row, value, weight)
+                row += 1
 
 
 @inlined
@@ -116,25 +192,27 @@ def update(
     Each rotation of a row waits for a division in the one before. Taking all the rows through one
     column, and then the next, fills that wait and changes no result.
     """
-    target = np.uintp(sheet.shape[0] - FIRST - 1)
+    target, weights = np.uintp(sheet.shape[0] - FIRST - 1), run[RUN_WEIGHTS]
     for row in range(rows.shape[0]):
         run[RUN_MEANS, row] = run[RUN_LEVERAGES, row] = 0.0
     for at in range(sheet.shape[0] - FIRST - 1):
-        for row in range(rows.shape[0]):
-            value, pivot = rows[np.uintp(row), np.uintp(at)], sheet[PIVOTS, np.uintp(at)]
+        row = 0
+        while row + 4 <= rows.shape[0] and _rotate_four(sheet, at, rows, row, weights, run):
+            row += 4
+        for rest in range(row, rows.shape[0]):
+            value, pivot = rows[np.uintp(rest), np.uintp(at)], sheet[PIVOTS, np.uintp(at)]
             if pivot != 0.0:
-                run[RUN_MEANS, row] += value * sheet[np.uintp(FIRST + at), target]
-                run[RUN_LEVERAGES, row] += value * value / pivot
+                _note(sheet, rows, rest, run, value, pivot, sheet[np.uintp(FIRST + at), target], 0.0)
             elif _is_new_direction(
-                sheet, at, value, run[RUN_LEVERAGES, row], raw[first + row, at] - sheet[ANCHORS, at]
+                sheet, at, value, run[RUN_LEVERAGES, rest], raw[first + rest, at] - sheet[ANCHORS, at]
             ):
-                run[RUN_LEVERAGES, row] = math.inf
+                run[RUN_LEVERAGES, rest] = math.inf
             else:
-                rows[row, at] = 0.0
+                rows[rest, at] = 0.0
                 continue
-            run[RUN_WEIGHTS, row] = _rotate(sheet, at, rows, row, value, run[RUN_WEIGHTS, row])
+            weights[np.uintp(rest)] = _rotate(sheet, at, rows, rest, value, weights[np.uintp(rest)])
     for row in range(rows.shape[0]):
-        run[RUN_SQUARES, row] = run[RUN_WEIGHTS, row] * rows[row, target] * rows[row, target]
+        run[RUN_SQUARES, row] = weights[row] * rows[row, target] * rows[row, target]
 
 
 @shared

@@ -121,6 +121,12 @@ def _make_way(summary: np.ndarray, columns: Columns, weight: float, scratch: Scr
     summary[TOTALS, FADED] += weight
 
 
+@inlined
+def _are_many(rows: np.ndarray, size: int) -> bool:
+    """With fewer rows, factoring and checking their cross-products costs more than it saves."""
+    return bool(rows.shape[0] >= 2 * size + 16)
+
+
 @shared
 def fold(
     summary: np.ndarray,
@@ -138,8 +144,7 @@ def fold(
     _make_way(summary, columns, weight, scratch)
     for row in range(rows.shape[0]):
         anchor(summary, columns, rows, row, rows, row)
-    # With fewer rows, factoring and checking the cross-products costs more than it saves.
-    if rows.shape[0] >= 2 * size + 16:
+    if _are_many(rows, size):
         centre, traits = scratch.vectors[CENTRE], columns.traits
         for column in range(size):
             dense = traits[column, ROLE] != PRODUCT and not traits[column, LEVELLED]
@@ -147,9 +152,41 @@ def fold(
             centre[column] = centre[column] - summary[ANCHORS, column] if movable else 0.0
         block = scratch.sheets[SPARE]
         if factor_by_cross_products(block, columns, rows, stored, scratch):
+            for column in range(size):
+                block[FIRST, column] += centre[column]
             absorb(summary, block[FIRST : FIRST + size], block[PIVOTS])
             return
     absorb(summary, rows, stored)
+
+
+@routine
+def _fold_plain(
+    summary: np.ndarray, columns: Columns, rows: np.ndarray, weights: np.ndarray, scratch: Scratch
+) -> bool:
+    """`fold` in one pass, for a design with an intercept and no products, if that is accurate.
+
+    Such rows need no anchoring first, and their moments can be read off their cross-products.
+    """
+    size, vectors, block = summary.shape[0] - FIRST, scratch.vectors, scratch.sheets[SPARE]
+    first = 0
+    while first < rows.shape[0] - 1 and weights[first] == 0.0:
+        first += 1
+    clear(vectors[CENTRE : CENTRE + 1])
+    for column in range(1, size):
+        vectors[CENTRE, column] = 0.0 if columns.traits[column, LEVELLED] else rows[first, column]
+    if weights[first] < TINY or not factor_by_cross_products(block, columns, rows, weights, scratch):
+        return False
+    weight = block[PIVOTS, 0]
+    for column in range(size):
+        origin, step = vectors[CENTRE, column], block[FIRST, column]
+        vectors[NORMS, column] = max(vectors[NORMS, column] - weight * step * step, 0.0)
+        vectors[SUMS, column], vectors[CENTRE, column] = origin, origin + step
+    _add_moments(summary, vectors[CENTRE], vectors[NORMS], weight)
+    _make_way(summary, columns, weight, scratch)
+    for column in range(size):
+        block[FIRST, column] += vectors[SUMS, column] - summary[ANCHORS, column]
+    absorb(summary, block[FIRST : FIRST + size], block[PIVOTS])
+    return True
 
 
 @routine
@@ -259,7 +296,10 @@ def fold_block(
     """Add a block's complete rows to a summary that never fades, using up the block."""
     for row in range(matrix.shape[0]):
         weights[row] = weights[row] if status[row] == COMPLETE else 0.0
-    fold(summary, columns, matrix, weights, weights, scratch)
+    plain = columns.intercept and not columns.products.shape[0]
+    quick = plain and _are_many(matrix, summary.shape[0] - FIRST)
+    if not (quick and _fold_plain(summary, columns, matrix, weights, scratch)):
+        fold(summary, columns, matrix, weights, weights, scratch)
 
 
 @kernel
