@@ -1,4 +1,5 @@
 import datetime as dt
+from collections import defaultdict
 
 import numpy as np
 import polars as pl
@@ -24,6 +25,7 @@ FORMULA = "y ~ a + shop + C(till) + when + open"
         lambda table: table.to_dict("records"),
         lambda table: table.convert_dtypes(),
         lambda table: table.astype({"shop": "category", "till": float, "open": int}),
+        lambda table: table.assign(when=table.when.dt.to_period("h")),
         lambda table: table.astype({"till": str, "when": str}),
         lambda table: table.assign(when=table.when.dt.tz_localize("UTC").dt.tz_convert("Japan")),
         lambda table: table.assign(shop=" " + table.shop).set_index(table.index[::-1]),
@@ -95,6 +97,8 @@ def test_an_absent_column_is_never_zero():
     model = bs.Regression("y ~ a + price").learn(TABLE.assign(price=1.0))
     with pytest.raises(bs.DataError, match=r"'price'.*Did you mean 'Price'"):
         model.predict_one({"a": 1, "Price": 2})
+    with pytest.raises(bs.DataError, match="'price'"):
+        model.learn_one(defaultdict(float, a=1, y=2))
     with pytest.raises(bs.DataError, match="2 values for 60 rows"):
         model.learn(TABLE.assign(price=1.0), [1, 2])
 

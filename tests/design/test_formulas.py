@@ -76,7 +76,7 @@ def test_arithmetic_has_the_usual_precedence(arithmetic, expected):
 
 
 def test_splines_are_b_splines_inside_and_straight_outside():
-    basis, inside = BSpline(np.arange(-1, 12, 1.5)[:, None].ravel(), np.eye(5), 3), X.clip(3.5, 6.5)
+    basis, inside = BSpline(np.arange(-1, 12, 1.5), np.eye(5), 3), X.clip(3.5, 6.5)
     expected = basis(inside) + basis(inside, 1) * (X - inside)[:, None]
     assert_allclose(list(expanded("spline(x, 3.5, 6.5, 5)").values()), expected.T, atol=1e-12)
 

@@ -1,7 +1,7 @@
 """Saves a model of every kind in the current format, with what each then predicts.
 
-Run it once when the format's version rises: `PYTHONPATH=tests python tests/models/save_fixtures.py`.
-The files of earlier versions stay as they are.
+Run it once, with `tests` on PYTHONPATH, when the format's version rises. The files of
+earlier versions stay as they are.
 """
 
 import json

@@ -89,6 +89,14 @@ def test_lateness_is_judged_by_the_clock_of_each_key():
         models.learn(TABLE.iloc[[-1, 0]].assign(shop="east"))
 
 
+def test_a_key_whose_rows_have_faded_falls_back_to_the_pooled_model():
+    table = TABLE.assign(till=(TABLE.index < 90) * 1)
+    model = bs.Regression("y ~ a", half_life="21h", time="when")
+    row = table[-1:].assign(till=1, when=table.when.max() + pd.Timedelta(hours=30))
+    ours = bs.PerKey(model, "till").learn(table).predict(row)
+    assert_allclose(figures(ours), figures(model.learn(table).predict(row)))
+
+
 def test_keys_that_differ_in_case_give_a_warning():
     models = bs.PerKey(bs.Regression("y ~ a"), "shop").learn(TABLE)
     with pytest.warns(bs.DataWarning, match="'north' and 'North'"):

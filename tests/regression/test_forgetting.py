@@ -92,6 +92,20 @@ def test_a_quiet_feature_causes_no_wind_up(options):
     assert std[-2] < std[-1] < 100
 
 
+def test_a_flat_prior_outlasts_a_column_that_has_faded_away():
+    table = linear_table(6_000)
+    table.loc[50:, "c"] = 0.0
+    std = bs.Regression(FORMULA, prior="flat", half_life=5).predict_then_learn(table).scale
+    assert np.isfinite(std[50:]).all()
+
+
+def test_a_wild_input_fades_under_the_automatic_prior():
+    table = linear_table(3_000)
+    table.loc[10, "b"] = 999_999
+    posterior = bs.Regression(FORMULA, half_life=20).learn(table).posterior
+    assert posterior.mean[2] == pytest.approx(-0.5, abs=0.1)
+
+
 def test_a_wild_row_leaves_a_window_without_trace():
     wild = TABLE.copy()
     wild.loc[50, ["a", "y"]] = 1e14

@@ -7,7 +7,15 @@ from numpy.testing import assert_allclose
 from bayestream._design.design import Design
 from bayestream._kernels.compiler import kernel
 from bayestream._kernels.linear import cross_products, evidence, factor
-from bayestream._kernels.linear.state import FIRST, PIVOTS, SPARE
+from bayestream._kernels.linear.state import (
+    FIRST,
+    PIVOTS,
+    RUN_LEVERAGES,
+    RUN_MEANS,
+    RUN_SQUARES,
+    RUN_WEIGHTS,
+    SPARE,
+)
 from bayestream._kernels.vectors import aligned_zeros, padded
 from bayestream._linear.columns import columns_of
 from bayestream._linear.recipe import new_scratch, new_sheets
@@ -55,18 +63,27 @@ def test_cross_products_give_way_when_columns_are_nearly_dependent(gap, safe):
     assert factor_by_cross_products(*arguments) == safe
 
 
+def learn(sheet, design, matrix, weights):
+    run = new_scratch(design, 0).vectors
+    run[RUN_WEIGHTS, : len(weights)] = weights
+    update(sheet, matrix.copy(), run, matrix, 0)
+    sheet[PIVOTS, design.size] += run[RUN_SQUARES].sum()
+    return run[[RUN_MEANS, RUN_LEVERAGES], : len(weights)].T
+
+
 @pytest.mark.parametrize("size", [3, 8, 21])
-def test_learning_a_row_gives_its_prediction_and_a_negative_weight_undoes_it(size):
+def test_learning_rows_gives_their_predictions_and_a_negative_weight_undoes_one(size):
     design, matrix, weights = problem(size)
-    sheet = new_sheets(design, 1)[0]
-    absorb(sheet, matrix[1:].copy(), weights[1:].copy())
-    x, y, row = matrix[1:, :size], matrix[1:, size], matrix[0, :size]
-    direction = np.linalg.solve((x.T * weights[1:]) @ x, row)
-    twin = direction @ (x.T * weights[1:]) @ y, direction @ row
-    assert_allclose(update(sheet, matrix.copy(), 0, weights[0], matrix, 0), twin)
+    weights[-5] = 1e4
+    sheet, x, y = new_sheets(design, 1)[0], matrix[:, :size], matrix[:, size]
+    absorb(sheet, matrix[:-14].copy(), weights[:-14].copy())
+    for row, ours in enumerate(learn(sheet, design, matrix[-14:], weights[-14:]), -14):
+        weighted = x[:row].T * weights[:row]
+        direction = np.linalg.solve(weighted @ x[:row], x[row])
+        assert_allclose(ours, (direction @ weighted @ y[:row], direction @ x[row]))
     assert_is_qr(sheet, matrix, weights, size)
-    update(sheet, matrix.copy(), 0, -weights[0], matrix, 0)
-    assert_is_qr(sheet, matrix[1:], weights[1:], size)
+    learn(sheet, design, matrix[-1:], -weights[-1:])
+    assert_is_qr(sheet, matrix[:-1], weights[:-1], size)
 
 
 @pytest.mark.parametrize("strength", [1e-6, 0.3, 40])

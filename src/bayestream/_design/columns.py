@@ -157,6 +157,11 @@ def read_column(name: str, source: Any) -> Column:
     if library == "pandas" and not isinstance(getattr(source, "dtype", np.dtype(float)), np.dtype):
         import pyarrow as pa
 
+        dtype = type(source.dtype).__name__
+        if dtype == "PeriodDtype":
+            return read_column(name, getattr(source, "array", source).to_timestamp().to_numpy())
+        if dtype in ("IntervalDtype", "SparseDtype"):
+            return _from_objects(name, source.tolist())
         return _from_arrow(name, pa.array(source, from_pandas=True))
     if isinstance(source, list | tuple | range):
         return _from_objects(name, source)

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Callable
 
 from bayestream._design.expressions import FUNCTIONS, Expression, Factor, columns_in
 from bayestream._design.tokens import Tokens
@@ -26,7 +27,7 @@ _COUNTS = {
     "spline": (4, MAX_COLUMNS),
     "rbf": (2, MAX_COLUMNS),
 }
-_ON_CONSTANTS = {
+_ON_CONSTANTS: dict[str, Callable[..., float]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
@@ -79,7 +79,7 @@ def blocks_of(formula: Formula, categories: frozenset[str]) -> tuple[Block, ...]
     """The formula's blocks in its own order, each once."""
     blocks: dict[Identity, Block] = {}
     for term in formula.terms:
-        choices: list[list[tuple[Atom, int]] | list[str]] = [
+        choices: list[Sequence[tuple[Atom, int] | str]] = [
             [str(factor.bare_column)] if factor.bare_column in categories else powers_of(factor)
             for factor in term
         ]

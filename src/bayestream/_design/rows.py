@@ -161,7 +161,9 @@ def _evaluate(expression: Expression, value: dict[str, float]) -> float:
         return float(value[parts[0]] if head == "column" else parts[0])
     names = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "^": "power"}
     operands = [_evaluate(part, value) for part in parts]
-    return getattr(np, names.get(head, head))(*operands) if np.isfinite(operands).all() else np.nan
+    return (
+        getattr(np, names.get(head) or head)(*operands) if np.isfinite(operands).all() else np.nan
+    )
 
 
 def read_rows(

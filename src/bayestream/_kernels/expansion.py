@@ -10,7 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayestream._kernels.compiler import inlined, kernel, routine, shared
-from bayestream._kernels.vectors import LANES, broadcast, gather, load, numbers_at, prefetch, store, total
+from bayestream._kernels.vectors import (
+    LANES,
+    broadcast,
+    gather,
+    load,
+    numbers_at,
+    prefetch,
+    store,
+    total,
+)
 
 ADD, SUBTRACT, MULTIPLY, DIVIDE, POWER = range(5)
 LOG, LOG1P, EXP, SQRT, ABS, SIN, COS, TURNS, SPLINE = range(5, 14)
@@ -119,7 +128,7 @@ def _sources(registers: np.ndarray, names: np.ndarray) -> Any:
 def _write_tile(
     program: Program, registers: np.ndarray, spoilt: np.ndarray, matrix: np.ndarray
 ) -> float:
-    """Copy the registers to their columns. Returns the sum of squares, or NaN if a row is spoilt."""
+    """Copy the registers to their columns. Returns their sum of squares; NaN if one is spoilt."""
     rows, width = matrix.shape
     if program.vectors.shape[0] * LANES < width:
         for row in range(rows):

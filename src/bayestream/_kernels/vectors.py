@@ -127,7 +127,9 @@ def prefetch(_: Any, source: Any, row: Any) -> Any:
         read, second_level, data = _LANE_INDEX(0), _LANE_INDEX(2), _LANE_INDEX(1)
         call = [builder.bitcast(pointer, cgutils.voidptr_t), read, second_level, data]
         prototype = ir.FunctionType(ir.VoidType(), [argument.type for argument in call])
-        builder.call(cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0"), call)
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0"), call
+        )
         return context.get_dummy_value()
 
     return types.none(source, types.intp), generate

@@ -8,7 +8,7 @@ from bayestream._design.design import Design
 from bayestream._design.rows import Rows
 from bayestream._errors import DataError
 from bayestream._kernels.expansion import COMPLETE
-from bayestream._kernels.linear import predict, steps, summary
+from bayestream._kernels.linear import folding, predict, steps, summary
 from bayestream._kernels.linear.state import FIRST, TOTALS, Rule, Scratch, Slots
 from bayestream._linear import threads
 from bayestream._linear.columns import columns_of
@@ -39,7 +39,7 @@ def summarise_rows(rows: Rows) -> np.ndarray:
     def work(sheet: np.ndarray, span: range) -> None:
         scratch = new_scratch(design, 0)
         for block in rows.blocks(size, span):
-            summary.fold_block(sheet, columns, block.matrix, block.status, block.weights, scratch)
+            folding.fold_block(sheet, columns, block.matrix, block.status, block.weights, scratch)
 
     jobs = map(partial(partial, work), sheets, threads.spans(len(rows), count))
     threads.run_all(list(jobs), count)
@@ -86,7 +86,7 @@ class Bank:
         """How many raw rows each slot needs room for, if the longest model has this many rows."""
         if window := self.recipe.forgetting.window:
             return min(window, 1 << max(rows - 1, _HELD_BY_EACH - 1).bit_length())
-        return _HELD_BY_EACH if self.many else fold_size(design, 8, 256)
+        return _HELD_BY_EACH if self.many else fold_size(design, 16, 256)
 
     def longest_after(self, owners: np.ndarray | None, rows: int) -> int:
         """An upper bound on any model's rows after these, if that matters: under a window."""
@@ -198,7 +198,7 @@ class Bank:
         if owners is None and self.recipe.forgetting.keeps_everything:
             for block in rows.blocks(fold_size(self.design, 64, 2048)):
                 arrays = block.matrix, block.status, block.weights
-                summary.fold_block(slots.summaries[0], columns, *arrays, self.scratch)
+                folding.fold_block(slots.summaries[0], columns, *arrays, self.scratch)
             self.count_folded(rows)
             return
         for block in rows.blocks():

@@ -2,16 +2,14 @@
 
 import math
 import struct
-from collections.abc import Callable, Mapping, Sequence
-from operator import itemgetter
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from bayestream._design import values
 from bayestream._design.design import Design
-from bayestream._design.kinds import Kind
-from bayestream._design.rows import LARGEST_WEIGHT, registers_for
+from bayestream._design.rows import registers_for
+from bayestream._design.single_row import UNUSUAL, RowReader
 from bayestream._forgetting import Forgetting
 from bayestream._kernels.compiler import entry_point
 from bayestream._kernels.expansion import TILE, Program
@@ -20,34 +18,10 @@ from bayestream._kernels.linear.state import Rule, Scratch, Slots
 from bayestream._kernels.vectors import aligned_zeros, padded
 from bayestream._linear.columns import columns_of
 
-# What reading or packing a dict raises if it needs the long way: its checks, or a wider design.
-_UNUSUAL = (LookupError, TypeError, ValueError, OverflowError, struct.error)
 # A row that is ready to learn: its packed values, its weight and its time.
 Ready: TypeAlias = tuple[bytes, float, float]
 _NOTHING = (math.nan, math.nan, math.nan)
 _compiled: list[Callable[..., tuple[float, float, float]]] = []
-
-
-def _refuse(row: Any) -> Sequence[Any]:
-    raise ValueError("The kinds of the columns are not known yet.")
-
-
-def _reader(design: Design) -> Callable[[Any], Sequence[Any]]:
-    """A function from a dict to the design's raw inputs."""
-    if not design.is_settled:
-        return _refuse
-    names = list(design.kinds)
-    if len(names) > 1 and all(kind is Kind.NUMBER for kind in design.kinds.values()):
-        return itemgetter(*names)
-
-    def converter(name: str) -> Callable[[Any], Any]:
-        if design.kinds[name] is Kind.CATEGORY:
-            codes: Mapping[Any, int] = design.codes[name]
-            return lambda value: codes[value if value in codes else values.level(value)]
-        return values.days if design.kinds[name] is Kind.DATE else lambda value: value
-
-    converters = [(name, converter(name)) for name in names]
-    return lambda row: [convert(row[name]) for name, convert in converters]
 
 
 class RowPath:
@@ -56,9 +30,8 @@ class RowPath:
     def __init__(
         self, design: Design, forgetting: Forgetting, slots: Slots, rule: Rule, scratch: Scratch
     ) -> None:
-        self._read = _reader(design)
-        self._target = design.formula.target_column
-        self._time = None if design.time is None else list(design.kinds).index(design.time)
+        self._reader = RowReader(design)
+        self._time = self._reader.time
         self._ordinary_gap = forgetting.ordinary_gap
         self._clocks, self._rows = slots.counters["clock"], slots.counters["rows"]
         room = slots.held.shape[1]
@@ -83,8 +56,8 @@ class RowPath:
     def predict(self, row: Any, noise: bool, slot: int = 0) -> tuple[float, float, float]:
         """The mean, scale and degrees of freedom; or NaN if the row needs the long way."""
         try:
-            return self.predict_inputs(self._read(row), noise, slot)
-        except _UNUSUAL:
+            return self.predict_inputs(self._reader.to_predict(row), noise, slot)
+        except UNUSUAL:
             return _NOTHING
 
     def predict_inputs(
@@ -98,20 +71,12 @@ class RowPath:
     def read(self, row: Any, y: Any, weight: Any, slot: int = 0) -> Ready | None:
         """The arguments for `learn`; or None if the row needs the long way."""
         try:
-            inputs = self._read(row)
-            if weight is None:
-                weight = 1.0
-            elif (
-                not 0
-                <= (weight := row[weight] if type(weight) is str else weight)
-                <= LARGEST_WEIGHT
-            ):
-                return None
-            packed = self._pack_all(*inputs, row[self._target] if y is None else y, weight)
+            inputs = self._reader.to_learn(row, y, weight)
+            packed = self._pack_all(*inputs)
             time = 0.0 if self._time is None else float(inputs[self._time])
-        except _UNUSUAL:
+        except UNUSUAL:
             return None
-        return (packed, weight, time) if self.is_ready(time, slot) else None
+        return (packed, inputs[-1], time) if self.is_ready(time, slot) else None
 
     def is_ready(self, time: float, slot: int) -> bool:
         """Whether a model has room for a row, and no remark to make on its time."""

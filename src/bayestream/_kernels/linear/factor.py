@@ -1,4 +1,4 @@
-"""Operations on one sheet: square-root-free Givens rotations, after Gentleman, and their kin."""
+"""Square-root-free Givens rotations of rows into a sheet, and solves with its factor."""
 
 import math
 from typing import Any
@@ -6,6 +6,10 @@ from typing import Any
 import numpy as np
 
 from bayestream._kernels.compiler import inlined, routine, shared
+from bayestream._kernels.linear.sheet import (
+    clear,
+    copy_row,
+)
 from bayestream._kernels.linear.state import (
     ANCHORS,
     FIRST,
@@ -16,34 +20,15 @@ from bayestream._kernels.linear.state import (
     RUN_SQUARES,
     RUN_WEIGHTS,
     THRESHOLDS,
-    Columns,
 )
-from bayestream._kernels.vectors import LANES, broadcast, load, store
+from bayestream._kernels.vectors import LANES, load, store
 
 # A pivot below this is as good as none, and its reciprocal would be near overflow.
 TINY = 1e-280
 # What is left of a row's entry, as a share of the entry, that can only be rounding.
 _CANCELLED = 1e-11
-
-
-@inlined
-def copy_row(source: np.ndarray, source_row: int, target: np.ndarray, target_row: int) -> None:
-    """Copy as much of a row as the narrower of the two arrays holds."""
-    for column in range(0, min(source.shape[1], target.shape[1]), LANES):
-        store(target, (target_row, column), load(source, (source_row, column)))
-
-
-@routine
-def copy_rows(source: np.ndarray, target: np.ndarray) -> None:
-    for row in range(source.shape[0]):
-        copy_row(source, row, target, row)
-
-
-@routine
-def clear(rows: np.ndarray) -> None:
-    for row in range(rows.shape[0]):
-        for column in range(0, rows.shape[1], LANES):
-            store(rows, (row, column), broadcast(0.0))
+# When a quiet column's pivot fades below TINY, what is left of its mean is far below this.
+_FADED_AWAY = 1e-200
 
 
 @inlined
@@ -94,7 +79,9 @@ def _gentle_turn(pivot: float, value: float, weight: float) -> tuple[float, floa
 
 
 @inlined
-def _correct(factor: Any, rows: np.ndarray, row: int, column: int, value: float, share: float) -> Any:
+def _correct(
+    factor: Any, rows: np.ndarray, row: int, column: int, value: float, share: float
+) -> Any:
     rest = load(rows, (row, column)) - value * factor
     store(rows, (row, column), rest)
     return factor + share * rest
@@ -130,7 +117,9 @@ def _rotate_four(
         factor = _correct(load(sheet, (FIRST + at, start)), rows, row, start, values[0], one[1])
         factor = _correct(factor, rows, row + 1, start, values[1], two[1])
         factor = _correct(factor, rows, row + 2, start, values[2], three[1])
-        store(sheet, (FIRST + at, start), _correct(factor, rows, row + 3, start, values[3], four[1]))
+        store(
+            sheet, (FIRST + at, start), _correct(factor, rows, row + 3, start, values[3], four[1])
+        )
         start += LANES
     return True
 
@@ -176,7 +165,7 @@ def _is_new_direction(
 ) -> bool:
     """Whether what is left of an entry, in a column with no pivot, is more than rounding."""
     reach = math.sqrt(1.0 + leverage) if leverage < math.inf else 1.0
-    return bool(abs(value) > sheet[THRESHOLDS, at] * reach + _CANCELLED * abs(raw))
+    return bool(abs(value) > sheet[THRESHOLDS, at] * reach + _CANCELLED * abs(raw) + _FADED_AWAY)
 
 
 @inlined
@@ -202,9 +191,15 @@ def update(
         for rest in range(row, rows.shape[0]):
             value, pivot = rows[np.uintp(rest), np.uintp(at)], sheet[PIVOTS, np.uintp(at)]
             if pivot != 0.0:
-                _note(sheet, rows, rest, run, value, pivot, sheet[np.uintp(FIRST + at), target], 0.0)
+                _note(
+                    sheet, rows, rest, run, value, pivot, sheet[np.uintp(FIRST + at), target], 0.0
+                )
             elif _is_new_direction(
-                sheet, at, value, run[RUN_LEVERAGES, rest], raw[first + rest, at] - sheet[ANCHORS, at]
+                sheet,
+                at,
+                value,
+                run[RUN_LEVERAGES, rest],
+                raw[first + rest, at] - sheet[ANCHORS, at],
             ):
                 run[RUN_LEVERAGES, rest] = math.inf
             else:
@@ -244,41 +239,6 @@ def leverage_of(
         elif _is_new_direction(sheet, at, value, leverage, raw[raw_row, at] - sheet[ANCHORS, at]):
             return math.inf
     return leverage
-
-
-@inlined
-def anchor(
-    sheet: np.ndarray, columns: Columns, raw: np.ndarray, raw_row: int, rows: np.ndarray, row: int
-) -> None:
-    """Measure a raw row from the sheet's anchors."""
-    for column in range(0, sheet.shape[1], LANES):
-        store(rows, (row, column), load(raw, (raw_row, column)) - load(sheet, (ANCHORS, column)))
-    products = columns.products
-    for index in range(products.shape[0]):
-        rows[row, products[index, 0]] = (
-            rows[row, products[index, 1]] * rows[row, products[index, 2]]
-        )
-
-
-@routine
-def shift_rows(rows: np.ndarray, columns: Columns, move: np.ndarray) -> None:
-    """Re-express rows, or sums of rows, from anchors that lie further on by `move`."""
-    shifts = columns.shifts
-    for row in range(rows.shape[0]):
-        for index in range(shifts.shape[0]):
-            rows[row, shifts[index, 1]] -= move[shifts[index, 0]] * rows[row, shifts[index, 2]]
-
-
-@shared
-def move_anchors(sheet: np.ndarray, columns: Columns, anchors: np.ndarray) -> None:
-    """Re-express a sheet from other anchors, using up the vector that holds them."""
-    for column in range(sheet.shape[0] - FIRST):
-        move = anchors[column] - sheet[ANCHORS, column]
-        sheet[ANCHORS, column], anchors[column] = anchors[column], move
-    # A lower power comes before its column, so U stays triangular; with no products, every lower
-    # power is the constant, which only the first row of U has.
-    affected = sheet[FIRST:] if columns.products.shape[0] else sheet[FIRST : FIRST + 1]
-    shift_rows(affected, columns, anchors)
 
 
 @routine

@@ -6,7 +6,10 @@ import numpy as np
 
 from bayestream._kernels.compiler import kernel
 from bayestream._kernels.expansion import NO_INPUT
-from bayestream._kernels.linear.factor import anchor, drop_pivot, leverage_of, reduce
+from bayestream._kernels.linear.factor import drop_pivot, leverage_of, reduce
+from bayestream._kernels.linear.sheet import (
+    anchor,
+)
 from bayestream._kernels.linear.solve import noise_of, spread_of
 from bayestream._kernels.linear.state import (
     ANCHORS,

@@ -5,23 +5,26 @@ from typing import Any
 
 import numpy as np
 
-from bayestream._kernels.compiler import inlined, routine, shared
+from bayestream._kernels.compiler import inlined, shared
 from bayestream._kernels.linear.evidence import best_strength, bidiagonalise, ridge_terms
-from bayestream._kernels.linear.factor import (
-    TINY,
-    absorb,
+from bayestream._kernels.linear.factor import TINY, absorb, drop_pivot
+from bayestream._kernels.linear.scales import (
+    EPSILON,
+    choose_scales,
+    choose_thresholds,
+    complete_scales,
+    find_active,
+)
+from bayestream._kernels.linear.sheet import (
     clear,
     copy_row,
     copy_rows,
-    drop_pivot,
     move_anchors,
     shift_rows,
 )
 from bayestream._kernels.linear.state import (
     ANCHORS,
     AUTO,
-    BLOCK,
-    BOUNDED,
     CENTRE,
     FADED,
     FIRST,
@@ -30,93 +33,24 @@ from bayestream._kernels.linear.state import (
     GROUP_WEIGHTS,
     GROWTH,
     LEVELLED,
-    MEANS,
     MOVE,
     NORMAL,
-    NORMS,
     PIVOTS,
-    ROLE,
     SCALES,
     SPARE,
-    SQUARES,
     THRESHOLDS,
     TOTALS,
-    UNFADED,
     Columns,
     Rule,
     Scratch,
 )
 
-_EPSILON = float(np.finfo(np.float64).eps)
-# What is left of a column, relative to its size, that a flat prior takes for rounding. NIST's
-# Filip, as raw powers, leaves 5e-8; a column that is truly dependent leaves 1e-13 or less.
-_DEPENDENT = 1e-11
 # The weakest prior, relative to the data. It must outweigh the rounding in dependent columns.
 _WEAKEST = 1e-24
 # How much variance a fading prior may add before a rebuild: a band is at most 4% too wide.
 _STALE_VARIANCE = 0.08
 # With fewer degrees of freedom, even the quartiles of a Student-t are beyond 1e28 scales.
 _FEWEST_DEGREES = 0.01
-
-
-@routine
-def _find_active(summary: np.ndarray, columns: Columns, active: np.ndarray) -> int:
-    """Mark and count the columns that would be there had the design seen only this model's rows.
-
-    A design may have levels from later in a chunk, or from other keys. They must change nothing.
-    """
-    size = summary.shape[0] - FIRST - 1
-    for column in range(size):
-        seen = summary[MEANS, column] != 0.0 or summary[SQUARES, column] != 0.0
-        active[column] = seen or not columns.traits[column, LEVELLED]
-    for index in range(columns.products.shape[0]):
-        active[columns.products[index, 0]] = active[columns.products[index, 2]]
-    count = 0
-    for column in range(int(columns.intercept), size):
-        count += active[column] != 0.0
-    return count
-
-
-@routine
-def _choose_scales(summary: np.ndarray, columns: Columns, scales: np.ndarray) -> None:
-    """Each column's standard deviation, or without an intercept its root mean square."""
-    for column in range(summary.shape[0] - FIRST - 1):
-        mean = abs(summary[MEANS, column])
-        spread = math.sqrt(summary[SQUARES, column] / summary[TOTALS, UNFADED])
-        scale = spread if columns.intercept else math.hypot(spread, mean)
-        if not scale > 32.0 * _EPSILON * mean:
-            # It has never varied. The smaller guess gives the wider band when it does.
-            scale = min(mean, 1.0)
-        scales[column] = 0.0 if columns.traits[column, ROLE] == BOUNDED else scale
-    _complete_scales(columns, scales)
-
-
-@routine
-def _complete_scales(columns: Columns, scales: np.ndarray) -> None:
-    for column in range(columns.traits.shape[0]):
-        scales[column] = scales[column] or 1.0
-    products = columns.products
-    for index in range(products.shape[0]):
-        scales[products[index, 0]] = scales[products[index, 1]] * scales[products[index, 2]]
-
-
-@routine
-def _choose_thresholds(
-    summary: np.ndarray, columns: Columns, thresholds: np.ndarray, scratch: Scratch
-) -> None:
-    """Rounding in a level's column comes from its whole block, which may be far larger."""
-    size, traits = summary.shape[0] - FIRST - 1, columns.traits
-    norms, weight = scratch.vectors[NORMS], summary[TOTALS, FADED]
-    clear(scratch.vectors[NORMS : NORMS + 1])
-    for row in range(size):
-        for column in range(row, size):
-            entry = summary[FIRST + row, column]
-            norms[traits[column, BLOCK]] += summary[PIVOTS, row] * entry * entry
-    for column in range(size):
-        norm = weight if traits[column, ROLE] == BOUNDED else norms[traits[column, BLOCK]]
-        # The raw values were themselves rounded, in proportion to their offset.
-        offset = 4.0 * _EPSILON * abs(summary[ANCHORS, column]) * math.sqrt(weight)
-        thresholds[column] = _DEPENDENT * math.sqrt(norm) + offset
 
 
 @shared
@@ -181,7 +115,7 @@ def add_prior(
                 drop_pivot(working, column, scratch.rows, weights)
             counters.extra_degrees -= working[PIVOTS, column] > 0.0
         return 0.0
-    _complete_scales(columns, working[SCALES])
+    complete_scales(columns, working[SCALES])
     share = 0.0
     for start in range(int(columns.intercept and rule.prior == AUTO), size, GROUP):
         rows = scratch.rows[: min(GROUP, size - start)]
@@ -211,7 +145,7 @@ def solve(
 ) -> int:
     """Tune the prior to a summary, and build the working sheet. Returns the active columns."""
     weight, target = summary[TOTALS, FADED], summary.shape[0] - FIRST - 1
-    active = _find_active(summary, columns, scratch.vectors[GROWTH])
+    active = find_active(summary, columns, scratch.vectors[GROWTH])
     bands = scratch.vectors[CENTRE:]
     clear(working[:FIRST])
     copy_row(summary, ANCHORS, working, ANCHORS)
@@ -220,13 +154,13 @@ def solve(
     counters.strength = rule.variance if rule.prior == NORMAL and rule.variance else 1.0
     estimates_noise = rule.prior == NORMAL and not rule.variance and weight > 0.0
     if rule.prior == FLAT:
-        _choose_thresholds(summary, columns, working[THRESHOLDS], scratch)
+        choose_thresholds(summary, columns, working[THRESHOLDS], scratch)
     elif rule.prior == AUTO:
         counters.extra_degrees = -1.0 if columns.intercept else 0.0
         # No stronger than this, or data with no signal would leave the slopes no uncertainty.
         counters.strength = max(active, 1) if weight > 0.0 else 0.0
         if weight > 0.0:
-            _choose_scales(summary, columns, working[SCALES])
+            choose_scales(summary, columns, active, working[SCALES])
         degrees = weight + counters.extra_degrees
         if degrees > 0.0:
             order = _ridge_form(summary, columns, rule, working[SCALES], scratch)
@@ -264,7 +198,7 @@ def noise_of(working: np.ndarray, counters: Any, rule: Rule, unit: float) -> tup
     target = np.uintp(working.shape[0] - FIRST - 1)
     squares = (working[PIVOTS, target] + counters.extra_squares) * unit + rule.prior_squares
     # A perfect fit is still uncertain in its last digit, which keeps its density finite.
-    rounding = (_EPSILON * working[ANCHORS, target]) ** 2 + 1e-280
+    rounding = (EPSILON * working[ANCHORS, target]) ** 2 + 1e-280
     return max(squares / degrees, rounding), degrees
 
 

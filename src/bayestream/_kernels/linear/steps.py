@@ -10,7 +10,10 @@ import numpy as np
 
 from bayestream._kernels.compiler import inlined, kernel, shared
 from bayestream._kernels.expansion import COMPLETE, NO_INPUT, Program, expand_packed
-from bayestream._kernels.linear.factor import anchor, leverage_of, reduce, update
+from bayestream._kernels.linear.factor import leverage_of, reduce, update
+from bayestream._kernels.linear.sheet import (
+    anchor,
+)
 from bayestream._kernels.linear.solve import add_prior, noise_of, solve, spread_of
 from bayestream._kernels.linear.state import (
     ANCHORS,
@@ -43,9 +46,9 @@ _LONGEST_RUN = 16
 # The working sheet's prior fades with its data. However little it matters, this is too far.
 _ERODED_PRIOR = 0.25
 # A row is a surprise if its leverage passes this, which ties such as 1/2 must not equal, or if
-# the sum of squares has grown by this factor since the rebuild.
+# the sum of squares has changed by this factor since the rebuild.
 _HIGH_LEVERAGE = 0.53
-_GROWN_SQUARES = 1.27
+_CHANGED_SQUARES = 1.27
 # Taking a row out of a window's working sheet cancels digits: rebuild if a pivot has lost two.
 _CANCELLED_PIVOT = 1e-2
 
@@ -70,10 +73,16 @@ def refresh(slots: Slots, slot: int, columns: Columns, rule: Rule, scratch: Scra
     active = solve(slots.summaries[slot], columns, rule, working, counters, scratch)
     rows = counters.held if rule.window else counters.rows
     counters.since = 0
-    # The prior matters little once the rows far outnumber the columns. Intervals that grow with
-    # the rows keep the cost of rebuilding, per row, below that of the row itself.
-    counters.planned = rows if rows > 32 * (active + 1) else max(rows // 6, 1)
-    counters.gap = min(active * active // 800 + counters.held // 64, rows // 4)
+    # A rebuild costs the cube of the columns, which shows only in wide designs.
+    counters.gap = min(max(active - 48, 0) ** 2 // 200 + counters.held // 256, rows // 4)
+    # Intervals that grow with the rows keep the cost of rebuilding, per row, below that of the row
+    # itself. They are longer once the prior matters little.
+    slight = rows > (4 if counters.floor < _ERODED_PRIOR else 32) * (active + 1)
+    if rule.window:
+        # Each row both comes and goes, and a window can move far from its anchors.
+        counters.planned = max(rows // (8 if slight else 48), counters.gap, 1)
+    else:
+        counters.planned = rows if slight else max(rows // 6, 1)
 
 
 @shared
@@ -142,8 +151,11 @@ def learn_run(
         working[PIVOTS, target] += run[RUN_SQUARES, row]
         counters.weight += stored
         counters.since += 1
-        grown = working[PIVOTS, target] * unit > _GROWN_SQUARES * counters.baseline
-        if stored * leverage > _HIGH_LEVERAGE or grown:
+        squares, baseline = working[PIVOTS, target] * unit, counters.baseline
+        changed = squares > _CHANGED_SQUARES * baseline or (
+            rule.window > 0 and squares * _CHANGED_SQUARES < baseline
+        )
+        if stored * leverage > _HIGH_LEVERAGE or changed:
             counters.planned = min(counters.planned, counters.gap)
             if leverage == math.inf and rule.prior == FLAT:
                 counters.extra_degrees -= 1.0

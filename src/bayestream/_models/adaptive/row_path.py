@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from bayestream._design.design import Design
-from bayestream._design.rows import LARGEST_WEIGHT, registers_for
+from bayestream._design.rows import registers_for
+from bayestream._design.single_row import UNUSUAL, RowReader
 from bayestream._kernels.adaptive.replay import expand_one
 from bayestream._kernels.compiler import entry_point
 from bayestream._kernels.expansion import COMPLETE, TILE, Program
 from bayestream._kernels.vectors import padded
-from bayestream._linear.row_path import _UNUSUAL, _reader
 
 # The matrix, status, weights and times of one row; None if the row needs the long way.
 OneBlock: TypeAlias = tuple[np.ndarray, ...] | None
@@ -47,31 +47,26 @@ class RowPath:
 
     def __init__(self, design: Design) -> None:
         self._design = design
-        self._read = _reader(design)
-        self._target = design.formula.target_column
-        self._time = None if design.time is None else list(design.kinds).index(design.time)
+        self._reader = RowReader(design)
 
     @cached_property
     def _predicting(self) -> _Expander:
-        return _Expander(self._design.predicting, self._time)
+        return _Expander(self._design.predicting, self._reader.time)
 
     @cached_property
     def _learning(self) -> _Expander:
-        return _Expander(self._design.learning, self._time)
+        return _Expander(self._design.learning, self._reader.time)
 
     def to_predict(self, row: Any) -> OneBlock:
         try:
-            inputs = self._read(row)
+            inputs = self._reader.to_predict(row)
             return self._predicting(inputs, 1.0)
-        except _UNUSUAL:
+        except UNUSUAL:
             return None
 
     def to_learn(self, row: Any, y: Any, weight: Any) -> OneBlock:
         try:
-            weight = 1.0 if weight is None else row[weight] if type(weight) is str else weight
-            if not 0 <= weight <= LARGEST_WEIGHT:
-                return None
-            inputs = *self._read(row), row[self._target] if y is None else y, weight
-            return self._learning(inputs, float(weight))
-        except _UNUSUAL:
+            inputs = self._reader.to_learn(row, y, weight)
+            return self._learning(inputs, float(inputs[-1]))
+        except UNUSUAL:
             return None

@@ -18,6 +18,10 @@ from bayestream._models.per_key.members import Members
 from bayestream._models.regression import Regression
 from bayestream._student import StudentT
 
+# A key whose rows have faded can have a band that is finite only in name. One degree of freedom,
+# less a margin for rounding, is the least that whole rows leave.
+_FEWEST_DEGREES = 0.999
+
 
 class Regressions(Members[Regression]):
     """All share the pooled model's design. Levels that a key has not seen change nothing for it."""
@@ -107,7 +111,7 @@ class Regressions(Members[Regression]):
         own = StudentT(*self._bank.row_path.predict(row, noise, slot))
         if own.mean != own.mean:
             own = self.copy_of(slot).predict_one(row, noise=noise)
-        return None if own.scale == np.inf else own
+        return None if own.scale == np.inf or own.degrees_of_freedom < _FEWEST_DEGREES else own
 
     def copy_of(self, slot: int) -> Regression:
         model = self.pooled._blank()
@@ -131,8 +135,9 @@ class Regressions(Members[Regression]):
 
 
 def _lacking(results: np.ndarray, keys: RowKeys) -> np.ndarray:
-    """The rows that have a key, but no finite prediction from its own model."""
-    return np.flatnonzero(~np.isfinite(results[1]) & (keys.codes >= 0))
+    """The rows that have a key, but no prediction of use from its own model."""
+    useful = np.isfinite(results[1]) & (results[2] >= _FEWEST_DEGREES)
+    return np.flatnonzero(~useful & (keys.codes >= 0))
 
 
 def _parameters(predictive: StudentT) -> list[np.ndarray]:
