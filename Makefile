@@ -5,6 +5,7 @@ UV = .venv-tools/bin/uv
 BIN = .venv/bin
 INSTALL = $(UV) pip install --compile-bytecode --constraint constraints/development.txt
 EXTRAS = plot,serve,sklearn,river
+BENCHMARKS = library grid scaling command_line stream service
 CO2 = co2 ~ poly(date, 2) + fourier(date, 365.25, 2)
 
 .PHONY: example test lint docs test-install benchmark constraints
@@ -28,9 +29,9 @@ docs: .venv/ready-to-develop
 test-install: | $(UV)
 	UV="$(abspath $(UV))" PYTHON="$(PYTHON)" bash tests/install.sh
 
-# One peer needs Python 3.12 or later. ONLY picks the lines that hold a word.
+# One peer needs Python 3.12 or later: `make benchmark PYTHON=python3.12`.
 benchmark: .venv-benchmark/ready
-	.venv-benchmark/bin/python benchmarks/run.py $(ONLY)
+	for name in $(BENCHMARKS); do .venv-benchmark/bin/python benchmarks/$$name.py || exit; done
 
 constraints: | $(UV)
 	$(UV) pip compile pyproject.toml --extra $(EXTRAS) --universal --python-version 3.11 \

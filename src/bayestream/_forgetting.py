@@ -173,6 +173,18 @@ class Forgetting:
         )
         warnings.warn(message, DataWarning, stacklevel=2)
 
+    def warn_of_erasing_merge(
+        self, earlier: tuple[float, float], later: tuple[float, float], kind: Kind
+    ) -> None:
+        """Given two models' clocks and weights, warn if a few far later rows replace a memory."""
+        distant = later[0] - earlier[0] > ERASING_HALF_LIVES * self.event_half_life
+        if distant and later[1] < earlier[1] / 2:
+            message = (
+                f"The merge erases the memory of one model: in column {self.time!r}, its rows end "
+                f"at {_shown(earlier[0], kind)}, and the other's at {_shown(later[0], kind)}."
+            )
+            warnings.warn(message, DataWarning, stacklevel=2)
+
     def warn_of_late_rows(self, clocks: np.ndarray, times: np.ndarray, kind: Kind) -> None:
         """Warn of rows that are too old to count, given the clock that each one finds."""
         late = clocks - times > ERASING_HALF_LIVES * self.event_half_life

@@ -76,6 +76,11 @@ class Predictive(ABC):
         result = method(values)
         return result if np.ndim(result) else float(result)
 
+    def _outcomes(self, y: Any) -> np.ndarray:
+        """A table of one column holds an outcome for each row, and must not broadcast."""
+        outcomes = np.asarray(y, dtype=np.float64)
+        return outcomes[:, 0] if outcomes.shape == (*np.shape(self.mean), 1) != (1,) else outcomes
+
     def quantile(self, q: Any) -> Any:
         """The value that the outcome stays under with probability `q`: one, or one a row."""
         if not np.all((np.asarray(q) >= 0) & (np.asarray(q) <= 1)):
@@ -89,11 +94,11 @@ class Predictive(ABC):
 
     def cdf(self, y: Any) -> Any:
         """The probability that the outcome is at most `y`."""
-        return self._apply(self._cdf, y)
+        return self._apply(self._cdf, self._outcomes(y))
 
     def logpdf(self, y: Any) -> Any:
         """The log density at `y`; for counts and yes/no outcomes, the log probability."""
-        return self._apply(self._logpdf, y)
+        return self._apply(self._logpdf, self._outcomes(y))
 
     def sample(self, n: int, seed: Any = None) -> np.ndarray:
         """Draws of shape (n, rows), independent from row to row."""

@@ -158,6 +158,11 @@ def names_coefficients(prior: Prior) -> bool:
     return any(isinstance(value, dict) for value in _values(prior).values())
 
 
+def is_by_position(prior: Prior) -> bool:
+    """Whether the prior's meaning depends on the order of the formula's terms."""
+    return any(isinstance(value, list) for value in _values(prior).values())
+
+
 def imagined_rows(prior: NormalPrior | NormalInverseGammaPrior, design: Design) -> np.ndarray:
     """The prior as the rows of [X y] that would teach it to a model that knew nothing."""
     for name, value in _values(prior).items():

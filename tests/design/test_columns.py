@@ -2,6 +2,7 @@ import datetime as dt
 from collections import defaultdict
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
@@ -44,6 +45,11 @@ def test_a_date_is_days_since_1970(day):
     table = {"day": [dt.date(1970, 1, n + 1) for n in range(3)], "y": [0, 1, 2]}
     model = bs.Regression("y ~ day", prior="flat").learn(table)
     assert model.predict_one({"day": day}).mean == pytest.approx(2.5)
+
+
+def test_bins_are_levels():
+    model = bs.Regression("y ~ c").learn(TABLE.assign(c=pd.cut(TABLE.c, [0, 5, 9])))
+    assert model.posterior.names == ("Intercept", "c[(0, 5]]", "c[(5, 9]]")
 
 
 def test_an_array_has_numbered_columns_and_keeps_its_width():
@@ -128,6 +134,9 @@ def test_models_that_disagree_refuse_to_merge():
         "differ in noise_std": bs.Regression("y ~ x", noise_std=1),
         "cannot merge with": bs.Adaptive("y ~ x"),
     }
+    prior = bs.NormalPrior([0, 1, 9])
+    with pytest.raises(bs.MergeError, match="by position"):
+        bs.Regression("y ~ x + z", prior=prior) + bs.Regression("y ~ z + x", prior=prior)
     for message, other in others.items():
         with pytest.raises(bs.MergeError, match=message):
             numbers + other

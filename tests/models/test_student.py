@@ -35,6 +35,10 @@ def test_the_crps_equals_its_integral():
     assert_allclose(Predictive._crps(OURS, y)[2:], expected, 1e-3)
 
 
+def test_a_table_of_one_column_is_an_outcome_for_each_row():
+    assert_allclose(OURS.cdf(DEGREES[:, None]), THEIRS.cdf(DEGREES))
+
+
 def test_wrong_arguments_are_refused():
     with pytest.raises(bs.Error, match="between 0 and 1"):
         OURS.interval(95)

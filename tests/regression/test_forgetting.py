@@ -72,6 +72,12 @@ def test_a_long_gap_warns_and_returns_the_model_to_its_prior():
     assert_allclose(model.posterior.mean, oracle(AGES == 0).mean)
 
 
+def test_a_merge_that_erases_a_model_gives_a_warning():
+    mistyped = TABLE[:1].assign(when=pd.Timestamp("2042-03-01"))
+    with pytest.warns(bs.DataWarning, match="merge erases.*2042"):
+        bs.merge(bs.Regression(FORMULA, **HOURLY).learn(rows) for rows in (TABLE, mistyped))
+
+
 def test_a_jump_past_max_gap_is_refused():
     model = bs.Regression(FORMULA, **HOURLY, max_gap="2d").learn(TABLE[:100])
     with pytest.raises(bs.DataError, match=r"'when', row 1: .*max_gap"):

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from bayestream._design.design import Design
-from bayestream._kernels.compiler import kernel
+from bayestream._kernels.compiler import _compiled
 from bayestream._kernels.linear import cross_products, evidence, factor
 from bayestream._kernels.linear.state import (
     FIRST,
@@ -21,10 +21,10 @@ from bayestream._linear.columns import columns_of
 from bayestream._linear.recipe import new_scratch, new_sheets
 
 # Routines are compiled for kernels alone; these copies can be called from Python.
-absorb = kernel(factor.absorb.py_func)
-update = kernel(factor.update.py_func)
-factor_by_cross_products = kernel(cross_products.factor_by_cross_products.py_func)
-ridge_terms = kernel(evidence.ridge_terms.py_func)
+absorb = _compiled(factor.absorb.py_func)
+update = _compiled(factor.update.py_func)
+factor_by_cross_products = _compiled(cross_products.factor_by_cross_products.py_func)
+ridge_terms = _compiled(evidence.ridge_terms.py_func)
 
 
 def problem(size, rows=120):

@@ -102,6 +102,17 @@ def test_a_dependent_column_is_found_in_a_large_batch(route):
     assert_allclose(model.predict(x[:5]).interval(), alone.predict(x[:5, :2]).interval())
 
 
+@pytest.mark.parametrize(
+    ("terms", "step", "unknown"), [("fourier(when, 1, 12)", "h", 1), ("when + count", "m", 3)]
+)
+def test_the_rounding_of_a_date_is_not_taken_for_signal(terms, step, unknown):
+    count = np.arange(120)
+    table = {"count": count, "when": np.datetime64("2024-03-01") + count * np.timedelta64(1, step)}
+    model = bs.Regression(f"y ~ {terms}", prior="flat").learn(table, np.cos(count**2))
+    assert np.isinf(model.posterior.std).sum() == unknown
+    assert np.isfinite(model.predict(table).std).all()
+
+
 def test_many_levels_and_threads_give_the_group_means():
     generator = np.random.default_rng(0)
     level = generator.zipf(1.3, 60_000) % 70

@@ -160,6 +160,11 @@ def read_column(name: str, source: Any) -> Column:
         dtype = type(source.dtype).__name__
         if dtype == "PeriodDtype":
             return read_column(name, getattr(source, "array", source).to_timestamp().to_numpy())
+        if dtype == "CategoricalDtype":
+            coded = getattr(source, "array", source)
+            return Column(
+                name, coded.codes.astype(np.intp), Kind.CATEGORY, coded.categories.tolist()
+            )
         if dtype in ("IntervalDtype", "SparseDtype"):
             return _from_objects(name, source.tolist())
         return _from_arrow(name, pa.array(source, from_pandas=True))

@@ -6,6 +6,7 @@ import re
 from decimal import Decimal
 from numbers import Real
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 
@@ -16,6 +17,7 @@ DAY = dt.timedelta(days=1)
 ISO_DATE = re.compile(r"\s*\d{4}-\d\d-\d\d(?:[T ]\d.*)?\s*")
 NUMBER_TYPES = (float, int, Real, Decimal, np.bool_)
 DATE_TYPES = (dt.date, np.datetime64)
+_NAMED_BY_THEIR_TEXT = (dt.time, dt.timedelta, np.timedelta64, UUID)
 
 
 def is_missing(value: Any) -> bool:
@@ -81,7 +83,7 @@ def level(value: Any) -> str | None:
         return text_label(str(value))
     if isinstance(value, DATE_TYPES):
         return moment(days(value)).isoformat().removesuffix("+00:00").removesuffix("T00:00:00")
-    if isinstance(value, dt.time | dt.timedelta | np.timedelta64):
+    if isinstance(value, _NAMED_BY_THEIR_TEXT) or type(value).__name__ in ("Interval", "Period"):
         return str(value)
     if not isinstance(value, NUMBER_TYPES) or math.isinf(number(value)):
         raise ValueError(f"expected a label or a finite number, but found {value!r:.80}.")

@@ -10,9 +10,9 @@ import numpy as np
 from bayestream._errors import DataError
 from bayestream._forgetting import Forgetting
 from bayestream._kernels.linear import predict
-from bayestream._kernels.linear.state import FLAT
+from bayestream._kernels.linear.state import BOUNDED, FLAT, ROLE
 from bayestream._linear.bank import Bank
-from bayestream._linear.columns import reported_columns
+from bayestream._linear.columns import columns_of, reported_columns
 from bayestream._linear.solution import Solution
 from bayestream._posterior import Posterior, frozen
 from bayestream._student import StudentT
@@ -55,7 +55,8 @@ class RegressionPosterior(Posterior):
         solution, shown = self._solution, self._shown
         directions = solution.unanchored(solution.solve_factor(np.eye(len(solution.pivots))))[shown]
         known = solution.pivots > 0
-        typical = solution.typical[shown, None]
+        bounded = columns_of(solution.design).traits[shown, ROLE] == BOUNDED
+        typical = np.where(bounded, 1.0, solution.typical[shown])[:, None]
         shares = np.abs(directions[:, ~known]) * np.where(typical > 0, typical, 1.0)
         unknown = (shares > _OPEN_SHARE * shares.max(axis=0, initial=0)).any(axis=1)
         root = directions[:, known] / np.sqrt(solution.pivots[known])

@@ -12,7 +12,7 @@ from bayestream._design.design import Design
 from bayestream._design.kinds import Kind
 from bayestream._design.rows import Rows, read_rows
 from bayestream._design.table import Table, as_table, one_row
-from bayestream._errors import FormatError
+from bayestream._errors import FormatError, MergeError
 from bayestream._forgetting import Forgetting
 from bayestream._format import Arrays
 from bayestream._kernels.expansion import COMPLETE
@@ -23,11 +23,13 @@ from bayestream._linear.posterior import RegressionPosterior
 from bayestream._linear.recipe import Recipe, fold_size
 from bayestream._linear.row_path import Ready
 from bayestream._linear.solution import Solution
+from bayestream._models.base import Model
 from bayestream._models.row_model import RowModel
 from bayestream._priors import (
     Prior,
     checked_number,
     checked_prior,
+    is_by_position,
     names_coefficients,
     prior_from_json,
     prior_to_json,
@@ -93,7 +95,10 @@ class Regression(RowModel):
         return values.moment(clock) if self._design.kinds[self._design.time] is Kind.DATE else clock
 
     def sample_curves(self, data: Any, n: int, seed: Any = None) -> np.ndarray:
-        """Whole functions, of shape (n, rows): from a proper prior, or else from the posterior."""
+        """Whole functions, of shape (n, rows): from a proper prior, or else from the posterior.
+
+        Like `posterior`, they stand at `clock`, whatever the times of the rows.
+        """
         rows = read_rows(self._design, as_table(data))
         return self._solution(rows.design).curves(rows, n, seed)
 
@@ -200,7 +205,20 @@ class Regression(RowModel):
     def _why_not_mergeable(self) -> str | None:
         return self._forgetting.why_not_mergeable()
 
+    def _check_merge(self, other: Model) -> None:
+        super()._check_merge(other)
+        reordered = self._design.formula.terms != other._design.formula.terms
+        if (
+            reordered
+            and not self._design.formula.has_dot
+            and is_by_position(self._bank.recipe.prior)
+        ):
+            raise MergeError("The prior goes by position, and the formulas' terms differ.")
+
     def _absorb(self, other: Self) -> None:
+        if (time := self._design.time) is not None and self.rows and other.rows:
+            both = [(m._bank.counters["clock"][0], m.effective_rows) for m in (self, other)]
+            self._forgetting.warn_of_erasing_merge(*sorted(both), self._design.kinds[time])
         self._cache.clear()
         self._bank.absorb(other._bank, np.zeros(1, dtype=np.intp))
 

@@ -30,6 +30,8 @@ EPSILON = float(np.finfo(np.float64).eps)
 # What is left of a column, relative to its size, that a flat prior takes for rounding. NIST's
 # Filip, as raw powers, leaves 5e-8; a column that is truly dependent leaves 1e-13 or less.
 _DEPENDENT = 1e-11
+# A basis function of a date carries the date's rounding, times its frequency.
+_DEPENDENT_WAVE = 1e-8
 # The square of a t-statistic that chance seldom reaches.
 _PLAIN_EFFECT = 9.0
 
@@ -115,6 +117,12 @@ def choose_thresholds(
             norms[traits[column, BLOCK]] += summary[PIVOTS, row] * entry * entry
     for column in range(size):
         norm = weight if traits[column, ROLE] == BOUNDED else norms[traits[column, BLOCK]]
-        # The raw values were themselves rounded, in proportion to their offset.
-        offset = 4.0 * EPSILON * abs(summary[ANCHORS, column]) * math.sqrt(weight)
-        thresholds[column] = _DEPENDENT * math.sqrt(norm) + offset
+        is_wave = traits[column, ROLE] == BOUNDED and not traits[column, LEVELLED]
+        # The raw values were rounded in proportion to their offset, as were those of the earlier
+        # columns that this one may depend on.
+        offset = abs(summary[ANCHORS, column])
+        for row in range(column):
+            if summary[PIVOTS, row] > thresholds[row] ** 2:
+                offset += abs(summary[FIRST + row, column] * summary[ANCHORS, row])
+        share = _DEPENDENT_WAVE if is_wave else _DEPENDENT
+        thresholds[column] = share * math.sqrt(norm) + 4.0 * EPSILON * offset * math.sqrt(weight)

@@ -1,0 +1,63 @@
+site_name: bayestream
+site_description: Bayesian regression on streams
+
+theme:
+  name: material
+  # Web fonts would be fetched from another site.
+  font: false
+  features: [content.code.copy, navigation.sections]
+
+nav:
+  - index.md
+  - Tutorials:
+      - tutorials/how-sure-is-the-curve.md
+      - tutorials/batch-is-streaming.md
+  - Modelling:
+      - models.md
+      - formulas.md
+      - drift.md
+      - adaptive.md
+      - grids.md
+      - evaluation.md
+      - plots.md
+  - Running:
+      - command-line.md
+      - files.md
+      - stream.md
+      - serve.md
+      - engines.md
+      - ecosystem.md
+  - Reference:
+      - reference.md
+      - mathematics.md
+      - model-format.md
+      - performance.md
+      - design.md
+
+validation:
+  omitted_files: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.superfences
+  - pymdownx.snippets:
+      check_paths: true
+  - toc:
+      permalink: true
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            filters: ["!^_"]
+            heading_level: 3
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
