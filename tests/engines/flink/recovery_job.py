@@ -39,14 +39,15 @@ def main(folder):
     )
     lines = environment.from_source(files, WatermarkStrategy.no_watermarks(), "rows")
     rows = lines.set_parallelism(1).map(lambda line: Row(*json.loads(line)), schema)
-    rows = rows.set_parallelism(1).assign_timestamps_and_watermarks(
+    rows = rows.set_parallelism(1)
+    timed = rows.assign_timestamps_and_watermarks(
         WatermarkStrategy.for_monotonous_timestamps().with_timestamp_assigner(ById())
     )
     for name in ("regression", "adaptive"):
         predicted = bayestream.flink.predict_then_learn(rows, bs.load(folder / f"{name}.bayes"))
         write(predicted, lambda row: row.as_dict(), folder / name)
     window = TumblingEventTimeWindows.of(Time.milliseconds(800))
-    models = bayestream.flink.learn(rows, bs.load(folder / "regression.bayes"), window=window)
+    models = bayestream.flink.learn(timed, bs.load(folder / "regression.bayes"), window=window)
     write(models, lambda blob: blob.hex(), folder / "models")
     environment.execute_async()
 
