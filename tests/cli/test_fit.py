@@ -219,3 +219,27 @@ def test_showing_one_key(run, run_json, sales):
     assert "Did you mean 'north'" in run("show", "m", "--key", "nrth", status=2).stderr
     expected.save("plain")
     assert "no keys" in run("show", "plain", "--key", "north", status=2).stderr
+
+
+def test_a_file_given_twice_is_named(run, sales):
+    done = run("fit", "first.csv", "second.csv", "./first.csv", "-f", FORMULA)
+    assert "first.csv is given twice" in done.stderr
+
+
+@pytest.mark.parametrize("options", [("-f", "sales ~ price + id"), ("-f", FORMULA, "--by", "id")])
+def test_an_identifier_taken_as_labels_is_named(options, run, sales):
+    sales.assign(id=[f"order_{row}" for row in range(60)]).to_csv("orders.csv", index=False)
+    assert "'id' has 60 different labels in 60 rows" in run("fit", "orders.csv", *options).stderr
+    assert not run("fit", "orders.csv", "-f", FORMULA).stderr
+
+
+def test_a_model_given_as_data_is_named(run, sales):
+    run("fit", "sales.csv", "-f", FORMULA, "-o", "m")
+    assert "m: this is a saved model" in run("fit", "m", "-f", FORMULA, status=2).stderr
+
+
+def test_another_delay_than_a_saved_model_s_is_refused_in_the_options_words(run, sales):
+    run("fit", "first.csv", "-f", FORMULA, "--adaptive", "--delay", 2, "-o", "m")
+    run("evaluate", "second.csv", "--from", "m", "--delay", 2)
+    done = run("evaluate", "second.csv", "--from", "m", "--delay", 3, status=2)
+    assert "m was made with --delay 2" in done.stderr

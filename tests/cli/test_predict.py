@@ -82,6 +82,12 @@ def test_a_closed_pipe_ends_quietly(model):
     assert (done.returncode, done.stderr) == (141, b"")
 
 
+def test_closed_standard_streams_do_no_harm(model):
+    command = [*COMMAND, "predict", "m", "sales.csv", "-o", "out.csv"]
+    subprocess.run(command, preexec_fn=lambda: os.closerange(0, 3), check=True)
+    assert len(pd.read_csv("out.csv")) == 60
+
+
 # Arrow's parser is kept at work until the signal, which comes from another thread, has landed.
 SIGNAL_IN_A_PARSE = """
 import os, sys, threading

@@ -137,19 +137,24 @@ def test_other_writers_wait_until_the_journal_is_in_the_file(launch, path, make_
     data = path.with_name("more.jsonl")
     data.write_text("\n".join(map(json.dumps, make_rows(6))))
     writers = [("fit", data, "--from", path, "-o", path), ("stream", path, "--input", data)]
+    # Were the server to compile the kernels, a timed snapshot would come before the kill.
+    bs.evaluate(bs.Regression("y ~ x"), make_rows(9))
     process, client = launch(*FORMULA)
-    client.post("/learn", json={"rows": make_rows(9)}, headers={"Idempotency-Key": "a"})
     assert "in use" in command("serve", path, "--port", 0, status=2).stderr
+    client.post("/learn", json={"rows": make_rows(9)}, headers={"Idempotency-Key": "a"})
     process.kill()
     process.wait()
+    assert "may lack the latest rows" in command("show", path, status=0).stderr
     for writer in writers:
         assert "journal" in command(*writer, status=2).stderr
+    assert "not yet in" in command("predict", path, data, status=0).stderr
 
     process, client = launch()
     described = client.get("/model").json()
     process.send_signal(signal.SIGINT)
     assert process.wait() == 0
-    assert json.loads(command("show", path, "--json", status=0).stdout) == described
+    shown = command("show", path, "--json", status=0)
+    assert (json.loads(shown.stdout), shown.stderr) == (described, "")
     for writer in writers:
         command(*writer, status=0)
     _, client = launch()

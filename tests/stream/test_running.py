@@ -162,3 +162,9 @@ def test_rotation_is_followed_when_it_is_allowed(start):
     assert process.wait(PATIENCE) == 0
     rows = [*range(30), *range(15), *range(15)]
     assert_streamed(table, answers=read("out.jsonl.1") + read(), rows=rows)
+
+
+def test_an_output_named_as_a_table_is_said_to_be_json_lines(stream):
+    Path("in.csv").write_text("x,y\n1,2\n")
+    assert "m.bayes does not exist" in stream(status=2)
+    assert "out.csv gets plain JSON Lines" in stream("-f", "y ~ x", output="out.csv")

@@ -3,7 +3,9 @@
 import atexit
 import gc
 import io
+import os
 import sys
+from pathlib import Path
 
 import click
 
@@ -42,6 +44,10 @@ def main() -> None:
     # come and again on leaving, would take a fifth of a short run.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        # A supervisor may start a program with these closed.
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A label that the terminal's encoding lacks must not cost the user the result.
         sys.stdout.reconfigure(errors="backslashreplace")

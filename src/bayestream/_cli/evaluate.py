@@ -18,7 +18,7 @@ from bayestream._tables.options import ReadOptions
 from bayestream._tables.problems import name_of, names_of
 
 
-@click.command()
+@click.command(short_help="Replay rows, and say how well the intervals held.")
 @click.argument("data", nargs=-1, type=options.DATA_FILE)
 @click.option(
     "--from",
@@ -57,6 +57,7 @@ def evaluate(
     file, DATA is standard input.
     """
     from bayestream._design.table import Table
+    from bayestream._evaluation.replay import inner_settings
     from bayestream._report.history import History
     from bayestream._report.scorecard import Scorecard
     from bayestream._tables.blocks import Origins
@@ -68,6 +69,8 @@ def evaluate(
     # An Adaptive takes the delay as a setting. For other models, the replay applies it.
     making = model_options if model_options.adaptive else replace(model_options, delay=None)
     model = making.resume(saved) if saved else making.build()
+    if saved and "delay" in inner_settings(model):
+        model_options.check_against(model, saved)
     card = Scorecard(model, level, model_options.delay, warm_up, model_options.weight)
     history = History(card)
     scorer, origins = history if report else card, Origins()

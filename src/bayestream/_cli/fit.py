@@ -11,6 +11,7 @@ from bayestream._cli.models import (
     ModelOptions,
     check_model_output,
     check_up_to_date,
+    known_labels,
     request_for,
     save_model,
 )
@@ -18,6 +19,9 @@ from bayestream._cli.summary import print_model
 from bayestream._errors import DataError
 from bayestream._tables.options import ReadOptions
 from bayestream._tables.problems import names_of
+
+# Below this, a label for nearly every row is only a small table.
+_MANY_LABELS = 20
 
 
 @click.command()
@@ -69,6 +73,12 @@ def fit(
     if model.rows == rows_before:
         rows = "complete rows" if skipped else "rows"
         raise DataError(f"{names_of(paths)}: there are no {rows} to learn.")
+    for name, labels in known_labels(model).items():
+        if len(labels) > max(_MANY_LABELS, model.rows / 2):
+            say(
+                f"Warning: {name!r} has {len(labels):,} different labels in {model.rows:,} rows, "
+                "too few rows each to learn from. If it only names the rows, leave it out."
+            )
     if output:
         save_model(model, output, continues_it=bool(saved and saved.resolve() == output.resolve()))
     print_model(model, level, as_json)

@@ -1,6 +1,5 @@
 """`bayestream merge`."""
 
-from collections import Counter
 from pathlib import Path
 
 import click
@@ -27,15 +26,12 @@ def merge(paths: tuple[Path, ...], output: Path) -> None:
     check_model_output(output)
     for path in paths:
         check_up_to_date(path)
-    resolved = [path.resolve() for path in paths]
-    commonest, count = Counter(resolved).most_common(1)[0]
-    if count > 1:
-        say(f"Warning: {commonest.name} is given twice, so its rows count twice.")
+    options.warn_of_repeats(paths)
     merged = load_model(paths[0])
     for path in paths[1:]:
         try:
             merged._merge_in(load_model(path))
         except MergeError as error:
             raise MergeError(f"{path} cannot be merged with {paths[0]}: {error}") from error
-    save_model(merged, output, continues_it=output.resolve() in resolved)
+    save_model(merged, output, continues_it=output.resolve() in map(Path.resolve, paths))
     say(f"Merged {counted(len(paths), 'model')}, of {counted(merged.rows, 'row')}, into {output}.")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import bayestream as bs
-from bayestream._cli.messages import announce_compiling
+from bayestream._cli.messages import announce_compiling, say
 from bayestream._design.kinds import Kind
 from bayestream._errors import FormatError, FormulaError, SettingError
 from bayestream._locking import InUseError, refuse_if_held
@@ -53,9 +53,9 @@ class ModelOptions:
         except SettingError as error:
             raise SettingError(_SETTING.sub(lambda name: _flag(name[0]), str(error))) from None
         except FormulaError as error:
-            raise FormulaError(
-                f"{error}{_BACKTICKS if 'backticks' in str(error) else ''}"
-            ) from None
+            if "backticks" in str(error) and "Did you mean" not in str(error):
+                raise FormulaError(f"{error}{_BACKTICKS}") from None
+            raise
         if model._target is None:
             raise SettingError(f"the formula needs a target to the left of its ~.{_BACKTICKS}")
         return model if self.by is None else bs.PerKey(model, self.by)
@@ -63,6 +63,21 @@ class ModelOptions:
     def resume(self, path: Path) -> Any:
         """The saved model, provided that no option given contradicts it."""
         model = load_model(path)
+        self.check_against(model, path)
+        return model
+
+    def resume_or_build(self, path: Path) -> Any:
+        """The model in the file, or a new one if there is no such file."""
+        if path.exists():
+            return self.resume(path)
+        if self.formula is None:
+            raise SettingError(
+                f'{path} does not exist. To start it, give a formula, as in -f "y ~ x".'
+            )
+        return self.build()
+
+    def check_against(self, model: Any, path: Path) -> None:
+        """Refuse any option given that contradicts the model saved at `path`."""
         saved = _options_of(model)
         for name, value in self._given(*_SAVED).items():
             if _meaning(name, value) != _meaning(name, saved.get(name)):
@@ -70,7 +85,6 @@ class ModelOptions:
                     f"{path} was made {_made_with(name, saved.get(name))}, and a model keeps its "
                     f"settings. Leave out {_flag(name)}, or start a new model."
                 )
-        return model
 
     def _conflict(self) -> str | None:
         """Why the options make no model, if they do not."""
@@ -160,6 +174,23 @@ def check_up_to_date(path: Path) -> None:
         refuse_if_pending(path)
 
 
+def warn_if_behind(path: Path) -> None:
+    """Say if `serve` may hold rows that the file lacks. A reader takes no lock to find out."""
+    from bayestream._journal import JournalError, journal_of, refuse_if_pending
+
+    # While SQLite's log is there, only the writer may open the journal.
+    if Path(f"{journal_of(path)}-wal").exists():
+        say(
+            f"Warning: {path} may lack the latest rows: bayestream serve is running on it, and "
+            "saves every few seconds, or was killed, and saves when it is started again."
+        )
+        return
+    try:
+        refuse_if_pending(path)
+    except JournalError as error:
+        say(f"Warning: {error}")
+
+
 def check_model_output(path: Path) -> None:
     """Refuse to save a model under a table's name, or over one that `stream` or `serve` needs."""
     from bayestream._journal import refuse_if_pending
@@ -212,6 +243,12 @@ def _subtracted(formula: str, used: Collection[str]) -> set[str]:
         if token.kind in ("name", "quoted") and token.text not in used and not tokens.at("("):
             names.add(token.text)
     return names - Design(formula).with_dot(names).kinds.keys()
+
+
+def known_labels(model: Any) -> dict[str, Collection[str]]:
+    """The levels of each category, and any keys."""
+    keys = {model._key: model} if model._kind == "PerKey" else {}
+    return {**model._design.codes, **keys}
 
 
 def scale_note(model: Any) -> str | None:

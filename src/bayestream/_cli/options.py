@@ -7,12 +7,14 @@ import functools
 import math
 import re
 import sys
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
+from bayestream._cli.messages import say
 from bayestream._cli.models import ModelOptions
 from bayestream._errors import SettingError
 from bayestream._tables.options import ReadOptions
@@ -31,7 +33,15 @@ def files_or_pipe(paths: Sequence[str]) -> list[str]:
         raise click.UsageError("Give a DATA file, or pipe one in.")
     if paths.count("-") > 1:
         raise click.UsageError("Standard input (-) can be read only once.")
+    warn_of_repeats(paths)
     return list(paths) or ["-"]
+
+
+def warn_of_repeats(paths: Sequence[str | Path]) -> None:
+    """Say if a file is given twice, as patterns that overlap will do."""
+    for path, count in Counter(Path(path).resolve() for path in paths).most_common(1):
+        if count > 1:
+            say(f"Warning: {path.name} is given twice, so its rows count twice.")
 
 
 def check_output(output: Path | None, *inputs: str | Path) -> None:

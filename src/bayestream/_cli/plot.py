@@ -17,7 +17,7 @@ _OF_THE_MODEL_ALONE = ("coefficients", "grid")
 _FLAGS = {"x": "-x", "parameters": "--parameter"}
 
 
-@click.command()
+@click.command(short_help="Draw a saved model.")
 @click.argument("path", metavar="MODEL", type=options.MODEL_FILE)
 @click.argument("data", nargs=-1, type=options.DATA_FILE)
 @pictures.output_option("The picture: a .png, .svg or .pdf file.")

@@ -3,13 +3,13 @@
 import sys
 from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from bayestream._cli import options
 from bayestream._cli.messages import counted, progress_bar, say
-from bayestream._cli.models import load_model, request_for, scale_note
+from bayestream._cli.models import known_labels, load_model, request_for, scale_note, warn_if_behind
 from bayestream._errors import suggestion
 from bayestream._tables.options import ReadOptions
 from bayestream._tables.problems import place, quoted
@@ -60,11 +60,12 @@ def predict(
     output = None if output == Path("-") else output
     options.check_output(output, path, *paths)
     model = load_model(path)
+    warn_if_behind(path)
     if note := scale_note(model):
         say(note)
 
     request, unpredicted = request_for(model, learning=False), 0
-    known = _known_labels(model)
+    known = known_labels(model)
     with (
         open_writer(output, output_format, reading) as writer,
         progress_bar("Predicting", shown=bool(output) or not sys.stdout.isatty()) as progress,
@@ -82,12 +83,6 @@ def predict(
             writer.write(batch.block, {prefix + name: one for name, one in results.items()})
     if unpredicted:
         say(f"No prediction for {counted(unpredicted, 'row')} with a missing value.")
-
-
-def _known_labels(model: Any) -> dict[str, Collection[str]]:
-    """The levels of each category, and any keys."""
-    keys = {model._key: model} if model._kind == "PerKey" else {}
-    return {**model._design.codes, **keys}
 
 
 def _warn_of_new_labels(batch: "Batch", known: dict[str, Collection[str]]) -> None:

@@ -12,7 +12,7 @@ from bayestream._errors import SettingError
 from bayestream._locking import sole_writer
 
 
-@click.command()
+@click.command(short_help="Learn and predict over HTTP.")
 @click.argument("path", metavar="MODEL", type=options.OUTPUT_FILE)
 @click.option(
     "--host",
@@ -38,11 +38,9 @@ def serve(path: Path, host: str, port: int, model_options: ModelOptions, level: 
     from bayestream._service.ledger import Ledger
 
     options.check_output(path)
-    if not path.exists() and model_options.formula is None:
-        raise SettingError(f'{path} does not exist. To start it, give a formula, as in -f "y ~ x".')
     token = server.read_token()
     with sole_writer(path), server.listen(host, port, token) as listener:
-        model = model_options.resume(path) if path.exists() else model_options.build()
+        model = model_options.resume_or_build(path)
         if note := scale_note(model):
             say(note)
         with closing(Ledger(path, model, model_options.weight)) as ledger:

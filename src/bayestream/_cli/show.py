@@ -7,7 +7,7 @@ import click
 
 import bayestream as bs
 from bayestream._cli import options
-from bayestream._cli.models import load_model
+from bayestream._cli.models import load_model, warn_if_behind
 from bayestream._cli.summary import print_model
 from bayestream._errors import SettingError, suggestion
 
@@ -22,6 +22,7 @@ _KEYS_LISTED = 8
 def show(path: Path, key: str | None, level: float, as_json: bool) -> None:
     """Print a saved model's coefficients."""
     model = load_model(path)
+    warn_if_behind(path)
     print_model(model if key is None else _model_of_key(model, key, path), level, as_json)
 
 

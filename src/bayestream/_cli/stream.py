@@ -32,7 +32,7 @@ from bayestream._tables.options import ReadOptions
     "--output",
     type=options.OUTPUT_FILE,
     metavar="SINK",
-    help="The file for the predictions.  [default: standard output]",
+    help="The file for the predictions, as JSON Lines.  [default: standard output]",
 )
 @click.option("--follow", is_flag=True, help="At the end of the file, wait for more rows.")
 @click.option(
@@ -110,10 +110,12 @@ def stream(
         say=say,
     )
     _check_files(path, job.source, job.output, rejects)
+    if output and output.suffix.lower() in (".csv", ".tsv", ".parquet", ".xlsx", ".gz"):
+        say(f"Warning: {output} gets plain JSON Lines, whatever its name.")
     stop = Stop()
     with sole_writer(path):
         refuse_if_pending(path)
-        model = model_options.resume(path) if path.exists() else model_options.build()
+        model = model_options.resume_or_build(path)
         if note := scale_note(model):
             say(note)
         runner = Runner(job, Checkpoints(path, model), stop)

@@ -5,13 +5,12 @@ import gzip
 import os
 import select
 import time
-import zlib
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from bayestream._tables.problems import FileError, not_text
+from bayestream._tables.sources import GZIP, unzipping
 
-_GZIP = b"\x1f\x8b"
 # How much of what was last read from a file is read again, to see that it is still there.
 _OVERLAP_BYTES = 4 << 10
 
@@ -94,7 +93,7 @@ class FileFeed(Feed):
         super().__init__(str(path), encoding)
         self.path, self._follow, self._last = path, follow, b""
         self._file: BinaryIO = path.open("rb", buffering=0)
-        is_gzipped = self._file.read(len(_GZIP)) == _GZIP
+        is_gzipped = self._file.read(len(GZIP)) == GZIP
         self._file.seek(0)
         if is_gzipped and follow:
             self.close()
@@ -106,7 +105,8 @@ class FileFeed(Feed):
 
     def _read(self, size: int, patience: float) -> bytes | None:
         if self._unzipped:
-            return self._unzip(size)
+            with unzipping(self.name):
+                return bytes(self._unzipped.read(size))
         # Asked first, so that the rows written just before a rotation are still read.
         has_successor = self._follow and self._has_successor()
         offset = self._file.tell()
@@ -121,13 +121,6 @@ class FileFeed(Feed):
             return data
         time.sleep(patience)
         return None
-
-    def _unzip(self, size: int) -> bytes:
-        try:
-            return bytes(self._unzipped.read(size))
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            cause = f"the gzip data are cut short or damaged ({error})."
-            raise FileError(cause, self.name) from None
 
     def _has_successor(self) -> bool:
         """Whether another file has the name, and text: until then the old one may still grow."""

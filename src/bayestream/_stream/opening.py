@@ -8,12 +8,12 @@ from bayestream._tables.header import HEADER_SEARCH_ROWS, absent_column, match_c
 from bayestream._tables.layout import Layout, detect_layout
 from bayestream._tables.options import ReadOptions
 from bayestream._tables.problems import FileError
-from bayestream._tables.sources import is_json_lines
+from bayestream._tables.sources import GZIP, PARQUET, WORKBOOKS, is_json_lines, is_named_json_lines
 
 _NOT_STREAMED = {
-    (b"PAR1",): "a Parquet file",
-    (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "a workbook",
-    (b"\x1f\x8b",): "gzipped, which a pipe must not be",
+    (PARQUET,): "a Parquet file",
+    WORKBOOKS: "a workbook",
+    (GZIP,): "gzipped, which a pipe must not be",
     (b"[{", b"[\n", b"[\r", b"[["): "a JSON array",
 }
 _BLANK = b" \t\r\n\xef\xbb\xbf"
@@ -35,8 +35,7 @@ def head_of(feed: Feed, options: ReadOptions) -> bytes:
 
 def is_json(head: bytes, name: str) -> bool:
     """Whether the input is JSON Lines, even if its first line is damaged."""
-    is_named_so = name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson"))
-    return is_named_so or any(map(is_json_lines, head.splitlines()[:2]))
+    return is_named_json_lines(name) or any(map(is_json_lines, head.splitlines()[:2]))
 
 
 def find_layout(

@@ -8,13 +8,14 @@ import sys
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 
+from bayestream._format import OPENING, OPENING_BYTES
 from bayestream._tables.arrays import is_text, with_plain_strings
 from bayestream._tables.blocks import Block
 from bayestream._tables.delimited import end_of_records, parse_delimited, unclosed_quote
@@ -28,7 +29,8 @@ from bayestream._tables.problems import STANDARD_INPUT, FileError, name_of, not_
 BLOCK_BYTES = 4 << 20
 _BLOCK_BYTES_PER_COLUMN = 4 << 10
 _PARQUET_BLOCK_CELLS = 1 << 20
-_PARQUET, _GZIP, _WORKBOOKS = b"PAR1", b"\x1f\x8b", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+# How files of these formats begin.
+PARQUET, GZIP, WORKBOOKS = b"PAR1", b"\x1f\x8b", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _OTHER_COMPRESSION = re.compile(rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd")
 _JSON_LINES = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*["}]')
 _JSON_ARRAY = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[\s*[\[{]")
@@ -37,6 +39,20 @@ _JSON_ARRAY = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[\s*[\[{]")
 def is_json_lines(head: bytes) -> bool:
     """Whether text that starts so is JSON Lines, and not delimited."""
     return bool(_JSON_LINES.match(head))
+
+
+def is_named_json_lines(path: str) -> bool:
+    """Whether the suffix says JSON Lines, which counts even if the first line is damaged."""
+    return path.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson"))
+
+
+@contextmanager
+def unzipping(source: str) -> Iterator[None]:
+    """Restate what the gzip module raises for a bad file."""
+    try:
+        yield
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise FileError(f"the gzip data are cut short or damaged ({error}).", source) from None
 
 
 class Source:
@@ -61,12 +77,8 @@ class Source:
     def blocks(self) -> Iterator[Block]:
         """Read from the start. There is at least one block, which may have no rows."""
         try:
-            with ExitStack() as stack:
+            with unzipping(self.name), ExitStack() as stack:
                 yield from self._read(stack)
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise FileError(
-                f"the gzip data are cut short or damaged ({error}).", self.name
-            ) from None
         except UnicodeError:
             raise not_text(self.name, encoding=self._options.encoding or "UTF-8") from None
 
@@ -77,22 +89,24 @@ class Source:
         if self.size is None:
             # A pipe's own `peek` gives only what has arrived, which may be a single byte.
             file = io.BufferedReader(file)
-        magic = file.peek(len(_PARQUET))
-        if magic.startswith((_PARQUET, *_WORKBOOKS)) and self.size is None:
+        magic = file.peek(len(PARQUET))
+        if magic.startswith((PARQUET, *WORKBOOKS)) and self.size is None:
             # Both formats keep their index at the end.
             piped, file = file, stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             shutil.copyfileobj(piped, file)
             file.seek(0)
+        if OPENING in magic[:OPENING_BYTES]:
+            raise FileError("this is a saved model, where a table of DATA should be.", self.name)
         if _OTHER_COMPRESSION.match(magic):
             raise FileError("only gzip is read compressed. Unpack the file first.", self.name)
-        if magic.startswith(_PARQUET):
+        if magic.startswith(PARQUET):
             yield from self._read_parquet(file)
-        elif magic.startswith(_WORKBOOKS):
+        elif magic.startswith(WORKBOOKS):
             from bayestream._tables.workbook import read_workbook
 
             yield from read_workbook(file, self._request.kinds, self._options, self.name)
         else:
-            unzipped: Any = gzip.GzipFile(fileobj=file) if magic.startswith(_GZIP) else file
+            unzipped: Any = gzip.GzipFile(fileobj=file) if magic.startswith(GZIP) else file
             for block in self._read_text(self._utf8_reader(unzipped)):
                 self.bytes_read = file.tell() if self.size else 0
                 yield block
@@ -111,8 +125,7 @@ class Source:
             )
             raise FileError(cause, self.name)
         layout, delimiter, row = None, None, 1
-        is_named_json = self._path.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson"))
-        if not (is_json_lines(pending) or (is_named_json and pending.strip())):
+        if not (is_json_lines(pending) or (is_named_json_lines(self._path) and pending.strip())):
             layout = detect_layout(pending, self._request.kinds, self._options, self.name)
             pending, delimiter, row = (
                 pending[layout.header_bytes :],
