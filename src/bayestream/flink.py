@@ -15,9 +15,8 @@ try:
     from pyflink.common import Instant, Row, RowKind, Time, Types
     from pyflink.common.typeinfo import ExternalTypeInfo, RowTypeInfo
     from pyflink.datastream import AggregateFunction, DataStream, KeyedProcessFunction
-    from pyflink.datastream.state import ValueStateDescriptor
+    from pyflink.datastream.state import MapStateDescriptor, ValueStateDescriptor
     from pyflink.datastream.window import (
-        EventTimeTrigger,
         MergingWindowAssigner,
         TimeWindow,
         TumblingEventTimeWindows,
@@ -115,9 +114,8 @@ def learn(
     environment = stream.get_execution_environment()
     reader = _Reader(names, kinds, learner.columns, model)
     dealer = _Dealer(reader, _PARTS_PER_SUBTASK * environment.get_parallelism())
-    windows = stream.key_by(dealer, Types.INT()).window(window or _WholeStream())
-    parts = windows.trigger(_AtWindowEnd()).aggregate(_LearnPart(learner, reader))
-    parts = parts.name("bayestream: learn parts")
+    step = _LearnParts(learner, reader, window or _WholeStream())
+    parts = stream.key_by(dealer, Types.INT()).process(step).name("bayestream: learn parts")
     if window is None:
         # With this, a stream of no rows too ends with a model.
         nothing = environment.from_collection([0], Types.INT()).map(lambda _: _Share())
@@ -263,17 +261,6 @@ class _WholeStream(TumblingEventTimeWindows):
         return [TimeWindow(0, _END_OF_TIME)]
 
 
-class _AtWindowEnd(EventTimeTrigger):
-    """Does not delete a timer that has fired.
-
-    In batch mode the deletion would arrive when PyFlink has moved on to the next key, and switching
-    back loses that key's state, or hangs.
-    """
-
-    def clear(self, window: TimeWindow, ctx: Any) -> None:
-        pass
-
-
 @dataclass
 class _Share:
     """Some of a window's rows: those that are learned, and those that wait."""
@@ -282,42 +269,64 @@ class _Share:
     rows: list[dict[str, Any]] = field(default_factory=list)
 
 
-class _Aggregate(AggregateFunction):
-    def __init__(self, learner: Learner) -> None:
-        self._learner = learner
+class _LearnParts(KeyedProcessFunction):
+    """Learns a part's share of each window, and emits it when the window ends.
+
+    PyFlink's own windows lose rows in batch mode: a timer that is registered late switches keys,
+    which clears the keyed state. Batch mode has no checkpoints, so there shares stay in memory.
+    """
+
+    def __init__(self, learner: Learner, reader: _Reader, window: WindowAssigner) -> None:
+        self._learner, self._reader, self._window = learner, reader, window
+
+    def open(self, runtime_context: Any) -> None:
+        self._shares: Any = {}
+        if not getattr(runtime_context, "_in_batch_execution_mode", False):
+            descriptor = MapStateDescriptor(
+                "bayestream-shares", Types.STRING(), Types.PICKLED_BYTE_ARRAY()
+            )
+            self._shares = runtime_context.get_map_state(descriptor)
+
+    def process_element(self, value: Row, ctx: Any) -> None:
+        row, timers = self._reader.read(value), ctx.timer_service()
+        for window in self._window.assign_windows(value, ctx.timestamp(), None):
+            end = window.max_timestamp()
+            if end <= timers.current_watermark():
+                continue
+            name = f"{ctx.get_current_key()} {end}"
+            share = self._shares.get(name)
+            if share is None:
+                share = _Share()
+                timers.register_event_time_timer(end)
+            share.rows.append(row)
+            full = len(share.rows) >= _ROWS_PER_BATCH
+            self._shares[name] = _Share(self._learned(share)) if full else share
+
+    def on_timer(self, timestamp: int, ctx: Any) -> Iterator[_Share]:
+        name = f"{ctx.get_current_key()} {timestamp}"
+        if (share := self._shares.get(name)) is not None:
+            del self._shares[name]
+            yield _Share(self._learned(share))
+
+    def _learned(self, share: _Share) -> Part | None:
+        try:
+            return self._learner.merge(share.part, self._learner.learn([share.rows]))
+        except DataError as error:
+            raise _engines.without_row(error) from None
+
+
+class _MergeParts(AggregateFunction):
+    def __init__(self, learner: Learner, start: Model) -> None:
+        self._learner, self._start = learner, start
 
     def create_accumulator(self) -> _Share:
         return _Share()
 
-    def merge(self, acc_a: _Share, acc_b: _Share) -> _Share:
-        return _Share(self._learner.merge(acc_a.part, acc_b.part), acc_a.rows + acc_b.rows)
-
-
-class _LearnPart(_Aggregate):
-    def __init__(self, learner: Learner, reader: _Reader) -> None:
-        super().__init__(learner)
-        self._reader = reader
-
-    def add(self, value: Row, accumulator: _Share) -> _Share:
-        accumulator.rows.append(self._reader.read(value))
-        full = len(accumulator.rows) >= _ROWS_PER_BATCH
-        return self.get_result(accumulator) if full else accumulator
-
-    def get_result(self, accumulator: _Share) -> _Share:
-        try:
-            fresh = self._learner.learn([accumulator.rows])
-        except DataError as error:
-            raise _engines.without_row(error) from None
-        return _Share(self._learner.merge(accumulator.part, fresh))
-
-
-class _MergeParts(_Aggregate):
-    def __init__(self, learner: Learner, start: Model) -> None:
-        super().__init__(learner)
-        self._start = start
-
     def add(self, value: _Share, accumulator: _Share) -> _Share:
         return self.merge(accumulator, value)
+
+    def merge(self, acc_a: _Share, acc_b: _Share) -> _Share:
+        return _Share(self._learner.merge(acc_a.part, acc_b.part))
 
     def get_result(self, accumulator: _Share) -> bytes:
         return self._learner.finish(self._start, accumulator.part).to_bytes()
