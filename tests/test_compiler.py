@@ -41,3 +41,13 @@ def test_a_kernel_runs_where_no_cache_can_be_written(monkeypatch):
     monkeypatch.setattr("numba.core.caching._CacheLocator.ensure_cache_path", refuse)
     doubled = kernel(lambda number: 2 * number)
     assert (doubled(4), doubled.stats.cache_path) == (8, None)
+
+
+def test_a_kernel_built_on_a_kept_one_can_be_loaded_alone(tmp_path):
+    (tmp_path / "caller.py").write_text(
+        CALLER + "\n@kernel\ndef negated(x):\n    return -result(x)"
+    )
+    (tmp_path / "callee.py").write_text(CALLEE.format(factor=2))
+    scripts = [REPORT, *2 * [REPORT.replace("result", "negated")]]
+    outputs = [subprocess.check_output([sys.executable, "-c", s], cwd=tmp_path) for s in scripts]
+    assert outputs[-1].split() == [b"-21", b"1"]

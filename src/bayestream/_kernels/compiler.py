@@ -37,6 +37,13 @@ class _FolderCache(FunctionCache):
         folder = Path(self._py_func.__code__.co_filename).parent
         return (*super()._index_key(signature, codegen), _fingerprint(folder))
 
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        compiled = super().load_overload(signature, context)
+        if compiled is not None:
+            # Numba drops these here, so a caller compiled next would be kept without its links.
+            compiled.library._reload_init.update(compiled.reload_init)
+        return compiled
+
 
 def _compiled(function: Function, **options: Any) -> Any:
     # `contract` allows fused multiply-adds and nothing else: NaN and infinity keep their meaning.
