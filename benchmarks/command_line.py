@@ -1,7 +1,7 @@
 """The command line from start to finish, beside the script that a pandas user would write.
 
 Run it with `python benchmarks/command_line.py [ROWS]`. It needs scikit-learn, and 2 GB of disk
-for the default 3,000,000. Each time is the median of five runs, after one that warms the caches.
+for the default 3,000,000. Each time is the median of three runs, after one that warms the caches.
 """
 
 import os
@@ -19,7 +19,7 @@ from pyarrow import csv
 COMMAND = str(Path(sys.executable).with_name("bayestream"))
 COLUMNS = 20
 FORMULA = "y ~ " + " + ".join(f"x{index}" for index in range(COLUMNS))
-RUNS = 5
+RUNS = 3
 PEER_FIT = """
 import pickle, sys, pandas
 from sklearn.linear_model import BayesianRidge

@@ -1,5 +1,6 @@
 """Bayesian regression on streams: learn a row at a time, merge models, get honest intervals."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -45,6 +46,11 @@ __all__ = [
     "merge",
 ]
 
+# PyFlink's workers replace `print`, and Numba cannot be imported unless it finds `print` in the
+# module that defined it.
+if print.__module__ in sys.modules:
+    vars(sys.modules[print.__module__]).setdefault("print", print)
+
 # Imported on first use, so that `bayestream --help` does not wait for NumPy and Numba.
 _HOMES = {
     "Adaptive": "_models.adaptive",
@@ -64,7 +70,9 @@ _HOMES = {
 
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
-        raise AttributeError(f"module 'bayestream' has no attribute {name!r}")
+        is_module = name in ("flink", "plot", "river", "sklearn", "spark")
+        hint = f"; first import bayestream.{name}" if is_module else ""
+        raise AttributeError(f"module 'bayestream' has no attribute {name!r}{hint}")
     globals()[name] = getattr(import_module(f"bayestream.{_HOMES[name]}"), name)
     return globals()[name]
 

@@ -59,7 +59,10 @@ class StudentT(Predictive):
         if type(scale) is float:
             return scale / math.sqrt(1 - 2 / degrees) if degrees > 2 else scale + math.inf
         with np.errstate(all="ignore"):
-            return np.where(degrees > 2, scale / np.sqrt(1 - 2 / degrees), scale + math.inf)
+            # In place, as new arrays of a long replay cost more than the arithmetic.
+            std = np.divide(-2.0, degrees, out=np.empty(np.shape(scale)))
+            np.divide(scale, np.sqrt(np.add(std, 1, out=std), out=std), out=std)
+        return np.add(scale, math.inf, out=std, where=np.logical_not(degrees > 2))
 
     @property
     def _degrees(self) -> Any:

@@ -1,11 +1,8 @@
 """The same models on Apache Flink, kept in its keyed state and its checkpoints."""
 
-# ruff: noqa: E402
-
 import copy
 import datetime as dt
 import math
-import sys
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -27,10 +24,6 @@ except ImportError as error:
         "This connector needs PyFlink, and Java 17. In a clone of bayestream, run: "
         'pip install ".[flink]"'
     ) from error
-
-# A cluster's workers replace `print`. Numba cannot be imported unless it finds `print` in the
-# module that defined it.
-vars(sys.modules[print.__module__]).setdefault("print", print)
 
 from bayestream import _engines
 from bayestream._design import values

@@ -23,7 +23,8 @@ from bayestream._linear.recipe import new_scratch, new_sheets
 # Routines are compiled for kernels alone; these copies can be called from Python.
 absorb = _compiled(factor.absorb.py_func)
 update = _compiled(factor.update.py_func)
-factor_by_cross_products = _compiled(cross_products.factor_by_cross_products.py_func)
+add_cross_products = _compiled(cross_products.add_cross_products.py_func)
+factor_cross_products = _compiled(cross_products.factor_cross_products.py_func)
 ridge_terms = _compiled(evidence.ridge_terms.py_func)
 
 
@@ -34,6 +35,11 @@ def problem(size, rows=120):
     matrix = aligned_zeros(rows, padded(size + 1))
     matrix[:, 0], matrix[:, 1 : size + 1] = 1, generator.normal(size=(rows, size))
     return design, matrix, generator.uniform(0.1, 4, rows)
+
+
+def factor_by_cross_products(sheet, columns, matrix, weights, scratch):
+    add_cross_products(sheet, columns, matrix, weights, scratch)
+    return factor_cross_products(sheet, columns, scratch)
 
 
 def assert_is_qr(sheet, matrix, weights, size):

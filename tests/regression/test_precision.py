@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from samples import linear_table
 
 import bayestream as bs
 
@@ -111,6 +112,23 @@ def test_the_rounding_of_a_date_is_not_taken_for_signal(terms, step, unknown):
     model = bs.Regression(f"y ~ {terms}", prior="flat").learn(table, np.cos(count**2))
     assert np.isinf(model.posterior.std).sum() == unknown
     assert np.isfinite(model.predict(table).std).all()
+
+
+@pytest.mark.parametrize("wild", [1, 1e9])
+def test_a_large_batch_with_holes_and_weights_equals_its_chunks(wild):
+    """The wild row makes the one-pass way give up part of the way through."""
+    table = linear_table(150_000).assign(still=0.1)
+    table.loc[:70, "w"], table.loc[::97, "a"], table.loc[::89, "w"] = 0, np.nan, np.nan
+    table.loc[100_000, ["a", "b"]] *= wild
+    whole, chunked = (bs.Regression("y ~ a + b + still + shop") for _ in range(2))
+    whole.learn(table, weight="w")
+    for start in range(0, len(table), 2_000):
+        chunked.learn(table[start : start + 2_000], weight="w")
+    assert (whole.rows, whole.skipped) == (chunked.rows, chunked.skipped)
+    assert_allclose(whole.predict(table[:50]).mean, chunked.predict(table[:50]).mean, 1e-8)
+    # Only the prior tells the levels from the intercept, and the wild row makes it very wide.
+    assert (abs(whole.posterior.mean - chunked.posterior.mean) <= 1e-5 * whole.posterior.std).all()
+    assert_allclose(whole.posterior.std, chunked.posterior.std, 1e-6)
 
 
 def test_many_levels_and_threads_give_the_group_means():

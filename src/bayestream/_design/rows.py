@@ -89,22 +89,27 @@ class Rows:
         inputs = [column.take(rows) for column in self.inputs]
         return Rows(self.design, inputs, len(self.status[rows]))
 
+    def cursor(self, start: int) -> tuple[tuple[Program, np.ndarray, np.ndarray], np.ndarray]:
+        """The first arguments of `expand`, from this row on; and memory that must outlive them."""
+        registers, memory = registers_for(self._program, TILE)
+        for register, column in enumerate(self.inputs):
+            step = column.array.strides[0]
+            registers[register] = _address(column.array) + start * step, step // 8
+        return (self._program, registers, np.zeros((2, TILE))), memory
+
     def blocks(self, size: int | None = None, span: range | None = None) -> Iterator[Block]:
         """Expand the rows, or a span of them, `size` at a time; raises at the first invalid one."""
         span = range(len(self)) if span is None else span
         width = padded(self.design.size + 1)
         size = max(min(size or max(_BLOCK_NUMBERS // width, TILE), len(span)), 1)
-        matrix, spoilt, weights = aligned_zeros(size, width), np.zeros((2, TILE)), np.empty(size)
-        registers, _scratch = registers_for(self._program, TILE)
-        for register, column in enumerate(self.inputs):
-            step = column.array.strides[0]
-            registers[register] = _address(column.array) + span.start * step, step // 8
+        matrix, weights = aligned_zeros(size, width), np.empty(size)
+        cursor, _memory = self.cursor(span.start)
         all_weights, all_times = self.weights, self.times
         for start in range(span.start, span.stop, size):
             count = min(size, span.stop - start)
             rows = slice(start, start + count)
             status = self.status[rows]
-            invalid = expansion.expand(self._program, registers, spoilt, matrix[:count], status)
+            invalid = expansion.expand(*cursor, matrix[:count], status)
             if invalid >= 0:
                 self._refuse(start + invalid)
             weights[:count] = all_weights[rows]

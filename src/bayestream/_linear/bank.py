@@ -1,6 +1,6 @@
 """Regressions that share a design and a recipe, side by side in arrays. Often there is just one."""
 
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from bayestream._errors import DataError
 from bayestream._kernels.expansion import COMPLETE
 from bayestream._kernels.linear import folding, predict, steps, summary
 from bayestream._kernels.linear.state import FIRST, TOTALS, Rule, Scratch, Slots
-from bayestream._linear import threads
 from bayestream._linear.columns import columns_of
 from bayestream._linear.recipe import (
     Recipe,
@@ -27,23 +26,6 @@ MAX_BYTES = 8 * 2**30
 _HELD_BY_EACH = 16
 # Numbers in the rows that are sorted by model at a time, which few enough stay in the cache.
 _SORTED_NUMBERS = 2**20
-
-
-def summarise_rows(rows: Rows) -> np.ndarray:
-    """Summaries that together hold the rows, one from each thread. No model is touched."""
-    design = rows.design
-    count = threads.thread_count(len(rows) * (design.size + 1))
-    sheets, columns = new_sheets(design, count), columns_of(design)
-    size = fold_size(design, 64, max(2**16 // sheets.shape[2], 2048))
-
-    def work(sheet: np.ndarray, span: range) -> None:
-        scratch = new_scratch(design, 0)
-        for block in rows.blocks(size, span):
-            folding.fold_block(sheet, columns, block.matrix, block.status, block.weights, scratch)
-
-    jobs = map(partial(partial, work), sheets, threads.spans(len(rows), count))
-    threads.run_all(list(jobs), count)
-    return sheets
 
 
 class Bank:

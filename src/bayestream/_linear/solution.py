@@ -77,7 +77,8 @@ class Solution:
                 predict.predict_solved(*fixed, *parts)
 
         count = threads.thread_count(len(rows) * (self.design.size + 1))
-        threads.run_all([partial(work, span) for span in threads.spans(len(rows), count)], count)
+        spans = threads.spans(len(rows), count, shortest=4_096)
+        threads.run_all([partial(work, span) for span in spans], count)
         return results
 
     def solve_factor(self, right: np.ndarray) -> np.ndarray:

@@ -1,11 +1,13 @@
 """Spreading kernels over the cores that the user has left us."""
 
+import operator
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
+from itertools import count
 from typing import Any, TypeVar
 
 import numba
@@ -35,22 +37,22 @@ def thread_count(numbers: int) -> int:
     return int(min(numbers // _WORTH_A_THREAD, numba.config.NUMBA_NUM_THREADS, *limits))
 
 
-def spans(count: int, parts: int) -> list[range]:
-    """The rows cut into runs of equal length."""
-    return [range(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
+def spans(rows: int, threads: int, shortest: int) -> list[range]:
+    """The rows cut into equal runs: several a thread, so that a slow thread holds up little."""
+    parts = threads if threads == 1 else threads * min(max(rows // (threads * shortest), 1), 4)
+    return [range(rows * part // parts, rows * (part + 1) // parts) for part in range(parts)]
 
 
 def run_all(jobs: Sequence[Callable[[], Result]], threads: int) -> list[Result]:
     """The jobs' results in order. If several raise, the earliest one's error is raised."""
     if threads == 1 or len(jobs) == 1:
         return [job() for job in jobs]
-    with ThreadPoolExecutor(threads) as pool:
-        futures = [pool.submit(_run_apart, job, place) for place, job in enumerate(jobs)]
-        return [future.result() for future in futures]
+    with ThreadPoolExecutor(threads, initializer=_move_apart, initargs=(count(),)) as pool:
+        return list(pool.map(operator.call, jobs))
 
 
-def _run_apart(job: Callable[[], Result], place: int) -> Result:
-    """Start the job on a core of its own, and then leave the system free to move it.
+def _move_apart(places: Iterator[int]) -> None:
+    """Start a thread on a core of its own, and then leave the system free to move it.
 
     For a while after any NumPy product, BLAS's idle threads spin on the other cores. Linux takes
     those for busy, and would start all our threads on one.
@@ -58,6 +60,5 @@ def _run_apart(job: Callable[[], Result], place: int) -> Result:
     if sys.platform == "linux":
         with suppress(OSError):
             cores = sorted(os.sched_getaffinity(0))
-            os.sched_setaffinity(0, [cores[(os.getpid() + place) % len(cores)]])
+            os.sched_setaffinity(0, [cores[(os.getpid() + next(places)) % len(cores)]])
             os.sched_setaffinity(0, cores)
-    return job()

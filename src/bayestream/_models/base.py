@@ -123,6 +123,9 @@ class Model(ABC):
                     f"The models differ in {name}: {mine[name]!r:.200} and {theirs[name]!r:.200}."
                 )
 
+    def _warn_of_merge(self, other: Self) -> None:  # noqa: B027
+        """Warn of anything odd in merging whole models. An engine judges all its parts at once."""
+
     def _contents(self) -> tuple[dict[str, Any], Arrays]:
         """The header and the arrays of this model's file."""
         state, arrays = self._state()
@@ -225,5 +228,7 @@ def merge(models: Iterable[AnyModel]) -> AnyModel:
         raise MergeError(f"Expected one model or more to merge, but got {first!r:.80}.")
     merged = copy.deepcopy(first)
     for model in remaining:
+        merged._check_merge(model)
+        merged._warn_of_merge(model)
         merged._merge_in(model)
     return merged

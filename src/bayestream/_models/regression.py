@@ -18,7 +18,8 @@ from bayestream._format import Arrays
 from bayestream._kernels.expansion import COMPLETE
 from bayestream._kernels.linear.state import FADED, TOTALS
 from bayestream._linear import saving
-from bayestream._linear.bank import Bank, summarise_rows
+from bayestream._linear.bank import Bank
+from bayestream._linear.batch import summarise_rows
 from bayestream._linear.posterior import RegressionPosterior
 from bayestream._linear.recipe import Recipe, fold_size
 from bayestream._linear.row_path import Ready
@@ -215,10 +216,14 @@ class Regression(RowModel):
         ):
             raise MergeError("The prior goes by position, and the formulas' terms differ.")
 
-    def _absorb(self, other: Self) -> None:
+    def _warn_of_merge(self, other: Self) -> None:
         if (time := self._design.time) is not None and self.rows and other.rows:
-            both = [(m._bank.counters["clock"][0], m.effective_rows) for m in (self, other)]
-            self._forgetting.warn_of_erasing_merge(*sorted(both), self._design.kinds[time])
+            earlier, later = sorted(
+                (model._bank.counters["clock"][0], model.effective_rows) for model in (self, other)
+            )
+            self._forgetting.warn_of_erasing_merge(earlier, later, self._design.kinds[time])
+
+    def _absorb(self, other: Self) -> None:
         self._cache.clear()
         self._bank.absorb(other._bank, np.zeros(1, dtype=np.intp))
 

@@ -144,23 +144,23 @@ def _is_accurate(sheet: np.ndarray, columns: Columns, scratch: Scratch) -> bool:
 
 
 @shared
-def factor_by_cross_products(
+def add_cross_products(
     sheet: np.ndarray, columns: Columns, rows: np.ndarray, weights: np.ndarray, scratch: Scratch
-) -> bool:
-    """Factor rows less the CENTRE vector into an oversized sheet, and put their squares in NORMS.
-
-    Returns:
-        False if the result is not accurate enough. The rows are left as they were.
-    """
-    size, vectors = columns.traits.shape[0], scratch.vectors
-    clear(sheet)
+) -> None:
+    """Add those of the rows, less the CENTRE vector, in the place of an oversized sheet's U."""
     for start in range(0, rows.shape[0], GROUP):
         staged = scratch.rows[: min(GROUP, rows.shape[0] - start)]
-        _stage(staged, rows[start:], weights[start:], vectors)
+        _stage(staged, rows[start:], weights[start:], scratch.vectors)
         if columns.sparse:
-            _add_sparse(sheet[FIRST:], staged, vectors[SUMS])
+            _add_sparse(sheet[FIRST:], staged, scratch.vectors[SUMS])
         else:
-            _add_dense(sheet[FIRST:], staged, size)
-    for column in range(size):
-        vectors[NORMS, column] = sheet[FIRST + column, column]
-    return _cholesky(sheet, columns, vectors[NORMS]) and _is_accurate(sheet, columns, scratch)
+            _add_dense(sheet[FIRST:], staged, columns.traits.shape[0])
+
+
+@shared
+def factor_cross_products(sheet: np.ndarray, columns: Columns, scratch: Scratch) -> bool:
+    """Factor them in place, and put their diagonal in NORMS; false if that is not accurate."""
+    norms = scratch.vectors[NORMS]
+    for column in range(columns.traits.shape[0]):
+        norms[column] = sheet[FIRST + column, column]
+    return _cholesky(sheet, columns, norms) and _is_accurate(sheet, columns, scratch)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from bayestream._kernels.compiler import inlined, kernel, routine, shared
-from bayestream._kernels.expansion import COMPLETE
-from bayestream._kernels.linear.cross_products import factor_by_cross_products
+from bayestream._kernels.compiler import kernel, routine, shared
+from bayestream._kernels.expansion import COMPLETE, Program, expand
+from bayestream._kernels.linear.cross_products import add_cross_products, factor_cross_products
 from bayestream._kernels.linear.factor import TINY, absorb
 from bayestream._kernels.linear.sheet import anchor, clear, move_anchors
 from bayestream._kernels.linear.state import (
@@ -14,6 +14,7 @@ from bayestream._kernels.linear.state import (
     FADED,
     FIRST,
     GROUP,
+    GROUP_WEIGHTS,
     LEVELLED,
     MEANS,
     MOVE,
@@ -29,7 +30,7 @@ from bayestream._kernels.linear.state import (
     Columns,
     Scratch,
 )
-from bayestream._kernels.vectors import LANES, load, store
+from bayestream._kernels.vectors import LANES, load, numbers_at, store
 
 
 @routine
@@ -101,12 +102,6 @@ def make_way(summary: np.ndarray, columns: Columns, weight: float, scratch: Scra
     summary[TOTALS, FADED] += weight
 
 
-@inlined
-def _are_many(rows: np.ndarray, size: int) -> bool:
-    """With fewer rows, factoring and checking their cross-products costs more than it saves."""
-    return bool(rows.shape[0] >= 2 * size + 16)
-
-
 @shared
 def fold(
     summary: np.ndarray,
@@ -124,14 +119,17 @@ def fold(
     make_way(summary, columns, weight, scratch)
     for row in range(rows.shape[0]):
         anchor(summary, columns, rows, row, rows, row)
-    if _are_many(rows, size):
+    # With fewer rows, factoring and checking the cross-products costs more than it saves.
+    if rows.shape[0] >= 2 * size + 16:
         centre, traits = scratch.vectors[CENTRE], columns.traits
         for column in range(size):
             dense = traits[column, ROLE] != PRODUCT and not traits[column, LEVELLED]
             movable = columns.intercept and column > 0 and dense
             centre[column] = centre[column] - summary[ANCHORS, column] if movable else 0.0
         block = scratch.sheets[SPARE]
-        if factor_by_cross_products(block, columns, rows, stored, scratch):
+        clear(block)
+        add_cross_products(block, columns, rows, stored, scratch)
+        if factor_cross_products(block, columns, scratch):
             for column in range(size):
                 block[FIRST, column] += centre[column]
             absorb(summary, block[FIRST : FIRST + size], block[PIVOTS])
@@ -140,24 +138,9 @@ def fold(
 
 
 @routine
-def _fold_plain(
-    summary: np.ndarray, columns: Columns, rows: np.ndarray, weights: np.ndarray, scratch: Scratch
-) -> bool:
-    """`fold` in one pass, for a design with an intercept and no products, if that is accurate.
-
-    Such rows need no anchoring first, and their moments can be read off their cross-products.
-    """
+def _add_plain_block(summary: np.ndarray, columns: Columns, scratch: Scratch) -> None:
+    """Add the factor in the SPARE sheet, of rows less the CENTRE vector, and their moments."""
     size, vectors, block = summary.shape[0] - FIRST, scratch.vectors, scratch.sheets[SPARE]
-    first = 0
-    while first < rows.shape[0] - 1 and weights[first] == 0.0:
-        first += 1
-    clear(vectors[CENTRE : CENTRE + 1])
-    for column in range(1, size):
-        vectors[CENTRE, column] = 0.0 if columns.traits[column, LEVELLED] else rows[first, column]
-    if weights[first] < TINY or not factor_by_cross_products(
-        block, columns, rows, weights, scratch
-    ):
-        return False
     weight = block[PIVOTS, 0]
     for column in range(size):
         origin, step = vectors[CENTRE, column], block[FIRST, column]
@@ -168,7 +151,53 @@ def _fold_plain(
     for column in range(size):
         block[FIRST, column] += vectors[SUMS, column] - summary[ANCHORS, column]
     absorb(summary, block[FIRST : FIRST + size], block[PIVOTS])
-    return True
+
+
+@kernel
+def fold_plain(
+    summary: np.ndarray,
+    columns: Columns,
+    program: Program,
+    registers: np.ndarray,
+    spoilt: np.ndarray,
+    status: np.ndarray,
+    block_rows: int,
+    scratch: Scratch,
+) -> int:
+    """Expand and fold rows in one pass, for a design with an intercept and no products.
+
+    Such rows need no anchoring first, and their moments can be read off their cross-products. So a
+    few at a time can go from the user's columns to the sums without leaving the nearest cache.
+
+    Returns:
+        How many are done. It stops short at a block that is invalid, or not accurate this way.
+    """
+    block, vectors = scratch.sheets[SPARE], scratch.vectors
+    weights, weight_register = vectors[GROUP_WEIGHTS], registers[program.inputs - 1]
+    for first in range(0, status.shape[0], block_rows):
+        stop, centred = min(first + block_rows, status.shape[0]), False
+        clear(block)
+        for start in range(first, stop, GROUP):
+            rows, state = scratch.rows[: min(GROUP, stop - start)], status[start:]
+            given, step = numbers_at(weight_register[0]), weight_register[1]
+            if expand(program, registers, spoilt, rows, state) >= 0:
+                return first
+            for row in range(rows.shape[0]):
+                weights[row] = given[row * step] if state[row] == COMPLETE else 0.0
+            for row in range(0 if centred else rows.shape[0]):
+                if weights[row] > 0.0:
+                    # Deviations from one of the rows are exactly zero in a constant column.
+                    centred = True
+                    for column in range(summary.shape[0] - FIRST):
+                        moves = column > 0 and not columns.traits[column, LEVELLED]
+                        vectors[CENTRE, column] = rows[row, column] if moves else 0.0
+                    break
+            if centred:
+                add_cross_products(block, columns, rows, weights, scratch)
+        if not (centred and factor_cross_products(block, columns, scratch)):
+            return first
+        _add_plain_block(summary, columns, scratch)
+    return int(status.shape[0])
 
 
 @kernel
@@ -183,7 +212,4 @@ def fold_block(
     """Add a block's complete rows to a summary that never fades, using up the block."""
     for row in range(matrix.shape[0]):
         weights[row] = weights[row] if status[row] == COMPLETE else 0.0
-    plain = columns.intercept and not columns.products.shape[0]
-    quick = plain and _are_many(matrix, summary.shape[0] - FIRST)
-    if not (quick and _fold_plain(summary, columns, matrix, weights, scratch)):
-        fold(summary, columns, matrix, weights, weights, scratch)
+    fold(summary, columns, matrix, weights, weights, scratch)

@@ -165,6 +165,10 @@ class PerKey(Model):
     def _why_not_mergeable(self) -> str | None:
         return self._pooled._why_not_mergeable()
 
+    def _warn_of_merge(self, other: Self) -> None:
+        self._pooled._check_merge(other._pooled)
+        self._pooled._warn_of_merge(other._pooled)
+
     def _merge_in(self, other: Self) -> None:
         self._check_merge(other)
         try:
