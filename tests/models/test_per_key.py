@@ -114,6 +114,20 @@ def test_many_keys_merge_save_and_load():
     assert_allclose(models[key[0]].posterior.mean, alone.posterior.mean, 1e-6)
 
 
+@pytest.mark.parametrize("count", [1, 3, 255, 300])
+def test_threads_share_the_keys_and_change_no_prediction(count, monkeypatch):
+    def replay(threads):
+        monkeypatch.setattr("bayestream._linear.threads.thread_count", lambda _: threads)
+        models = bs.PerKey(bs.Regression("y ~ a + b", window=40), "till", min_rows=4)
+        return figures(models.predict_then_learn(table, weight="w"))
+
+    table = linear_table(6_000)
+    table["till"] = pd.Series(table.index % count).mask(table.index % 101 == 0)
+    alone = replay(1)
+    assert np.isfinite(alone[100:]).all(axis=1).tolist() == table.till[100:].notna().tolist()
+    np.testing.assert_array_equal(replay(3), alone)
+
+
 def test_keys_past_the_limit_are_refused(monkeypatch):
     monkeypatch.setattr(keys, "MAX_KEYS", 2)
     models = bs.PerKey(bs.Regression("y ~ a"), "shop")

@@ -75,6 +75,11 @@ class Rows:
         return len(self.status)
 
     @property
+    def numbers(self) -> int:
+        """How many there are in the expanded rows, targets included."""
+        return len(self) * (self.design.size + 1)
+
+    @property
     def weights(self) -> np.ndarray:
         return self.inputs[-1].array if self._learning else np.broadcast_to(1.0, len(self))
 

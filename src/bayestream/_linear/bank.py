@@ -1,6 +1,7 @@
 """Regressions that share a design and a recipe, side by side in arrays. Often there is just one."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from bayestream._errors import DataError
 from bayestream._kernels.expansion import COMPLETE
 from bayestream._kernels.linear import folding, predict, steps, summary
 from bayestream._kernels.linear.state import FIRST, TOTALS, Rule, Scratch, Slots
+from bayestream._linear import threads
 from bayestream._linear.columns import columns_of
 from bayestream._linear.recipe import (
     Recipe,
@@ -193,27 +195,42 @@ class Bank:
             self.counters["rows"] += complete
             self.counters["planned"] = 0
 
-    def replay(self, rows: Rows, owners: np.ndarray | None = None, fewest: int = 0) -> np.ndarray:
+    def replay(self, rows: Rows) -> np.ndarray:
         """Predict, then learn, rows that have been checked: their means, scales and degrees."""
-        self._make_room(rows, owners)
+        self._make_room(rows, None)
+        return self._replay(rows, None, 0, self.scratch)
+
+    def _replay(
+        self, rows: Rows, owners: np.ndarray | None, fewest: int, scratch: Scratch
+    ) -> np.ndarray:
         results, columns = np.empty((3, len(rows))), columns_of(self.design)
         for block in rows.blocks():
             parts = _owners_of(owners, block.rows), *block[1:], fewest, results, block.rows.start
-            steps.replay(self.slots, columns, self.rule, *parts, self.scratch)
+            steps.replay(self.slots, columns, self.rule, *parts, scratch)
         return results
 
-    def replay_each(self, rows: Rows, owners: np.ndarray, fewest: int) -> np.ndarray:
-        """As `replay`, but a model's rows are brought together, so it stays in the cache."""
+    def replay_jobs(
+        self, rows: Rows, owners: np.ndarray, fewest: int, results: np.ndarray, count: int
+    ) -> list[Callable[[], None]]:
+        """Jobs that together `replay` many models into `results`, and may run side by side."""
         self._make_room(rows, owners)
-        results, size = np.empty((3, len(rows))), max(_SORTED_NUMBERS // len(rows.inputs), 1)
+        size = max(_SORTED_NUMBERS // len(rows.inputs), 1)
         # NumPy sorts the narrowest whole numbers in linear time.
         narrow = (owners + 1).astype(np.min_scalar_type(self.count))
-        for start in range(0, len(rows), size):
-            order = start + np.argsort(narrow[start : start + size], kind="stable")
-            parts = self.replay(rows.take(order), owners[order], fewest)
-            for result, part in zip(results, parts, strict=True):
-                result[order] = part
-        return results
+
+        def work(models: range) -> None:
+            scratch = self.scratch if count == 1 else self.new_scratch()
+            chosen = np.flatnonzero((narrow >= models.start) & (narrow <= models.stop - 1))
+            for start in range(0, len(chosen), size):
+                # A model's rows are brought together, so that it stays in the cache.
+                part = chosen[start : start + size]
+                order = part[np.argsort(narrow[part], kind="stable")]
+                found = self._replay(rows.take(order), owners[order], fewest, scratch)
+                for result, values in zip(results, found, strict=True):
+                    result[order] = values
+
+        shares = threads.spans(self.count + 1, count, shortest=1)
+        return [partial(work, share) for share in shares if share]
 
     def learn_one(self, rows: Rows, slot: int) -> None:
         """Learn one checked row as a replay would, so that the working sheet stays fit to use."""

@@ -17,7 +17,7 @@ _PLAIN_BLOCK_ROWS = 8_192
 def summarise_rows(rows: Rows) -> np.ndarray:
     """Summaries that together hold the rows, which are checked on the way. No model is touched."""
     design, columns = rows.design, columns_of(rows.design)
-    count, size = threads.thread_count(len(rows) * (design.size + 1)), fold_size(design, 64, 2048)
+    count, size = threads.thread_count(rows.numbers), fold_size(design, 64, 2048)
     spans = threads.spans(len(rows), count, shortest=2 * max(size, _PLAIN_BLOCK_ROWS))
     sheets = new_sheets(design, len(spans))
 

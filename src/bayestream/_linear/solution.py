@@ -76,7 +76,7 @@ class Solution:
                 parts = block.matrix, block.status, noise, results, block.rows.start, spare
                 predict.predict_solved(*fixed, *parts)
 
-        count = threads.thread_count(len(rows) * (self.design.size + 1))
+        count = threads.thread_count(rows.numbers)
         spans = threads.spans(len(rows), count, shortest=4_096)
         threads.run_all([partial(work, span) for span in spans], count)
         return results

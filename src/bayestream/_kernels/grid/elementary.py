@@ -21,7 +21,7 @@ _LOG_TWO = math.log(2)
 # The exponential is a normal number between these.
 LEAST_EXPONENT, _MOST_EXPONENT = -708.0, 709.5
 # exp for |x| ≤ log(2) / 2. Cut short as a Chebyshev series, Taylor's needs two terms fewer.
-_EXP_SERIES = tuple(
+_EXP_SERIES: tuple[Any, ...] = tuple(
     Polynomial([1 / math.factorial(power) for power in range(16)])
     .convert(kind=Chebyshev, domain=[-_LOG_TWO / 2, _LOG_TWO / 2])
     .truncate(11)

@@ -21,6 +21,8 @@ from bayestream._student import StudentT
 # A key whose rows have faded can have a band that is finite only in name. One degree of freedom,
 # less a margin for rounding, is the least that whole rows leave.
 _FEWEST_DEGREES = 0.999
+# The pooled model's replay cannot be split, so more would only wait for it.
+_MOST_THREADS = 4
 
 
 class Regressions(Members[Regression]):
@@ -61,23 +63,21 @@ class Regressions(Members[Regression]):
         kind = rows.design.kinds[str(rows.design.time)]
         self._bank.recipe.forgetting.warn_of_late_rows(clocks, times, kind)
 
-    def _side_by_side(self, rows: Rows, own: Any, pooled: Any) -> list[Any]:
-        count = threads.thread_count(len(rows) * (rows.design.size + 1))
-        results = threads.run_all([own, pooled], min(count, 2))
-        self.pooled._count(rows)
-        return results
-
     def learn(self, table: Table, y: Any, weights: Column, keys: RowKeys) -> None:
         rows = self.pooled._read(table, (y, weights))
         owners = self._accept(rows, keys, in_order=False)
-        own = partial(self._bank.learn, rows, owners)
-        self._side_by_side(rows, own, partial(self.pooled._learn, rows))
+        jobs = [partial(self._bank.learn, rows, owners), partial(self.pooled._learn, rows)]
+        threads.run_all(jobs, threads.thread_count(rows.numbers))
+        self.pooled._count(rows)
 
     def replay(self, table: Table, y: Any, weights: Column, keys: RowKeys) -> StudentT:
         rows = self.pooled._read(table, (y, weights))
         owners = self._accept(rows, keys, in_order=True)
-        own = partial(self._bank.replay_each, rows, owners, self.min_rows)
-        results, pooled = self._side_by_side(rows, own, partial(self.pooled._replay, rows))
+        results = np.empty((3, len(rows)))
+        count = min(threads.thread_count(rows.numbers), _MOST_THREADS)
+        own: list[Any] = self._bank.replay_jobs(rows, owners, self.min_rows, results, count)
+        pooled = threads.run_all([partial(self.pooled._replay, rows), *own], count)[0]
+        self.pooled._count(rows)
         lacking = _lacking(results, keys)
         results[:, lacking] = [part[lacking] for part in _parameters(pooled)]
         return StudentT(*results)
