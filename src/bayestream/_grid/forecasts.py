@@ -97,7 +97,8 @@ class SameBelief(Forecasts):
         logs, coefficients, noises = self._cells(self.negligible)
         weights, values = np.exp(logs), np.array(coefficients)
         centre = values @ weights
-        root: Any = np.linalg.qr(((values - centre[:, None]) * np.sqrt(weights)).T, mode="r")
+        deviations = (values - centre[:, None]) * np.sqrt(weights)
+        root = np.asarray(np.linalg.qr(deviations.T, mode="r"))
         terms = self._terms
         variance = np.square(terms @ root.T).sum(axis=1) + noise * np.sum(weights * noises**2)
         return np.array([terms @ centre, np.sqrt(variance)])
