@@ -91,14 +91,15 @@ def test_closed_standard_streams_do_no_harm(model):
 # Arrow's parser is kept at work until the signal, which comes from another thread, has landed.
 SIGNAL_IN_A_PARSE = """
 import os, sys, threading
-from pyarrow import BufferReader, csv
+from pyarrow import csv
 from bayestream._cli import main
+from bayestream._tables.arrays import parser_input
 
 def endless_parse(*_, read=csv.read_csv, number=int(sys.argv.pop(1))):
     rows = b"1.5,2.5\\n" * 2_000_000
     threading.Timer(0.02, os.kill, (os.getpid(), number)).start()
     while True:
-        read(BufferReader(rows))
+        read(parser_input(rows))
 
 csv.read_csv = endless_parse
 main()

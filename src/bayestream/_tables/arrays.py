@@ -32,6 +32,17 @@ def from_texts(cells: Sequence[str | None]) -> pa.Array:
     return pa.Array.from_buffers(pa.string(), len(cells), buffers)
 
 
+def parser_input(data: bytes) -> pa.BufferReader:
+    """A copy of the bytes, in Arrow's own memory, for its parsers to read.
+
+    Their threads may let go of the input after the parse has returned. Letting go of Python's
+    memory takes the interpreter's lock, which aborts the process if Python is exiting just then.
+    """
+    buffer = pa.allocate_buffer(len(data))
+    pa.FixedSizeBufferWriter(buffer).write(data)
+    return pa.BufferReader(buffer)
+
+
 @lru_cache(maxsize=256)
 def literal(text: str | None) -> pa.Scalar:
     """One string, as an argument for Arrow's functions."""

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from bayestream._tables.arrays import from_texts, whole
+from bayestream._tables.arrays import from_texts, parser_input, whole
 from bayestream._tables.blocks import Block
 from bayestream._tables.layout import Layout, split_records
 from bayestream._tables.problems import FileError, not_text
@@ -99,7 +99,7 @@ def _parse_even_rows(
     piece = max(len(data) // _PIECES, _SMALLEST_PIECE)
     try:
         table = arrow_csv.read_csv(
-            pa.BufferReader(data),
+            parser_input(data),
             arrow_csv.ReadOptions(column_names=list(types), block_size=piece),
             # Empty lines are kept so that rows keep their numbers.
             arrow_csv.ParseOptions(

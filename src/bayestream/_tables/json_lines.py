@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import json as arrow_json
 
-from bayestream._tables.arrays import from_numpy, from_texts, to_numpy, whole
+from bayestream._tables.arrays import from_numpy, from_texts, parser_input, to_numpy, whole
 from bayestream._tables.blocks import Block
 from bayestream._tables.header import folded
 from bayestream._tables.layout import MOST_COLUMNS
@@ -38,7 +38,7 @@ def _parse_flat_lines(data: bytes, lines: int) -> pa.Table | None:
         return None
     reading = arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1)
     try:
-        table = arrow_json.read_json(pa.BufferReader(data), reading)
+        table = arrow_json.read_json(parser_input(data), reading)
         if any(pa.types.is_timestamp(field.type) for field in table.schema):
             # Arrow takes some text for times, which would change a label or a copied cell.
             fields = [
@@ -46,7 +46,7 @@ def _parse_flat_lines(data: bytes, lines: int) -> pa.Table | None:
                 for field in table.schema
             ]
             parsing = arrow_json.ParseOptions(explicit_schema=pa.schema(fields))
-            table = arrow_json.read_json(pa.BufferReader(data), reading, parsing)
+            table = arrow_json.read_json(parser_input(data), reading, parsing)
         table.validate(full=True)
     except pa.ArrowInvalid:
         return None
