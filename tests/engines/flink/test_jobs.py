@@ -101,7 +101,7 @@ def test_parts_merge_at_the_end_and_by_window(new_environment, monkeypatch, mode
             return value["id"]
 
     # A local job's workers share this process, so each part now learns several batches.
-    monkeypatch.setattr(bayestream.flink, "_ROWS_PER_BATCH", 64)
+    monkeypatch.setattr("bayestream.flink._windows._ROWS_PER_BATCH", 64)
     environment = new_environment(**{"execution.runtime-mode": mode})
     rows = source(environment, TABLE)
     watermarks = WatermarkStrategy.for_monotonous_timestamps().with_timestamp_assigner(ById())
@@ -180,8 +180,10 @@ def test_mistakes_are_refused_before_a_job_starts(new_environment):
             bayestream.flink.learn(rows, model, window=window)
 
 
-def test_the_example_runs(tmp_path):
+def test_the_example_runs(tmp_path, monkeypatch):
     example = Path(__file__).parents[3] / "examples" / "flink_job.py"
+    # The workers of earlier jobs leave this set here, and it forbids starting Flink.
+    monkeypatch.delenv("PYFLINK_GATEWAY_DISABLED", raising=False)
     printed = subprocess.check_output(
         [sys.executable, example], cwd=tmp_path, text=True, timeout=900
     )

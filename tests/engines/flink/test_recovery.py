@@ -1,5 +1,6 @@
 """A standalone cluster loses its TaskManager, with rows learned since the last checkpoint."""
 
+import copy
 import json
 import os
 import signal
@@ -68,9 +69,9 @@ class Cluster:
         with direct.open(request, timeout=60) as response:
             return json.load(response)
 
-    def submit(self, script, *arguments):
+    def submit(self, *arguments):
         wait_for(lambda: self.ask("overview")["slots-total"] == 2, "the cluster")
-        command = ["bash", HOME / "bin" / "flink", "run", *self.options, "-py", script, *arguments]
+        command = ["bash", HOME / "bin" / "flink", "run", *self.options, *arguments]
         subprocess.run(command, env=self.variables, check=True, timeout=PATIENCE_SECONDS)
         self.job = f"jobs/{self.ask('jobs')['jobs'][0]['id']}"
 
@@ -104,53 +105,81 @@ def cluster(tmp_path):
             cluster.kill_latest()
 
 
-def test_a_killed_taskmanager_loses_and_repeats_nothing(cluster, tmp_path):
-    table = shops(900)[["id", "shop", "price", "sales"]]
-    models = {
-        "regression": bs.PerKey(bs.Regression("sales ~ price"), "shop"),
-        "adaptive": bs.Adaptive("sales ~ price + shop", delay=3),
-    }
+TABLE = shops(900)[["id", "shop", "price", "sales"]]
+MODELS = {
+    "regression": bs.PerKey(bs.Regression("sales ~ price"), "shop"),
+    "adaptive": bs.Adaptive("sales ~ price + shop", delay=3),
+}
 
-    def arrive(start, stop):
-        rows = table[start:stop].astype(object).where(table.notna(), None).to_numpy().tolist()
-        draft = tmp_path / "draft"
+
+class Job:
+    """recovery_job.py on the cluster, and the folders that it reads and writes."""
+
+    def __init__(self, cluster, *options):
+        self.cluster, self.folder = cluster, cluster.folder
+        (self.folder / "in").mkdir()
+        for name, model in MODELS.items():
+            model.save(self.folder / f"{name}.bayes")
+        cluster.submit(*options, "-py", Path(__file__).with_name("recovery_job.py"), self.folder)
+
+    def arrive(self, start, stop):
+        rows = TABLE[start:stop].astype(object).where(TABLE.notna(), None).to_numpy().tolist()
+        draft = self.folder / "draft"
         draft.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
-        draft.rename(tmp_path / "in" / f"{start}.jsonl")
+        draft.rename(self.folder / "in" / f"{start}.jsonl")
 
-    def committed(name):
-        files = (tmp_path / name).glob("*/part-*")
+    def committed(self, name):
+        files = (self.folder / name).glob("*/part-*")
         return [json.loads(line) for file in files for line in file.read_text().splitlines()]
 
-    def commit(**counts):
+    def commit(self, **counts):
         def is_done():
-            cluster.checkpoint()
-            return all(len(committed(name)) >= count for name, count in counts.items())
+            self.cluster.checkpoint()
+            return all(len(self.committed(name)) >= count for name, count in counts.items())
 
         wait_for(is_done, counts)
 
-    (tmp_path / "in").mkdir()
-    for name, model in models.items():
-        model.save(tmp_path / f"{name}.bayes")
-    cluster.submit(Path(__file__).with_name("recovery_job.py"), tmp_path)
-    arrive(0, 300)
-    commit(regression=300, adaptive=300)
+    def assert_window_holds(self, rows):
+        assert self.cluster.ask(f"{self.cluster.job}/checkpoints")["counts"]["restored"] >= 1
+        (blob,) = self.committed("models")
+        expected = copy.deepcopy(MODELS["regression"]).learn(TABLE[:rows])
+        assert_same_model(bs.from_bytes(bytes.fromhex(blob)), expected, TABLE)
 
-    arrive(300, 600)
-    wait_for(lambda: all(any((tmp_path / name).glob("*/.part-*")) for name in models), "results")
+
+def test_a_killed_taskmanager_loses_and_repeats_nothing(cluster, tmp_path):
+    job = Job(cluster)
+    job.arrive(0, 300)
+    job.commit(regression=300, adaptive=300)
+
+    job.arrive(300, 600)
+    wait_for(lambda: all(any((tmp_path / name).glob("*/.part-*")) for name in MODELS), "results")
     cluster.kill_latest()
-    assert len(committed("regression")) == 300
+    assert len(job.committed("regression")) == 300
     cluster.start("taskmanager")
-    commit(regression=600, adaptive=600)
-    arrive(600, 900)
-    commit(regression=900, adaptive=900, models=1)
+    job.commit(regression=600, adaptive=600)
+    job.arrive(600, 900)
+    job.commit(regression=900, adaptive=900, models=1)
 
-    assert cluster.ask(f"{cluster.job}/checkpoints")["counts"]["restored"] >= 1
-    (blob,) = committed("models")
-    expected = bs.load(tmp_path / "regression.bayes").learn(table[:800])
-    assert_same_model(bs.from_bytes(bytes.fromhex(blob)), expected, table)
-    for name, model in models.items():
-        found = pd.DataFrame(committed(name)).sort_values("id")
-        assert found.id.tolist() == table.id.tolist()
+    job.assert_window_holds(800)
+    for name, model in MODELS.items():
+        found = pd.DataFrame(job.committed(name)).sort_values("id")
+        assert found.id.tolist() == TABLE.id.tolist()
         # By then no key needs the pooled model, which Flink does not have.
-        expected = model.predict_then_learn(table).table()
+        expected = copy.deepcopy(model).predict_then_learn(TABLE).table()
         assert_allclose(found[FIELDS][150:], expected[150:], atol=1e-9)
+
+
+def test_a_window_closes_though_the_checkpoint_lacks_its_timers(cluster, tmp_path):
+    def has_passed_rows():
+        cluster.checkpoint()
+        return any((tmp_path / "regression").glob("*/*part-*"))
+
+    # Only a checkpoint now ends a bundle, and Flink leaves that bundle's timers out of it.
+    job = Job(cluster, "-D", "python.fn-execution.bundle.time=3600000")
+    job.arrive(0, 300)
+    wait_for(has_passed_rows, "results")
+    cluster.kill_latest()
+    cluster.start("taskmanager")
+    job.arrive(896, 900)
+    job.commit(regression=304, models=1)
+    job.assert_window_holds(300)
