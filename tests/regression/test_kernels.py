@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from bayestream._design.design import Design
 from bayestream._kernels.compiler import _compiled
-from bayestream._kernels.linear import cross_products, evidence, factor
+from bayestream._kernels.linear import bidiagonal, cross_products, evidence, factor
 from bayestream._kernels.linear.state import (
     FIRST,
     PIVOTS,
@@ -25,6 +25,7 @@ absorb = _compiled(factor.absorb.py_func)
 update = _compiled(factor.update.py_func)
 add_cross_products = _compiled(cross_products.add_cross_products.py_func)
 factor_cross_products = _compiled(cross_products.factor_cross_products.py_func)
+bidiagonalise = _compiled(bidiagonal.bidiagonalise.py_func)
 ridge_terms = _compiled(evidence.ridge_terms.py_func)
 
 
@@ -106,3 +107,21 @@ def test_the_recurrence_of_the_evidence_equals_the_dense_ridge(strength):
         strength * coefficients @ coefficients,
     )
     assert_allclose(ridge_terms(bands, 6, strength), twin, 1e-6)
+
+
+@pytest.mark.parametrize("size", [1, 2, 8, 13, 128, 129])
+@pytest.mark.parametrize("flaw", [None, "no target", "twin columns"])
+def test_the_bidiagonal_form_keeps_the_ridge_of_its_square(size, flaw):
+    square = np.random.default_rng(size).normal(size=(size, size))
+    if flaw == "no target":
+        square[:, 0] = 0
+    if flaw == "twin columns":
+        square[:, -1] = square[:, size // 2]
+    # Scratch space holds whatever its last user left.
+    matrix, bands, work = (np.full((rows, padded(size)), np.nan) for rows in (size, 4, 64))
+    matrix[:, :size] = square.T
+    bidiagonalise(matrix, size, bands, work)
+    y, m = square[:, 0], square[:, 1:]
+    covariance = np.eye(size) + m @ m.T / 0.7
+    twin = np.linalg.slogdet(covariance)[1], y @ np.linalg.solve(covariance, y)
+    assert_allclose(ridge_terms(bands, size, 0.7)[::2], twin, 1e-10)

@@ -139,7 +139,8 @@ def _write_tile(
         column, sources = program.vectors[vector, 0], _sources(registers, program.vectors[vector])
         for row in range(rows):
             lanes = gather(sources, row)
-            prefetch(sources[0], row + TILE)
+            # Not the first lane, which may be the intercept's constant.
+            prefetch(sources[1], row + TILE)
             store(matrix, (row, column), lanes)
             squares += lanes * lanes
     for block in range(program.levelled.shape[0]):

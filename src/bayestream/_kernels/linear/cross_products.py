@@ -10,9 +10,7 @@ import numpy as np
 
 from bayestream._kernels.compiler import routine, shared
 from bayestream._kernels.linear.factor import TINY, reduce
-from bayestream._kernels.linear.sheet import (
-    clear,
-)
+from bayestream._kernels.linear.sheet import clear
 from bayestream._kernels.linear.state import (
     BLOCK,
     CENTRE,

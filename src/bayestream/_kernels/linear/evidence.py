@@ -1,57 +1,19 @@
 """Chooses a prior's strength λ by the evidence.
 
-The problem is a ridge regression of y on a matrix M. Once LAPACK has reduced [y M] to bidiagonal
-form, the evidence and its slope at any λ take one pass over two vectors, with no subtraction.
+The problem is a ridge regression of y on a matrix M. Once [y M] is reduced to bidiagonal form,
+the evidence and its slope at any λ take one pass over two vectors, with no subtraction.
 """
 
 import math
-from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import get_cython_function_address, intrinsic
 
 from bayestream._kernels.compiler import routine, shared
 from bayestream._kernels.linear.factor import TINY
 
-# Called by name and not by address, so that the compiled code can be cached.
-_DGEBRD = "bayestream_dgebrd"
-binding.add_symbol(_DGEBRD, get_cython_function_address("scipy.linalg.cython_lapack", "dgebrd"))
-
 # The evidence may have several peaks, none much narrower than this in log λ.
 _STEP = 1.5
 _TOLERANCE = 1e-11
-
-
-@intrinsic
-def bidiagonalise(_: Any, matrix: Any, size: Any, results: Any, work: Any) -> Any:
-    """Reduce the square whose columns are the matrix's first `size` rows, destroying it.
-
-    The first two rows of `results` get the diagonal and the one above it; two more are spoilt.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        matrix, results, work = (
-            context.make_array(signature.args[i])(context, builder, arguments[i]) for i in (0, 2, 3)
-        )
-
-        def integer(value: Any) -> Any:
-            return cgutils.alloca_once_value(builder, builder.trunc(value, ir.IntType(32)))
-
-        size, stride = integer(arguments[1]), builder.extract_value(results.shape, 1)
-        outputs = [
-            builder.gep(results.data, [builder.mul(stride, stride.type(i))]) for i in range(4)
-        ]
-        leading = integer(builder.extract_value(matrix.shape, 1))
-        call = [size, size, matrix.data, leading, *outputs, work.data, integer(work.nitems)]
-        call.append(integer(stride.type(0)))
-        prototype = ir.FunctionType(ir.VoidType(), [argument.type for argument in call])
-        builder.call(cgutils.get_or_insert_function(builder.module, prototype, _DGEBRD), call)
-        return context.get_dummy_value()
-
-    return types.none(matrix, types.intp, results, work), generate
 
 
 @routine

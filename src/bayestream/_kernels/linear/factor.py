@@ -70,12 +70,12 @@ def _rotate(
 
 
 @inlined
-def _gentle_turn(pivot: float, value: float, weight: float) -> tuple[float, float, float]:
-    """The numbers of `_rotate`: the new pivot, the row's share in it, and the weight left."""
+def _gentle_turn(pivot: float, value: float, weight: float) -> tuple[float, ...]:
+    """The numbers of `_rotate`: the new pivot, the row's share, the weight left, and 1 / pivot."""
     gain = weight * value
     grown = pivot + gain * value
     inverse = 1.0 / grown
-    return grown, gain * inverse, weight * (pivot * inverse)
+    return grown, gain * inverse, weight * (pivot * inverse), inverse
 
 
 @inlined
@@ -108,10 +108,10 @@ def _rotate_four(
     given[0], given[1], given[2], given[3] = one[2], two[2], three[2], four[2]
     if run is not None:
         slope = sheet[np.uintp(FIRST + at), np.uintp(sheet.shape[0] - FIRST - 1)]
-        slope = _note(sheet, rows, row, run, values[0], pivot, slope, one[1])
-        slope = _note(sheet, rows, row + 1, run, values[1], one[0], slope, two[1])
-        slope = _note(sheet, rows, row + 2, run, values[2], two[0], slope, three[1])
-        _note(sheet, rows, row + 3, run, values[3], three[0], slope, 0.0)
+        slope = _note(sheet, rows, row, run, values[0], 1.0 / pivot, slope, one[1])
+        slope = _note(sheet, rows, row + 1, run, values[1], one[3], slope, two[1])
+        slope = _note(sheet, rows, row + 2, run, values[2], two[3], slope, three[1])
+        _note(sheet, rows, row + 3, run, values[3], three[3], slope, 0.0)
     start, width = at & -LANES, sheet.shape[1]
     while start < width:
         factor = _correct(load(sheet, (FIRST + at, start)), rows, row, start, values[0], one[1])
@@ -131,14 +131,14 @@ def _note(
     row: int,
     run: np.ndarray,
     value: float,
-    pivot: float,
+    inverse_pivot: float,
     slope: float,
     share: float,
 ) -> float:
     """Add a column's part to a row's prediction, and return the slope after the row's share."""
     at = np.uintp(row)
     run[RUN_MEANS, at] += value * slope
-    run[RUN_LEVERAGES, at] += value * value / pivot
+    run[RUN_LEVERAGES, at] += value * value * inverse_pivot
     return float(slope + share * (rows[at, np.uintp(sheet.shape[0] - FIRST - 1)] - value * slope))
 
 
@@ -191,9 +191,8 @@ def update(
         for rest in range(row, rows.shape[0]):
             value, pivot = rows[np.uintp(rest), np.uintp(at)], sheet[PIVOTS, np.uintp(at)]
             if pivot != 0.0:
-                _note(
-                    sheet, rows, rest, run, value, pivot, sheet[np.uintp(FIRST + at), target], 0.0
-                )
+                slope = sheet[np.uintp(FIRST + at), target]
+                _note(sheet, rows, rest, run, value, 1.0 / pivot, slope, 0.0)
             elif _is_new_direction(
                 sheet,
                 at,

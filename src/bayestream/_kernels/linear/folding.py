@@ -182,8 +182,11 @@ def fold_plain(
             given, step = numbers_at(weight_register[0]), weight_register[1]
             if expand(program, registers, spoilt, rows, state) >= 0:
                 return first
+            # A weight that is the same for all is read once, so that the loop is vectorised.
+            same = given[0]
             for row in range(rows.shape[0]):
-                weights[row] = given[row * step] if state[row] == COMPLETE else 0.0
+                weight = given[row * step] if step else same
+                weights[row] = weight if state[row] == COMPLETE else 0.0
             for row in range(0 if centred else rows.shape[0]):
                 if weights[row] > 0.0:
                     # Deviations from one of the rows are exactly zero in a constant column.

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from bayestream._kernels.compiler import inlined, shared
-from bayestream._kernels.linear.evidence import best_strength, bidiagonalise, ridge_terms
+from bayestream._kernels.linear.bidiagonal import bidiagonalise
+from bayestream._kernels.linear.evidence import best_strength, ridge_terms
 from bayestream._kernels.linear.factor import TINY, absorb, drop_pivot
 from bayestream._kernels.linear.scales import (
     EPSILON,

@@ -11,9 +11,7 @@ import numpy as np
 from bayestream._kernels.compiler import inlined, kernel, shared
 from bayestream._kernels.expansion import COMPLETE, NO_INPUT, Program, expand_packed
 from bayestream._kernels.linear.factor import leverage_of, reduce, update
-from bayestream._kernels.linear.sheet import (
-    anchor,
-)
+from bayestream._kernels.linear.sheet import anchor
 from bayestream._kernels.linear.solve import add_prior, noise_of, solve, spread_of
 from bayestream._kernels.linear.state import (
     ANCHORS,
