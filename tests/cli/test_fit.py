@@ -200,6 +200,15 @@ def test_merged_halves_equal_the_whole(run, run_json, sales):
     assert "other cannot be merged" in run("merge", "first", "other", "-o", "m", status=2).stderr
 
 
+@pytest.mark.parametrize("keyed", [False, True])
+def test_a_merge_that_erases_a_memory_says_so(keyed, run):
+    for name, times in {"many": np.arange(50.0), "far": np.array([1e6])}.items():
+        model = bs.Regression("y ~ 1", half_life=10, time="t")
+        model = bs.PerKey(model, "shop") if keyed else model
+        model.learn({"t": times, "y": times % 3, "shop": ["a"] * len(times)}).save(name)
+    assert "merge erases" in run("merge", "many", "far", "-o", "both").stderr
+
+
 @pytest.mark.parametrize(
     "likelihood", ["normal", lambda at, row: -((at["Intercept"] - row["sales"]) ** 2) / 50]
 )

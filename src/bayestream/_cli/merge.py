@@ -30,7 +30,7 @@ def merge(paths: tuple[Path, ...], output: Path) -> None:
     merged = load_model(paths[0])
     for path in paths[1:]:
         try:
-            merged._merge_in(load_model(path))
+            merged._merge_whole(load_model(path))
         except MergeError as error:
             raise MergeError(f"{path} cannot be merged with {paths[0]}: {error}") from error
     save_model(merged, output, continues_it=output.resolve() in map(Path.resolve, paths))

@@ -126,6 +126,12 @@ class Model(ABC):
     def _warn_of_merge(self, other: Self) -> None:  # noqa: B027
         """Warn of anything odd in merging whole models. An engine judges all its parts at once."""
 
+    def _merge_whole(self, other: Self) -> None:
+        """Merge in a user's model, rather than a part of one, with any warnings."""
+        self._check_merge(other)
+        self._warn_of_merge(other)
+        self._merge_in(other)
+
     def _contents(self) -> tuple[dict[str, Any], Arrays]:
         """The header and the arrays of this model's file."""
         state, arrays = self._state()
@@ -228,7 +234,5 @@ def merge(models: Iterable[AnyModel]) -> AnyModel:
         raise MergeError(f"Expected one model or more to merge, but got {first!r:.80}.")
     merged = copy.deepcopy(first)
     for model in remaining:
-        merged._check_merge(model)
-        merged._warn_of_merge(model)
-        merged._merge_in(model)
+        merged._merge_whole(model)
     return merged
