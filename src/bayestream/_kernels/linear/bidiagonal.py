@@ -11,7 +11,7 @@ from numba.extending import get_cython_function_address, intrinsic
 
 from bayestream._kernels.compiler import routine
 from bayestream._kernels.linear.factor import TINY
-from bayestream._kernels.linear.sheet import clear
+from bayestream._kernels.linear.sheet import clear, subtract_row
 from bayestream._kernels.vectors import LANES, broadcast, load, store, total
 
 # Called by name and not by address, so that the compiled code can be cached.
@@ -68,31 +68,25 @@ def _by_reflections(matrix: np.ndarray, size: int, results: np.ndarray) -> None:
         for column in range(size, -(-size // LANES) * LANES):
             matrix[row, column] = 0.0
     for step in range(size):
-        first = step & -LANES
+        span = range(step & -LANES, size, LANES)
         clear(results[_MIRROR : _MIXED + 1])
         for column in range(step, size):
             mirror[column] = matrix[step, column]
         results[_DIAGONAL, step], factor = _make_mirror(mirror, step, size)
         for row in range(step + 1, size):
             products = broadcast(0.0)
-            for column in range(first, size, LANES):
+            for column in span:
                 products += load(matrix, (row, column)) * load(mirror, column)
-            multiple = factor * total(products)
-            for column in range(first, size, LANES):
-                rest = load(matrix, (row, column)) - multiple * load(mirror, column)
-                store(matrix, (row, column), rest)
+            subtract_row(results, _MIRROR, factor * total(products), matrix, row, span)
         for row in range(step + 1, size):
             mirror[row] = matrix[row, step]
         results[_ABOVE, step], factor = _make_mirror(mirror, step + 1, size)
         for row in range(step + 1, size):
-            for column in range(first, size, LANES):
+            for column in span:
                 mixed = load(results, (_MIXED, column)) + mirror[row] * load(matrix, (row, column))
                 store(results, (_MIXED, column), mixed)
         for row in range(step + 1, size):
-            multiple = factor * mirror[row]
-            for column in range(first, size, LANES):
-                rest = load(matrix, (row, column)) - multiple * load(results, (_MIXED, column))
-                store(matrix, (row, column), rest)
+            subtract_row(results, _MIXED, factor * mirror[row], matrix, row, span)
 
 
 @routine

@@ -10,7 +10,7 @@ import numpy as np
 
 from bayestream._kernels.compiler import routine, shared
 from bayestream._kernels.linear.factor import TINY, reduce
-from bayestream._kernels.linear.sheet import clear
+from bayestream._kernels.linear.sheet import clear, subtract_row
 from bayestream._kernels.linear.state import (
     BLOCK,
     CENTRE,
@@ -110,9 +110,7 @@ def _cholesky(sheet: np.ndarray, columns: Columns, norms: np.ndarray) -> bool:
         for below in range(at + 1, size):
             multiple = upper[at, below] / pivot
             if multiple != 0.0:
-                for column in range(below & -LANES, width, LANES):
-                    rest = load(upper, (below, column)) - multiple * load(upper, (at, column))
-                    store(upper, (below, column), rest)
+                subtract_row(upper, at, multiple, upper, below, range(below & -LANES, width, LANES))
         sheet[PIVOTS, at] = pivot
         for column in range(size):
             upper[at, column] = upper[at, column] / pivot if column >= at else 0.0

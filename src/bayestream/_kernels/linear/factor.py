@@ -6,10 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayestream._kernels.compiler import inlined, routine, shared
-from bayestream._kernels.linear.sheet import (
-    clear,
-    copy_row,
-)
+from bayestream._kernels.linear.sheet import clear, copy_row, subtract_row
 from bayestream._kernels.linear.state import (
     ANCHORS,
     FIRST,
@@ -217,11 +214,7 @@ def reduce(sheet: np.ndarray, rows: np.ndarray, size: int) -> None:
         for row in range(rows.shape[0]):
             value = rows[np.uintp(row), np.uintp(at)]
             if value != 0.0:
-                column = at & -LANES
-                while column < width:
-                    rest = load(rows, (row, column)) - value * load(sheet, (FIRST + at, column))
-                    store(rows, (row, column), rest)
-                    column += LANES
+                subtract_row(sheet, FIRST + at, value, rows, row, range(at & -LANES, width, LANES))
                 rows[np.uintp(row), np.uintp(at)] = value
 
 

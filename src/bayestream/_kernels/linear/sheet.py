@@ -1,4 +1,4 @@
-"""Copying and clearing rows, and measuring them from a sheet's anchors."""
+"""Copying, clearing and subtracting rows, and measuring them from a sheet's anchors."""
 
 import numpy as np
 
@@ -29,6 +29,16 @@ def clear(rows: np.ndarray) -> None:
     for row in range(rows.shape[0]):
         for column in range(0, rows.shape[1], LANES):
             store(rows, (row, column), broadcast(0.0))
+
+
+@inlined
+def subtract_row(
+    source: np.ndarray, source_row: int, multiple: float, rows: np.ndarray, row: int, span: range
+) -> None:
+    """Take a multiple of one row from another, in the vectors that start in `span`."""
+    for column in span:
+        rest = load(rows, (row, column)) - multiple * load(source, (source_row, column))
+        store(rows, (row, column), rest)
 
 
 @inlined
