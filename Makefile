@@ -17,7 +17,7 @@ test: .venv/ready-to-develop
 	$(PYTEST)
 
 test-quick: .venv/ready-to-develop
-	$(PYTEST) tests/core tests/design tests/tables tests/models/regression
+	$(PYTEST) tests/core tests/formula tests/tables tests/models/regression
 
 # Kernels check no index unless they are compiled again with this setting.
 test-bounds: .venv/ready-to-develop

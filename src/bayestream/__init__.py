@@ -15,8 +15,8 @@ from bayestream._core.errors import (
 )
 
 if TYPE_CHECKING:
-    from bayestream._core.posterior import Posterior
-    from bayestream._core.predictive import Predictive
+    from bayestream._distributions.posterior import Posterior
+    from bayestream._distributions.predictive import Predictive
     from bayestream._evaluation import evaluate
     from bayestream._models.adaptive.model import Adaptive
     from bayestream._models.base import merge
@@ -67,8 +67,8 @@ _HOMES = {
     "NormalInverseGammaPrior": "_models.priors",
     "NormalPrior": "_models.priors",
     "PerKey": "_models.per_key.model",
-    "Posterior": "_core.posterior",
-    "Predictive": "_core.predictive",
+    "Posterior": "_distributions.posterior",
+    "Predictive": "_distributions.predictive",
     "Regression": "_models.regression.model",
     "evaluate": "_evaluation",
     "from_bytes": "_store.storage",

@@ -17,11 +17,11 @@ except ImportError as error:
 
 from bayestream._core import undo
 from bayestream._core.errors import SettingError
-from bayestream._core.predictive import Predictive
-from bayestream._core.student import StudentT
-from bayestream._design.design import warn_of_case_twins
-from bayestream._design.kinds import Kind
-from bayestream._design.rows import read_target
+from bayestream._distributions.predictive import Predictive
+from bayestream._distributions.student import StudentT
+from bayestream._formula.design import warn_of_case_twins
+from bayestream._formula.kinds import Kind
+from bayestream._formula.rows import read_target
 from bayestream._hosts.features import Features
 from bayestream._models import interface
 from bayestream._models.adaptive.model import Adaptive

@@ -17,7 +17,7 @@ except ImportError as error:
     ) from error
 
 from bayestream._core.errors import DataError, SettingError
-from bayestream._core.predictive import Predictive
+from bayestream._distributions.predictive import Predictive
 from bayestream._models import interface
 from bayestream._models.glm.model import GLM
 from bayestream._models.priors import Prior

@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-from bayestream._models import rehearsal
+from bayestream._models import precompile
 
 # In a process of its own, since other tests will have compiled kernels in this one.
 LIST_UNCOMPILED_KERNELS = """
@@ -31,5 +31,5 @@ def test_one_kind_can_be_chosen(run):
 
 
 def test_with_nowhere_to_keep_the_result_it_says_so(run, monkeypatch):
-    monkeypatch.setattr(rehearsal, "has_cache", lambda: False)
+    monkeypatch.setattr(precompile, "has_cache", lambda: False)
     assert "NUMBA_CACHE_DIR" in run("compile", status=2).stderr

@@ -4,8 +4,8 @@ from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
 import bayestream as bs
-from bayestream._core.predictive import Predictive
-from bayestream._core.student import StudentT
+from bayestream._distributions.predictive import Predictive
+from bayestream._distributions.student import StudentT
 
 DEGREES = np.array([0.7, 2, 3.5, 30, 400, 4_999, 5_001, 1e7, np.inf])
 OURS = StudentT(np.full(len(DEGREES), 1.5), np.full(len(DEGREES), 0.4), DEGREES)

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import bayestream as bs
-from bayestream._design.table import as_table
 from bayestream._evaluation.backtest import backtest
+from bayestream._formula.table import as_table
 
 
 def new():

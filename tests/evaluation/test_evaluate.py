@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, stats
 
 import bayestream as bs
-from bayestream._design.table import as_table
 from bayestream._evaluation.replay import Replay
+from bayestream._formula.table import as_table
 
 FIXED = {"prior": bs.NormalPrior(0.2, 3), "noise_std": 0.9}
 AXES = {"Intercept": np.linspace(-2, 4, 25), "x": np.linspace(-1, 2.5, 36)}

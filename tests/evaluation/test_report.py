@@ -12,8 +12,8 @@ from matplotlib import dates
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bayestream as bs
-from bayestream._design.table import as_table
 from bayestream._evaluation.scores import CALIBRATION_LEVELS
+from bayestream._formula.table import as_table
 from bayestream._report.charts import Charts
 from bayestream._report.scorecard import Plan
 from bayestream._report.trial import Trial

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import bayestream as bs
 from bayestream import plot
-from bayestream._core.student import StudentT
+from bayestream._distributions.student import StudentT
 
 
 def labelled(ax, label):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from bayestream._design.kinds import Kind
+from bayestream._formula.kinds import Kind
 from bayestream._tables import sources
 from bayestream._tables.options import ReadOptions, Request
 from bayestream._tables.reader import read_batches

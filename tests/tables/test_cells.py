@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from bayestream import DataWarning
-from bayestream._design.kinds import Kind
+from bayestream._formula.kinds import Kind
 from bayestream._tables import reader
 from bayestream._tables.converter import Converter, Decisions
 from bayestream._tables.date_formats import checked

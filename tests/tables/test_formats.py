@@ -10,7 +10,7 @@ import pytest
 from pyarrow import parquet
 
 from bayestream import DataWarning
-from bayestream._design.kinds import Kind
+from bayestream._formula.kinds import Kind
 from bayestream._tables import workbook
 from bayestream._tables.problems import FileError
 

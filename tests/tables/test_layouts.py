@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from bayestream import DataWarning
-from bayestream._design.kinds import Kind
+from bayestream._formula.kinds import Kind
 from bayestream._tables import sources
 from bayestream._tables.problems import FileError
 

@@ -3,7 +3,7 @@
 import pytest
 
 from bayestream import DataWarning
-from bayestream._design.kinds import Kind
+from bayestream._formula.kinds import Kind
 from bayestream._tables.converter import Converter
 from bayestream._tables.delimited import parse_delimited
 from bayestream._tables.layout import Layout

@@ -14,7 +14,7 @@ def compile_kernels(kinds: tuple[str, ...]) -> None:
     Run it while building a container's image. KIND is Regression, GLM, Adaptive, Forecaster or
     Grid; by default, all of them. The result is kept in NUMBA_CACHE_DIR, if that is set.
     """
-    from bayestream._models.rehearsal import KINDS, has_cache, rehearse
+    from bayestream._models.precompile import KINDS, has_cache, rehearse
 
     known = {kind.lower(): kind for kind in KINDS}
     for name in kinds:

@@ -24,7 +24,7 @@ from bayestream._cli.reading import reading_options, recall
 from bayestream._cli.summary import aligned, one_line
 from bayestream._cli.whole_table import whole_table
 from bayestream._core.errors import DataError, SettingError
-from bayestream._design.kinds import Kind
+from bayestream._formula.kinds import Kind
 from bayestream._tables.options import ReadOptions, Request
 from bayestream._tables.problems import name_of, names_of
 
@@ -164,7 +164,7 @@ def _request(models: Sequence[Any], weight: str | None, split: str | None) -> Re
 
 
 def _run(trial: "Trial", paths: Sequence[str], request: Request, reading: ReadOptions) -> None:
-    from bayestream._design.table import Table
+    from bayestream._formula.table import Table
     from bayestream._tables.blocks import Origins
     from bayestream._tables.reader import read_batches
 

@@ -154,7 +154,7 @@ class _Targets:
         self._may_be = description.outcome is Outcome.NUMBER and not description.forecasts
 
     def glimpse(self, batch: "Batch", weight: str | None) -> None:
-        from bayestream._design.table import as_table
+        from bayestream._formula.table import as_table
         from bayestream._models import interface
 
         if self._may_be:

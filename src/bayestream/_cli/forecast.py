@@ -29,7 +29,7 @@ from bayestream._tables.problems import names_of
 if TYPE_CHECKING:
     import numpy as np
 
-    from bayestream._design.table import Table
+    from bayestream._formula.table import Table
     from bayestream._hosts.outputs import Outputs
 
 _PICTURES = (".png", ".svg", ".pdf")
@@ -93,7 +93,7 @@ def forecast(
     DATA may be in any order. The output has the keys, the time, then mean, std, lower and upper.
     With --from, DATA is optional, and holds only the rows that are new.
     """
-    from bayestream._design.table import as_table
+    from bayestream._formula.table import as_table
     from bayestream._tables.writer import open_writer
 
     if (horizon is None) == (future is None):
@@ -144,7 +144,7 @@ def _check_files(
 
 
 def _model(settings: dict[str, Any], saved: Path | None) -> Any:
-    from bayestream._design.formula import completed
+    from bayestream._formula.formula import completed
 
     if settings["formula"] is not None:
         settings = settings | {"formula": completed(settings["formula"])}
@@ -260,7 +260,7 @@ def _times(table: "Table", about: Any) -> Any:
     import numpy as np
     import pyarrow as pa
 
-    from bayestream._design.kinds import Kind
+    from bayestream._formula.kinds import Kind
 
     column, kind = table.column(about.time), about.design.kinds[about.time]
     times = column.quantities(kind)

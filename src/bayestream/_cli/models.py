@@ -11,7 +11,7 @@ from bayestream._cli import settings
 from bayestream._cli.messages import announce_compiling, counted, say
 from bayestream._cli.settings import SETTINGS, flag
 from bayestream._core.errors import FormatError, FormulaError, SettingError, suggestion
-from bayestream._design.kinds import Kind
+from bayestream._formula.kinds import Kind
 from bayestream._models import registry
 from bayestream._store.locking import InUseError, refuse_if_held
 from bayestream._tables.options import Request
@@ -260,8 +260,8 @@ def request_for(model: Any, *, learning: bool, weight: str | None = None) -> Req
 
 def _subtracted(formula: str, used: Collection[str]) -> set[str]:
     """The columns that a formula takes away from its dot, as in `y ~ . - id`."""
-    from bayestream._design.design import Design
-    from bayestream._design.tokens import Tokens
+    from bayestream._formula.design import Design
+    from bayestream._formula.tokens import Tokens
 
     tokens, names = Tokens(formula), set()
     while (token := tokens.take()).kind != "end":
@@ -273,7 +273,7 @@ def _subtracted(formula: str, used: Collection[str]) -> set[str]:
 @contextmanager
 def advising_on_yes_or_no(model: Any) -> Iterator[None]:
     """If a file's target is refused for being a yes or a no, say which model takes those."""
-    from bayestream._design.targets import ANSWERS
+    from bayestream._formula.targets import ANSWERS
 
     try:
         yield
@@ -298,7 +298,7 @@ def known_labels(model: Any) -> dict[str, Collection[str]]:
 
 def scale_note(model: Any, original_scale: bool = False) -> str | None:
     """A sentence if predictions are not of the raw target. Refuses what cannot be undone."""
-    from bayestream._core.scales import SCALES
+    from bayestream._distributions.scales import SCALES
     from bayestream._models.description import Outcome
 
     description = describe(model)

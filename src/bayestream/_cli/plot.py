@@ -15,7 +15,7 @@ from bayestream._core.errors import DataError, SettingError
 from bayestream._tables.options import ReadOptions
 
 if TYPE_CHECKING:
-    from bayestream._design.table import Table
+    from bayestream._formula.table import Table
 
 _FORMATS = ("png", "svg", "pdf")
 _OF_THE_MODEL_ALONE = ("coefficients", "grid")

@@ -122,7 +122,7 @@ def _results(
     model: Any, batch: "Batch", outputs: "Outputs", explain: bool, alert: float | None
 ) -> dict[str, Any]:
     """The new columns."""
-    from bayestream._design.table import Table
+    from bayestream._formula.table import Table
     from bayestream._hosts.alerts import tail
     from bayestream._models import interface
 
@@ -142,7 +142,7 @@ def _results(
 
 def _warn_of_new_labels(batch: "Batch", known: dict[str, Collection[str]]) -> None:
     """Say which label is new, since it may be a slip. A column so warned of leaves `known`."""
-    from bayestream._design.columns import read_column
+    from bayestream._formula.columns import read_column
 
     for name, seen in list(known.items()):
         codes, labels = read_column(name, batch.data[name]).levels()

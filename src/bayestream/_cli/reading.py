@@ -82,7 +82,7 @@ reading_options = grouped(
 
 def recall(model: Any, flags: ReadOptions) -> ReadOptions:
     """How to read files for a model: by the flags, or else as its own files were read."""
-    from bayestream._design.clock_warnings import clock_terms
+    from bayestream._formula.clock_warnings import clock_terms
     from bayestream._models import interface
     from bayestream._tables.numbers import BOOLEANS
 

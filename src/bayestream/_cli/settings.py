@@ -61,7 +61,7 @@ def options_of(description: "Description") -> dict[str, Any]:
 
 def meaning(name: str, value: Any) -> object:
     """A value that is equal for all spellings of a setting, such as `7d` and `1w`."""
-    from bayestream._design.design import Design
+    from bayestream._formula.design import Design
     from bayestream._models.forgetting import Span
 
     if value is None or name == "floor":

@@ -19,7 +19,7 @@ from bayestream._cli.models import (
 )
 from bayestream._cli.summary import print_model, table
 from bayestream._core.errors import SettingError, suggestion
-from bayestream._design.kinds import Kind
+from bayestream._formula.kinds import Kind
 
 # A comma starts the next input only if an equals sign follows it, so a label may hold commas.
 _NEXT_INPUT = re.compile(r",(?=[^,=]*=)")
@@ -99,7 +99,7 @@ def _print_effects(model: Any, group: str, level: float, as_json: bool) -> None:
 def _print_difference(
     model: Any, cases: tuple[dict[str, str], ...], level: float, as_json: bool
 ) -> None:
-    from bayestream._core.predictive import fields_of
+    from bayestream._distributions.predictive import fields_of
     from bayestream._models.base import strict_json
 
     description = describe(model)
@@ -151,7 +151,7 @@ def _ratio_of(description: Any) -> str | None:
 
 def _typed(model: Any, case: dict[str, str]) -> dict[str, Any]:
     """The inputs as the model takes them. A slip in a name or a label is refused."""
-    from bayestream._design.values import level
+    from bayestream._formula.values import level
     from bayestream._models import interface
 
     kinds = describe(model).design.kinds

@@ -11,7 +11,7 @@ from bayestream._tables.options import ReadOptions, Request
 from bayestream._tables.problems import names_of
 
 if TYPE_CHECKING:
-    from bayestream._design.table import Table
+    from bayestream._formula.table import Table
 
 
 @contextmanager
@@ -22,9 +22,9 @@ def whole_table(
 
     A `learner` is a model that will learn the rows, and so notes how they were read.
     """
-    from bayestream._design.columns import read_column
-    from bayestream._design.table import as_table
     from bayestream._evaluation.replay import joined_column
+    from bayestream._formula.columns import read_column
+    from bayestream._formula.table import as_table
     from bayestream._tables.blocks import Origins
     from bayestream._tables.reader import read_batches
 

@@ -7,16 +7,20 @@ from types import ModuleType
 from typing import Any
 
 _MOVED = {
+    "bayestream._core.families": "bayestream._distributions.families",
+    "bayestream._core.predictive": "bayestream._distributions.predictive",
+    "bayestream._core.scales": "bayestream._distributions.scales",
+    "bayestream._core.student": "bayestream._distributions.student",
     "bayestream._engines": "bayestream._hosts.engines",
     "bayestream._errors": "bayestream._core.errors",
     "bayestream._piecewise": "bayestream._models.adaptive.predictive",
-    "bayestream._predictive": "bayestream._core.predictive",
+    "bayestream._predictive": "bayestream._distributions.predictive",
     "bayestream._priors": "bayestream._models.priors",
     "bayestream._storage": "bayestream._store.storage",
-    "bayestream._student": "bayestream._core.student",
+    "bayestream._student": "bayestream._distributions.student",
     # What a grid's predictions and posteriors hold.
     "bayestream._grid": "bayestream._models.grid",
-    "bayestream._grid.families": "bayestream._core.families",
+    "bayestream._grid.families": "bayestream._distributions.families",
 } | {
     f"bayestream._grid.{name}": f"bayestream._models.grid.{name}"
     for name in ("beliefs", "forecasts", "lattice", "posterior", "predictive")

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayestream._core.errors import DataError, SettingError
-from bayestream._core.predictive import Patchwork, Predictive, crps, take
-from bayestream._core.student import StudentT
-from bayestream._design.rows import read_target, read_weights
-from bayestream._design.table import Table
+from bayestream._distributions.predictive import Patchwork, Predictive, crps, take
+from bayestream._distributions.student import StudentT
 from bayestream._evaluation.replay import moved
+from bayestream._formula.rows import read_target, read_weights
+from bayestream._formula.table import Table
 from bayestream._models import interface
 from bayestream._models.base import Model
 from bayestream._models.per_key.keys import RowKeys

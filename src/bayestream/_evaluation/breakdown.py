@@ -5,9 +5,9 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 from scipy import special
 
-from bayestream._design import values
-from bayestream._design.columns import Column
 from bayestream._evaluation.scores import Scores
+from bayestream._formula import values
+from bayestream._formula.columns import Column
 from bayestream._models.description import Outcome
 
 MISSING = "(missing)"

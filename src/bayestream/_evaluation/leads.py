@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayestream._core.errors import SettingError
-from bayestream._design.table import Table
 from bayestream._evaluation.breakdown import Breakdown
 from bayestream._evaluation.scores import Scores
+from bayestream._formula.table import Table
 from bayestream._models import interface
 from bayestream._models.base import Model
 

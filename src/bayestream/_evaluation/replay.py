@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayestream._core.errors import DataError, DataWarning, SettingError
-from bayestream._core.predictive import Predictive, take
-from bayestream._design.columns import Column
-from bayestream._design.kinds import Kind
-from bayestream._design.rows import read_target, read_weights
-from bayestream._design.table import Table
+from bayestream._distributions.predictive import Predictive, take
 from bayestream._evaluation.scores import Scores
+from bayestream._formula.columns import Column
+from bayestream._formula.kinds import Kind
+from bayestream._formula.rows import read_target, read_weights
+from bayestream._formula.table import Table
 from bayestream._models import interface
 from bayestream._models.base import Model
 

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayestream._core.errors import DataError, SettingError
-from bayestream._core.predictive import check_level
-from bayestream._design.table import as_table
+from bayestream._distributions.predictive import check_level
 from bayestream._evaluation.breakdown import MISSING, Breakdown, Reliability
 from bayestream._evaluation.leads import Leads, check_horizon, score_leads
 from bayestream._evaluation.replay import Replay, moved
 from bayestream._evaluation.scores import Scores
+from bayestream._formula.table import as_table
 from bayestream._models.base import Model
 from bayestream._models.description import Outcome
 

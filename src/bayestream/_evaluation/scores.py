@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestream._core.predictive import Predictive, check_level, crps
-from bayestream._core.scales import SCALES
+from bayestream._distributions.predictive import Predictive, check_level, crps
+from bayestream._distributions.scales import SCALES
 from bayestream._models.description import Description, Outcome
 
 # The levels at which a picture of calibration shows the coverage.

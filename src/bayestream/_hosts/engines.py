@@ -8,7 +8,7 @@ import numpy as np
 
 from bayestream._core import container
 from bayestream._core.errors import DataError, MergeError, SettingError
-from bayestream._design.table import Table
+from bayestream._formula.table import Table
 from bayestream._hosts.outputs import Outputs
 from bayestream._models import interface
 from bayestream._models.base import AnyModel, Model

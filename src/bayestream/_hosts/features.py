@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from bayestream._design.columns import read_column
-from bayestream._design.design import SETTLED, Design
-from bayestream._design.kinds import Kind
-from bayestream._design.table import Table
+from bayestream._formula.columns import read_column
+from bayestream._formula.design import SETTLED, Design
+from bayestream._formula.kinds import Kind
+from bayestream._formula.table import Table
 
 # A feature, and one of its levels if it is text; otherwise None.
 _Feature = tuple[Hashable, str | None]

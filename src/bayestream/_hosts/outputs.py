@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from bayestream._core.predictive import Predictive, field_names, fields_of, reported
+from bayestream._distributions.predictive import Predictive, field_names, fields_of, reported
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,10 @@ import numpy as np
 from bayestream._core import container, undo
 from bayestream._core.container import Arrays
 from bayestream._core.errors import DataError, FormatError, MergeError, SettingError
-from bayestream._core.predictive import OneRow, Predictive, with_target_function
-from bayestream._design.design import Design
-from bayestream._design.rows import read_rows
-from bayestream._design.table import Table, as_table, batches, one_row
+from bayestream._distributions.predictive import OneRow, Predictive, with_target_function
+from bayestream._formula.design import Design
+from bayestream._formula.rows import read_rows
+from bayestream._formula.table import Table, as_table, batches, one_row
 from bayestream._models.description import Cells, Description, Passes, Timetable
 
 if TYPE_CHECKING:

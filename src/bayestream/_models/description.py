@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from bayestream._design.design import Design
-from bayestream._design.kinds import Kind
+from bayestream._formula.design import Design
+from bayestream._formula.kinds import Kind
 from bayestream._models.forgetting import Forgetting
 
 

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayestream._core.errors import DataError, DataWarning, suggestion
-from bayestream._core.predictive import Predictive
-from bayestream._core.student import StudentT
-from bayestream._design import held, values
-from bayestream._design.design import Design
-from bayestream._design.expansion import NO_INPUT
-from bayestream._design.expressions import columns_in
-from bayestream._design.rows import Rows, read_rows
-from bayestream._design.table import Table, as_table
+from bayestream._distributions.predictive import Predictive
+from bayestream._distributions.student import StudentT
+from bayestream._formula import held, values
+from bayestream._formula.design import Design
+from bayestream._formula.expansion import NO_INPUT
+from bayestream._formula.expressions import columns_in
+from bayestream._formula.rows import Rows, read_rows
+from bayestream._formula.table import Table, as_table
+from bayestream._linear.curve import Curve, group_term
 from bayestream._models.row_model import RowModel
-from bayestream._quadratic.curve import Curve, group_term
 
 if TYPE_CHECKING:
     import pandas as pd

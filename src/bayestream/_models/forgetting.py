@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from bayestream._core.errors import DataError, DataWarning, SettingError
-from bayestream._design import values
-from bayestream._design.expressions import number_text
-from bayestream._design.kinds import Kind
+from bayestream._formula import values
+from bayestream._formula.expressions import number_text
+from bayestream._formula.kinds import Kind
 from bayestream._models.priors import checked_number
 
 MAX_WINDOW = 10_000_000

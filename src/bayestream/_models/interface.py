@@ -12,9 +12,9 @@ import numpy as np
 
 from bayestream._core.container import Arrays
 from bayestream._core.errors import SettingError
-from bayestream._core.predictive import Predictive
-from bayestream._design.design import Design
-from bayestream._design.table import Table
+from bayestream._distributions.predictive import Predictive
+from bayestream._formula.design import Design
+from bayestream._formula.table import Table
 from bayestream._models.base import AnyModel, Model, strict_json
 from bayestream._models.description import Cells, Description, Passes, Timetable
 from bayestream._models.effects import Effects

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from bayestream._core.errors import SettingError, suggestion
-from bayestream._design.design import Design
+from bayestream._formula.design import Design
 
 # Settings within these bounds can be squared and multiplied with any data without overflow.
 _SMALLEST, _LARGEST = 1e-50, 1e50

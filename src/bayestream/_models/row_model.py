@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from bayestream._core.container import Arrays
-from bayestream._core.predictive import Predictive
-from bayestream._design.cautions import Cautions
-from bayestream._design.design import Design
-from bayestream._design.rows import Rows, read_rows
-from bayestream._design.table import Table
+from bayestream._distributions.predictive import Predictive
+from bayestream._formula.data_warnings import Cautions
+from bayestream._formula.design import Design
+from bayestream._formula.rows import Rows, read_rows
+from bayestream._formula.table import Table
 from bayestream._models.base import Model
 
 

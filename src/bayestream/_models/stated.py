@@ -5,10 +5,10 @@ from functools import partial
 import numpy as np
 
 from bayestream._core.errors import SettingError
-from bayestream._design.design import Design
+from bayestream._formula.design import Design
+from bayestream._linear import tuning
 from bayestream._models import priors
 from bayestream._models.priors import NormalInverseGammaPrior, NormalPrior
-from bayestream._quadratic import tuning
 
 
 def quadratic_prior(prior: priors.Prior) -> tuning.Prior:

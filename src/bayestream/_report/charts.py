@@ -11,7 +11,7 @@ from matplotlib import dates, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayestream._design.kinds import Kind
+from bayestream._formula.kinds import Kind
 from bayestream._report.history import History
 from bayestream.plot import _calibration
 from bayestream.plot._canvas import GREY, GUIDE, INK, tidy

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from bayestream._design.design import Design
-from bayestream._design.kinds import Kind
-from bayestream._design.table import Table
 from bayestream._evaluation.scores import CALIBRATION_LEVELS, Scores
+from bayestream._formula.design import Design
+from bayestream._formula.kinds import Kind
+from bayestream._formula.table import Table
 from bayestream._models import interface
 from bayestream._report.scorecard import Scorecard
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from bayestream._core.errors import DataError
-from bayestream._design.table import Table
 from bayestream._evaluation.breakdown import Breakdown, Reliability
 from bayestream._evaluation.leads import Leads
 from bayestream._evaluation.scores import Scores
 from bayestream._evaluation.tally import Autocorrelation, Tally
+from bayestream._formula.table import Table
 from bayestream._models import interface
 from bayestream._models.base import Model, strict_json
 from bayestream._models.description import Description, Outcome

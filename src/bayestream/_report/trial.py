@@ -7,10 +7,10 @@ from functools import reduce
 import numpy as np
 
 from bayestream._core.errors import DataError
-from bayestream._design.table import Table
 from bayestream._evaluation.leads import Progress, check_horizon, score_leads
 from bayestream._evaluation.replay import Replay
 from bayestream._evaluation.scores import Scores
+from bayestream._formula.table import Table
 from bayestream._models.base import Model
 from bayestream._report.history import History, snapshot_stride
 from bayestream._report.scorecard import Plan, Scorecard, TextTable

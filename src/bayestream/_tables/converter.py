@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from bayestream._design.factors import MAX_COLUMNS
-from bayestream._design.kinds import Kind
+from bayestream._formula.factors import MAX_COLUMNS
+from bayestream._formula.kinds import Kind
 from bayestream._tables import typed_columns
 from bayestream._tables.arrays import from_numpy, is_text
 from bayestream._tables.blocks import Batch, Block

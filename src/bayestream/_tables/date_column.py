@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayestream._design.kinds import Kind
+from bayestream._formula.kinds import Kind
 from bayestream._tables import dates
 from bayestream._tables.arrays import distinct, from_numpy, literal, respelled
 from bayestream._tables.clocks import MICROSECONDS_A_DAY, read_duration, read_time

@@ -2,7 +2,7 @@
 
 import re
 
-from bayestream._design.kinds import Kind, resembles_date, resembles_number
+from bayestream._formula.kinds import Kind, resembles_date, resembles_number
 from bayestream._tables.clocks import MICROSECONDS_A_DAY
 from bayestream._tables.date_formats import UNIX_TIME, order_of, read_formatted
 from bayestream._tables.dates import MONTH_AND_NUMBER, is_date, plain_moment, read_day

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 
 from bayestream._core.errors import suggestion
-from bayestream._design.kinds import resembles_date, resembles_number
+from bayestream._formula.kinds import resembles_date, resembles_number
 from bayestream._tables.dates import is_date
 from bayestream._tables.numbers import BOOLEANS
 from bayestream._tables.options import ReadOptions

@@ -6,7 +6,7 @@ from collections.abc import Collection
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayestream._design.kinds import resembles_date, resembles_number
+from bayestream._formula.kinds import resembles_date, resembles_number
 from bayestream._tables.arrays import from_numpy, nulled, respelled
 from bayestream._tables.missing import LABEL_MARKERS, is_among, without_markers
 from bayestream._tables.numbers import BOOLEANS

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayestream._design.kinds import resembles_date
+from bayestream._formula.kinds import resembles_date
 from bayestream._tables.arrays import from_numpy, is_text, to_mask
 from bayestream._tables.blocks import Block
 from bayestream._tables.header import folded, is_value

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from bayestream._design.kinds import Kind, resembles_number
+from bayestream._formula.kinds import Kind, resembles_number
 from bayestream._tables.arrays import distinct, is_text
 from bayestream._tables.clocks import MICROSECONDS_A_DAY, read_duration
 from bayestream._tables.conventions import first_ambiguous, narrowed

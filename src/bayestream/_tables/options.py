@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from bayestream._design.kinds import Kind
+from bayestream._formula.kinds import Kind
 
 if TYPE_CHECKING:
-    from bayestream._design.clock_warnings import ClockTerm
+    from bayestream._formula.clock_warnings import ClockTerm
 
 
 @dataclass(frozen=True)

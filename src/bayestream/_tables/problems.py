@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterable
 
 from bayestream._core.errors import DataWarning, Error
-from bayestream._design.kinds import Kind
+from bayestream._formula.kinds import Kind
 
 STANDARD_INPUT = "-"
 # Enough of a cell to recognise it, without flooding the terminal.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from bayestream._design.expressions import PLAIN_NAME
+from bayestream._formula.expressions import PLAIN_NAME
 from bayestream._tables.arrays import distinct
 from bayestream._tables.blocks import Block
 from bayestream._tables.conventions import Spellings

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from bayestream._design.kinds import Kind
+from bayestream._formula.kinds import Kind
 from bayestream._tables.arrays import from_texts, nulled, respelled, to_numpy, with_plain_strings
 from bayestream._tables.dates import NO_TIME
 from bayestream._tables.missing import is_among

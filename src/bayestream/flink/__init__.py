@@ -15,7 +15,7 @@ except ImportError as error:
     ) from error
 
 from bayestream._core.errors import SettingError
-from bayestream._core.predictive import list_of
+from bayestream._distributions.predictive import list_of
 from bayestream._hosts import engines
 from bayestream._hosts.engines import Learner
 from bayestream._hosts.outputs import Outputs

@@ -10,7 +10,7 @@ from pyflink.common.typeinfo import ExternalTypeInfo, RowTypeInfo
 from pyflink.datastream import DataStream
 
 from bayestream._core.errors import DataError, SettingError
-from bayestream._design import values
+from bayestream._formula import values
 from bayestream._models import interface
 from bayestream._models.base import Model
 

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayestream._core.errors import DataError, DataWarning, SettingError
-from bayestream._core.predictive import check_level
+from bayestream._distributions.predictive import check_level
 from bayestream._models.description import Cells
 from bayestream.plot import _kinds, _rows, _surface
 from bayestream.plot._band import ENDLESS, Bands, curve_source, draw_curves

@@ -12,8 +12,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from bayestream._core.errors import SettingError
-from bayestream._core.predictive import check_level, is_bounded
-from bayestream._design.kinds import Kind
+from bayestream._distributions.predictive import check_level, is_bounded
+from bayestream._formula.kinds import Kind
 from bayestream._models import interface
 from bayestream.plot import _kinds, _rows
 from bayestream.plot._canvas import (

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayestream._core.errors import SettingError
-from bayestream._design.kinds import Kind
+from bayestream._formula.kinds import Kind
 
 INK, GREY = "#22262b", "#737b85"
 # Users' words are not markup: Matplotlib would read "$5 to $9" as mathematics.

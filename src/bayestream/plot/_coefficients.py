@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from bayestream._core.errors import DataError, SettingError
-from bayestream._core.predictive import check_level
+from bayestream._distributions.predictive import check_level
 from bayestream._models import interface
 from bayestream.plot import _kinds
 from bayestream.plot._canvas import AS_TEXT, GUIDE, axes_or_new, labelled, legend, percent, shown

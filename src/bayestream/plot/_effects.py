@@ -13,15 +13,15 @@ from matplotlib.ticker import MaxNLocator
 from scipy.spatial import KDTree
 
 from bayestream._core.errors import DataError, SettingError, suggestion
-from bayestream._core.predictive import check_level, list_of
-from bayestream._design.columns import Column
-from bayestream._design.expansion import NO_INPUT
-from bayestream._design.kinds import Kind
-from bayestream._design.rows import read_rows
-from bayestream._design.table import as_table
-from bayestream._design.terms import Term
+from bayestream._distributions.predictive import check_level, list_of
+from bayestream._formula.columns import Column
+from bayestream._formula.expansion import NO_INPUT
+from bayestream._formula.kinds import Kind
+from bayestream._formula.rows import read_rows
+from bayestream._formula.table import as_table
+from bayestream._formula.terms import Term
+from bayestream._linear.curve import group_term
 from bayestream._models import interface
-from bayestream._quadratic.curve import group_term
 from bayestream.plot import _canvas, _inputs, _kinds
 from bayestream.plot._canvas import AS_TEXT, GREY, INK, on_axis, shown
 from bayestream.plot._terms import Effect, effect_of

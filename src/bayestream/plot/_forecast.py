@@ -12,10 +12,10 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from bayestream._core.errors import DataError, SettingError
-from bayestream._core.predictive import check_level, list_of
-from bayestream._design import calendars
-from bayestream._design.kinds import Kind
-from bayestream._design.table import Table, as_table
+from bayestream._distributions.predictive import check_level, list_of
+from bayestream._formula import calendars
+from bayestream._formula.kinds import Kind
+from bayestream._formula.table import Table, as_table
 from bayestream._models import interface
 from bayestream._models.description import Description
 from bayestream._models.per_key.keys import RowKeys, parts_of

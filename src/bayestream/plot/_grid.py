@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayestream._core.errors import SettingError
-from bayestream._core.predictive import check_level
+from bayestream._distributions.predictive import check_level
 from bayestream._models.description import Cells
 from bayestream.plot import _kinds, _surface
 from bayestream.plot._canvas import (

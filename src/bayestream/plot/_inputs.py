@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from bayestream._core.errors import DataError, SettingError, suggestion
-from bayestream._design import values
-from bayestream._design.columns import Column
-from bayestream._design.kinds import Kind
-from bayestream._design.rows import Rows
-from bayestream._design.table import Table
+from bayestream._formula import values
+from bayestream._formula.columns import Column
+from bayestream._formula.kinds import Kind
+from bayestream._formula.rows import Rows
+from bayestream._formula.table import Table
 from bayestream._models import interface
 
 

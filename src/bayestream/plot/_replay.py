@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from bayestream._core.errors import DataError, SettingError
-from bayestream._design.rows import read_weights
-from bayestream._design.table import as_table
+from bayestream._formula.rows import read_weights
+from bayestream._formula.table import as_table
 
 
 class Stream:

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from bayestream._design.kinds import Kind
+from bayestream._formula.kinds import Kind
 from bayestream.plot._canvas import (
     AS_TEXT,
     INK,

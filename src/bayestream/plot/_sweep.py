@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from bayestream._core.errors import SettingError, suggestion
-from bayestream._design.columns import Column
-from bayestream._design.design import Design
-from bayestream._design.expressions import columns_in
-from bayestream._design.kinds import Kind
-from bayestream._design.rows import read_rows
-from bayestream._design.table import Table, as_table
+from bayestream._formula.columns import Column
+from bayestream._formula.design import Design
+from bayestream._formula.expressions import columns_in
+from bayestream._formula.kinds import Kind
+from bayestream._formula.rows import read_rows
+from bayestream._formula.table import Table, as_table
 from bayestream._models import interface
 from bayestream.plot import _inputs, _kinds
 

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayestream._design import calendars
-from bayestream._design.columns import Column
-from bayestream._design.expressions import Atom, Expression, columns_in, label, parts_of
-from bayestream._design.inputs import MISSING
-from bayestream._design.kinds import Kind
-from bayestream._design.rows import Rows
-from bayestream._design.terms import Term
+from bayestream._formula import calendars
+from bayestream._formula.columns import Column
+from bayestream._formula.expressions import Atom, Expression, columns_in, label, parts_of
+from bayestream._formula.inputs import MISSING
+from bayestream._formula.kinds import Kind
+from bayestream._formula.rows import Rows
+from bayestream._formula.terms import Term
 from bayestream._models import interface
 from bayestream.plot import _inputs
 

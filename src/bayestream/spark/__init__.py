@@ -20,7 +20,7 @@ except ImportError as error:
 import pyarrow as pa
 
 from bayestream._core.errors import DataError, SettingError
-from bayestream._core.predictive import list_of
+from bayestream._distributions.predictive import list_of
 from bayestream._hosts import engines
 from bayestream._hosts.engines import Learner
 from bayestream._hosts.outputs import Outputs

@@ -6,7 +6,7 @@ from typing import Any
 from pyspark.sql import Column, DataFrame, functions, types
 
 from bayestream._core.errors import SettingError
-from bayestream._design.kinds import Kind
+from bayestream._formula.kinds import Kind
 from bayestream._models import interface
 from bayestream._models.base import Model
 

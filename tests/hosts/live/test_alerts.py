@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import bayestream as bs
-from bayestream._core.predictive import take
+from bayestream._distributions.predictive import take
 from bayestream._hosts import alerts
 from bayestream._hosts.live import sketches
 from bayestream._models import interface

@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
-from bayestream._core.families import Bernoulli, NegativeBinomial, Poisson
-from bayestream._core.predictive import crps, reported
+from bayestream._distributions.families import Bernoulli, NegativeBinomial, Poisson
+from bayestream._distributions.predictive import crps, reported
 from bayestream._models.glm.predictive import Counts, Curve, YesOrNo, numbers
 
 SCORES = np.linspace(-12, 12, 24_001)

@@ -7,7 +7,7 @@ from models.grid.dense import DEGREES, FAMILIES, Case, log_density, rows
 from numpy.testing import assert_allclose
 from scipy import special
 
-from bayestream._core.families import family_named
+from bayestream._distributions.families import family_named
 from bayestream._jit import elementary
 from bayestream._jit.vectors import LANES, aligned_zeros, load, padded, store
 from bayestream._models.grid.kernels import updates

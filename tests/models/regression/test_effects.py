@@ -10,7 +10,7 @@ from samples import figures, linear_table
 from scipy import stats
 
 import bayestream as bs
-from bayestream._quadratic.default_prior import penalties_for
+from bayestream._linear.default_prior import penalties_for
 
 
 def tuned(x, y, weights, terms, scales, variance=None):

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from bayestream._design.design import Design
+from bayestream._formula.design import Design
 from bayestream._jit.compiler import _compiled
 from bayestream._jit.vectors import aligned_zeros, padded
+from bayestream._linear.columns import columns_of
 from bayestream._models.regression.kernels import (
     bidiagonal,
     cross_products,
@@ -24,7 +25,6 @@ from bayestream._models.regression.kernels.state import (
     SPARE,
 )
 from bayestream._models.regression.settings import new_factors, new_scratch
-from bayestream._quadratic.columns import columns_of
 
 # Routines are compiled for kernels alone; these copies can be called from Python.
 absorb = _compiled(rotations.absorb.py_func)

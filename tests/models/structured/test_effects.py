@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from samples import linear_table
 
 import bayestream as bs
-from bayestream._design.table import as_table
+from bayestream._formula.table import as_table
 from bayestream._models import interface
 
 TABLE = linear_table(300).assign(

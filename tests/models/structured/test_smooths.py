@@ -10,11 +10,11 @@ from samples import figures
 from scipy.interpolate import BSpline
 
 import bayestream as bs
-from bayestream._design.design import Design
-from bayestream._design.expansion import COMPLETE
-from bayestream._design.rows import read_rows
-from bayestream._design.table import as_table
-from bayestream._quadratic.summary import Summary
+from bayestream._formula.design import Design
+from bayestream._formula.expansion import COMPLETE
+from bayestream._formula.rows import read_rows
+from bayestream._formula.table import as_table
+from bayestream._linear.summary import Summary
 
 
 def wave(rows=200, seed=0, noise=0.3):

@@ -3,8 +3,8 @@
 import numpy as np
 
 from bayestream._core.container import require, shaped
-from bayestream._core.student import StudentT
-from bayestream._design.expansion import COMPLETE, NO_INPUT
+from bayestream._distributions.student import StudentT
+from bayestream._formula.expansion import COMPLETE, NO_INPUT
 from bayestream._models import registry
 from bayestream._models.row_model import RowModel
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from bayestream._core import container
-from bayestream._design import values
-from bayestream._design.columns import Column
-from bayestream._design.kinds import Kind
+from bayestream._formula import values
+from bayestream._formula.columns import Column
+from bayestream._formula.kinds import Kind
 
 Columns = dict[str, np.ndarray]
 

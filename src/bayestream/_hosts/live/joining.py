@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayestream._core.errors import DataError
-from bayestream._design.table import Table
+from bayestream._formula.table import Table
 from bayestream._hosts.live import arrays
 from bayestream._hosts.live.arrays import Columns
 from bayestream._hosts.live.held import NOWHERE, HeldRows, Matches

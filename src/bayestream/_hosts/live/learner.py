@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bayestream._core import undo
-from bayestream._core.predictive import Predictive, take
-from bayestream._design.table import Table, as_table
+from bayestream._distributions.predictive import Predictive, take
+from bayestream._formula.table import Table, as_table
 from bayestream._hosts import alerts
 from bayestream._hosts.live import arrays, joining, sketches
 from bayestream._hosts.live.arrays import Columns

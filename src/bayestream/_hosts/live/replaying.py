@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import numpy as np
 
 from bayestream._core.errors import DataError
-from bayestream._core.predictive import Predictive
-from bayestream._design.table import Table
+from bayestream._distributions.predictive import Predictive
+from bayestream._formula.table import Table
 from bayestream._hosts.live import arrays
 from bayestream._hosts.live.runs import keys_of
 from bayestream._models import interface

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayestream._core import undo
 from bayestream._core.container import require
-from bayestream._design.table import Table
+from bayestream._formula.table import Table
 
 Key = tuple[str | None, ...]
 

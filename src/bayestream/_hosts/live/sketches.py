@@ -7,8 +7,8 @@ interpolated between the points.
 
 import numpy as np
 
-from bayestream._core.predictive import Predictive
-from bayestream._core.student import StudentT
+from bayestream._distributions.predictive import Predictive
+from bayestream._distributions.student import StudentT
 from bayestream._hosts.alerts import tail, value_below
 from bayestream._hosts.live.arrays import Columns
 from bayestream._models.description import Outcome

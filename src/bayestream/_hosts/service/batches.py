@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayestream._core.errors import DataError
-from bayestream._core.predictive import Predictive, fields_of
-from bayestream._design.table import Table, as_table
+from bayestream._distributions.predictive import Predictive, fields_of
+from bayestream._formula.table import Table, as_table
 from bayestream._hosts.live import arrays, learner
 from bayestream._hosts.live.arrays import Columns
 from bayestream._hosts.live.learner import Answers

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any
 
 from bayestream._core.errors import Error, SettingError
-from bayestream._design import values
+from bayestream._formula import values
 from bayestream._hosts.outputs import Outputs
 from bayestream._hosts.service.messages import MOST_ROWS, RefusalError, Row, as_rows, parse_rows
 from bayestream._models import interface

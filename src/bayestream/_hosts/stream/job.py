@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from bayestream._design.kinds import Kind
+from bayestream._formula.kinds import Kind
 from bayestream._hosts.live.rules import Rules
 from bayestream._hosts.outputs import Outputs
 from bayestream._hosts.stream.cells import Cells

@@ -8,7 +8,7 @@ from collections import Counter
 from pathlib import Path
 
 from bayestream._core.errors import Error
-from bayestream._design.table import as_table
+from bayestream._formula.table import as_table
 from bayestream._hosts.live import learner
 from bayestream._hosts.stream.cells import is_about_a_row
 from bayestream._hosts.stream.checkpoints import Checkpoints, Packed

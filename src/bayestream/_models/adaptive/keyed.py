@@ -9,12 +9,12 @@ import numpy as np
 
 from bayestream._core import undo
 from bayestream._core.container import Arrays, require, shaped
-from bayestream._core.predictive import Predictive
-from bayestream._design.columns import Column
-from bayestream._design.design import Design
-from bayestream._design.expansion import COMPLETE
-from bayestream._design.rows import Rows
-from bayestream._design.table import Table
+from bayestream._distributions.predictive import Predictive
+from bayestream._formula.columns import Column
+from bayestream._formula.design import Design
+from bayestream._formula.expansion import COMPLETE
+from bayestream._formula.rows import Rows
+from bayestream._formula.table import Table
 from bayestream._jit import threads
 from bayestream._jit.compiler import entry_point
 from bayestream._models.adaptive import saving

@@ -10,9 +10,9 @@ import numpy as np
 
 from bayestream._core.container import Arrays
 from bayestream._core.errors import DataError, FormulaError, SettingError
-from bayestream._core.predictive import Predictive
-from bayestream._design.design import Design
-from bayestream._design.rows import Rows
+from bayestream._distributions.predictive import Predictive
+from bayestream._formula.design import Design
+from bayestream._formula.rows import Rows
 from bayestream._models.adaptive import saving
 from bayestream._models.adaptive.kernels import driver
 from bayestream._models.adaptive.kernels.driver import Filter

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from bayestream._core.predictive import OneRow, Predictive, check_level
-from bayestream._core.student import StudentT
+from bayestream._distributions.predictive import OneRow, Predictive, check_level
+from bayestream._distributions.student import StudentT
 from bayestream._models.adaptive.kernels.replay import CURVE_SHARE, MEAN, SCALE
 from bayestream._models.adaptive.kernels.shape import (
     SQUARE_WEIGHTS,

@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from bayestream._design.design import Design
-from bayestream._design.expansion import COMPLETE, TILE, Program
-from bayestream._design.rows import registers_for
-from bayestream._design.single_row import UNUSUAL, RowReader
+from bayestream._formula.design import Design
+from bayestream._formula.expansion import COMPLETE, TILE, Program
+from bayestream._formula.rows import registers_for
+from bayestream._formula.single_row import UNUSUAL, RowReader
 from bayestream._jit.compiler import entry_point
 from bayestream._jit.vectors import padded
 from bayestream._models.adaptive.kernels.replay import expand_one

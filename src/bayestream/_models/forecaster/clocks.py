@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from bayestream._design import calendars
+from bayestream._formula import calendars
 from bayestream._models.forecaster.steps import DAY, MONTH, WEEK, YEAR, Step, day_of_month
 
 if TYPE_CHECKING:

@@ -9,10 +9,10 @@ import numpy as np
 
 from bayestream._core.container import Arrays, require
 from bayestream._core.errors import DataError
-from bayestream._core.predictive import Predictive
-from bayestream._design.columns import Column
-from bayestream._design.expansion import COMPLETE
-from bayestream._design.table import Table
+from bayestream._distributions.predictive import Predictive
+from bayestream._formula.columns import Column
+from bayestream._formula.expansion import COMPLETE
+from bayestream._formula.table import Table
 from bayestream._models.forecaster.kernels.layout import ROWS
 from bayestream._models.forecaster.model import Forecaster
 from bayestream._models.forecaster.predictive import Forecast

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bayestream._core.predictive import Predictive
-from bayestream._core.student import StudentT
+from bayestream._distributions.predictive import Predictive
+from bayestream._distributions.student import StudentT
 from bayestream._models.forecaster.kernels import layout as at
 
 # A log-Student has no mean. So past this far above its centre, the log scale runs on straight.

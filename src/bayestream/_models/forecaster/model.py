@@ -11,12 +11,12 @@ import numpy as np
 
 from bayestream._core.container import Arrays, require
 from bayestream._core.errors import DataError, FormulaError, SettingError
-from bayestream._design import values
-from bayestream._design.design import Design
-from bayestream._design.expansion import COMPLETE, NO_INPUT
-from bayestream._design.formula import completed
-from bayestream._design.rows import Rows
-from bayestream._design.table import Table, as_table
+from bayestream._formula import values
+from bayestream._formula.design import Design
+from bayestream._formula.expansion import COMPLETE, NO_INPUT
+from bayestream._formula.formula import completed
+from bayestream._formula.rows import Rows
+from bayestream._formula.table import Table, as_table
 from bayestream._models.description import Description, Timetable
 from bayestream._models.forecaster import clocks as clock
 from bayestream._models.forecaster import parts, saving

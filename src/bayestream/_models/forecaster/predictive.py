@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from bayestream._core.errors import DataError, SettingError
-from bayestream._core.predictive import Patchwork, Predictive, crps, quantile_at
-from bayestream._design import values
-from bayestream._design.columns import read_column
+from bayestream._distributions.predictive import Patchwork, Predictive, crps, quantile_at
+from bayestream._formula import values
+from bayestream._formula.columns import read_column
 from bayestream._models.forecaster.kernels import layout as at
 from bayestream._models.forecaster.marginals import Amounts, Blend, Counts, Unknown
 from bayestream._models.forecaster.outlook import Outlook

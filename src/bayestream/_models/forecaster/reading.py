@@ -3,11 +3,11 @@
 import numpy as np
 
 from bayestream._core.errors import DataError, suggestion
-from bayestream._design.design import Design
-from bayestream._design.expansion import COMPLETE, NO_INPUT
-from bayestream._design.kinds import Kind
-from bayestream._design.rows import Rows
-from bayestream._design.table import Table
+from bayestream._formula.design import Design
+from bayestream._formula.expansion import COMPLETE, NO_INPUT
+from bayestream._formula.kinds import Kind
+from bayestream._formula.rows import Rows
+from bayestream._formula.table import Table
 from bayestream._models.forecaster.schedule import Readings
 from bayestream._models.forecaster.settings import Settings
 from bayestream._models.forecaster.steps import DAY

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayestream._core.container import Arrays, require, shaped
-from bayestream._design import calendars
+from bayestream._formula import calendars
 from bayestream._jit.vectors import LANES
 from bayestream._models.forecaster import clocks as clock
 from bayestream._models.forecaster.candidates import EDITION

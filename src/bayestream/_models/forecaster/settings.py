@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 from bayestream._core.errors import SettingError
-from bayestream._design import calendars
+from bayestream._formula import calendars
 from bayestream._models.forecaster.steps import checked_every
 
 MOST_SEASONS, LONGEST_SEASON = 4, 10**8

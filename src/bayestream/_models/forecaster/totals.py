@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
-from bayestream._core.predictive import Predictive
+from bayestream._distributions.predictive import Predictive
 
 
 class Totals(Predictive):

@@ -11,9 +11,10 @@ from functools import partial, reduce
 
 import numpy as np
 
-from bayestream._design.design import Design
-from bayestream._design.rows import Rows
+from bayestream._formula.design import Design
+from bayestream._formula.rows import Rows
 from bayestream._jit import threads
+from bayestream._linear.summary import Summary
 from bayestream._models.glm.audit import UNSETTLED
 from bayestream._models.glm.estimates import Dense
 from bayestream._models.glm.fitting import EXACT, ROUGH, Fit, fit
@@ -21,7 +22,6 @@ from bayestream._models.glm.kernels.sifting import Mesh
 from bayestream._models.glm.kernels.sites import VARIANCE
 from bayestream._models.glm.memory import AUDITED, SURPRISE, Memory, Settings, draws_for
 from bayestream._models.glm.sifting import sifted
-from bayestream._quadratic.summary import Summary
 
 # The sample has this many times the rows that a fold keeps. No more rows than that need one pass.
 _SAMPLE = 8

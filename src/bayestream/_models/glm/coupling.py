@@ -12,11 +12,11 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from bayestream._design.design import Design
+from bayestream._formula.design import Design
+from bayestream._linear.centring import centring_of
 from bayestream._models.glm.estimates import Expanded
 from bayestream._models.glm.kernels.sites import CENTRE, LOG_NOISE, NOISE_SLOPE, SLOPE
 from bayestream._models.glm.likelihoods import Likelihood, Shape
-from bayestream._quadratic.centring import centring_of
 
 # The step of the differences, in the log of the noise and in the shape.
 _STEP = 1e-5

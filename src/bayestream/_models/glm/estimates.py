@@ -14,17 +14,17 @@ import numpy as np
 from scipy import special
 from scipy.linalg import lapack
 
-from bayestream._design.design import Design
-from bayestream._design.rows import Rows
+from bayestream._formula.design import Design
+from bayestream._formula.rows import Rows
 from bayestream._jit.vectors import aligned_zeros, padded
+from bayestream._linear.centring import centring_of
+from bayestream._linear.columns import columns_of
+from bayestream._linear.default_prior import column_scales, penalties_for, terms_of
+from bayestream._linear.solution import Solution
+from bayestream._linear.summary import Summary
+from bayestream._linear.tuning import Prior, Tuning, tune
 from bayestream._models.glm.kernels.beliefs import WORK_ROWS, Belief, Regressors, fill_moments
 from bayestream._models.glm.kernels.products import STAGED_ROWS, add_products
-from bayestream._quadratic.centring import centring_of
-from bayestream._quadratic.columns import columns_of
-from bayestream._quadratic.default_prior import column_scales, penalties_for, terms_of
-from bayestream._quadratic.solution import Solution
-from bayestream._quadratic.summary import Summary
-from bayestream._quadratic.tuning import Prior, Tuning, tune
 
 # Added to each column's squares, as a share of them, so that rounding cannot make a pivot negative.
 _ROUNDING = 1e-14

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from bayestream._design.expansion import TILE, Program
-from bayestream._design.rows import registers_for
+from bayestream._formula.expansion import TILE, Program
+from bayestream._formula.rows import registers_for
 from bayestream._jit.compiler import entry_point
 from bayestream._jit.vectors import aligned_zeros, padded
 from bayestream._models.glm.estimates import (

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayestream._design.rows import Rows
+from bayestream._formula.rows import Rows
+from bayestream._linear.summary import Summary
 from bayestream._models.glm.estimates import Estimate, added, estimate_of
 from bayestream._models.glm.kernels.sites import (
     CENTRE,
@@ -22,7 +23,6 @@ from bayestream._models.glm.kernels.sites import (
 )
 from bayestream._models.glm.likelihoods import SHAPE_STEPS, Shape
 from bayestream._models.glm.memory import Memory, expanded, working_rows
-from bayestream._quadratic.summary import Summary
 
 # A fit ends once a round moves it by less than this, in standard deviations. The rough one is for
 # a replay, whose next rows will move it by more.

@@ -7,11 +7,11 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from bayestream._core import families
 from bayestream._core.errors import DataError, SettingError, suggestion
-from bayestream._core.predictive import OneRow, Predictive
-from bayestream._design.expansion import COMPLETE
-from bayestream._design.rows import Rows
+from bayestream._distributions import families
+from bayestream._distributions.predictive import OneRow, Predictive
+from bayestream._formula.expansion import COMPLETE
+from bayestream._formula.rows import Rows
 from bayestream._models.description import Outcome
 from bayestream._models.glm import predictive, quadrature
 from bayestream._models.glm.kernels.sites import CENTRE, LOG_NOISE, VARIANCE, fill_sites

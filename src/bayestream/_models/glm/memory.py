@@ -15,18 +15,18 @@ from typing import Any
 
 import numpy as np
 
-from bayestream._design import held
-from bayestream._design.columns import Column
-from bayestream._design.design import Design
-from bayestream._design.inputs import name_of
-from bayestream._design.rows import Rows
+from bayestream._formula import held
+from bayestream._formula.columns import Column
+from bayestream._formula.design import Design
+from bayestream._formula.inputs import name_of
+from bayestream._formula.rows import Rows
+from bayestream._linear.summary import Summary
+from bayestream._linear.tuning import Prior
 from bayestream._models.forgetting import Forgetting
 from bayestream._models.glm.coupling import Coupling, Pulls
 from bayestream._models.glm.estimates import Expanded, added
 from bayestream._models.glm.kernels.sites import CURVATURE, SLOPE, VARIANCE
 from bayestream._models.glm.likelihoods import SHAPE_STEPS, Likelihood, Shape
-from bayestream._quadratic.summary import Summary
-from bayestream._quadratic.tuning import Prior
 
 # Rows kept exactly: this many, or more if the design is wide. See benchmarks/glm_gaps.py.
 KEPT, _KEPT_PER_COLUMN = 2_048, 8

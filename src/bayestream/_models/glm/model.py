@@ -12,11 +12,12 @@ import numpy as np
 
 from bayestream._core.container import Arrays
 from bayestream._core.errors import DataWarning, MergeError, SettingError
-from bayestream._core.predictive import Predictive
-from bayestream._design.design import Design
-from bayestream._design.expansion import COMPLETE, NO_INPUT
-from bayestream._design.rows import Rows
-from bayestream._design.table import Table, as_table, one_row
+from bayestream._distributions.predictive import Predictive
+from bayestream._formula.design import Design
+from bayestream._formula.expansion import COMPLETE, NO_INPUT
+from bayestream._formula.rows import Rows
+from bayestream._formula.table import Table, as_table, one_row
+from bayestream._linear.solution import Solution
 from bayestream._models import priors
 from bayestream._models.description import Description, Passes
 from bayestream._models.effects import Effects
@@ -31,7 +32,6 @@ from bayestream._models.glm.passes import GLMPasses, complete_rows
 from bayestream._models.glm.posterior import GLMPosterior, curve_of, estimates_of
 from bayestream._models.glm.stream import Stream
 from bayestream._models.stated import quadratic_prior
-from bayestream._quadratic.solution import Solution
 
 # Rows are folded once they are this many times what a fold keeps, since each fold takes a fit.
 _SLACK = 1.25

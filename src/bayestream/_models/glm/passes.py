@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from bayestream._core.errors import DataError
-from bayestream._design.expansion import COMPLETE
-from bayestream._design.rows import Rows, read_rows
-from bayestream._design.table import as_table
+from bayestream._formula.expansion import COMPLETE
+from bayestream._formula.rows import Rows, read_rows
+from bayestream._formula.table import as_table
 from bayestream._models.glm.batch import Batch, Sample
 from bayestream._models.glm.memory import Memory
 

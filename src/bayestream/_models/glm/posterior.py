@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayestream._core.posterior import by_name
-from bayestream._design.design import Design
+from bayestream._distributions.posterior import by_name
+from bayestream._formula.design import Design
+from bayestream._linear.posterior import QuadraticPosterior, structure_of
+from bayestream._linear.solution import Solution
 from bayestream._models.description import Outcome
 from bayestream._models.glm.fitting import Fit
 from bayestream._models.glm.kernels.sites import LOG_NOISE
 from bayestream._models.glm.likelihoods import std_ratio
 from bayestream._models.glm.memory import Memory
-from bayestream._quadratic.posterior import QuadraticPosterior, structure_of
-from bayestream._quadratic.solution import Solution
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -12,9 +12,9 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
-from bayestream._core.families import Bernoulli, Discrete
-from bayestream._core.predictive import OneRow, Predictive
-from bayestream._core.student import StudentT
+from bayestream._distributions.families import Bernoulli, Discrete
+from bayestream._distributions.predictive import OneRow, Predictive
+from bayestream._distributions.student import StudentT
 from bayestream._models.glm import quadrature
 
 # Past this spread, a rate's 95% interval spans a factor of 100,000, and its mean says nothing.

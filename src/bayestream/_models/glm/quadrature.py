@@ -12,7 +12,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy import special
 
-from bayestream._core.families import Discrete
+from bayestream._distributions.families import Discrete
 
 # Standard Normal nodes, and weights that sum to 1.
 Rule: TypeAlias = tuple[np.ndarray, np.ndarray]

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from bayestream._core.container import Arrays, require, shaped
-from bayestream._design import held
-from bayestream._design.design import Design
-from bayestream._design.expansion import LARGEST_VALUE
-from bayestream._design.rows import Rows
+from bayestream._formula import held
+from bayestream._formula.design import Design
+from bayestream._formula.expansion import LARGEST_VALUE
+from bayestream._formula.rows import Rows
+from bayestream._linear.summary import Summary
 from bayestream._models.glm.coupling import Coupling
 from bayestream._models.glm.kernels.sites import CURVATURE, LOG_NOISE, VARIANCE
 from bayestream._models.glm.memory import AUDITED, Audit, Memory, Settings
 from bayestream._models.glm.stream import MOST_WAITING, Stream
-from bayestream._quadratic.summary import Summary
 
 _PREDICTORS = "curve", "noise"
 

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from bayestream._linear.summary import Summary
 from bayestream._models.glm.estimates import Dense, Products, new_belief, plain_regressors
 from bayestream._models.glm.kernels.sifting import Mesh, sift
 from bayestream._models.glm.memory import Memory
-from bayestream._quadratic.summary import Summary
 
 
 def sifted(

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from bayestream._core import undo
-from bayestream._design import held
-from bayestream._design.columns import Column
-from bayestream._design.design import Design
-from bayestream._design.expansion import COMPLETE, NO_INPUT
-from bayestream._design.rows import Rows
-from bayestream._design.single_row import UNUSUAL, RowReader
+from bayestream._formula import held
+from bayestream._formula.columns import Column
+from bayestream._formula.design import Design
+from bayestream._formula.expansion import COMPLETE, NO_INPUT
+from bayestream._formula.rows import Rows
+from bayestream._formula.single_row import UNUSUAL, RowReader
 from bayestream._models.glm.filter import Filter
 from bayestream._models.glm.fitting import EXACT, ROUGH, Fit, fit
 from bayestream._models.glm.kernels.replay import TARGET, WEIGHT, WIDENING, WIDENING_BEFORE

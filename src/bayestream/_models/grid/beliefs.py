@@ -13,7 +13,7 @@ import numpy as np
 
 from bayestream._core.container import Arrays, shaped
 from bayestream._core.errors import FormatError, MergeError
-from bayestream._core.families import Family, Normal
+from bayestream._distributions.families import Family, Normal
 from bayestream._jit.vectors import LANES, aligned_zeros, padded
 from bayestream._models.grid.kernels import updates
 from bayestream._models.grid.kernels.factor import rotate_in

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bayestream._core.errors import DataError, Error, SettingError, suggestion
-from bayestream._design.design import Design
-from bayestream._design.kinds import Kind
-from bayestream._design.layout import Block
-from bayestream._design.rows import Rows
-from bayestream._design.values import level_order
+from bayestream._formula.design import Design
+from bayestream._formula.kinds import Kind
+from bayestream._formula.layout import Block
+from bayestream._formula.rows import Rows
+from bayestream._formula.values import level_order
 
 # Stands for a level in a coefficient's name.
 _ANY_LEVEL = "…"

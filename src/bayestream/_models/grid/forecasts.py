@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from bayestream._core.families import Additive, Family
-from bayestream._design.expansion import COMPLETE, NO_INPUT
+from bayestream._distributions.families import Additive, Family
+from bayestream._formula.expansion import COMPLETE, NO_INPUT
 from bayestream._models.grid.beliefs import Belief
 from bayestream._models.grid.coefficients import Terms
 from bayestream._models.grid.lattice import NOISE

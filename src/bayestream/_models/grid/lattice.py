@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayestream._core.errors import SettingError, suggestion
-from bayestream._design.expansion import LARGEST_VALUE
+from bayestream._formula.expansion import LARGEST_VALUE
 from bayestream._jit.vectors import padded
 from bayestream._models.grid.kernels.densities import Cells
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bayestream._core.families import Family
+from bayestream._distributions.families import Family
 
 # Components worked on at once: 1 MiB an array, so that temporaries stay in the cache.
 BLOCK_COMPONENTS = 2**17

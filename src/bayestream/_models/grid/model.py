@@ -10,13 +10,13 @@ import numpy as np
 
 from bayestream._core.container import Arrays, shaped
 from bayestream._core.errors import DataError, FormatError, MergeError, SettingError
-from bayestream._core.families import Family, Student, family_named
-from bayestream._core.posterior import by_name
-from bayestream._core.predictive import Predictive
-from bayestream._design.design import Design
-from bayestream._design.expansion import COMPLETE
-from bayestream._design.rows import Rows, read_rows, read_target, read_weights
-from bayestream._design.table import Table, as_table
+from bayestream._distributions.families import Family, Student, family_named
+from bayestream._distributions.posterior import by_name
+from bayestream._distributions.predictive import Predictive
+from bayestream._formula.design import Design
+from bayestream._formula.expansion import COMPLETE
+from bayestream._formula.rows import Rows, read_rows, read_target, read_weights
+from bayestream._formula.table import Table, as_table
 from bayestream._models.base import Model
 from bayestream._models.description import Cells, Description, Outcome
 from bayestream._models.grid import settings as checks

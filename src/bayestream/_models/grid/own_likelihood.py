@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from bayestream._core.errors import DataError
-from bayestream._design import values
-from bayestream._design.columns import Column
-from bayestream._design.table import Table
+from bayestream._formula import values
+from bayestream._formula.columns import Column
+from bayestream._formula.table import Table
 from bayestream._models.grid.lattice import Lattice
 
 Likelihood = Callable[[Mapping[str, np.ndarray], Mapping[str, Any]], Any]

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from bayestream._core.errors import SettingError, suggestion
-from bayestream._core.posterior import Posterior, frozen
-from bayestream._core.predictive import check_level
+from bayestream._distributions.posterior import Posterior, frozen
+from bayestream._distributions.predictive import check_level
 from bayestream._models.grid.lattice import NOISE, Lattice
 
 

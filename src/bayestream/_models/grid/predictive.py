@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bayestream._core.predictive import Predictive, check_level
+from bayestream._distributions.predictive import Predictive, check_level
 from bayestream._models.grid.forecasts import Forecasts
 from bayestream._models.grid.mixtures import Mixtures
 from bayestream._models.grid.quantiles import ROUNDING, quantiles

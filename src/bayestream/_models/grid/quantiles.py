@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bayestream._core.families import Additive, Bernoulli
+from bayestream._distributions.families import Additive, Bernoulli
 from bayestream._models.grid.mixtures import Mixtures
 
 # Newton's method squares its error, so a step under this share of the noise leaves only rounding.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayestream._core.families import Additive
+from bayestream._distributions.families import Additive
 from bayestream._models.grid.mixtures import Mixtures
 from bayestream._models.grid.quantiles import quantiles
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from bayestream._core.errors import MergeError, SettingError
-from bayestream._core.families import Additive, Family
-from bayestream._design.expansion import LARGEST_VALUE
+from bayestream._distributions.families import Additive, Family
+from bayestream._formula.expansion import LARGEST_VALUE
 from bayestream._models.grid.lattice import NOISE, Lattice
 
 # What a model file says in place of a user's function.

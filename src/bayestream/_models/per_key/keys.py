@@ -12,11 +12,11 @@ import numpy as np
 from bayestream._core import undo
 from bayestream._core.container import require
 from bayestream._core.errors import DataError
-from bayestream._design import values
-from bayestream._design.columns import Column
-from bayestream._design.design import warn_of_case_twins
-from bayestream._design.kinds import folded
-from bayestream._design.table import Table
+from bayestream._formula import values
+from bayestream._formula.columns import Column
+from bayestream._formula.design import warn_of_case_twins
+from bayestream._formula.kinds import folded
+from bayestream._formula.table import Table
 
 MAX_KEYS = 1_000_000
 

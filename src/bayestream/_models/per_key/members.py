@@ -8,9 +8,9 @@ import numpy as np
 
 from bayestream._core.container import Arrays
 from bayestream._core.errors import DataError, SettingError
-from bayestream._core.predictive import Predictive
-from bayestream._design.columns import Column
-from bayestream._design.table import Table
+from bayestream._distributions.predictive import Predictive
+from bayestream._formula.columns import Column
+from bayestream._formula.table import Table
 from bayestream._models import interface
 from bayestream._models.base import Model
 from bayestream._models.per_key.keys import Keys, RowKeys

@@ -13,12 +13,12 @@ import numpy as np
 from bayestream._core import undo
 from bayestream._core.container import Arrays, array_as_json, json_as_array
 from bayestream._core.errors import DataError, MergeError, SettingError
-from bayestream._core.predictive import Predictive
-from bayestream._design.columns import Column
-from bayestream._design.design import Design
-from bayestream._design.kinds import Kind
-from bayestream._design.rows import read_weights
-from bayestream._design.table import Table, one_row
+from bayestream._distributions.predictive import Predictive
+from bayestream._formula.columns import Column
+from bayestream._formula.design import Design
+from bayestream._formula.kinds import Kind
+from bayestream._formula.rows import read_weights
+from bayestream._formula.table import Table, one_row
 from bayestream._models.base import Model
 from bayestream._models.description import Description, Passes, Timetable
 from bayestream._models.per_key.keys import Key, KeyedTable, Keys, RowKeys

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from bayestream._design import cautions
-from bayestream._design.table import Table, as_table
+from bayestream._formula import data_warnings
+from bayestream._formula.table import Table, as_table
 from bayestream._models import interface
 from bayestream._models.base import Model
 from bayestream._models.description import Passes
@@ -89,7 +89,7 @@ class KeyedPasses:
             self._read_into(part, POOLED, rows.table, rows.weights)
         if self._census is None:
             part.census.add(rows, interface.outcomes(self._model, table, None, weight)[0])
-        with cautions.muted():
+        with data_warnings.muted():
             for key, own in rows.keys.groups():
                 if key not in self._finished:
                     self._read_into(part, key, rows.table.take(own), rows.weights.take(own))

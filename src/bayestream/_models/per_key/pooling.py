@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from bayestream._core.container import Arrays
-from bayestream._core.predictive import Predictive, is_bounded, reported, take, with_rows
-from bayestream._design.columns import Column
-from bayestream._design.expansion import COMPLETE
-from bayestream._design.rows import Rows
-from bayestream._design.table import Table, one_row
+from bayestream._distributions.predictive import Predictive, is_bounded, reported, take, with_rows
+from bayestream._formula.columns import Column
+from bayestream._formula.expansion import COMPLETE
+from bayestream._formula.rows import Rows
+from bayestream._formula.table import Table, one_row
 from bayestream._models import interface
 from bayestream._models.description import Outcome
 from bayestream._models.per_key.keys import Keys, RowKeys

@@ -12,11 +12,11 @@ import numpy as np
 
 from bayestream._core import undo
 from bayestream._core.container import Arrays, array_as_json, json_as_array, require, shaped
-from bayestream._core.predictive import Patchwork, Predictive
-from bayestream._design import cautions
-from bayestream._design.columns import Column
-from bayestream._design.rows import read_rows
-from bayestream._design.table import Table
+from bayestream._distributions.predictive import Patchwork, Predictive
+from bayestream._formula import data_warnings
+from bayestream._formula.columns import Column
+from bayestream._formula.rows import read_rows
+from bayestream._formula.table import Table
 from bayestream._models import interface
 from bayestream._models.base import AnyModel, Model
 from bayestream._models.per_key.keys import Key, Keys, RowKeys
@@ -62,7 +62,7 @@ class Separate(Pooling[Model]):
     def _learn(self, table: Table, y: Any, weights: Column, keys: RowKeys) -> np.ndarray:
         self._check_room(keys.labels)
         self.shared.learn(table, y, weight=weights)
-        with cautions.muted():
+        with data_warnings.muted():
             for model, _, arguments in self._lessons(table, y, weights, keys):
                 model.learn(**arguments)
         return interface.outcomes(self.shared, table, y, weights)[0]
@@ -72,7 +72,7 @@ class Separate(Pooling[Model]):
     ) -> tuple[np.ndarray, Predictive, Predictive]:
         self._check_room(keys.labels)
         pooled = self.shared.predict_then_learn(table, y, weight=weights)
-        with cautions.muted():
+        with data_warnings.muted():
             patches = [
                 (rows, model.predict_then_learn(**arguments))
                 for model, rows, arguments in self._lessons(table, y, weights, keys)

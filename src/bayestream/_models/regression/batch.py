@@ -8,10 +8,11 @@ import numpy as np
 
 from bayestream._core import undo
 from bayestream._core.errors import DataError
-from bayestream._design.design import Design
-from bayestream._design.expansion import COMPLETE
-from bayestream._design.rows import Rows
+from bayestream._formula.design import Design
+from bayestream._formula.expansion import COMPLETE
+from bayestream._formula.rows import Rows
 from bayestream._jit import threads
+from bayestream._linear.columns import columns_of
 from bayestream._models.forgetting import Forgetting
 from bayestream._models.regression.kernels import folding, predict, steps, summary
 from bayestream._models.regression.kernels.state import (
@@ -31,7 +32,6 @@ from bayestream._models.regression.settings import (
     state_bytes,
 )
 from bayestream._models.regression.widening import Widening
-from bayestream._quadratic.columns import columns_of
 
 MAX_BYTES = 8 * 2**30
 # Rows that each of many models holds back; more would fold faster but take more memory.

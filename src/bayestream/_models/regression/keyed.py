@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 
 from bayestream._core.container import Arrays
-from bayestream._core.predictive import Predictive
-from bayestream._core.student import StudentT
-from bayestream._design.columns import Column
-from bayestream._design.expansion import COMPLETE
-from bayestream._design.rows import Rows
-from bayestream._design.table import Table
+from bayestream._distributions.predictive import Predictive
+from bayestream._distributions.student import StudentT
+from bayestream._formula.columns import Column
+from bayestream._formula.expansion import COMPLETE
+from bayestream._formula.rows import Rows
+from bayestream._formula.table import Table
 from bayestream._jit import threads
 from bayestream._models.per_key.keys import Keys, RowKeys
 from bayestream._models.per_key.pooling import Pooling, targets_of

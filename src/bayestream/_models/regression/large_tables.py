@@ -4,15 +4,15 @@ from functools import partial
 
 import numpy as np
 
-from bayestream._design.expansion import Program
-from bayestream._design.rows import Rows
+from bayestream._formula.expansion import Program
+from bayestream._formula.rows import Rows
 from bayestream._jit import threads
 from bayestream._jit.vectors import LANES
+from bayestream._linear.columns import columns_of
 from bayestream._models.regression.kernels import folding, plain_blocks
 from bayestream._models.regression.kernels.plain_blocks import Sources
 from bayestream._models.regression.kernels.state import GROUP
 from bayestream._models.regression.settings import fold_size, new_factors, new_scratch
-from bayestream._quadratic.columns import columns_of
 
 # Enough rows, in all and for each column, to outweigh the cost of checking their cross-products.
 _PLAIN_BLOCK_ROWS, _PLAIN_ROWS_PER_COLUMN = 8_192, 256

@@ -11,14 +11,15 @@ import numpy as np
 
 from bayestream._core.container import Arrays, require
 from bayestream._core.errors import MergeError
-from bayestream._core.posterior import by_name
-from bayestream._core.student import StudentT
-from bayestream._design import values
-from bayestream._design.design import Design
-from bayestream._design.expansion import COMPLETE
-from bayestream._design.kinds import Kind
-from bayestream._design.rows import Rows, read_rows
-from bayestream._design.table import Table, as_table, one_row
+from bayestream._distributions.posterior import by_name
+from bayestream._distributions.student import StudentT
+from bayestream._formula import values
+from bayestream._formula.design import Design
+from bayestream._formula.expansion import COMPLETE
+from bayestream._formula.kinds import Kind
+from bayestream._formula.rows import Rows, read_rows
+from bayestream._formula.table import Table, as_table, one_row
+from bayestream._linear.curve import Curve
 from bayestream._models.description import Description
 from bayestream._models.effects import Effects
 from bayestream._models.forgetting import Forgetting
@@ -39,7 +40,6 @@ from bayestream._models.regression.posterior import RegressionPosterior
 from bayestream._models.regression.row_path import Ready
 from bayestream._models.regression.settings import Settings, fold_size
 from bayestream._models.regression.solution import Solution
-from bayestream._quadratic.curve import Curve
 
 if TYPE_CHECKING:
     from bayestream._models.per_key.keys import Keys

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from bayestream._core.errors import DataError
-from bayestream._core.posterior import Posterior, frozen
-from bayestream._core.student import StudentT
+from bayestream._distributions.posterior import Posterior, frozen
+from bayestream._distributions.student import StudentT
+from bayestream._linear.columns import columns_of
+from bayestream._linear.reported import as_deviations, reported_columns
+from bayestream._linear.traits import BOUNDED, ROLE
 from bayestream._models.regression.kernels.state import AUTO, FLAT
 from bayestream._models.regression.solution import Solution
-from bayestream._quadratic.columns import columns_of
-from bayestream._quadratic.reported import as_deviations, reported_columns
-from bayestream._quadratic.traits import BOUNDED, ROLE
 
 # A coefficient is unknown if it has more than this share in a combination that the rows leave open.
 _OPEN_SHARE = 1e-9

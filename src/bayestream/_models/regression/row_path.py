@@ -7,17 +7,17 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from bayestream._design.design import Design
-from bayestream._design.expansion import TILE, Program
-from bayestream._design.rows import registers_for
-from bayestream._design.single_row import UNUSUAL, RowReader
+from bayestream._formula.design import Design
+from bayestream._formula.expansion import TILE, Program
+from bayestream._formula.rows import registers_for
+from bayestream._formula.single_row import UNUSUAL, RowReader
 from bayestream._jit.compiler import entry_point
 from bayestream._jit.pinning import Pinned
 from bayestream._jit.vectors import aligned_zeros, padded
+from bayestream._linear.columns import columns_of
 from bayestream._models.forgetting import Forgetting
 from bayestream._models.regression.kernels import steps
 from bayestream._models.regression.kernels.state import Parameters, Scratch, States
-from bayestream._quadratic.columns import columns_of
 
 # A row that is ready to learn: its packed values, its weight and its time.
 Ready: TypeAlias = tuple[bytes, float, float]

@@ -3,8 +3,8 @@
 import numpy as np
 
 from bayestream._core.container import Arrays, require, shaped
-from bayestream._design.expansion import LARGEST_VALUE
-from bayestream._design.rows import LARGEST_WEIGHT
+from bayestream._formula.expansion import LARGEST_VALUE
+from bayestream._formula.rows import LARGEST_WEIGHT
 from bayestream._models.regression.batch import Batch
 from bayestream._models.regression.kernels import state
 from bayestream._models.regression.kernels.state import FIRST, TOTALS

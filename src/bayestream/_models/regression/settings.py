@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayestream._design.design import Design
+from bayestream._formula.design import Design
 from bayestream._jit.vectors import aligned_zeros, padded
+from bayestream._linear.ridge_fit import square_height
 from bayestream._models.forgetting import Forgetting
 from bayestream._models.priors import NormalInverseGammaPrior, Prior, pseudo_observations
 from bayestream._models.regression.kernels import state
@@ -20,7 +21,6 @@ from bayestream._models.regression.kernels.state import (
     Scratch,
     States,
 )
-from bayestream._quadratic.ridge_fit import square_height
 
 # Numbers in the rows that are folded together: 128 MiB at most, however wide the design.
 _MOST_FOLDED = 2**24

@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from bayestream._core.errors import DataError
-from bayestream._core.student import StudentT, noise_draws
-from bayestream._design.design import Design
-from bayestream._design.rows import Rows
+from bayestream._distributions.student import StudentT, noise_draws
+from bayestream._formula.design import Design
+from bayestream._formula.rows import Rows
 from bayestream._jit import threads
 from bayestream._jit.vectors import aligned_zeros
+from bayestream._linear.centring import centring_of
+from bayestream._linear.columns import columns_of
+from bayestream._linear.curve import Curve
 from bayestream._models.regression.batch import Batch, with_offsets
 from bayestream._models.regression.kernels import predict
 from bayestream._models.regression.kernels.state import (
@@ -31,9 +34,6 @@ from bayestream._models.regression.kernels.state import (
     TOTALS,
     UNFADED,
 )
-from bayestream._quadratic.centring import centring_of
-from bayestream._quadratic.columns import columns_of
-from bayestream._quadratic.curve import Curve
 
 
 class Solution(Curve):

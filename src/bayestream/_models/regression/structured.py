@@ -11,20 +11,20 @@ import numpy as np
 
 from bayestream._core.container import Arrays, require, shaped
 from bayestream._core.errors import DataWarning, MergeError, SettingError
-from bayestream._core.student import StudentT
-from bayestream._design import held
-from bayestream._design.cautions import Cautions
-from bayestream._design.design import Design
-from bayestream._design.expansion import COMPLETE
-from bayestream._design.rows import Rows, read_rows
-from bayestream._design.table import Table, as_table, one_row
+from bayestream._distributions.student import StudentT
+from bayestream._formula import held
+from bayestream._formula.data_warnings import Cautions
+from bayestream._formula.design import Design
+from bayestream._formula.expansion import COMPLETE
+from bayestream._formula.rows import Rows, read_rows
+from bayestream._formula.table import Table, as_table, one_row
+from bayestream._linear.posterior import QuadraticPosterior, structure_of
+from bayestream._linear.solution import Solution
+from bayestream._linear.summary import Summary
 from bayestream._models.regression.model import Regression
 from bayestream._models.regression.structured_memory import MOST_WAITING, Folded, Memory, Settings
 from bayestream._models.regression.structured_wild import Sums
 from bayestream._models.stated import quadratic_prior
-from bayestream._quadratic.posterior import QuadraticPosterior, structure_of
-from bayestream._quadratic.solution import Solution
-from bayestream._quadratic.summary import Summary
 
 
 class StructuredRegression(Regression):

@@ -13,18 +13,18 @@ from functools import cached_property
 import numpy as np
 
 from bayestream._core.errors import DataError
-from bayestream._core.student import StudentT
-from bayestream._design import held
-from bayestream._design.design import Design
-from bayestream._design.expansion import COMPLETE
-from bayestream._design.rows import Rows
+from bayestream._distributions.student import StudentT
+from bayestream._formula import held
+from bayestream._formula.design import Design
+from bayestream._formula.expansion import COMPLETE
+from bayestream._formula.rows import Rows
+from bayestream._linear import tuning
+from bayestream._linear.recent import Recent
+from bayestream._linear.sizes import check_room
+from bayestream._linear.solution import Solution, finished
+from bayestream._linear.summary import Summary
 from bayestream._models.forgetting import Forgetting
 from bayestream._models.regression.structured_wild import Sums
-from bayestream._quadratic import tuning
-from bayestream._quadratic.recent import Recent
-from bayestream._quadratic.sizes import check_room
-from bayestream._quadratic.solution import Solution, finished
-from bayestream._quadratic.summary import Summary
 
 # A waiting row costs the square of their number, and a fold the cube of the columns.
 MOST_WAITING = 256

@@ -16,10 +16,10 @@ from functools import cached_property
 import numpy as np
 
 from bayestream._core.container import Arrays, require, shaped
-from bayestream._design import held
-from bayestream._design.design import Design
-from bayestream._design.rows import Rows
-from bayestream._quadratic.summary import Summary
+from bayestream._formula import held
+from bayestream._formula.design import Design
+from bayestream._formula.rows import Rows
+from bayestream._linear.summary import Summary
 
 # At each end of an input, this many values at most are wild. More are a part of its distribution.
 _MOST_WILD = 4

@@ -4,12 +4,12 @@ import itertools
 
 import numpy as np
 
-from bayestream._design.design import Design
+from bayestream._formula.design import Design
 from bayestream._jit.vectors import aligned_zeros
+from bayestream._linear.columns import columns_of
+from bayestream._linear.traits import TERM
 from bayestream._models.regression.kernels.state import FIRST, NEW_PENALTIES, PENALTIES, TOTALS
 from bayestream._models.regression.kernels.summary import reorder_each
-from bayestream._quadratic.columns import columns_of
-from bayestream._quadratic.traits import TERM
 
 # With more runs of adjacent columns than this, one gather beats a copy for each pair of runs.
 _MOST_RUNS = 16

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from bayestream._core import undo
-from bayestream._design.design import Design
-from bayestream._design.expansion import COMPLETE, NO_INPUT
+from bayestream._formula.design import Design
+from bayestream._formula.expansion import COMPLETE, NO_INPUT
 from bayestream._jit.compiler import entry_point
 from bayestream._jit.vectors import LANES
 from bayestream._models.adaptive.kernels import correction, noise, shape

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from bayestream._design.expansion import COMPLETE, NO_INPUT, Program, expand_packed
+from bayestream._formula.expansion import COMPLETE, NO_INPUT, Program, expand_packed
 from bayestream._jit.compiler import inlined, kernel, shared
 from bayestream._jit.memory import copy_into
 from bayestream._jit.vectors import load

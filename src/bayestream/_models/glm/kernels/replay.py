@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from bayestream._core.families import BERNOULLI
-from bayestream._design.expansion import COMPLETE, expand_packed
+from bayestream._distributions.families import BERNOULLI
+from bayestream._formula.expansion import COMPLETE, expand_packed
 from bayestream._jit.compiler import inlined, kernel, routine, shared
 from bayestream._models.glm.kernels.beliefs import moments, update
 from bayestream._models.glm.kernels.sites import (

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bayestream._core.families import BERNOULLI, NEGATIVE_BINOMIAL, POISSON
+from bayestream._distributions.families import BERNOULLI, NEGATIVE_BINOMIAL, POISSON
 from bayestream._jit.compiler import inlined, kernel, routine
 from bayestream._jit.elementary import exp, where_less
 from bayestream._jit.vectors import LANES, broadcast, load, total

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayestream._core.families import BERNOULLI, LAPLACE, NORMAL, POISSON, STUDENT
+from bayestream._distributions.families import BERNOULLI, LAPLACE, NORMAL, POISSON, STUDENT
 from bayestream._jit.compiler import inlined, routine
 from bayestream._jit.elementary import exp, larger, log1p, log_add_exp, smaller
 from bayestream._jit.vectors import LANES, broadcast, load, store

@@ -10,6 +10,7 @@ import numpy as np
 
 from bayestream._jit.compiler import inlined, routine, shared
 from bayestream._jit.vectors import LANES, broadcast, load, store
+from bayestream._linear.traits import BLOCK, EXHAUSTIVE, Columns
 from bayestream._models.regression.kernels.rotations import TINY, reduce
 from bayestream._models.regression.kernels.rows import clear, subtract_row
 from bayestream._models.regression.kernels.state import (
@@ -22,7 +23,6 @@ from bayestream._models.regression.kernels.state import (
     SUMS,
     Scratch,
 )
-from bayestream._quadratic.traits import BLOCK, EXHAUSTIVE, Columns
 
 # The most that a pivot may magnify the rounding of the cross-products. Rotations would magnify
 # it by the square root, so at this limit the fast way is two digits behind them and keeps twelve.

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from bayestream._design.expansion import COMPLETE
+from bayestream._formula.expansion import COMPLETE
 from bayestream._jit.compiler import kernel, routine, shared
 from bayestream._jit.vectors import LANES, load, store
+from bayestream._linear.traits import CENTRED, GAP, LEVELLED, PRODUCT, ROLE, Columns
 from bayestream._models.regression.kernels.cross_products import (
     add_cross_products,
     factor_cross_products,
@@ -28,7 +29,6 @@ from bayestream._models.regression.kernels.state import (
     UNFADED,
     Scratch,
 )
-from bayestream._quadratic.traits import CENTRED, GAP, LEVELLED, PRODUCT, ROLE, Columns
 
 # A smaller share of the weight than this is the rounding of none.
 _NONE_PRESENT = 1e-12

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayestream._design.expansion import COMPLETE, GREATEST, LARGEST_VALUE, LEAST, Program, expand
+from bayestream._formula.expansion import COMPLETE, GREATEST, LARGEST_VALUE, LEAST, Program, expand
 from bayestream._jit.compiler import inlined, kernel, routine
 from bayestream._jit.elementary import larger, smaller
 from bayestream._jit.vectors import (
@@ -21,6 +21,7 @@ from bayestream._jit.vectors import (
     store,
     total,
 )
+from bayestream._linear.traits import LEVELLED, Columns
 from bayestream._models.regression.kernels.cross_products import (
     STRIP,
     add_cross_products,
@@ -42,7 +43,6 @@ from bayestream._models.regression.kernels.state import (
     SUMS,
     Scratch,
 )
-from bayestream._quadratic.traits import LEVELLED, Columns
 
 
 class Sources(NamedTuple):

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
-from bayestream._design.expansion import NO_INPUT
+from bayestream._formula.expansion import NO_INPUT
 from bayestream._jit.compiler import kernel
+from bayestream._linear.traits import Columns
 from bayestream._models.regression.kernels.rotations import drop_pivot, leverage_of, reduce
 from bayestream._models.regression.kernels.rows import (
     centre,
@@ -23,7 +24,6 @@ from bayestream._models.regression.kernels.state import (
     States,
 )
 from bayestream._models.regression.kernels.steps import refresh, solve_aged
-from bayestream._quadratic.traits import Columns
 
 
 @kernel(interpretable=True)

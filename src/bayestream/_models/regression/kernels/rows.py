@@ -4,8 +4,8 @@ import numpy as np
 
 from bayestream._jit.compiler import inlined, routine, shared
 from bayestream._jit.vectors import LANES, broadcast, load, store
+from bayestream._linear.traits import GAP, Columns
 from bayestream._models.regression.kernels.state import CENTRES, FIRST
-from bayestream._quadratic.traits import GAP, Columns
 
 
 @inlined

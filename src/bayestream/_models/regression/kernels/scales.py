@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from bayestream._jit.compiler import routine
+from bayestream._linear.traits import BLOCK, BOUNDED, GAP, LEVELLED, ROLE, Columns
 from bayestream._models.regression.kernels.rows import (
     clear,
 )
@@ -20,7 +21,6 @@ from bayestream._models.regression.kernels.state import (
     UNFADED,
     Scratch,
 )
-from bayestream._quadratic.traits import BLOCK, BOUNDED, GAP, LEVELLED, ROLE, Columns
 
 EPSILON = float(np.finfo(np.float64).eps)
 # What is left of a column, relative to its size, that a flat prior takes for rounding. NIST's

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayestream._jit.compiler import inlined, shared
+from bayestream._linear.traits import Columns
 from bayestream._models.regression.kernels.evidence import best_penalty, ridge_terms
 from bayestream._models.regression.kernels.rotations import TINY, absorb, drop_pivot
 from bayestream._models.regression.kernels.rows import (
@@ -48,7 +49,6 @@ from bayestream._models.regression.kernels.state import (
     Scratch,
 )
 from bayestream._models.regression.kernels.tuning import ridge_form, tune_default_prior
-from bayestream._quadratic.traits import Columns
 
 # The weakest prior, relative to the data. It must outweigh the rounding in dependent columns.
 _WEAKEST = 1e-24

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestream._quadratic import penalties
+from bayestream._linear import penalties
 
 PIVOTS, CENTRES = 0, 1
 # In a summary: each raw column's mean and sum of squared deviations, which never fade, and TOTALS.

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from bayestream._design.expansion import COMPLETE, NO_INPUT, expand_packed
+from bayestream._formula.expansion import COMPLETE, NO_INPUT, expand_packed
 from bayestream._jit.compiler import inlined, kernel, shared
 from bayestream._jit.pinning import pinned_at
 from bayestream._jit.vectors import LANES
+from bayestream._linear.traits import Columns
 from bayestream._models.regression.kernels.rotations import leverage_of, reduce
 from bayestream._models.regression.kernels.rows import centre
 from bayestream._models.regression.kernels.solve import (
@@ -49,7 +50,6 @@ from bayestream._models.regression.kernels.summary import (
     summarise,
 )
 from bayestream._models.regression.kernels.updating import update
-from bayestream._quadratic.traits import Columns
 
 # The posterior factor's prior fades with its data. However little it matters, this is too far.
 _ERODED_PRIOR = 0.25

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from bayestream._design.expansion import COMPLETE
+from bayestream._formula.expansion import COMPLETE
 from bayestream._jit.compiler import inlined, kernel, routine, shared
+from bayestream._linear.traits import GAP, Columns
 from bayestream._models.regression.kernels.folding import add_moments, fold, make_way
 from bayestream._models.regression.kernels.rotations import TINY, absorb
 from bayestream._models.regression.kernels.rows import (
@@ -34,7 +35,6 @@ from bayestream._models.regression.kernels.state import (
     Scratch,
     States,
 )
-from bayestream._quadratic.traits import GAP, Columns
 
 # Less weight than this is forgotten outright, well before its squares could underflow.
 _FORGOTTEN = 1e-100

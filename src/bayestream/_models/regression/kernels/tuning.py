@@ -6,6 +6,8 @@ import numpy as np
 
 from bayestream._jit.compiler import shared
 from bayestream._jit.vectors import LANES, broadcast, store
+from bayestream._linear import penalties, ridge_fit
+from bayestream._linear.traits import LEVELLED, TERM, Columns
 from bayestream._models.regression.kernels.bidiagonal import bidiagonalise
 from bayestream._models.regression.kernels.rotations import drop_pivot
 from bayestream._models.regression.kernels.rows import clear, copy_row, shift_rows
@@ -34,8 +36,6 @@ from bayestream._models.regression.kernels.state import (
     Parameters,
     Scratch,
 )
-from bayestream._quadratic import penalties, ridge_fit
-from bayestream._quadratic.traits import LEVELLED, TERM, Columns
 
 # A column with less than this share of its squares left by the earlier ones depends on them.
 _DEPENDENT = 1e-20

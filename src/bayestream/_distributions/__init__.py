@@ -1,0 +1,1 @@
+"""Probability distributions: the likelihood families, predictions and posteriors."""

@@ -1,0 +1,114 @@
+"""The wall clock and the calendar, for times given as days since 1970-01-01 UTC."""
+
+import datetime as dt
+import math
+import re
+import zoneinfo
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from bayestream._core.errors import suggestion
+from bayestream._formula.values import DAY, EPOCH, moment
+
+_WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+# Each category's levels in order, with the number that each is in arithmetic, as in Python.
+LEVELS = {
+    "hour": {str(hour): hour for hour in range(24)},
+    "weekday": {name: number for number, name in enumerate(_WEEKDAYS)},
+    "month": {name: number for number, name in enumerate(_MONTHS, 1)},
+}
+
+_PLACE = re.compile(r"([A-Z]{2,3})(?:-([\w ]+))?")
+_MILLISECONDS_A_DAY = 86_400_000
+# Python's dates run from the year 1 to 9999. Times beyond them take the calendar of the nearest.
+_FIRST_DAY, _LAST_DAY = -719_160, 2_932_890
+
+
+def order_of(category: str) -> Callable[[str], Any] | None:
+    """What sorts the levels of a category such as `weekday(t)`; None for any other."""
+    function, bracket, _ = category.partition("(")
+    if not bracket or function not in LEVELS:
+        return None
+    return lambda level: (LEVELS[function].get(level, math.inf), level)
+
+
+def zone(name: str) -> dt.tzinfo:
+    """The time zone of this name or offset, as in `+01:00`; or ValueError with the nearest name."""
+    try:
+        if name.startswith(("+", "-")):
+            return dt.datetime.strptime(name, "%z").tzinfo or dt.UTC
+        return zoneinfo.ZoneInfo(name)
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        near = suggestion(name, zoneinfo.available_timezones())
+        raise ValueError(
+            f"There is no time zone {name!r}.{near or ' Write one such as Europe/London.'}"
+        ) from None
+
+
+def check_place(place: str) -> None:
+    """Raise ValueError unless the public holidays of this country or region are known."""
+    _holidays(place, EPOCH.year)
+
+
+@lru_cache(maxsize=1024)
+def _holidays(place: str, year: int) -> tuple[int, ...]:
+    try:
+        import holidays
+    except ImportError:
+        raise ValueError("holiday() needs an extra: pip install 'bayestream[holidays]'.") from None
+    advice = "Write a country's ISO code, with a region's if need be: 'US', 'GB-ENG' or 'AU-VIC'."
+    if not (codes := _PLACE.fullmatch(place)):
+        raise ValueError(f"{place!r} is not a place for holidays. {advice}")
+    try:
+        dates = holidays.country_holidays(codes[1], subdiv=codes[2], years=year)
+    except NotImplementedError:
+        raise ValueError(f"No holidays are known for {place!r}. {advice}") from None
+    return tuple((date - EPOCH.date()).days for date in dates)
+
+
+def _milliseconds(days: np.ndarray) -> np.ndarray:
+    """Rounded, since a day's fraction can fall just short of the hour that it stands for."""
+    known = np.minimum(np.fmax(days, _FIRST_DAY), _LAST_DAY)
+    return np.rint(known * _MILLISECONDS_A_DAY).astype(np.int64)
+
+
+@lru_cache(maxsize=2**14)
+def _lead_over_utc(name: str, day: float) -> float:
+    return (moment(day).astimezone(zone(name)).utcoffset() or dt.timedelta()) / DAY
+
+
+def local(days: np.ndarray, name: str) -> np.ndarray:
+    """The times that the zone's clocks show, as if they were UTC."""
+    ticks = _milliseconds(days)
+    dates, which = np.unique(ticks // _MILLISECONDS_A_DAY, return_inverse=True)
+    ends = [(_lead_over_utc(name, day), _lead_over_utc(name, day + 1)) for day in dates.tolist()]
+    lead, next_lead = np.array(ends).reshape(-1, 2).T[:, which]
+    # Only on a day when the clocks change does the time of day matter.
+    changing = np.flatnonzero(lead != next_lead)
+    times, which = np.unique(ticks[changing] / _MILLISECONDS_A_DAY, return_inverse=True)
+    lead[changing] = np.array([_lead_over_utc(name, time) for time in times.tolist()])[which]
+    return days + lead
+
+
+def hour(days: np.ndarray) -> np.ndarray:
+    return _milliseconds(days) % _MILLISECONDS_A_DAY // (_MILLISECONDS_A_DAY // 24) + 0.0 * days
+
+
+def weekday(days: np.ndarray) -> np.ndarray:
+    return (_milliseconds(days) // _MILLISECONDS_A_DAY + EPOCH.weekday()) % 7 + 0.0 * days
+
+
+def month(days: np.ndarray) -> np.ndarray:
+    months = _milliseconds(days).view("datetime64[ms]").astype("datetime64[M]").view(np.int64)
+    return months % 12 + 1 + 0.0 * days
+
+
+def holiday(days: np.ndarray, place: str) -> np.ndarray:
+    dates = _milliseconds(days) // _MILLISECONDS_A_DAY
+    years = np.unique(dates.view("datetime64[D]").astype("datetime64[Y]").view(np.int64))
+    found = [day for year in years.tolist() for day in _holidays(place, EPOCH.year + year)]
+    return np.isin(dates, found) + 0.0 * days

@@ -1,0 +1,231 @@
+"""Warnings about rows that were learned, but that are probably not what their owner meant."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from bayestream._core.errors import DataWarning
+from bayestream._formula import outliers, targets, values
+from bayestream._formula.arithmetic import evaluate
+from bayestream._formula.clock_warnings import clock_terms
+from bayestream._formula.design import Design
+from bayestream._formula.expansion import COMPLETE, NO_INPUT
+from bayestream._formula.expressions import (
+    Expression,
+    columns_in,
+    number_text,
+    quoted,
+    render,
+)
+from bayestream._formula.kinds import Kind
+from bayestream._formula.rows import Rows
+
+_SAMPLE_ROWS = 128
+_is_muted = ContextVar("is_muted", default=False)
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """For rows that another model has reviewed already, as the pooled one does for each key's."""
+    token = _is_muted.set(True)
+    try:
+        yield
+    finally:
+        _is_muted.reset(token)
+
+
+class _Watched(NamedTuple):
+    """The numbers to keep an eye on.
+
+    Attributes:
+        expressions: What the terms are functions of, and then the target.
+        columns: Where each is in the matrix, or -1.
+        gaps: What makes a value of each wild.
+    """
+
+    expressions: tuple[Expression, ...]
+    columns: np.ndarray
+    gaps: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Cautions:
+    """What a model remembers in order to warn, and to warn only once. It is not saved.
+
+    Attributes:
+        of_knots: Whether to warn of a value that coarsens a smooth's knots.
+        said: The subjects of the warnings so far.
+        learned: How many rows were.
+        lost: How many were not, for a missing value.
+        lost_by_column: Which values they lacked.
+        expressions: The numbers that are watched.
+        sample: A few rows of those.
+        extremes: Their least and greatest values.
+    """
+
+    of_knots: bool = True
+    said: frozenset[object] = frozenset()
+    learned: int = 0
+    lost: int = 0
+    lost_by_column: Counter[str] = field(default_factory=Counter)
+    expressions: tuple[Expression, ...] = ()
+    sample: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
+    extremes: np.ndarray = field(default_factory=lambda: np.empty((2, 0)))
+
+    def after(self, rows: Rows, learned_before: int = 0, needs_targets: bool = False) -> "Cautions":
+        """Warn of whatever is odd in rows that have been expanded, and remember them.
+
+        Args:
+            rows: With their targets.
+            learned_before: The model's count of rows, which takes in those before it was saved.
+            needs_targets: Whether a row without one is a loss. In a replay it is still predicted.
+        """
+        if _is_muted.get() or not len(rows):
+            return self
+        skipped = int(np.count_nonzero(rows.status))
+        after = replace(self, learned=max(self.learned, learned_before) + len(rows) - skipped)
+        found = dict(_clock_warnings(rows, self.said))
+        if skipped and "skipped" not in self.said:
+            after = _with_losses(after, rows, needs_targets)
+            if after.lost > max(after.learned, outliers.FEWEST_ROWS // 2):
+                found["skipped"] = _loss_warning(after, rows.design)
+        if skipped < len(rows):
+            after = _with_values(after, rows, found)
+        for message in found.values():
+            warnings.warn(message, DataWarning, stacklevel=2)
+        return replace(after, said=self.said.union(found)) if found else after
+
+
+def _with_losses(cautions: Cautions, rows: Rows, needs_targets: bool) -> Cautions:
+    lost = rows.status != COMPLETE if needs_targets else rows.status == NO_INPUT
+    if not lost.any():
+        return cautions
+    by_column = Counter(rows.missing_by_column())
+    if not needs_targets:
+        del by_column[rows.inputs[-2].name]
+    total = cautions.lost + int(np.count_nonzero(lost))
+    return replace(cautions, lost=total, lost_by_column=cautions.lost_by_column + by_column)
+
+
+def _loss_warning(cautions: Cautions, design: Design) -> str:
+    worst = cautions.lost_by_column.most_common(3)
+    listed = ", ".join(f"{name!r} in {count:,}" for name, count in worst)
+    advice = "Check that this is the right column."
+    if worst[0][0] in design.kinds:
+        advice = (
+            "Leave such a column out of the formula, or keep the rows with missing='indicate' "
+            "(--missing indicate), which Regression and GLM take."
+        )
+    return (
+        f"Most rows so far, {cautions.lost:,} of {cautions.lost + cautions.learned:,}, were "
+        f"skipped for a missing value: {listed}. {advice}"
+    )
+
+
+@lru_cache(maxsize=16)
+def _watched(design: Design, of_knots: bool) -> _Watched:
+    gaps: dict[Expression, float] = {}
+    columns: dict[Expression, int] = {}
+    for block in (*design.blocks, *(block for group in design.groups for block in group.blocks)):
+        for atom in block.powers:
+            if atom.shape in ("plain", "spline"):
+                gaps[atom.argument] = outliers.WILD_GAP
+                # A missing number is 0 in the matrix, which is none of its own values.
+                is_whole = design.gaps.isdisjoint(columns_in(atom.argument))
+                if atom.shape == "plain" and block.order[0] == 1 and is_whole:
+                    columns[atom.argument] = design.starts.get(block.identity, -1)
+    for argument in design.smoothed.values():
+        gaps[argument] = outliers.WILD_GAP_FOR_SMOOTH if of_knots else gaps.get(argument, np.inf)
+    formula = design.formula
+    if not targets.is_worked_out_first(formula.target):
+        target = ("column", formula.target_column)
+        # Far targets are the noise, so only codes are looked for.
+        gaps[target] = np.inf
+        if formula.target in (None, target) and not design.has_offset:
+            columns[target] = design.size
+    places = np.array([columns.get(expression, -1) for expression in gaps], dtype=np.intp)
+    return _Watched(tuple(gaps), places, np.array(list(gaps.values())))
+
+
+def _with_values(cautions: Cautions, rows: Rows, found: dict[object, str]) -> Cautions:
+    """Take note of the rows' numbers, and add a warning for each column with an odd one."""
+    watched, known = _watched(rows.design, cautions.of_knots), rows.known
+    if watched.expressions != cautions.expressions:
+        count = len(watched.expressions)
+        blank = np.empty((0, count)), np.full((2, count), [[np.inf], [-np.inf]])
+        cautions = replace(
+            cautions, expressions=watched.expressions, sample=blank[0], extremes=blank[1]
+        )
+    own = rows.extremes()[:, watched.columns]
+    for at in np.flatnonzero(watched.columns < 0):
+        numbers = evaluate(watched.expressions[at], known)
+        own[:, at] = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
+    extremes = np.array(
+        [np.fmin(own[0], cautions.extremes[0]), np.fmax(own[1], cautions.extremes[1])]
+    )
+    is_young = len(cautions.sample) < outliers.FEWEST_ROWS
+    is_new = (extremes != cautions.extremes) | is_young
+    if not watched.expressions or (len(cautions.sample) >= _SAMPLE_ROWS and not is_new.any()):
+        return cautions
+    step = -(-len(rows) // _SAMPLE_ROWS)
+    some = {key: numbers[::step] for key, numbers in known.items()}
+    drawn = np.array([evaluate(expression, some) for expression in watched.expressions]).T
+    sample = np.concatenate([cautions.sample, drawn[rows.status[::step] == COMPLETE]])
+    if len(sample) and is_new.any():
+        with np.errstate(invalid="ignore"):
+            suspects = is_new & outliers.suspects(sample, extremes, watched.gaps, cautions.learned)
+        for side, at in zip(*np.nonzero(suspects), strict=True):
+            expression = watched.expressions[at]
+            if expression in cautions.said or expression in found:
+                continue
+            learned = evaluate(expression, known)[(rows.status == COMPLETE) & (rows.weights > 0)]
+            earlier = [cautions.sample[:, at], cautions.extremes[:, at][: 2 * (not is_young)]]
+            numbers = np.concatenate([learned, *earlier])
+            numbers, value = numbers[np.isfinite(numbers)], float(extremes[side, at])
+            if message := _value_warning(rows, expression, value, numbers, watched.gaps[at]):
+                found[expression] = message
+    return replace(cautions, sample=sample[-_SAMPLE_ROWS:], extremes=extremes)
+
+
+def _value_warning(
+    rows: Rows, expression: Expression, value: float, numbers: np.ndarray, gap: float
+) -> str | None:
+    is_column = expression[0] == "column"
+    name = (expression[1] or rows.inputs[-2].name) if is_column else render(expression)
+    is_date = is_column and rows.design.kinds.get(name) is Kind.DATE
+
+    def shown(number: float) -> str:
+        return str(values.moment(number).date()) if is_date and abs(number) < 7e5 else f"{number:g}"
+
+    if is_column and not is_date and outliers.is_code(value, numbers):
+        return (
+            f"Column {name!r} has the value {number_text(value)}, which looks like a code for a "
+            f"missing one, but was learned as a number. If it is a code, replace it with NaN, or "
+            f"give --na {number_text(value)} on the command line."
+        )
+    if gap == np.inf or not (rest := outliers.range_without_wild(value, numbers, gap)):
+        return None
+    harm = "can decide its slope" if gap == outliers.WILD_GAP else "leaves its smooth few knots"
+    return (
+        f"{f'Column {name!r}' if is_column else name} has the value {shown(value)}, while nearly "
+        f"all the rest lie from {shown(rest[0])} to {shown(rest[1])}. One such value {harm}. If "
+        f"it is a mistake, mend it or make it missing (--na on the command line). If it is real, "
+        f"use log1p({quoted(name) if is_column else name}), or cap it with min() or max()."
+    )
+
+
+def _clock_warnings(rows: Rows, said: frozenset[object]) -> Iterator[tuple[object, str]]:
+    for name, term in clock_terms(rows.design.formula).items():
+        column = rows.inputs[rows.design.inputs.positions["column", name]]
+        if column.zone is None or ("clock", name) in said:
+            continue
+        message = None if column.zone == "UTC" else term.for_zone(column.zone, column.array)
+        if message := message or term.for_offsets(column.written):
+            yield ("clock", name), message

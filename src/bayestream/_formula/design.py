@@ -1,0 +1,443 @@
+"""A formula, with what the rows have settled about its columns."""
+
+import bisect
+import itertools
+import warnings
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayestream._core.errors import (
+    DataError,
+    DataWarning,
+    FormulaError,
+    MergeError,
+    SettingError,
+)
+from bayestream._formula import calendars, saved_state, targets
+from bayestream._formula.conversion import Conversion, conversion, mean_filling
+from bayestream._formula.expansion import Program
+from bayestream._formula.expressions import Expression, columns_in, label
+from bayestream._formula.factors import MAX_COLUMNS
+from bayestream._formula.formula import Formula, parse
+from bayestream._formula.groups import Group, groups_of
+from bayestream._formula.inputs import MISSING, OFFSET, Inputs
+from bayestream._formula.kinds import SETTLED, Kind, folded
+from bayestream._formula.knots import Span, covering
+from bayestream._formula.layout import Block, Identity, Levels
+from bayestream._formula.program import Compiler
+from bayestream._formula.smooths import Smooth
+from bayestream._formula.terms import Plan, Term, plan_of, smooths_of, terms_of
+from bayestream._formula.uses import implied_kinds
+from bayestream._formula.values import level_order
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Maps named columns to the columns of a matrix. New levels make a new design.
+
+    The matrix has a column for every level, and its order depends only on which columns there
+    are. So a wider design keeps the order of a narrower one, and shards agree on theirs. Smooths
+    come last. Groups are not in the matrix, and their levels are the model's to keep.
+
+    Attributes:
+        text: The formula as it was given.
+        time: The column that times the rows, if any. It need not be in the formula.
+        dot: The columns that `.` stands for, once rows have shown them.
+        settled: The kind of each column that has had a value.
+        levels: Each category's levels so far, sorted.
+        spans: The range of each smooth's argument in the rows that were learned.
+        gaps: The columns, other than categories, for which being missing has an effect.
+        yes: The word that counts as 1, if a yes/no target has come as words.
+        missing: `"skip"` or `"indicate"`.
+        yes_no: Whether the target may be words for yes and no.
+        subtracts_offset: Whether the matrix has the target less the offset, as a linear model
+            needs, or the target itself.
+        noise_formula: Terms for the size of the noise, such as `"~ s(x)"`.
+        is_noise: Whether the matrix is that of those terms.
+    """
+
+    text: str | None
+    time: str | None = None
+    dot: tuple[str, ...] | None = None
+    settled: Mapping[str, Kind] = field(default_factory=dict)
+    levels: Levels = field(default_factory=dict)
+    spans: Mapping[str, Span] = field(default_factory=dict)
+    gaps: frozenset[str] = frozenset()
+    yes: str | None = None
+    missing: str = "skip"
+    yes_no: bool = False
+    subtracts_offset: bool = True
+    noise_formula: str | None = None
+    is_noise: bool = False
+
+    def __post_init__(self) -> None:
+        for text in (self.text, self.noise_formula):
+            if not isinstance(text, str | None):
+                raise FormulaError(f"A formula is text such as 'y ~ a + b', not {text!r:.80}.")
+        if self.missing not in ("skip", "indicate"):
+            raise SettingError(f"missing must be 'skip' or 'indicate', not {self.missing!r:.80}.")
+        levels = {name: self.levels.get(name, ()) for name in self.categories}
+        for name in self.gaps & self.categories:
+            levels[name] = _with_labels(name, levels[name], {MISSING}.difference(levels[name]))
+        object.__setattr__(self, "levels", levels)
+        object.__setattr__(self, "gaps", self.gaps - self.categories)
+        self._check_slopes()
+        if max(self.size, self.noise.size if self.noise else 0) > MAX_COLUMNS:
+            raise self._too_wide()
+
+    def _check_slopes(self) -> None:
+        for name in (factor.bare_column for factor in self.formula.slopes if self.groups):
+            if name is not None and self.kinds[name] is Kind.CATEGORY:
+                group = next(group.name for group in self.groups if name in group.inputs)
+                raise DataError(
+                    f"it is a category, and a group's slopes are of numbers. Write (1 | {group}) + "
+                    f"(1 | {group}:{name}), or a test such as (1 + I({name} == 'b') | {group}).",
+                    name,
+                )
+
+    def _too_wide(self) -> DataError:
+        size = max(self.size, self.noise.size if self.noise else 0)
+        limit = f"would make {size:,} columns, and the limit is {MAX_COLUMNS:,}."
+        widest = max(self.levels, key=lambda name: len(self.levels[name]), default=None)
+        levelled = sum(block.size(self.levels) for block in self.blocks if block.categories)
+        if widest is None or (size == self.size and 2 * levelled < size):
+            return DataError(f"The formula {limit} Use fewer inputs, or fewer in each s().")
+        return DataError(
+            f"its {len(self.levels[widest]):,} levels {limit} If it is an ID, leave it out of the "
+            f"formula, write (1 | {widest}) for effects that share strength, or keep a model for "
+            "each value with PerKey (--by).",
+            widest,
+        )
+
+    def require_plain(self, model: str, offset: bool = False) -> None:
+        """Refuse smooths and groups for a model that has none, and offsets unless it has those."""
+        formula = self.formula
+        if formula.has_smooths:
+            what, instead = "smooths, s()", "write spline(x, lower, upper, n)"
+        elif formula.groups:
+            what, instead = "groups, (1 | g)", "add the category as a term, or use PerKey (--by)"
+        elif formula.offset and not offset:
+            what, instead = "offset()", "subtract it from the target"
+        else:
+            return
+        raise FormulaError(f"{model} has no {what}. Use Regression or GLM, or {instead}.")
+
+    @cached_property
+    def formula(self) -> Formula:
+        return parse(self.text, self.dot or (), self.noise_formula)
+
+    @cached_property
+    def noise(self) -> "Design | None":
+        """The design of the noise's terms. It reads the same inputs as this one."""
+        return replace(self, is_noise=True) if self.noise_formula and not self.is_noise else None
+
+    @property
+    def awaits_dot(self) -> bool:
+        return self.dot is None and self.formula.has_dot
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether rows have shown what every column is."""
+        return not self.awaits_dot and all(kind in SETTLED for kind in self.kinds.values())
+
+    @property
+    def target_label(self) -> str | None:
+        """What is predicted: `y`, or `log(y)`."""
+        return label(self.formula.target) if self.formula.target else None
+
+    @cached_property
+    def target_kind(self) -> Kind:
+        """What the raw target holds. Yes and no may come as numbers, booleans or words."""
+        target = self.formula.target
+        if targets.label_tests(target):
+            return Kind.CATEGORY
+        if targets.is_worked_out_first(target):
+            return Kind.DATE
+        is_bare = target is None or target[0] == "column"
+        return Kind.UNKNOWN if self.yes_no and is_bare else Kind.NUMBER
+
+    @property
+    def positive_label(self) -> str | None:
+        """The label of the target that counts as 1, if one does."""
+        match self.formula.target:
+            case ("is", _, (_, text)):
+                return str(text)
+        return self.yes
+
+    @cached_property
+    def compared_labels(self) -> dict[str, set[str]]:
+        """The quoted labels with which the formula compares each column, the target's too."""
+        found: dict[str, set[str]] = {}
+        whole = ("list", *self.formula.expressions, self.formula.target or ("list",))
+        for _, (_, name), (_, text) in targets.label_tests(whole):
+            found.setdefault(name, set()).add(text)
+        return found
+
+    @cached_property
+    def kinds(self) -> dict[str, Kind]:
+        """The kind of each column that a prediction needs, in the formula's order."""
+        kinds = dict(implied_kinds(self.formula, self.time))
+        for name, kind in self.settled.items():
+            if kinds.get(name) in (Kind.UNKNOWN, Kind.QUANTITY):
+                kinds[name] = kind
+        return kinds
+
+    @cached_property
+    def indicated(self) -> frozenset[str]:
+        """The columns that a row may lack and still be learned."""
+        if self.missing == "skip":
+            return frozenset()
+        return frozenset(self.kinds) - {self.time, *columns_in(self.formula.offset or ("list",))}
+
+    @cached_property
+    def _plan(self) -> Plan:
+        labelled = frozenset(name for name, kind in self.kinds.items() if kind is Kind.CATEGORY)
+        quantities = frozenset(self.settled) - labelled if self.formula.has_dot else frozenset()
+        return plan_of(self.formula, labelled, quantities, self.gaps, self.is_noise)
+
+    @property
+    def categories(self) -> frozenset[str]:
+        """The columns and calendar functions that have a column of the matrix for each level."""
+        return self._plan.categories
+
+    @cached_property
+    def codes(self) -> dict[str, dict[str, int]]:
+        """For each category, the position of each level."""
+        return {name: dict(zip(known, itertools.count())) for name, known in self.levels.items()}
+
+    @cached_property
+    def blocks(self) -> tuple[Block, ...]:
+        """In the order of the matrix. The intercept, if there is one, is column 0."""
+        return self._plan.blocks_over(self.spans)
+
+    @cached_property
+    def block_of(self) -> dict[Identity, Block]:
+        return {block.identity: block for block in self.blocks}
+
+    @cached_property
+    def starts(self) -> dict[Identity, int]:
+        """The first column of each block, in the order of `blocks`."""
+        sizes = (block.size(self.levels) for block in self.blocks)
+        return dict(zip(self.block_of, itertools.accumulate(sizes, initial=0), strict=False))
+
+    def columns_of(self, identity: Identity) -> np.ndarray:
+        """Where a block is in the matrix."""
+        return self.starts[identity] + np.arange(self.block_of[identity].size(self.levels))
+
+    @property
+    def has_intercept(self) -> bool:
+        return () in (self.formula.noise if self.is_noise else self.formula.terms)[:1]
+
+    @property
+    def has_offset(self) -> bool:
+        return self.formula.offset is not None and not self.is_noise
+
+    @property
+    def groups(self) -> tuple[Group, ...]:
+        return () if self.is_noise else groups_of(self.formula)
+
+    @cached_property
+    def terms(self) -> tuple[Term, ...]:
+        """The formula's terms in its own order. Each column of the matrix is in just one."""
+        return terms_of(self, self._plan)
+
+    @cached_property
+    def smooths(self) -> tuple[Smooth, ...]:
+        """Each curve and surface, in the order of `terms`."""
+        return smooths_of(self)
+
+    @property
+    def smoothed(self) -> Mapping[str, Expression]:
+        """The smooths' arguments, by their names in `spans`."""
+        return self._plan.smoothed
+
+    @cached_property
+    def indicators(self) -> np.ndarray:
+        """Whether each column is one for a missing number."""
+        flags = np.array([bool(block.indicators) for block in self.blocks], dtype=bool)
+        return np.repeat(flags, [block.size(self.levels) for block in self.blocks])
+
+    @cached_property
+    def size(self) -> int:
+        """The number of columns."""
+        return sum(block.size(self.levels) for block in self.blocks)
+
+    @cached_property
+    def columns(self) -> list[tuple[Block, tuple[str, ...]]]:
+        """Each column of the matrix, as its block and its cell of that."""
+        return [(block, cell) for block in self.blocks for cell in block.cells(self.levels)]
+
+    @cached_property
+    def positions(self) -> dict[Any, int]:
+        """Where each column is, by its block's identity and its cell."""
+        return {(block.identity, cell): at for at, (block, cell) in enumerate(self.columns)}
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The coefficients' names, in the order of the matrix."""
+        return tuple(block.name(cell) for block, cell in self.columns)
+
+    @cached_property
+    def display_order(self) -> np.ndarray:
+        """The columns in the order that users see: the intercept, then the formula's terms."""
+        return np.concatenate([np.empty(0, np.intp), *(term.columns for term in self.terms)])
+
+    def conversion_to(self, wider: "Design") -> Conversion:
+        """The exact map from this design's columns to those of one that has seen more rows."""
+        return conversion(self, wider)
+
+    def positions_in(self, wider: "Design") -> np.ndarray:
+        """Where each column is in a wider design, in rising order, if that is all that changes.
+
+        A column of unsettled kind that turned out to be a category has no place, and gets -1. It
+        has been zero until then.
+        """
+        return conversion(self, wider).positions
+
+    def mean_filling(self, sums: np.ndarray, weight: float) -> np.ndarray | None:
+        """The map that puts each missing number at its column's mean; see `mean_filling`."""
+        return mean_filling(self, sums, weight) if self.gaps else None
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        return Inputs(self.kinds, self.formula, groups_of(self.formula), self.gaps)
+
+    @cached_property
+    def predicting(self) -> Program:
+        """Expands the `inputs`."""
+        return Compiler(self.inputs, learning=False).compile(self.blocks, self.levels)
+
+    @cached_property
+    def learning(self) -> Program:
+        """Expands the `inputs`, the raw target and the weight."""
+        name, target = self.formula.target_column or "", self.formula.target
+        if target is None or targets.is_worked_out_first(target):
+            target = ("column", name)
+        if self.has_offset and self.subtracts_offset:
+            target = ("-", target, OFFSET)
+        compiler = Compiler(self.inputs, learning=True)
+        return compiler.compile(self.blocks, self.levels, (name, target))
+
+    @cached_property
+    def group_programs(self) -> tuple[Program, ...]:
+        """For each group, expands the `inputs` to the values that its effects multiply."""
+        return tuple(Compiler(self.inputs, False).compile(one.blocks, {}) for one in self.groups)
+
+    def with_dot(self, names: Iterable[str]) -> "Design":
+        """This design with `.` standing for these columns, as well as any that it did."""
+        dot = tuple(dict.fromkeys([*(self.dot or ()), *names]))
+        if len(dot) >= MAX_COLUMNS:
+            raise DataError(f"The data has {len(dot):,} columns; the limit is {MAX_COLUMNS - 1:,}.")
+        return self if dot == self.dot else replace(self, dot=dot)
+
+    def with_levels(
+        self, settled: Mapping[str, Kind], seen: Mapping[str, Any], gaps: Iterable[str] = ()
+    ) -> "Design":
+        """This design with more kinds settled, levels and gaps; itself if nothing is new."""
+        wider = {}
+        for name, labels in seen.items():
+            if new := set(labels).difference(self.codes.get(name, ()), [None]):
+                wider[name] = _with_labels(name, self.levels.get(name, ()), new)
+        gaps = self.gaps.union(gaps)
+        if not wider and gaps == self.gaps and settled.items() <= self.settled.items():
+            return self
+        settled, levels = {**self.settled, **settled}, {**self.levels, **wider}
+        return replace(self, settled=settled, levels=levels, gaps=gaps)
+
+    def with_spans(self, ranges: Mapping[str, Span]) -> "Design":
+        """This design with knots that cover these ranges too; itself if they already do."""
+        spans = {name: covering(self.spans.get(name), *ends) for name, ends in ranges.items()}
+        unchanged = spans.items() <= self.spans.items()
+        return self if unchanged else replace(self, spans={**self.spans, **spans})
+
+    def with_knots_of(self, other: "Design") -> "Design":
+        return self if self.spans == other.spans else replace(self, spans=other.spans)
+
+    def with_yes(self, yes: str | None) -> "Design":
+        """This design with a word for 1, unless it has one."""
+        return self if self.yes or not yes else replace(self, yes=yes)
+
+    def union(self, other: "Design") -> "Design":
+        """The design that has seen the rows of both."""
+        mine, theirs = self, other
+        if self.awaits_dot != other.awaits_dot:
+            mine, theirs = (
+                design.with_dot(self.dot or other.dot or ()) for design in (self, other)
+            )
+        if mine.meaning != theirs.meaning:
+            same_text = self.text == other.text
+            both = (self.dot, other.dot) if same_text else (self.text, other.text)
+            what = "columns" if same_text else "formulas"
+            raise MergeError(f"The models have different {what}: {both[0]!r} and {both[1]!r}.")
+        for name, kind in mine.settled.items():
+            if theirs.settled.get(name, kind) is not kind:
+                raise MergeError(
+                    f"Column {name!r} is a {kind} in one model and a {theirs.settled[name]} in "
+                    "the other."
+                )
+        united = mine.with_levels(theirs.settled, theirs.levels, theirs.gaps)
+        return united.with_spans(theirs.spans).with_yes(theirs.yes)
+
+    @property
+    def meaning(self) -> object:
+        """A value that is equal for designs whose formulas differ only in their order."""
+        return self.formula.meaning
+
+    def warn_of_near_twins(self, earlier: "Design") -> None:
+        """Warn if a level that is new since the earlier design all but repeats another."""
+        for name, labels in self.levels.items():
+            if labels is not earlier.levels.get(name):
+                warn_of_case_twins(name, labels, earlier.codes.get(name, {}))
+
+    def state(self) -> dict[str, Any]:
+        """What the rows have settled, as JSON."""
+        kinds = dict(sorted(self.settled.items()))
+        state = {"dot": self.dot, "kinds": kinds, "levels": dict(sorted(self.levels.items()))}
+        rare = {
+            "spans": dict(sorted(self.spans.items())),
+            "gaps": sorted(self.gaps),
+            "yes": self.yes,
+        }
+        return state | {name: value for name, value in rare.items() if value}
+
+    def outline(self) -> dict[str, Any]:
+        """The `state` of a design that takes each column as this one does, but has no rows."""
+        return {"dot": self.dot, "kinds": dict(sorted(self.settled.items())), "levels": {}}
+
+    def restored(self, state: Mapping[str, Any]) -> "Design":
+        """This design with a saved `state`; FormatError if no rows could have led to that."""
+        return saved_state.restored(self, state)
+
+
+def _with_labels(category: str, known: tuple[str, ...], new: set[str]) -> tuple[str, ...]:
+    """A category's levels, in order, with new ones among them."""
+    # Too many to keep are too many to sort: the new design refuses them at once.
+    if len(known) + len(new) > MAX_COLUMNS:
+        return *known, *new
+    order = calendars.order_of(category) or level_order
+    if len(new) > 1:
+        return tuple(sorted([*known, *new], key=order))
+    levels = list(known)
+    for text in new:
+        bisect.insort(levels, text, key=order)
+    return tuple(levels)
+
+
+def warn_of_case_twins(column: str, labels: Collection[str], old: Mapping[str, int]) -> None:
+    """Warn of the first label, not among the old ones, that all but repeats another."""
+    if len(set(map(folded, labels))) == len(labels):
+        return
+    first: dict[str, str] = {}
+    for text in labels:
+        twin = first.setdefault(folded(text), text)
+        if twin != text and not (twin in old and text in old):
+            message = (
+                f"Column {column!r} has both {twin!r} and {text!r}, which differ only in case, "
+                "spacing or a full stop. They are kept apart."
+            )
+            warnings.warn(message, DataWarning, stacklevel=2)
+            return

@@ -1,0 +1,319 @@
+"""The grammar inside a formula's functions: arithmetic, and the arguments of each basis."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import NoReturn
+
+from bayestream._core.errors import suggestion
+from bayestream._formula import calendars
+from bayestream._formula.expressions import (
+    CALENDAR,
+    CALENDAR_CATEGORIES,
+    COMPARISONS,
+    FUNCTIONS,
+    Expression,
+    Factor,
+    columns_in,
+)
+from bayestream._formula.kinds import text_label
+from bayestream._formula.tokens import Token, Tokens
+from bayestream._formula.values import ISO_DATE, days
+
+MAX_COLUMNS = 4_096
+MAX_DEGREE = 32
+# Arithmetic is walked by recursion, and a long sum is as deep as it is long.
+MAX_ARITHMETIC_TOKENS = 400
+
+_BASES = {
+    "C": ("column",),
+    "poly": ("x", "degree"),
+    "fourier": ("x", "period", "harmonics"),
+    "spline": ("x", "lower", "upper", "n"),
+    "rbf": ("x", "lower", "upper", "n"),
+}
+_COUNTS = {
+    "poly": (1, MAX_DEGREE),
+    "fourier": (1, MAX_COLUMNS // 2),
+    "spline": (4, MAX_COLUMNS),
+    "rbf": (2, MAX_COLUMNS),
+}
+_ON_CONSTANTS: dict[str, Callable[..., float]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "^": math.pow,
+    "negative": operator.neg,
+    "abs": abs,
+    "min": min,
+    "max": max,
+}
+_OUTERMOST = (*_BASES, "s", "offset")
+# What users of R, patsy and NumPy may write, and our word for it.
+_OTHER_SPELLINGS = {
+    **dict.fromkeys(("bs", "ns", "cr", "te", "ti", "lo", "smooth"), "s"),
+    **dict.fromkeys(("factor", "as.factor"), "C"),
+    **dict.fromkeys(("pmax", "maximum"), "max"),
+    **dict.fromkeys(("pmin", "minimum"), "min"),
+    **dict.fromkeys(("dayofweek", "wday"), "weekday"),
+    "ln": "log",
+}
+# What they may write that has no word here, and what to do without it.
+_INSTEAD = {
+    **dict.fromkeys(
+        ("scale", "center", "standardize"), "Leave it out: the default prior allows for units."
+    ),
+    **dict.fromkeys(
+        ("lag", "shift", "diff", "mean"),
+        "A term reads only its own row, so add such a column to the table first.",
+    ),
+    **dict.fromkeys(
+        ("year", "quarter", "week", "day"),
+        "For a trend write t or s(t), and for seasons month(t), weekday(t) or fourier().",
+    ),
+    **dict.fromkeys(
+        ("Treatment", "Sum", "relevel"),
+        "Categories need no reference level. To compare two levels, use difference().",
+    ),
+    "cbind": "For successes in trials, make their share the target and the trials the weight.",
+    "ifelse": "Multiply by a comparison, as in I((x > 0) * a).",
+    "Q": "A column name with spaces or signs in it goes in backticks.",
+}
+
+
+def read_factor(tokens: Tokens) -> Factor:
+    """A column, a function of columns or a basis."""
+    name = tokens.peek().text
+    if tokens.peek().kind == "name" and name in _BASES and tokens.at("(", ahead=1):
+        return _read_basis(tokens)
+    if tokens.peek().kind not in ("name", "quoted"):
+        tokens.unexpected("a column or a function")
+    return Factor("plain", _reading_columns(tokens, _Arithmetic(tokens).operand()))
+
+
+def read_smooth(tokens: Tokens, dot: tuple[str, ...]) -> Factor:
+    """`s(a, b)`, or `s(.)` over the columns in `dot`."""
+    tokens.take()
+    tokens.expect("(")
+    if tokens.accept("."):
+        if tokens.at("-"):
+            tokens.refuse("To leave a column out, write s(.) - id.")
+        tokens.expect(")")
+        return Factor("s.", ("list", *(("column", name) for name in dot)))
+    arguments: list[Expression] = []
+    while not arguments or tokens.accept(","):
+        start = tokens.peek()
+        arguments.append(_Arithmetic(tokens).whole())
+        if tokens.at("=") or not columns_in(arguments[-1]):
+            tokens.refuse(
+                "s() takes only columns, or functions of them: its knots and smoothness are "
+                "learned. For a curve for each level of g, write s(x):g.",
+                start,
+            )
+    tokens.expect(")")
+    return Factor("s", ("list", *dict.fromkeys(arguments)))
+
+
+def read_offset(tokens: Tokens) -> Expression:
+    tokens.take()
+    if tokens.at(")", ahead=1):
+        tokens.refuse("Write offset(x), as in offset(log(exposure)).")
+    return _reading_columns(tokens, _Arithmetic(tokens).operand())
+
+
+def _reading_columns(tokens: Tokens, expression: Expression) -> Expression:
+    if not columns_in(expression):
+        tokens.refuse("A term must use a column; write 1 for the intercept.")
+    return expression
+
+
+def _read_basis(tokens: Tokens) -> Factor:
+    basis = tokens.take().text
+    usage = f"{basis}({', '.join(_BASES[basis])})"
+    tokens.expect("(")
+    arguments = [_reading_columns(tokens, _Arithmetic(tokens).whole())]
+    while tokens.accept(","):
+        if tokens.peek().kind == "text" and basis == "fourier":
+            tokens.refuse(
+                f"In {usage}, the period is a number. For dates it is in days: 1, 7, 365.25."
+            )
+        arguments.append(_Arithmetic(tokens).whole())
+    if len(arguments) != len(_BASES[basis]) or tokens.at("="):
+        tokens.refuse(f"Write {usage}, with just those arguments, in order and without names.")
+    try:
+        parameters = tuple(_constant(argument) for argument in arguments[1:])
+    except (ValueError, ArithmeticError):
+        tokens.refuse(f"In {usage}, every argument after the first must be a finite number.")
+    if basis == "C":
+        if arguments[0][0] not in ("column", *CALENDAR_CATEGORIES):
+            tokens.refuse("C() takes the name of one column.")
+    else:
+        least, most = _COUNTS[basis]
+        if not (least <= parameters[-1] <= most and parameters[-1].is_integer()):
+            tokens.refuse(
+                f"In {usage}, {_BASES[basis][-1]} must be a whole number from {least} to the "
+                f"limit of {most:,}."
+            )
+    if basis == "fourier" and parameters[0] <= 0:
+        tokens.refuse(f"In {usage}, the period must be above 0.")
+    if basis in ("spline", "rbf") and parameters[0] >= parameters[1]:
+        tokens.refuse(f"In {usage}, lower must be below upper.")
+    tokens.expect(")")
+    return Factor(basis, arguments[0], parameters)
+
+
+def _constant(expression: Expression) -> float:
+    head, *parts = expression
+    if expression == ("column", "pi"):
+        return math.pi
+    if head not in ("number", *_ON_CONSTANTS) and not hasattr(math, head):
+        raise ValueError(head)
+    if head == "number":
+        return float(parts[0])
+    value = float((_ON_CONSTANTS.get(head) or getattr(math, head))(*map(_constant, parts)))
+    if not math.isfinite(value):
+        raise OverflowError
+    return value
+
+
+class _Arithmetic:
+    """Reads one arithmetic expression, with the usual precedence."""
+
+    def __init__(self, tokens: Tokens) -> None:
+        self._tokens = tokens
+        self._start = tokens.taken
+
+    def whole(self) -> Expression:
+        """A sum, or a comparison of two."""
+        tokens = self._tokens
+        left = self._side()
+        if not (sign := tokens.accept(*COMPARISONS)):
+            return left if not isinstance(left, Token) else self._refuse_label(left)
+        right = self._side()
+        if tokens.at(*COMPARISONS):
+            tokens.refuse("Compare two things at a time, as in I((a < x) * (x < b)).")
+        if isinstance(right, Token):
+            return self._label_test(sign, left, right)
+        if isinstance(left, Token):
+            return self._label_test(sign, right, left)
+        return (sign, left, right)
+
+    def _side(self) -> Expression | Token:
+        """One side of a comparison: a sum, or a label."""
+        token = self._tokens.peek()
+        is_label = token.kind == "text" and _date(token.text) is None
+        return self._tokens.take() if is_label else self._sum()
+
+    def _label_test(self, sign: str, subject: Expression, token: Token) -> Expression:
+        if sign not in ("==", "!=") or subject[0] not in ("column", *CALENDAR_CATEGORIES):
+            self._refuse_label(token)
+        text = text_label(token.text)
+        if not text:
+            self._tokens.refuse("A blank label is a missing value, which equals nothing.", token)
+        if subject[0] == "column":
+            return ("is" if sign == "==" else "is not", subject, ("text", text))
+        names = calendars.LEVELS[subject[0]]
+        if text not in names:
+            listed = ", ".join(names.keys())
+            self._tokens.refuse(f"The levels of {subject[0]}() are {listed}.", token)
+        return (sign, subject, ("number", float(names[text])))
+
+    def _refuse_label(self, token: Token) -> NoReturn:
+        self._tokens.refuse(
+            f"{token.text!r} is not a finite number or an ISO date. A label can only be compared "
+            "with a column, by == or !=, and a column's name goes in backticks.",
+            token,
+        )
+
+    def _sum(self) -> Expression:
+        expression = self._product()
+        while sign := self._tokens.accept("+", "-"):
+            expression = (sign, expression, self._product())
+        return expression
+
+    def _product(self) -> Expression:
+        expression = self._power()
+        while sign := self._tokens.accept("*", "/"):
+            expression = (sign, expression, self._power())
+        return expression
+
+    def _power(self) -> Expression:
+        with self._tokens.nested():
+            if sign := self._tokens.accept("-", "+"):
+                return ("negative", self._power()) if sign == "-" else self._power()
+            base = self.operand()
+            return ("^", base, self._power()) if self._tokens.accept("^", "**") else base
+
+    def operand(self) -> Expression:
+        tokens = self._tokens
+        if tokens.taken - self._start > MAX_ARITHMETIC_TOKENS:
+            tokens.refuse(f"One term is longer than the limit of {MAX_ARITHMETIC_TOKENS} tokens.")
+        kind, text, _ = tokens.peek()
+        if kind == "name" and tokens.at("(", ahead=1):
+            return self._call()
+        if kind in ("name", "quoted"):
+            return ("column", tokens.take().text)
+        if kind in ("number", "text"):
+            value = float(text) if kind == "number" else _date(text)
+            if value is None:
+                self._refuse_label(tokens.peek())
+            if not math.isfinite(value):
+                tokens.refuse(f"{text} is not a finite number or an ISO date.")
+            tokens.take()
+            return ("number", value)
+        if not tokens.accept("("):
+            tokens.unexpected("a column, a number or a function")
+        expression = self.whole()
+        tokens.expect(")")
+        return expression
+
+    def _call(self) -> Expression:
+        tokens = self._tokens
+        name, known = tokens.peek().text, (*FUNCTIONS, "I", *_OUTERMOST)
+        if name in _OUTERMOST:
+            tokens.refuse(f"{name}() cannot stand inside another function, or as the target.")
+        if name in _INSTEAD:
+            tokens.refuse(f"There is no function {name!r}. {_INSTEAD[name]}")
+        if name not in known:
+            bare = name.removeprefix("np.")
+            tokens.refuse(
+                f"There is no function {name!r}."
+                f"{suggestion(_OTHER_SPELLINGS.get(bare, bare), known)} The functions are "
+                f"{', '.join(known)}; a column name with brackets goes in backticks."
+            )
+        tokens.take()
+        if name == "I":
+            return self.operand()
+        usage = f"Write {name}({', '.join(FUNCTIONS[name])})."
+        tokens.expect("(")
+        arguments = [self.whole()]
+        if name in CALENDAR:
+            _reading_columns(tokens, arguments[0])
+        for _ in FUNCTIONS[name][1:]:
+            if not tokens.accept(","):
+                tokens.refuse(usage)
+            arguments.append(self._place(name, usage) if name in CALENDAR else self.whole())
+        if tokens.at(","):
+            tokens.refuse(usage)
+        tokens.expect(")")
+        return (name, *arguments)
+
+    def _place(self, function: str, usage: str) -> Expression:
+        """The time zone of `local`, or the country of `holiday`."""
+        token = self._tokens.take()
+        if token.kind != "text":
+            self._tokens.refuse(f"{usage} The second argument goes in quotes.", token)
+        try:
+            (calendars.zone if function == "local" else calendars.check_place)(token.text)
+        except ValueError as error:
+            self._tokens.refuse(str(error), token)
+        return ("text", token.text)
+
+
+def _date(text: str) -> float | None:
+    """The days of an ISO date; None for any other text."""
+    try:
+        return days(text) if ISO_DATE.fullmatch(text) else None
+    except ValueError:
+        return None

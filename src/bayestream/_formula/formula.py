@@ -1,0 +1,334 @@
+"""Wilkinson notation, parsed into terms. A formula is data: nothing in it is ever run."""
+
+import math
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias
+
+from bayestream._core.errors import FormulaError
+from bayestream._formula.expressions import (
+    CALENDAR_CATEGORIES,
+    COMPARISONS,
+    Expression,
+    Factor,
+    columns_in,
+)
+from bayestream._formula.factors import MAX_COLUMNS, read_factor, read_offset, read_smooth
+from bayestream._formula.tokens import Token, Tokens
+
+MAX_FACTORS = 12
+# Terms built while parsing, kept or not: bounds the time that a formula can take.
+_MAX_STEPS = 50 * MAX_COLUMNS
+
+# A product of factors. The empty one is the intercept.
+Term: TypeAlias = tuple[Factor, ...]
+# Terms in order of appearance. `a:b` and `b:a` are one term, spelt as it first was.
+_Terms: TypeAlias = dict[frozenset[Factor], Term]
+
+_REFUSED = {
+    "^": "Write poly(x, 2) for x and its square, or I(x^2) for the square alone: outside I(), "
+    "Wilkinson's rules would turn x^2 into x.",
+    "/": "Write I(a / b) for a ratio, or a + a:b for nesting: a bare / is ambiguous.",
+    **dict.fromkeys(("|", "||"), "A group's effects go in brackets, as in (1 | g) or (1 + x | g)."),
+    **dict.fromkeys(COMPARISONS, "A comparison goes inside I(), as in I(a > b)."),
+}
+_REFUSED["**"] = _REFUSED["^"]
+_ALONE = "An offset or a group is a term of its own: add it with +."
+
+
+class GroupTerm(NamedTuple):
+    """`(terms | factor)`. A factor of several parts has a level for each mix of theirs."""
+
+    terms: tuple[Term, ...]
+    factor: tuple[Expression, ...]
+    correlated: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """A parsed formula.
+
+    Attributes:
+        target: The left side, if there is one.
+        terms: The right side, in order, with the intercept first if there is one.
+        has_dot: Whether `.` stands in it for the table's other columns.
+        groups: The terms with a bar, which are not among `terms`.
+        offset: The sum of the offsets, if there are any.
+        noise: The terms of a second formula, for the size of the noise.
+    """
+
+    target: Expression | None
+    terms: tuple[Term, ...]
+    has_dot: bool
+    groups: tuple[GroupTerm, ...] = ()
+    offset: Expression | None = None
+    noise: tuple[Term, ...] = ()
+
+    @property
+    def slopes(self) -> list[Factor]:
+        """What stands before the bars."""
+        return [factor for group in self.groups for term in group.terms for factor in term]
+
+    @property
+    def factors(self) -> list[Factor]:
+        """Those of all the terms, the noise's and the groups' too."""
+        return [factor for term in self.terms + self.noise for factor in term] + self.slopes
+
+    @property
+    def has_smooths(self) -> bool:
+        return any(factor.is_smooth for term in self.terms for factor in term)
+
+    @property
+    def expressions(self) -> list[Expression]:
+        """Everything that the right side reads."""
+        found = [factor.argument for factor in self.factors]
+        found += [part for group in self.groups for part in group.factor]
+        return found if self.offset is None else [*found, self.offset]
+
+    @property
+    def meaning(self) -> object:
+        """A value that is equal for formulas which differ only in their order."""
+
+        def unordered(terms: Iterable[Term]) -> frozenset[object]:
+            return frozenset(
+                frozenset(frozenset(part.argument) if part.is_smooth else part for part in term)
+                for term in terms
+            )
+
+        groups = {(unordered(terms), *rest) for terms, *rest in self.groups}
+        return (
+            self.target,
+            unordered(self.terms),
+            frozenset(groups),
+            self.offset,
+            unordered(self.noise),
+        )
+
+    @property
+    def target_column(self) -> str | None:
+        return columns_in(self.target)[0] if self.target else None
+
+
+@lru_cache(maxsize=64)
+def parse(text: str | None, dot: tuple[str, ...] = (), noise: str | None = None) -> Formula:
+    """Parse a formula, with `.` standing for the columns in `dot`. None means `~ .`."""
+    formula = _parse("~ ." if text is None else text, dot)
+    if noise is None:
+        return formula
+    second = _parse(noise, dot)
+    if second.target or second.groups or second.offset:
+        raise FormulaError(
+            "A formula for the noise has no target, groups or offset: write it as '~ s(x) + g'."
+        )
+    if formula.target_column in columns_in(("list", *second.expressions)):
+        raise FormulaError(f"The noise cannot depend on the target {formula.target_column!r}.")
+    return replace(formula, noise=second.terms, has_dot=formula.has_dot or second.has_dot)
+
+
+def _parse(text: str, dot: tuple[str, ...]) -> Formula:
+    parser = _Parser(text, dot)
+    formula = parser.formula()
+    if not formula.has_dot:
+        return formula
+    # What a dot must leave out may be written after it, so it takes a second reading.
+    apart = [part for group in formula.groups for part in group.factor if part[0] == "column"]
+    taken = columns_in(("list", *apart, formula.offset or ("list",)))
+    if not taken and not (formula.has_smooths and parser.subtracted):
+        return formula
+    return _Parser(text, tuple(n for n in dot if n not in taken), parser.subtracted).formula()
+
+
+def completed(text: str) -> str:
+    """A formula that is only a target, such as `sales`, as `sales ~ 1`; any other as it is."""
+    return f"{text} ~ 1" if isinstance(text, str) and "~" not in text else text
+
+
+def _terms(terms: Iterable[Term]) -> _Terms:
+    return {frozenset(term): term for term in terms}
+
+
+class _Parser:
+    def __init__(self, text: str, dot: tuple[str, ...], unsmoothed: Collection[str] = ()) -> None:
+        if "~" not in text:
+            raise FormulaError(f"A formula needs a ~, as in 'y ~ a + b'; got {text[:80]!r}.")
+        self._tokens = Tokens(text)
+        self._dot = dot
+        self._has_dot = False
+        self._steps = 0
+        self._smoothed = tuple(name for name in dot if name not in unsmoothed)
+        self._groups: list[GroupTerm] = []
+        self._offsets: list[Expression] = []
+        self._before_bar = False
+        self.subtracted: set[str] = set()
+
+    def formula(self) -> Formula:
+        tokens = self._tokens
+        target = None if tokens.at("~") else self._target()
+        tokens.expect("~")
+        terms = self._sum(_terms([()]))
+        if tokens.peek().kind != "end":
+            tokens.unexpected("+, -, * or :")
+        if not terms and not self._has_dot:
+            raise FormulaError("The formula has no terms left, not even an intercept.")
+        if sum(math.prod(factor.width for factor in term) for term in terms) > MAX_COLUMNS:
+            raise FormulaError(f"The formula expands past the limit of {MAX_COLUMNS:,} columns.")
+        ordered = tuple(sorted(terms.values(), key=bool))
+        offset = None
+        for part in sorted(set(self._offsets), key=repr):
+            offset = part if offset is None else ("+", offset, part)
+        groups = tuple(dict.fromkeys(self._groups))
+        formula = Formula(target, ordered, self._has_dot, groups, offset)
+        if formula.target_column in columns_in(("list", *formula.expressions)):
+            raise FormulaError(f"The target {formula.target_column!r} is on both sides of the ~.")
+        return formula
+
+    def _target(self) -> Expression:
+        factor = read_factor(self._tokens)
+        is_single = factor.basis == "plain" and len(set(columns_in(factor.argument))) == 1
+        if not is_single or self._tokens.at("+", "-", "*", "/"):
+            self._tokens.refuse(
+                "The target is one column, or a function of it such as log(y) or I(y / 1000). A "
+                "column name with signs in it goes in backticks."
+            )
+        if self._tokens.at(*COMPARISONS):
+            self._tokens.refuse('A comparison goes inside I(), as in I(status == "bad") ~ x.')
+        return factor.argument
+
+    def _sum(self, terms: _Terms) -> _Terms:
+        tokens = self._tokens
+        sign = tokens.accept("+", "-") or "+"
+        while sign:
+            if tokens.peek().kind == "number" and tokens.peek().text == "0":
+                tokens.take()
+                operand, sign = _terms([()]), "-" if sign == "+" else "+"
+            else:
+                operand = self._product() if sign == "+" else self._plain(self._product)
+            for key, term in operand.items():
+                if sign == "+":
+                    terms.setdefault(key, term)
+                else:
+                    terms.pop(key, None)
+                    if len(term) == 1 and term[0].bare_column:
+                        self.subtracted.add(term[0].bare_column)
+            self._spend(len(operand), len(terms))
+            sign = tokens.accept("+", "-") or ""
+        return terms
+
+    @property
+    def _standing_alone(self) -> int:
+        return len(self._groups) + len(self._offsets)
+
+    def _plain(self, read: Callable[[], _Terms]) -> _Terms:
+        """Read terms among which no group or offset may be."""
+        before, start = self._standing_alone, self._tokens.peek()
+        terms = read()
+        if self._standing_alone > before:
+            self._tokens.refuse(_ALONE, start)
+        return terms
+
+    def _product(self) -> _Terms:
+        before, start = self._standing_alone, self._tokens.peek()
+        terms = self._interaction()
+        while self._tokens.accept("*"):
+            right = self._interaction()
+            terms = _terms([*terms.values(), *right.values()]) | self._cross(terms, right)
+            if self._standing_alone > before:
+                self._tokens.refuse(_ALONE, start)
+        return terms
+
+    def _interaction(self) -> _Terms:
+        before, start = self._standing_alone, self._tokens.peek()
+        terms = self._operand()
+        while self._tokens.accept(":"):
+            terms = self._cross(terms, self._operand())
+            if self._standing_alone > before:
+                self._tokens.refuse(_ALONE, start)
+        return terms
+
+    def _cross(self, left: _Terms, right: _Terms) -> _Terms:
+        # Crossing a set with itself gives each term twice, so twice the limit may still fit.
+        self._spend(len(left) * len(right), len(left) * len(right) // 2)
+        crossed: _Terms = {}
+        for first in left.values():
+            for second in right.values():
+                term = tuple(dict.fromkeys(first + second))
+                if len(term) > MAX_FACTORS:
+                    self._tokens.refuse(f"A term is past the limit of {MAX_FACTORS} factors.")
+                if sum(factor.is_smooth for factor in term) > 1:
+                    self._tokens.refuse("Smooths do not multiply. For a surface, write s(a, b).")
+                crossed.setdefault(frozenset(term), term)
+        return crossed
+
+    def _spend(self, steps: int, terms: int) -> None:
+        self._steps += steps
+        if terms > MAX_COLUMNS or self._steps > _MAX_STEPS:
+            self._tokens.refuse(f"The formula expands past the limit of {MAX_COLUMNS:,} columns.")
+
+    def _operand(self) -> _Terms:
+        tokens = self._tokens
+        call = (
+            tokens.peek().text if tokens.peek().kind == "name" and tokens.at("(", ahead=1) else ""
+        )
+        terms: _Terms = {}
+        if tokens.accept("("):
+            with tokens.nested():
+                if tokens.holds_bar():
+                    self._group()
+                else:
+                    terms = self._sum({})
+            tokens.expect(")")
+        elif call == "offset":
+            self._offsets.append(read_offset(tokens))
+        elif call == "s":
+            smooth = read_smooth(tokens, self._smoothed)
+            self._has_dot |= smooth.basis == "s."
+            terms = _terms([(smooth,)])
+        elif tokens.accept("."):
+            self._has_dot = True
+            terms = _terms((Factor("plain", ("column", name)),) for name in self._dot)
+        elif tokens.peek().kind == "number" and tokens.peek().text == "1":
+            tokens.take()
+            terms = _terms([()])
+        else:
+            terms = _terms([(read_factor(tokens),)])
+        if tokens.at(*_REFUSED) and not (self._before_bar and tokens.at("|", "||")):
+            tokens.refuse(_REFUSED[tokens.peek().text])
+        return terms
+
+    def _group(self) -> None:
+        """The inside of `(1 + x | a/b)`. As in lme4, it has an intercept unless that is removed."""
+        tokens, start = self._tokens, self._tokens.peek()
+        had_dot, self._has_dot, self._before_bar = self._has_dot, False, True
+        terms = tuple(sorted(self._plain(lambda: self._sum(_terms([()]))).values(), key=bool))
+        self._check_slopes(terms, start)
+        self._has_dot, self._before_bar = had_dot, False
+        if not (bar := tokens.accept("|", "||")):
+            tokens.unexpected("+, -, *, : or |")
+        factor: list[Expression] = []
+        sign: str | None = ":"
+        while sign:
+            part = read_factor(tokens)
+            if not (part.bare_column or part.is_calendar_category):
+                kinds = ", ".join(f"{name}()" for name in CALENDAR_CATEGORIES)
+                tokens.refuse(f"After the | comes a column of labels, or one of {kinds}.")
+            factor.append(part.argument)
+            if len(factor) > MAX_FACTORS:
+                tokens.refuse(f"A group is past the limit of {MAX_FACTORS} factors.")
+            if (sign := tokens.accept(":", "/")) != ":":
+                self._groups.append(GroupTerm(terms, tuple(dict.fromkeys(factor)), bar == "|"))
+        if tokens.at("+", "*", ","):
+            tokens.refuse("Write (1 | a) + (1 | b) for crossed groups, or (1 | a/b) for nested.")
+
+    def _check_slopes(self, terms: tuple[Term, ...], start: Token) -> None:
+        factors = [factor for term in terms for factor in term]
+        if self._has_dot or not terms:
+            self._tokens.refuse("Name what differs by group, as in (1 | g) or (1 + x | g).", start)
+        if any(factor.is_smooth for factor in factors):
+            self._tokens.refuse("For a curve for each level of g, write s(x):g.", start)
+        if any(factor.basis == "C" or factor.is_calendar_category for factor in factors):
+            self._tokens.refuse(
+                "A group's slopes are of numbers. For a category c, write (1 | g) + (1 | g:c), or "
+                "a test such as (1 + I(c == 'b') | g).",
+                start,
+            )

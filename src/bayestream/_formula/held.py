@@ -1,0 +1,90 @@
+"""Rows to learn that a model holds on to, raw, so that any later design can expand them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from bayestream._core.container import Arrays, require, shaped
+from bayestream._core.errors import DataError, FormatError
+from bayestream._formula.columns import Column
+from bayestream._formula.design import Design
+from bayestream._formula.expansion import COMPLETE
+from bayestream._formula.inputs import name_of
+from bayestream._formula.level_index import LevelIndex
+from bayestream._formula.rows import LARGEST_WEIGHT, Rows
+
+
+def joined(parts: Sequence[Rows], design: Design) -> Rows:
+    """The rows under a design that has their levels, in memory of their own."""
+    parts = [part if part.design is design else _under(part, design) for part in parts]
+    inputs = [
+        Column(own[0].name, np.concatenate([column.array for column in own]), own[0].declared)
+        for own in zip(*(part.inputs for part in parts), strict=True)
+    ]
+    for group in range(len(design.groups)):
+        index, position = LevelIndex(), design.inputs.positions["group", group]
+        codes = np.concatenate([index.add(part.group_labels(group)) for part in parts])
+        array = np.where(codes < 0, np.nan, codes)
+        inputs[position] = replace(inputs[position], array=array, distinct=index.labels)
+    return Rows(design, inputs, sum(map(len, parts)))
+
+
+def _under(rows: Rows, design: Design) -> Rows:
+    """The design's formula may have the same terms in another order."""
+    places, count = rows.design.inputs.positions, len(design.inputs)
+    inputs = [rows.inputs[places[key]] for key in design.inputs.keys] + rows.inputs[count:]
+    return Rows(rows.design, inputs, len(rows)).under(design)
+
+
+def under_knots_of(rows: Rows, design: Design) -> Rows:
+    """The rows with their own levels, and with the design's knots."""
+    if rows.design is design:
+        return rows
+    own = rows.design.with_knots_of(design)
+    # The design itself has compiled its programs already.
+    return Rows(design if own.state() == design.state() else own, rows.inputs, len(rows))
+
+
+def without_knots(design: Design) -> Design:
+    return replace(design, spans={}) if design.spans else design
+
+
+def covered(rows: Rows, design: Design) -> Rows:
+    """The rows under a design that has their levels, with its knots moved to cover them."""
+    ranges = {
+        name: (float(np.nanmin(values)), float(np.nanmax(values)))
+        for name, values in rows.smoothed_values().items()
+        if not np.isnan(values).all()
+    }
+    return Rows(design.with_spans(ranges), rows.inputs, len(rows))
+
+
+def arrays_of(rows: Rows, prefix: str) -> Arrays:
+    arrays = {f"{prefix}inputs": np.array([column.array for column in rows.inputs])}
+    for group in range(len(rows.design.groups)):
+        arrays[f"{prefix}levels{group}"] = LevelIndex(rows.group_labels(group).labels).to_array()
+    return arrays
+
+
+def restored(design: Design, arrays: Arrays, prefix: str, count: int) -> Rows:
+    """This many complete rows from `arrays_of`, or a `FormatError`."""
+    names = [*map(name_of, design.inputs.keys), design.formula.target_column or "y", "weight"]
+    numbers = shaped(arrays, f"{prefix}inputs", len(names), count).astype(np.float64)
+    inputs = [Column(name, array, None) for name, array in zip(names, numbers, strict=True)]
+    sizes = {design.inputs.position_of_codes(name): len(own) for name, own in design.levels.items()}
+    for group in range(len(design.groups)):
+        labels = LevelIndex.from_array(arrays[f"{prefix}levels{group}"]).labels
+        position = design.inputs.positions["group", group]
+        inputs[position], sizes[position] = replace(inputs[position], distinct=labels), len(labels)
+    for position, size in sizes.items():
+        require(bool(np.isin(numbers[position], np.arange(size)).all()), "a row has no such level")
+    weights = numbers[-1]
+    require(bool(((weights >= 0) & (weights <= LARGEST_WEIGHT)).all()), "a weight is impossible")
+    rows = Rows(design, inputs, count)
+    try:
+        rows.check()
+    except DataError as error:
+        raise FormatError(f"The model file is malformed: {error}") from None
+    require(bool((rows.status == COMPLETE).all()), "a row that it holds is incomplete")
+    return rows

@@ -1,0 +1,143 @@
+"""From a table's columns to a design's inputs, and to a design with room for them."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from bayestream._formula import calendars
+from bayestream._formula.arithmetic import evaluate
+from bayestream._formula.coding import factorise
+from bayestream._formula.columns import Column
+from bayestream._formula.design import Design
+from bayestream._formula.expressions import Expression, columns_in, label
+from bayestream._formula.groups import groups_of
+from bayestream._formula.inputs import MISSING, OFFSET, UNSEEN, mixed_level, name_of, tested
+from bayestream._formula.kinds import SETTLED, Kind
+from bayestream._formula.table import Table
+
+# Each row's code, and the label of each code. None, or the code -1, is missing.
+Coded: TypeAlias = tuple[np.ndarray, Sequence[str | None]]
+
+
+def read_inputs(design: Design, table: Table, every_level: bool) -> tuple[Design, list[Column]]:
+    """The design, widened by the rows' kinds, levels and gaps, and its `inputs` in these rows."""
+    columns = {name: table.column(name) for name in design.kinds}
+    kinds = {
+        name: kind if kind in SETTLED else columns[name].kind(kind)
+        for name, kind in design.kinds.items()
+    }
+    design = design.with_levels({name: kind for name, kind in kinds.items() if kind in SETTLED}, {})
+    known: dict[Expression, np.ndarray] = {}
+    coded: dict[str, Coded] = {}
+    for name, kind in kinds.items():
+        if kind is Kind.CATEGORY:
+            coded[name] = columns[name].category_levels(design.codes.get(name, ()))
+        else:
+            known["column", name] = columns[name].quantities(kind)
+    for name, function in design.inputs.calendar.items():
+        coded[name] = _calendar_levels(function, known)
+    seen = {}
+    for name in design.categories:
+        function = design.inputs.calendar.get(name, ("column", name))
+        if design.indicated.issuperset(columns_in(function)):
+            coded[name] = _with_missing_level(coded[name])
+        seen[name] = coded[name][1]
+        if not every_level:
+            old = design.codes[name]
+            seen[name] = [text if text is None or text in old else UNSEEN for text in seen[name]]
+    for name in coded.keys() - design.categories:
+        known["column", name] = _looked_up(coded[name][0], [_zero(text) for text in coded[name][1]])
+    gaps = design.indicated - design.categories - design.gaps
+    gaps = frozenset(name for name in gaps if np.isnan(known["column", name]).any())
+    design = design.with_levels({}, seen, gaps)
+    for name, labels in seen.items():
+        positions = [design.codes[name].get(text or "", np.nan) for text in labels]
+        key = design.inputs.keys[design.inputs.position_of_codes(name)]
+        known[key] = _looked_up(coded[name][0], positions)
+    inputs = [_input(columns[name], name, known["column", name], kinds[name]) for name in kinds]
+    for key in design.inputs.keys[len(inputs) :]:
+        if key[0] == "group":
+            inputs.append(_group_column(design, key[1], columns, coded, known))
+            continue
+        if key[0] in ("is", "is not"):
+            known[key] = tested(key, *coded[key[1][1]])
+        elif key[0] != "codes":
+            known[key] = _derived((key == OFFSET and design.formula.offset) or key, known)
+        inputs.append(Column(name_of(key), known[key], Kind.NUMBER))
+    return design, inputs
+
+
+def _input(given: Column, name: str, numbers: np.ndarray, kind: Kind) -> Column:
+    written = given.distinct if given.zone else None
+    return Column(name, numbers, kind, zone=given.zone, written=written or ())
+
+
+def _zero(text: str | None) -> float:
+    """What stands for a label that has no column in the matrix: only whether it is missing."""
+    return np.nan if text is None else 0.0
+
+
+def _looked_up(codes: np.ndarray, numbers: Sequence[float]) -> np.ndarray:
+    return np.array([*numbers, np.nan])[codes]
+
+
+def _with_missing_level(coded: Coded) -> Coded:
+    codes, labels = coded
+    named = [MISSING if text is None else text for text in labels]
+    if codes.min(initial=0) >= 0:
+        return codes, named
+    return np.where(codes < 0, len(named), codes), [*named, MISSING]
+
+
+def _calendar_levels(function: Expression, known: Mapping[Expression, np.ndarray]) -> Coded:
+    names = {number: name for name, number in calendars.LEVELS[function[0]].items()}
+    codes, used = factorise(np.fmax(evaluate(function, known), -1).astype(np.intp))
+    return codes, [names.get(number) for number in used]
+
+
+def _derived(expression: Expression, known: Mapping[Expression, np.ndarray]) -> np.ndarray:
+    """An expression's values, with infinity where it is undefined, which the kernel refuses."""
+    values = evaluate(expression, known)
+    if (undefined := np.isnan(values)).any():
+        for name in columns_in(expression):
+            undefined &= ~np.isnan(known["column", name])
+        return np.where(undefined, np.inf, values)
+    return values
+
+
+def _group_column(
+    design: Design,
+    position: int,
+    columns: Mapping[str, Column],
+    coded: Mapping[str, Coded],
+    known: Mapping[Expression, np.ndarray],
+) -> Column:
+    group = groups_of(design.formula)[position]
+    parts = []
+    for part in group.factor:
+        if label(part) in coded:
+            own = coded[label(part)]
+        elif part[0] == "column":
+            own = columns[part[1]].levels()
+        else:
+            own = _calendar_levels(part, known)
+        is_indicated = design.indicated.issuperset(columns_in(part))
+        parts.append(_with_missing_level(own) if is_indicated else own)
+    codes, labels = parts[0] if len(parts) == 1 else _mixed(parts)
+    if None not in labels and codes.min(initial=0) >= 0:
+        return Column(group.name, codes.astype(float), Kind.CATEGORY, labels)
+    numbers = [np.nan if text is None else code for code, text in enumerate(labels)]
+    named = [text or "" for text in labels]
+    return Column(group.name, _looked_up(codes, numbers), Kind.CATEGORY, named)
+
+
+def _mixed(parts: Sequence[Coded]) -> Coded:
+    """A level for each mix of the parts' levels that a row has."""
+    codes = np.zeros(len(parts[0][0]), dtype=np.intp)
+    mixes: list[tuple[str | None, ...]] = [()]
+    for own, labels in parts:
+        names = [None, *labels]
+        codes, used = factorise(codes * len(names) + own + 1)
+        mixes = [(*mixes[code // len(names)], names[code % len(names)]) for code in used]
+    return codes, [None if None in mix else mixed_level(list(map(str, mix))) for mix in mixes]

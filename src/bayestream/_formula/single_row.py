@@ -1,0 +1,148 @@
+"""The short way from one dict to a design's inputs, if it holds nothing new or unusual."""
+
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from operator import itemgetter
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from bayestream._formula import calendars, targets, values
+from bayestream._formula.arithmetic import evaluate
+from bayestream._formula.design import Design
+from bayestream._formula.expressions import Expression, label
+from bayestream._formula.inputs import MISSING, OFFSET, passes
+from bayestream._formula.kinds import Kind
+from bayestream._formula.rows import LARGEST_WEIGHT
+
+# What reading or packing a dict raises if it needs the long way: its checks, or a wider design.
+UNUSUAL = (AttributeError, LookupError, TypeError, ValueError, OverflowError, struct.error)
+
+_Reader: TypeAlias = Callable[[Any], Sequence[Any]]
+
+
+class RowReader:
+    """Reads dicts under one design.
+
+    Attributes:
+        time: The position of the time column among the inputs, if there is one.
+        offset: That of the offset.
+    """
+
+    def __init__(self, design: Design) -> None:
+        self._read, self._target = _reader(design), design.formula.target_column
+        self._read_to_learn = _within_knots(design, self._read) if design.smoothed else self._read
+        self._convert_target = _target_converter(design)
+        self.time = design.inputs.positions.get(("column", design.time))
+        self.offset = design.inputs.positions.get(OFFSET)
+
+    def to_predict(self, row: Any) -> Sequence[Any]:
+        # A defaultdict would make up a value for an absent column; its plain copy does not.
+        inputs = self._read(row if type(row) is dict else dict(row.items()))
+        # NumPy's dates and durations would be packed as counts of nanoseconds. Adding them to a
+        # float raises, and is the quickest test.
+        sum(inputs, 0.0)
+        return inputs
+
+    def to_learn(self, row: Any, y: Any, weight: Any) -> Sequence[Any]:
+        """The inputs, then the target and the weight."""
+        row = row if type(row) is dict else dict(row.items())
+        if weight is None:
+            weight = 1.0
+        elif not 0 <= (weight := row[weight] if type(weight) is str else weight) <= LARGEST_WEIGHT:
+            raise ValueError(weight)
+        y = row[self._target] if y is None else y
+        if self._convert_target is not None:
+            y = self._convert_target(y)
+        inputs = tuple(self._read_to_learn(row)) + (y, weight)  # noqa: RUF005 - it is quicker.
+        sum(inputs, 0.0)
+        return inputs
+
+
+def _refuse(_: Any) -> Any:
+    raise ValueError("The row needs the long way.")
+
+
+def _reader(design: Design) -> _Reader:
+    """A function from a dict to the design's inputs."""
+    if not design.is_settled or design.groups:
+        return _refuse
+    names, inputs = list(design.kinds), design.inputs
+    is_plain = not design.gaps and all(kind is Kind.NUMBER for kind in design.kinds.values())
+    converters = [(name, _converter(design, name)) for name in names]
+    read: _Reader = lambda row: [convert(row[name]) for name, convert in converters]  # noqa: E731
+    if is_plain and len(names) > 1:
+        read = itemgetter(*names)
+    return read if len(inputs) == inputs.raw else partial(_with_derived, design, read)
+
+
+def _converter(design: Design, name: str) -> Callable[[Any], Any]:
+    if name in design.categories:
+        codes: Mapping[Any, int] = design.codes[name]
+        level = partial(values.level_among, codes)
+        blank = MISSING if name in design.indicated else None
+        return lambda value: codes[value if value in codes else level(value) or blank]
+    if design.kinds[name] is Kind.CATEGORY:
+        return lambda value: 0.0 if values.level(value) else _refuse(value)
+    if design.kinds[name] is Kind.DATE:
+        return values.days
+    return values.number if name in design.gaps else lambda value: value
+
+
+def _as_known(design: Design, inputs: Sequence[Any]) -> dict[Expression, np.ndarray]:
+    numbers = np.array([value + 0.0 for value in inputs], dtype=float)
+    return dict(zip(design.inputs.keys, numbers[:, None], strict=False))
+
+
+def _with_derived(design: Design, read: _Reader, row: Any) -> Sequence[Any]:
+    inputs = list(read(row))
+    known = _as_known(design, inputs)
+    for key in design.inputs.keys[len(inputs) :]:
+        if key[0] in ("is", "is not"):
+            # A missing label has been refused already, unless it is a level.
+            value = passes(key, values.level(row[key[1][1]]) or MISSING)
+        elif key[0] == "codes":
+            number = evaluate(key[1], known)[0]
+            names = calendars.LEVELS[key[1][0]]
+            [level] = (name for name in names if names[name] == number)
+            value = design.codes[label(key[1])][level]
+        else:
+            value = float(evaluate((key == OFFSET and design.formula.offset) or key, known)[0])
+        if value != value:
+            _refuse(row)
+        inputs.append(value)
+        known[key] = np.array([value])
+    return inputs
+
+
+def _within_knots(design: Design, read: _Reader) -> _Reader:
+    """Refuses a row whose learning would move a knot."""
+
+    def checked(row: Any) -> Sequence[Any]:
+        inputs = read(row)
+        known = _as_known(design, inputs)
+        for name, argument in design.smoothed.items():
+            (low, high), value = design.spans[name], evaluate(argument, known)[0]
+            if value < low or value > high:
+                _refuse(row)
+        return inputs
+
+    return checked
+
+
+def _target_converter(design: Design) -> Callable[[Any], Any] | None:
+    target = design.formula.target
+    if design.target_kind is Kind.NUMBER:
+        return None
+    if target is not None and target[0] != "column":
+        is_test = target[0] in ("is", "is not")
+        return (lambda value: passes(target, values.level(value))) if is_test else _refuse
+
+    def convert(value: Any) -> Any:
+        if type(value) is not str:
+            return value
+        number, yes = targets.answer(value, design.yes)
+        return number if yes == design.yes else _refuse(value)
+
+    return convert

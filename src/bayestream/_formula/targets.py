@@ -1,0 +1,105 @@
+"""The target as numbers, whether it is given so, as yes or no, or by a test of its labels."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayestream._core.errors import DataError
+from bayestream._formula import values
+from bayestream._formula.arithmetic import evaluate
+from bayestream._formula.columns import Column
+from bayestream._formula.expressions import Expression, derived_in, label, parts_of, quoted
+from bayestream._formula.inputs import tested
+from bayestream._formula.kinds import Kind
+
+# Each word for 1, with its word for 0.
+ANSWERS = {"yes": "no", "true": "false", "y": "n", "t": "f"}
+_MEANINGS = {word: (yes, word == yes) for yes, no in ANSWERS.items() for word in (yes, no)}
+
+
+@dataclass(frozen=True)
+class Target(Column):
+    """A target that has been read, and that may be given as `y` without being read twice.
+
+    Attributes:
+        yes: The word that counts as 1, if the values were words.
+    """
+
+    yes: str | None = None
+
+
+def label_tests(expression: Expression | None) -> list[Expression]:
+    """The parts of a target such as `status == 'bad'`."""
+    return [part for part in parts_of(expression or ("list",)) if part[0] in ("is", "is not")]
+
+
+def is_worked_out_first(expression: Expression | None) -> bool:
+    """Whether the kernel gets the target's final values, as it cannot work them out."""
+    return expression is not None and bool(derived_in(expression))
+
+
+def worked_out(expression: Expression, column: Column) -> Target:
+    """A target that tests labels or reads the calendar."""
+    if tests := label_tests(expression):
+        coded = column.levels()
+        known = {test: tested(test, *coded) for test in tests}
+    else:
+        known = {("column", column.name): column.quantities(Kind.DATE)}
+    result = evaluate(expression, known)
+    wrong = ~np.isfinite(result) & ~np.isnan(next(iter(known.values())))
+    if wrong.any():
+        raise DataError(f"{label(expression)} is undefined.", column.name, int(np.argmax(wrong)))
+    return Target(column.name, result, Kind.NUMBER)
+
+
+def answer(value: object, yes: str | None) -> tuple[float, str | None]:
+    """A yes or no as 1 or 0, and the word for yes from now on. Numbers stay as they are."""
+    if not isinstance(value, str) or values.is_missing(value):
+        return values.number(value), yes
+    word = value.strip().casefold()
+    if word in _MEANINGS and yes in (None, _MEANINGS[word][0]):
+        return float(_MEANINGS[word][1]), _MEANINGS[word][0]
+    if values.level(word) in ("0", "1"):
+        return float(word), yes
+    raise ValueError(value)
+
+
+def answers(column: Column, yes: str | None) -> Target:
+    """A yes/no target.
+
+    Args:
+        column: Numbers, booleans or words.
+        yes: The word for 1 in earlier rows, if they had words.
+    """
+    if column.distinct is None:
+        return Target(column.name, column.quantities(Kind.NUMBER), Kind.NUMBER)
+    codes, distinct = column.coded()
+    numbers = np.full(len(distinct) + 1, math.nan)
+    for code, row in _first_rows(codes):
+        try:
+            numbers[code], yes = answer(distinct[code], yes)
+        except ValueError:
+            raise DataError(_why_not(column.name, distinct[code], yes), column.name, row) from None
+    return Target(column.name, numbers[codes], Kind.NUMBER, yes=yes)
+
+
+def _first_rows(codes: np.ndarray) -> Iterable[tuple[int, int]]:
+    """Each code with the first row that has it, in the order of those rows."""
+    first = np.full(codes.max(initial=-1) + 1, len(codes))
+    np.minimum.at(first, codes, np.arange(len(codes)))
+    return sorted(enumerate(first.tolist()), key=lambda pair: pair[1])
+
+
+def _why_not(name: str, value: object, yes: str | None) -> str:
+    test = f"I({quoted(name)} == {yes or value!r:.80})"
+    if yes is None:
+        return (
+            f"expected 0 or 1, yes or no, or true or false, but found {value!r:.80}. Say which "
+            f"label counts as 1 by writing the target as, for example, {test}."
+        )
+    return (
+        f"{value!r:.80} is a third label, beside {yes!r} and {ANSWERS[yes]!r}. Mend it, make it "
+        f"missing, or test for one label as it is spelt, as in {test}."
+    )

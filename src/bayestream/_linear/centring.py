@@ -1,0 +1,75 @@
+"""Measuring columns from centres, so that inputs far from zero cost no digits.
+
+Powers and products are formed from the centred inputs. Moving a centre is then a linear change of
+the columns, by the binomial theorem. A missing number stands at its centre.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+
+from bayestream._formula.design import Design
+from bayestream._linear.columns import columns_of
+
+
+class Centring:
+    """Centres come as one for each column, then the target's, and are 0 but at `atoms`.
+
+    Attributes:
+        atoms: The columns that have a centre: some inputs, and the target if there is an intercept.
+    """
+
+    def __init__(self, design: Design) -> None:
+        columns = columns_of(design)
+        self._products: list[list[int]] = columns.products.tolist()
+        self._shifts: list[list[int]] = columns.shifts.tolist()
+        self._gaps = {atom: gap for atom, column, _, gap in self._shifts if atom == column}
+        self.atoms = np.array(list(self._gaps), dtype=np.intp)
+
+    def present(self, sums: np.ndarray) -> np.ndarray:
+        """The weight of the rows that have each atom, from the sums of a summary's columns."""
+        return np.array([sums[-1] - (sums[gap] if gap else 0.0) for gap in self._gaps.values()])
+
+    def settle(self, centres: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> None:
+        """Give each atom whose centre is NaN its mean in these raw rows, if they have it."""
+        for atom, gap in self._gaps.items():
+            if np.isnan(centres[atom]):
+                own = weights * (1 - columns[:, gap]) if gap else weights
+                if (total := own.sum()) > 0:
+                    # Taken from one of the values, the mean of a constant is exact.
+                    anchor = columns[np.argmax(own), atom]
+                    centres[atom] = anchor + own @ (columns[:, atom] - anchor) / total
+
+    def centre(self, columns: np.ndarray, centres: np.ndarray) -> None:
+        """Centre raw rows in place, with or without their target."""
+        for atom, gap in self._gaps.items():
+            if atom < columns.shape[1]:
+                columns[:, atom] -= centres[atom] * (1 - columns[:, gap]) if gap else centres[atom]
+        for column, atom, parent in self._products:
+            np.multiply(columns[:, atom], columns[:, parent], out=columns[:, column])
+
+    def shift(self, columns: np.ndarray, step: np.ndarray, filled: bool = False) -> None:
+        """Move the centres of sums of columns, which lie along the first axis, in place.
+
+        With `filled`, a missing number keeps its value, rather than following its centre.
+        """
+        for atom, column, lower, gap in self._shifts:
+            if step[atom]:
+                present = columns[lower] - columns[gap] if gap and not filled else columns[lower]
+                columns[column] -= step[atom] * present
+
+    def uncentred(self, coefficients: np.ndarray, centres: np.ndarray, filled: bool) -> np.ndarray:
+        """Coefficients of the centred columns, along the first axis, as those of the raw ones.
+
+        In those a missing number is 0, or with `filled`, its centre.
+        """
+        raw = coefficients.copy()
+        for atom, column, lower, gap in reversed(self._shifts):
+            if column < len(raw):
+                raw[lower] -= centres[atom] * raw[column]
+                if gap and not filled:
+                    raw[gap] += centres[atom] * raw[column]
+        return raw
+
+
+centring_of = lru_cache(maxsize=16)(Centring)

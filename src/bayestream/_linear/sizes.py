@@ -1,0 +1,41 @@
+"""How many levels a summary may have, and how many rows are worked on at a time."""
+
+import numpy as np
+
+from bayestream._core.errors import DataError
+from bayestream._formula.design import Design
+
+# Effects of all factors but the largest. They are solved together, at the cube of their number.
+MAX_OTHER_EFFECTS = 4_096
+# Numbers that the levels of all factors keep: 4 GiB.
+MAX_LEVEL_NUMBERS = 2**29
+# Numbers in a block of rows. BLAS needs a few thousand rows at a time to reach its speed.
+_BLOCK_NUMBERS, _LEAST_BLOCK = 2**17, 2_048
+
+
+def block_size(width: int) -> int:
+    return max(_BLOCK_NUMBERS // (width + 1), _LEAST_BLOCK)
+
+
+def check_room(design: Design, levels: list[int]) -> None:
+    """Refuse more levels, given for each factor, than can be kept and solved."""
+    if not levels:
+        return
+    effects = [count * len(group.names) for count, group in zip(levels, design.groups, strict=True)]
+    order = np.argsort(effects)[::-1]
+    largest = design.groups[order[0]]
+    if (others := sum(effects) - max(effects)) > MAX_OTHER_EFFECTS:
+        second = design.groups[order[1]]
+        raise DataError(
+            f"with its {levels[order[1]]:,} levels, the groups besides the largest, "
+            f"{largest.name!r}, would have {others:,} effects, and the limit is "
+            f"{MAX_OTHER_EFFECTS:,}. Leave one out, or pool its rare levels.",
+            second.columns[-1],
+        )
+    if (numbers := sum(effects) * (design.size + 2)) > MAX_LEVEL_NUMBERS:
+        raise DataError(
+            f"its {levels[order[0]]:,} levels beside {design.size:,} columns would take "
+            f"{numbers / 2**27:,.1f} GiB, and the limit is {MAX_LEVEL_NUMBERS // 2**27} GiB. Use "
+            "fewer columns, or write a category with many levels as a group.",
+            largest.columns[-1],
+        )

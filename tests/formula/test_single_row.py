@@ -1,0 +1,56 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+from bayestream._formula.single_row import UNUSUAL, RowReader
+
+TABLE = pd.DataFrame(
+    {
+        "x": [1.0, 2, 3, None],
+        "z": [4, 5, 6, 7],
+        "g": ["a", "b", None, "a"],
+        "t": ["2024-07-04T03:00", "2024-07-04T12:00", "2024-07-06", "2024-12-25T23:00"],
+        "y": [1.0, 0, 1, 0],
+        "said": ["yes", "No", "no", "yes"],
+    }
+)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ x + z",
+        "y ~ x * g + offset(log(z))",
+        "y ~ s(log(z), x)",
+        "y ~ hour(local(t, 'America/New_York')) + holiday(t, 'US') + fourier(t, 7, 1)",
+        "y ~ g + I(g == 'a') + I(said != 'yes')",
+        "said ~ z",
+        "I(said == 'no') ~ z",
+    ],
+)
+def test_a_dict_gives_the_inputs_that_a_table_does(learned, formula):
+    rows = learned(formula, TABLE, missing="indicate", yes_no=True)
+    reader, expected = RowReader(rows.design), np.array([column.array for column in rows.inputs]).T
+    records = TABLE.to_dict("records")
+    assert_array_equal([reader.to_learn(row, None, None) for row in records], expected)
+    assert_array_equal([reader.to_predict(row) for row in records], expected[:, :-2])
+
+
+@pytest.mark.parametrize(
+    ("formula", "change"),
+    [
+        ("y ~ s(z)", {"z": 7.5}),
+        ("y ~ weekday(t)", {"t": "2024-07-07"}),
+        ("y ~ offset(log(z))", {"z": -1}),
+        ("y ~ (1 | g)", {}),
+        ("said ~ z", {"said": "true"}),
+        ("y ~ x + z", {"z": np.timedelta64(5, "ns")}),
+        ("y ~ x + z", {"z": np.datetime64(5, "ns")}),
+        ("y ~ z", {"y": np.timedelta64(5, "ns")}),
+    ],
+)
+def test_an_unusual_row_takes_the_long_way(learned, formula, change):
+    reader = RowReader(learned(formula, TABLE, yes_no=True).design)
+    with pytest.raises(UNUSUAL):
+        reader.to_learn(TABLE.to_dict("records")[0] | change, None, None)
