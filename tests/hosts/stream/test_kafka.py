@@ -131,6 +131,32 @@ def test_a_partition_that_is_added_is_followed_too(stream, cluster, monkeypatch)
     assert_learned(rows)
 
 
+def test_a_refresh_that_fails_takes_no_message(stream, cluster, monkeypatch):
+    from bayestream._hosts.stream.kafka import client
+
+    topic, rows, refreshes = cluster.create("rows", 1), orders(10), []
+    cluster.send("rows", rows[:5])
+
+    class Slow(client.kafka.Consumer):
+        """Messages arrive while it waits in vain for metadata."""
+
+        def list_topics(self, *arguments, **settings):
+            if not self.assignment():
+                return super().list_topics(*arguments, **settings)
+            refreshes.append(None)
+            if len(refreshes) == 1:
+                cluster.send("rows", rows[5:])
+                time.sleep(1.5)
+            elif read() and read()[-1]["offset"] == 9:
+                signal.raise_signal(signal.SIGTERM)
+            raise client.kafka.KafkaException(CODES(CODES._TIMED_OUT))
+
+    monkeypatch.setattr(client.kafka, "Consumer", Slow)
+    monkeypatch.setattr(f"{KAFKA}.source.REFRESH_SECONDS", 0.1)
+    stream(*PLAIN, "--follow", source=topic)
+    assert_learned(rows)
+
+
 def test_a_backlog_outlasts_a_passing_fault_but_not_a_lasting_one(stream, cluster, monkeypatch):
     topic, rows = cluster.create("rows", 1), orders(30)
     cluster.send("rows", rows[:20])

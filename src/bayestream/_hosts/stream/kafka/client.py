@@ -105,8 +105,10 @@ class Client:
         try:
             found = self.handle.list_topics(self.topic.name, timeout=seconds or ANSWER_SECONDS)
         except kafka.KafkaException as error:
-            # Polling hears the cause, such as a refused connection or password.
-            self.handle.poll(0)
+            # Polling hears the cause, such as a refused connection or password. But it would also
+            # take a message from a consumer that has partitions, whose own polls hear it anyway.
+            if not (isinstance(self.handle, kafka.Consumer) and self.handle.assignment()):
+                self.handle.poll(0)
             raise self.failure("no broker answered", error) from None
         if refusal := found.topics[self.topic.name].error:
             raise self.failure("the topic cannot be used", refusal)
