@@ -59,6 +59,9 @@ def test_pickles_of_every_released_version_open(path):
         assert_allclose(figures(prediction), expected, 1e-6, err_msg=name)
 
 
+@pytest.mark.skipif(
+    not (SAVED / str(container.VERSION)).exists(), reason="This format is not yet released."
+)
 def test_this_version_has_a_saved_file_of_every_kind():
     assert {path.stem for path in SAVED.glob(f"{container.VERSION}/*.bayes")} >= set(MODELS)
 

@@ -14,7 +14,7 @@ import safetensors.numpy
 
 from bayestream._core.errors import FormatError
 
-VERSION = 2
+VERSION = 3
 
 Arrays: TypeAlias = dict[str, np.ndarray]
 
