@@ -180,7 +180,7 @@ def test_bad_input_names_its_place_and_keeps_the_old_model(formula, text, messag
         ("--date-format DD/MM/YYYY", "strptime"),
         ("--delimiter ::", "one ASCII character"),
         ("--half-life 7d", "needs --time"),
-        ("--time date", "--time needs --half-life"),
+        ("--time date", "--time needs a --half-life"),
         ("--window 5 --half-life 5", "does not go with --half-life"),
         ("--noise-std 0", "--noise-std must be"),
         ("-o fitted.csv", "not a table"),

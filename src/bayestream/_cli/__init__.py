@@ -6,6 +6,7 @@ import io
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -24,6 +25,8 @@ from bayestream._cli import (
     stream,
 )
 from bayestream._cli.messages import end_quietly_on_signals, reporting
+from bayestream._cli.settings import as_typed
+from bayestream._core.errors import spelling_settings
 
 
 class _Commands(click.Group):
@@ -32,21 +35,24 @@ class _Commands(click.Group):
             options.offer_registered_kinds(command)
         return command
 
+    def invoke(self, ctx: click.Context) -> Any:
+        # Not `ctx.with_resource`: click 8.2 does not show a resource the exception.
+        with spelling_settings(as_typed), reporting():
+            return super().invoke(ctx)
+
 
 @click.group(
     cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="bayestream", message="%(package)s %(version)s")
-@click.pass_context
-def command_line(context: click.Context) -> None:
+def command_line() -> None:
     """Bayesian regression on streams: fit a file, predict with intervals, merge and resume.
 
     \b
     bayestream fit sales.csv -f "sales ~ price + store" -o sales.bayes
     bayestream predict sales.bayes next_week.csv
     """
-    context.with_resource(reporting())
 
 
 command_line.add_command(fit.fit)

@@ -3,7 +3,6 @@
 import json
 import textwrap
 from collections.abc import Sequence
-from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -91,8 +90,8 @@ def evaluate(
     paths = options.files_or_pipe(data)
     if report:
         _check_report(report, *paths, *([saved] if saved else []))
-    plan = Plan(delay=model_options.delay, weight=model_options.weight, **planned)
-    models = [_model(replace(model_options, formula=one), saved) for one in formulas or [None]]
+    plan = Plan(delay=model_options.given.get("delay"), weight=model_options.weight, **planned)
+    models = [_model(model_options.replacing(formula=one), saved) for one in formulas or [None]]
     note, *_ = [scale_note(model, plan.original_scale) for model in models]
     _check_comparable(models, plan.original_scale)
     trial = Trial(models, plan, for_report=bool(report))
@@ -126,7 +125,7 @@ def evaluate(
 
 def _model(given: ModelOptions, saved: Path | None) -> Any:
     """A model that has a setting for the delay takes it. For any other, the replay applies it."""
-    plain = replace(given, delay=None)
+    plain = given.replacing(delay=None)
     if saved is None:
         return (given if "delay" in settings.defaults_of(given.kind) else plain).build()
     model = plain.resume(saved)

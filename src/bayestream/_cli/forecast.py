@@ -151,12 +151,12 @@ def _model(settings: dict[str, Any], saved: Path | None) -> Any:
     if saved is None:
         if settings["formula"] is None or settings["time"] is None:
             raise SettingError("say what to forecast and when, as in -f sales --time month.")
-        return ModelOptions(**settings, flags=("forecaster",)).build()
+        return ModelOptions.of(**settings, flags=("forecaster",)).build()
     check_up_to_date(saved)
     model = load_model(saved)
     if not describe(model).forecasts:
         raise SettingError(f"{saved} holds a {describe(model).kind}. Use bayestream predict.")
-    ModelOptions(**settings).check_against(model, saved)
+    ModelOptions.of(**settings).check_against(model, saved)
     return model
 
 

@@ -1,6 +1,6 @@
 """From options to a model, and from a model to the columns that it needs."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,33 +27,31 @@ _BACKTICKS = " A shell keeps backticks only inside single quotes: -f '`Body Mass
 
 @dataclass(frozen=True)
 class ModelOptions:
-    """The model options of the command line. What was not given is None.
+    """The model options of the command line.
 
     The registry says which kind of model an option asks for, and that kind's constructor takes the
     other options by name.
 
     Attributes:
+        given: The value of each option in the table of settings that was given.
         flags: The options with no value that were given, each of which asks for a kind.
     """
 
-    formula: str | None = None
-    prior: str | float | None = None
-    missing: str | None = None
-    likelihood: str | None = None
-    noise: str | None = None
-    noise_std: float | None = None
-    half_life: str | float | None = None
-    window: int | None = None
-    time: str | None = None
-    max_gap: str | float | None = None
-    delay: int | None = None
-    every: str | int | None = None
-    seasons: tuple[float, ...] | None = None
-    zone: str | None = None
-    floor: str | float | None = None
+    given: Mapping[str, Any]
     by: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
     weight: str | None = None
+
+    @classmethod
+    def of(cls, **options: Any) -> "ModelOptions":
+        """From click's values, in which an option that was not given is None."""
+        values = {name: options.pop(name, None) for name in SETTINGS}
+        return cls({name: one for name, one in values.items() if one is not None}, **options)
+
+    def replacing(self, **changes: Any) -> "ModelOptions":
+        return self.of(
+            **{**self.given, **changes}, by=self.by, flags=self.flags, weight=self.weight
+        )
 
     @property
     def kind(self) -> str:
@@ -61,21 +59,17 @@ class ModelOptions:
         return registry.options().get(self._choice() or "", registry.DEFAULT)
 
     def build(self) -> Any:
-        """A new model. A command with its own use for `--delay` first replaces it with None."""
-        if self.formula is None:
+        """A new model. A command with its own use for `--delay` first takes it out."""
+        if "formula" not in self.given:
             raise SettingError('give a formula, as in -f "y ~ x".')
         announce_compiling()
         kind, given = self.kind, self._settings()
-        if conflict := self._misfit(kind, given) or self._conflict_of_forgetting(kind):
+        if conflict := self._misfit(kind, given):
             raise SettingError(conflict)
         try:
             model = registry.model_class(kind)(**given)
-        except SettingError as error:
-            raise SettingError(settings.with_flags(str(error))) from None
         except FormulaError as error:
-            if "backticks" in str(error) and "Did you mean" not in str(error):
-                raise FormulaError(f"{error}{_BACKTICKS}") from None
-            raise
+            raise FormulaError(f"{error}{_BACKTICKS * error.suggests_backticks}") from None
         if describe(model).target is None:
             raise SettingError(f"the formula needs a target to the left of its ~.{_BACKTICKS}")
         return registry.model_class(registry.KEYED)(model, self.by) if self.by else model
@@ -90,7 +84,7 @@ class ModelOptions:
         """The model in the file, or a new one if there is no such file."""
         if path.exists():
             return self.resume(path)
-        if self.formula is None:
+        if "formula" not in self.given:
             raise SettingError(
                 f'{path} does not exist. To start it, give a formula, as in -f "y ~ x".'
             )
@@ -101,7 +95,7 @@ class ModelOptions:
         saved = settings.options_of(describe(model))
         keys = {"by": self.by} if self.by else {}
         for name, value in (dict.fromkeys(self.flags, True) | self._settings() | keys).items():
-            if settings.meaning(name, value) != settings.meaning(name, saved.get(name)):
+            if settings.canonical(name, value) != settings.canonical(name, saved.get(name)):
                 raise SettingError(
                     f"{path} was made {settings.made_with(name, saved.get(name))}, and a model "
                     f"keeps its settings. Leave out {flag(name)}, or start a new model."
@@ -121,14 +115,7 @@ class ModelOptions:
 
     def _settings(self) -> dict[str, Any]:
         """The constructor's arguments that were given."""
-        given = {name: value for name in SETTINGS if (value := getattr(self, name)) is not None}
-        if isinstance(self.prior, float):
-            given["prior"] = bs.NormalPrior(std=self.prior)
-        if self.floor == "none":
-            given["floor"] = None
-        if self.delay == 0:
-            del given["delay"]
-        return given
+        return {name: SETTINGS[name].argument(value) for name, value in self.given.items()}
 
     def _misfit(self, kind: str, given: Collection[str]) -> str | None:
         """Why the kind's constructor cannot take these arguments, if it cannot."""
@@ -139,19 +126,6 @@ class ModelOptions:
             return f"{flag(spare)} needs {settings.flags_that_take(spare)}."
         lacking = next((name for name in settings.needed_by(kind) if name not in given), None)
         return lacking and f"{flag(choice or 'formula')} needs {flag(lacking)}."
-
-    def _conflict_of_forgetting(self, kind: str) -> str | None:
-        if "half_life" not in settings.defaults_of(kind):
-            return None
-        if self.window and (self.half_life is not None or self.time is not None):
-            other = "--time" if self.half_life is None else "--half-life"
-            return f"--window counts rows, and does not go with {other}."
-        if self.time is not None and self.half_life is None:
-            return "--time needs --half-life, such as 7d, or --adaptive or --forecaster."
-        if self.time is None and (self.max_gap is not None or isinstance(self.half_life, str)):
-            span = "--half-life as a duration" if self.max_gap is None else "--max-gap"
-            return f"{span} needs --time, the column that says when each row happened."
-        return None
 
 
 def load_model(path: Path) -> Any:
@@ -278,11 +252,10 @@ def advising_on_yes_or_no(model: Any) -> Iterator[None]:
     try:
         yield
     except FileError as error:
-        cell, is_no_number, _ = error.cause.partition(" is not a number.")
-        is_answer = cell.strip("'").lower() in {*ANSWERS, *ANSWERS.values()}
-        if not (is_no_number and is_answer and error.column == describe(model).target):
+        is_answer = (error.cell or "").lower() in {*ANSWERS, *ANSWERS.values()}
+        if not (is_answer and error.column == describe(model).target):
             raise
-        cause = f"{cell} is not a number. For a yes/no target, give --likelihood bernoulli."
+        cause = f"{error.cell!r} is not a number. For a yes/no target, give --likelihood bernoulli."
         raise FileError(cause, error.source, error.row, error.column) from None
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -13,7 +12,7 @@ import click
 
 from bayestream._cli.messages import say
 from bayestream._cli.models import ModelOptions
-from bayestream._cli.settings import SETTINGS, flag
+from bayestream._cli.settings import SETTINGS, Setting, flag, number_or_text
 from bayestream._core.errors import SettingError
 from bayestream._models import registry
 
@@ -71,68 +70,26 @@ def parsed_by(parse: Callable[[str], Any]) -> Callable[..., Any]:
     return callback
 
 
-def _number_or_text(text: str) -> float | str:
-    try:
-        return float(text)
-    except ValueError:
-        return text
-
-
-def _formula(text: str) -> str:
-    # A series with no inputs is named alone.
-    if "~" not in text and "forecaster" not in click.get_current_context().params.get("flags", ()):
-        raise ValueError(
-            f'{text!r:.80} has no ~. Put the whole formula in quotes: -f "y ~ a + b". '
-            "Or, to forecast that column from its own past, add --forecaster."
-        )
-    return text
-
-
-def _prior(text: str) -> float | str:
-    prior = _number_or_text(text.lower())
-    if prior in ("auto", "ridge", "flat") or (isinstance(prior, float) and 0 < prior < math.inf):
-        return prior
-    raise ValueError(f"{text!r} is not auto, ridge, flat or a positive standard deviation.")
-
-
-def _step(text: str) -> int | str:
-    return int(text) if text.isdecimal() else text
-
-
-def _seasons(text: str) -> tuple[float, ...]:
-    try:
-        lengths = [] if text.lower() == "none" else map(float, text.split(","))
-        return tuple(int(length) if length.is_integer() else length for length in lengths)
-    except ValueError:
-        raise ValueError(
-            f"{text!r:.80} is not lengths in steps, such as 24,168, or none."
-        ) from None
-
-
-def _floor(text: str) -> float | str:
-    floor = _number_or_text(text.lower())
-    if floor in ("auto", "none") or (isinstance(floor, float) and math.isfinite(floor)):
-        return floor
-    raise ValueError(f"{text!r:.80} is not auto, none or a number.")
-
-
 def _probability(text: str) -> float:
-    level = _number_or_text(text.removesuffix("%"))
+    level = number_or_text(text.removesuffix("%"))
     if isinstance(level, float) and 0 < (level := level / 100 if "%" in text else level) < 1:
         return level
     raise ValueError(f"{text!r} is not between 0 and 1. For 90%, give 0.9.")
 
 
 def grouped(
-    argument: str, group: type, *options: Callable[..., Any]
+    argument: str, group: Any, *options: Callable[..., Any], names: Sequence[str] = ()
 ) -> Callable[[Command], Command]:
-    """A decorator that adds the options, and hands them to the command as one dataclass."""
+    """A decorator that adds the options, and hands them to the command as one object.
+
+    `group` makes it: a dataclass, or a function that takes the options with these `names`.
+    """
+    names = names or [field.name for field in dataclasses.fields(group)]
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def gather(*arguments: Any, **given: Any) -> Any:
-            names = given.keys() & {field.name for field in dataclasses.fields(group)}
-            values = {name: given.pop(name) for name in names}
+            values = {name: given.pop(name) for name in names if name in given}
             return command(*arguments, **given, **{argument: group(**values)})
 
         return together(*options)(gather)
@@ -143,6 +100,16 @@ def grouped(
 def together(*options: Callable[..., Any]) -> Callable[[Command], Command]:
     """A decorator that adds several options, in this order."""
     return lambda command: functools.reduce(lambda inner, add: add(inner), options[::-1], command)
+
+
+def _option(setting: Setting, *other_names: str, **changes: Any) -> Callable[..., Any]:
+    """Click's option for a row of the table of settings."""
+    if setting.metavar is None:
+        arguments: dict[str, Any] = {"is_flag": True, "callback": parsed_by(lambda on: on or None)}
+    else:
+        arguments = {"metavar": setting.metavar, "callback": parsed_by(setting.parse)}
+    arguments |= {"help": setting.help} | changes
+    return click.option(*other_names, flag(setting.name), **arguments)
 
 
 def _kind_flag(name: str, meaning: str) -> dict[str, Any]:
@@ -215,103 +182,35 @@ by_option = click.option(
     metavar="KEY",
     help="Keep a model for each value of this column. Repeatable.",
 )
-series_options = together(
-    click.option(
-        "--every",
-        metavar="STEP",
-        callback=parsed_by(_step),
-        help="A series' step, such as 30min, 1d or 1mo.  [default: read from the rows]",
-    ),
-    click.option(
-        "--seasons",
-        metavar="STEPS,...|none",
-        callback=parsed_by(_seasons),
-        help="The lengths of its seasons, such as 24,168.  [default: by the step]",
-    ),
-    click.option("--zone", metavar="NAME", help="Seasons follow this clock, as in Europe/London."),
-    click.option(
-        "--floor",
-        metavar="auto|none|NUMBER",
-        callback=parsed_by(_floor),
-        help="The least that it can be.  [default: 0, until a value is negative]",
-    ),
-)
+series_options = together(*(_option(one) for one in SETTINGS.values() if one.of_series))
 _KIND_FLAGS = {
     "adaptive": "Follow drift, with calibrated intervals for the next row.",
     "forecaster": "Model a series over --time, to forecast many steps ahead.",
 }
-_setting_options = together(
-    click.option(
-        "--prior",
-        metavar="auto|ridge|flat|STD",
-        callback=parsed_by(_prior),
-        help="Shrinkage chosen by the data for each term (the default) or for all alike, least "
-        "squares, or a Normal prior of this standard deviation on each coefficient.",
-    ),
-    click.option(
-        "--missing",
-        type=click.Choice(["skip", "indicate"], case_sensitive=False),
-        help="Skip a row with a missing input (the default), or give being missing its own effect.",
-    ),
-    click.option(
-        "--likelihood",
-        metavar="NAME",
-        callback=parsed_by(lambda name: name.lower().replace("-", "_")),
-        help="bernoulli for yes or no, poisson or negative_binomial for counts, student for "
-        "numbers with outliers, or normal.",
-    ),
-    click.option(
-        "--noise",
-        metavar="FORMULA",
-        help='With --likelihood normal or student, what the noise depends on, as in "~ x".',
-    ),
-    click.option(
-        "--noise-std",
-        type=float,
-        metavar="STD",
-        help="The noise, if known. Otherwise it is learned.",
-    ),
-    click.option(
-        "--half-life",
-        metavar="ROWS|TIME",
-        callback=parsed_by(_number_or_text),
-        help="Let old rows fade: a number of rows, or with --time a duration such as 7d.",
-    ),
-    click.option(
-        "--window", type=click.IntRange(min=1), metavar="ROWS", help="Use only the latest rows."
-    ),
-    click.option("--time", metavar="COLUMN", help="The column that says when each row happened."),
-    click.option(
-        "--max-gap",
-        metavar="TIME",
-        callback=parsed_by(_number_or_text),
-        help="Refuse a jump in --time longer than this, such as 30d.",
-    ),
-    by_option,
-    *(click.option(flag(name), **_kind_flag(name, text)) for name, text in _KIND_FLAGS.items()),
-    click.option(
-        "--delay",
-        type=click.IntRange(min=0),
-        metavar="ROWS",
-        help="How many further rows arrive before a row's target is known.",
-    ),
-    series_options,
-    click.option("--weight", metavar="COLUMN", help="The column of row weights, which are counts."),
-)
 
 
-def _model_options(name: str, meaning: str, multiple: bool) -> Callable[[Command], Command]:
-    arguments: dict[str, Any] = {
-        "metavar": "FORMULA",
-        "callback": parsed_by(_formula),
-        "help": meaning,
-    }
-    formula = click.option("-f", "--formula", name, multiple=multiple, **arguments)
-    return grouped("model_options", ModelOptions, formula, _setting_options)
+def _model_options(formula_option: Callable[..., Any]) -> Callable[[Command], Command]:
+    return grouped(
+        "model_options",
+        ModelOptions.of,
+        formula_option,
+        *(click.option(flag(name), **_kind_flag(name, text)) for name, text in _KIND_FLAGS.items()),
+        *(_option(setting) for setting in SETTINGS.values() if setting is not _FORMULA),
+        by_option,
+        click.option("--weight", metavar="COLUMN", help="The column of row weights."),
+        names=(*SETTINGS, "by", "flags", "weight"),
+    )
 
 
-model_options = _model_options("formula", 'The model, as in "y ~ x + store".', False)
+_FORMULA = SETTINGS["formula"]
+model_options = _model_options(_option(_FORMULA, "-f"))
 # The command gets `formulas` beside `model_options`, which then has none.
 rival_model_options = _model_options(
-    "formulas", 'The model, as in "y ~ x + store". Repeat it to compare several.', True
+    _option(
+        _FORMULA,
+        "-f",
+        "formulas",
+        multiple=True,
+        help=f"{_FORMULA.help} Repeat it to compare several.",
+    )
 )

@@ -1,34 +1,203 @@
-"""Options as a model's settings: which a class takes, and whether two spellings mean the same."""
+"""The one table of model settings: each row is a constructor's argument, and the flag for it.
+
+To add a flag, add a row. Every command that builds a model then has it, passes it to the models
+whose constructors take it, refuses it for the others, and checks it against a saved model.
+"""
 
 import inspect
-import re
+import math
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import click
+
+import bayestream as bs
+from bayestream._core.errors import NO_VALUE
 from bayestream._models import registry
 
 if TYPE_CHECKING:
     from bayestream._models.description import Description
 
-# Each is the option that gives the constructor's argument of the same name.
-SETTINGS = (
-    *("formula", "prior", "missing", "likelihood", "noise", "noise_std"),
-    *("half_life", "window", "time", "max_gap", "delay", "every", "seasons", "zone", "floor"),
+
+def _same(value: Any) -> Any:
+    return value
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A constructor's argument, as the command line takes it.
+
+    Attributes:
+        name: The argument's name, from which the flag's follows.
+        metavar: What `--help` calls the value. Without one, the flag takes none, and gives True.
+        parse: From text to a value: a click type, or a function that raises `ValueError`.
+        argument: From that value to what the constructor takes.
+        canonical: From an argument to a value that is equal for all its spellings, as `7d` and
+            `1w` are. It is None where the argument is as good as not given.
+        of_series: Whether `forecast` has the flag too.
+    """
+
+    name: str
+    metavar: str | None
+    help: str
+    parse: Callable[[str], Any] = str
+    argument: Callable[[Any], Any] = _same
+    canonical: Callable[[Any], object] = lambda value: value or None
+    of_series: bool = False
+
+
+def number_or_text(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def _formula(text: str) -> str:
+    # A series with no inputs is named alone.
+    if "~" not in text and "forecaster" not in click.get_current_context().params.get("flags", ()):
+        raise ValueError(
+            f'{text!r:.80} has no ~. Put the whole formula in quotes: -f "y ~ a + b". '
+            "Or, to forecast that column from its own past, add --forecaster."
+        )
+    return text
+
+
+def _prior(text: str) -> float | str:
+    prior = number_or_text(text.lower())
+    if prior in ("auto", "ridge", "flat") or (isinstance(prior, float) and 0 < prior < math.inf):
+        return prior
+    raise ValueError(f"{text!r} is not auto, ridge, flat or a positive standard deviation.")
+
+
+def _seasons(text: str) -> tuple[float, ...]:
+    try:
+        lengths = [] if text.lower() == "none" else map(float, text.split(","))
+        return tuple(int(length) if length.is_integer() else length for length in lengths)
+    except ValueError:
+        raise ValueError(
+            f"{text!r:.80} is not lengths in steps, such as 24,168, or none."
+        ) from None
+
+
+def _floor(text: str) -> float | str:
+    floor = number_or_text(text.lower())
+    if floor in ("auto", "none") or (isinstance(floor, float) and math.isfinite(floor)):
+        return floor
+    raise ValueError(f"{text!r:.80} is not auto, none or a number.")
+
+
+def _terms(formula: str) -> object:
+    from bayestream._formula.design import Design
+
+    design = Design(formula if "~" in formula else f"{formula} ~ 1")
+    return design.meaning, design.formula.has_dot
+
+
+def _span(value: str | float) -> object:
+    from bayestream._models.forgetting import Span
+
+    return Span.of("A span of time", value)
+
+
+_TABLE = (
+    Setting("formula", "FORMULA", 'The model, as in "y ~ x + store".', _formula, canonical=_terms),
+    Setting(
+        "prior",
+        "auto|ridge|flat|STD",
+        "auto, the default, shrinks only what the rows cannot measure. ridge is for predicting "
+        "from many columns, flat is least squares, and a number is a Normal prior of that "
+        "standard deviation on each coefficient.",
+        _prior,
+        argument=lambda prior: bs.NormalPrior(std=prior) if isinstance(prior, float) else prior,
+    ),
+    Setting(
+        "missing",
+        "skip|indicate",
+        "Skip a row with a missing input (the default), or give being missing its own effect.",
+        click.Choice(["skip", "indicate"], case_sensitive=False),
+    ),
+    Setting(
+        "likelihood",
+        "NAME",
+        "bernoulli for yes or no, poisson or negative_binomial for counts, student for numbers "
+        "with outliers, or normal.",
+        lambda name: name.lower().replace("-", "_"),
+    ),
+    Setting(
+        "noise",
+        "FORMULA",
+        'With --likelihood normal or student, what the noise depends on, as in "~ x".',
+        canonical=_terms,
+    ),
+    Setting("noise_std", "STD", "The noise, if known. Otherwise it is learned.", click.FLOAT),
+    Setting(
+        "half_life",
+        "ROWS|TIME",
+        "Let old rows fade: a number of rows, or with --time a duration such as 7d.",
+        number_or_text,
+        canonical=_span,
+    ),
+    Setting("window", "ROWS", "Use only the latest rows.", click.IntRange(min=1)),
+    Setting("time", "COLUMN", "The column that says when each row happened."),
+    Setting(
+        "max_gap",
+        "TIME",
+        "Refuse a jump in --time longer than this, such as 30d.",
+        number_or_text,
+        canonical=_span,
+    ),
+    Setting(
+        "delay",
+        "ROWS",
+        "How many further rows arrive before a row's target is known.",
+        lambda text: click.IntRange(min=0)(text) or None,
+    ),
+    Setting(
+        "every",
+        "STEP",
+        "A series' step, such as 30min, 1d or 1mo.  [default: read from the rows]",
+        lambda text: int(text) if text.isdecimal() else text,
+        of_series=True,
+    ),
+    Setting(
+        "seasons",
+        "STEPS,...|none",
+        "The lengths of its seasons, such as 24,168.  [default: by the step]",
+        _seasons,
+        canonical=lambda lengths: sorted(map(float, lengths)),
+        of_series=True,
+    ),
+    Setting("zone", "NAME", "Seasons follow this clock, as in Europe/London.", of_series=True),
+    Setting(
+        "floor",
+        "auto|none|NUMBER",
+        "The least that it can be.  [default: 0, until a value is negative]",
+        _floor,
+        argument=lambda floor: None if floor == "none" else floor,
+        canonical=_same,
+        of_series=True,
+    ),
 )
-# In a message, a setting that is also a plain word is taken for the setting only at the start.
-_MENTION = re.compile(
-    r"\b(?:half_life|max_gap|noise_std)\b|^(?:window|delay|every|seasons|zone|floor|noise)\b"
-)
+SETTINGS = {setting.name: setting for setting in _TABLE}
 
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def with_flags(message: str) -> str:
-    """A message of the library's, with its settings named as options."""
-    return _MENTION.sub(lambda name: flag(name[0]), message)
+def as_typed(name: str, value: Any = NO_VALUE) -> str:
+    """A setting as the user would type it: `--half-life`, or `--half-life 7d`."""
+    if name not in SETTINGS and value is NO_VALUE:
+        return name
+    if value is NO_VALUE or value is True:
+        return flag(name)
+    if isinstance(value, list | tuple):
+        value = ",".join(f"{number:.15g}" for number in value) or None
+    shown = f"{value:.15g}" if isinstance(value, float) else "none" if value is None else str(value)
+    return f"{flag(name)} {shlex.quote(shown)}"
 
 
 def defaults_of(kind: str) -> dict[str, Any]:
@@ -43,7 +212,7 @@ def needed_by(kind: str) -> list[str]:
 
 def flags_that_take(setting: str) -> str:
     """The options that ask for a kind with this setting, as in `--adaptive or --forecaster`."""
-    offered: Iterable[tuple[str, str]] = registry.options().items()
+    offered = registry.options().items()
     return " or ".join(flag(option) for option, kind in offered if setting in defaults_of(kind))
 
 
@@ -55,34 +224,22 @@ def options_of(description: "Description") -> dict[str, Any]:
     defaults = defaults_of(description.kind)
     settings = {name: defaults[name] for name in defaults.keys() - needed_by(description.kind)}
     settings |= description.settings
-    own = {"prior": prior_from_json(settings.get("prior")), "by": description.keys}
-    return kinds | settings | own
+    return (
+        kinds | settings | {"prior": prior_from_json(settings.get("prior")), "by": description.keys}
+    )
 
 
-def meaning(name: str, value: Any) -> object:
-    """A value that is equal for all spellings of a setting, such as `7d` and `1w`."""
-    from bayestream._formula.design import Design
-    from bayestream._models.forgetting import Span
-
-    if value is None or name == "floor":
-        return value
-    if name == "seasons":
-        return sorted(map(float, value))
-    if not value:
+def canonical(name: str, value: Any) -> object:
+    """A value that is equal for all spellings of an option."""
+    if value is None:
         return None
-    if name in ("formula", "noise"):
-        design = Design(value if "~" in value else f"{value} ~ 1")
-        return design.meaning, design.formula.has_dot
-    return Span.of(flag(name), value) if name in ("half_life", "max_gap") else value
+    return SETTINGS[name].canonical(value) if name in SETTINGS else value or None
 
 
 def made_with(name: str, value: Any) -> str:
     """How a model got a setting, as in `with --window 60`."""
     if name == "by" and value:
-        return "with " + " ".join(f"--by {shlex.quote(key)}" for key in value)
-    if meaning(name, value) is None and name != "floor":
+        return "with " + " ".join(as_typed(name, key) for key in value)
+    if canonical(name, value) is None and name != "floor":
         return f"without {flag(name)}"
-    if name == "seasons":
-        value = ",".join(f"{length:.15g}" for length in value) or None
-    shown = f"{value:.15g}" if isinstance(value, float) else "none" if value is None else str(value)
-    return f"with {flag(name)} {shlex.quote(shown)}"
+    return f"with {as_typed(name, value)}"

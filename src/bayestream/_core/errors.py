@@ -1,7 +1,11 @@
 """What bayestream raises and warns of."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, Final
+
+NO_VALUE: Final = object()
 
 
 class Error(Exception):
@@ -26,9 +30,21 @@ class DataError(Error, ValueError):
         places += [] if self.row is None else [f"row {self.row}"]
         return f"{', '.join(places)}: {self.cause}" if places else self.cause
 
+    def at(self, row: int | None) -> "DataError":
+        """The same error, with its row counted in another table."""
+        return DataError(self.cause, self.column, row)
+
 
 class FormulaError(Error, ValueError):
-    """A formula is malformed, too large, or asks for a function that does not exist."""
+    """A formula is malformed, too large, or asks for a function that does not exist.
+
+    Attributes:
+        suggests_backticks: Whether a column's name may only lack its backticks.
+    """
+
+    def __init__(self, message: str, suggests_backticks: bool = False) -> None:
+        super().__init__(message)
+        self.suggests_backticks = suggests_backticks
 
 
 class MergeError(Error, ValueError):
@@ -52,3 +68,28 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     folded = {choice.casefold().strip(): choice for choice in choices}
     nearest = difflib.get_close_matches(word.casefold().strip(), folded, n=1)
     return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
+
+
+def _in_python(name: str, value: Any) -> str:
+    if value is NO_VALUE:
+        return name
+    return f'{name}="{value}"' if isinstance(value, str) else f"{name}={value}"
+
+
+# For the whole process, since a host's threads all speak to one user.
+_spellings: list[Callable[[str, Any], str]] = [_in_python]
+
+
+def setting(name: str, value: Any = NO_VALUE) -> str:
+    """A setting for a message, as its reader would type it: `window=60`, or `--window 60`."""
+    return _spellings[-1](name, value)
+
+
+@contextmanager
+def spelling_settings(spell: Callable[[str, Any], str]) -> Iterator[None]:
+    """Have `setting` spell names and values this way."""
+    _spellings.append(spell)
+    try:
+        yield
+    finally:
+        _spellings.remove(spell)

@@ -277,10 +277,11 @@ class _Arithmetic:
             tokens.refuse(f"There is no function {name!r}. {_INSTEAD[name]}")
         if name not in known:
             bare = name.removeprefix("np.")
+            nearest = suggestion(_OTHER_SPELLINGS.get(bare, bare), known)
             tokens.refuse(
-                f"There is no function {name!r}."
-                f"{suggestion(_OTHER_SPELLINGS.get(bare, bare), known)} The functions are "
-                f"{', '.join(known)}; a column name with brackets goes in backticks."
+                f"There is no function {name!r}.{nearest} The functions are "
+                f"{', '.join(known)}; a column name with brackets goes in backticks.",
+                suggests_backticks=not nearest,
             )
         tokens.take()
         if name == "I":

@@ -189,7 +189,8 @@ class _Parser:
         if not is_single or self._tokens.at("+", "-", "*", "/"):
             self._tokens.refuse(
                 "The target is one column, or a function of it such as log(y) or I(y / 1000). A "
-                "column name with signs in it goes in backticks."
+                "column name with signs in it goes in backticks.",
+                suggests_backticks=True,
             )
         if self._tokens.at(*COMPARISONS):
             self._tokens.refuse('A comparison goes inside I(), as in I(status == "bad") ~ x.')

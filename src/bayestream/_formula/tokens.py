@@ -93,13 +93,19 @@ class Tokens:
         advice = _ADVICE.get(token.text) if token.kind in ("sign", "name") else None
         if token.kind == "number":
             advice = f"Arithmetic goes inside I(), as in I(2 * x). {_BACKTICKS}"
-        self.refuse(f"Expected {wanted}, but found {token.text!r}. {advice or _BACKTICKS}")
+        self.refuse(
+            f"Expected {wanted}, but found {token.text!r}. {advice or _BACKTICKS}",
+            suggests_backticks=advice is None or token.kind != "sign" or token.text == ",",
+        )
 
-    def refuse(self, reason: str, token: Token | None = None) -> NoReturn:
+    def refuse(
+        self, reason: str, token: Token | None = None, *, suggests_backticks: bool = False
+    ) -> NoReturn:
         """Raise, pointing at the token, or else at the next one."""
         position = (token or self.peek()).position
         nearby = self._text[max(position - 40, 0) : position + 20]
-        raise FormulaError(f"{reason} (At character {position + 1} of the formula: {nearby!r})")
+        message = f"{reason} (At character {position + 1} of the formula: {nearby!r})"
+        raise FormulaError(message, suggests_backticks)
 
     @contextmanager
     def nested(self) -> Iterator[None]:

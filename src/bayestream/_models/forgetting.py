@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from bayestream._core.errors import DataError, DataWarning, SettingError
+from bayestream._core.errors import DataError, DataWarning, SettingError, setting
 from bayestream._formula import values
 from bayestream._formula.expressions import number_text
 from bayestream._formula.kinds import Kind
@@ -64,8 +64,8 @@ class Span:
             unit = _SPELLINGS.get(word.removesuffix("s"), word)
             if not match or unit not in _SECONDS:
                 raise SettingError(
-                    f"{name} must be a number, or a duration in one of {', '.join(_SECONDS)}, "
-                    f"such as '7d' or '90min'; got {value!r:.80}."
+                    f"{setting(name)} must be a number, or a duration in one of "
+                    f"{', '.join(_SECONDS)}, such as '7d' or '90min'; got {value!r:.80}."
                 )
             seconds = float(match[1]) * _SECONDS[unit]
         else:
@@ -87,23 +87,31 @@ class Forgetting:
         whole = isinstance(window, Integral) and not isinstance(window, bool)
         if window is not None and not (whole and 1 <= window <= MAX_WINDOW):
             raise SettingError(
-                f"window must be a whole number of rows from 1 to {MAX_WINDOW:,}; got {window!r}."
+                f"{setting('window')} must be a whole number of rows from 1 to {MAX_WINDOW:,}; "
+                f"got {window!r}."
             )
         self.window = int(window or 0)
         self.time: str | None = time
         if not isinstance(time, str | None):
             raise SettingError(f"time must be the name of a column; got {time!r:.80}.")
-        if self.window and (self.half_life or time):
-            raise SettingError("A window counts rows, and does not go with half_life or time.")
-        if time is not None and not self.half_life:
-            raise SettingError("time needs a half_life, such as '7d'.")
-        if time is None and self.max_gap:
-            raise SettingError("max_gap needs time, the column that says when each row happened.")
-        if time is None and self.half_life:
+        self._refuse_conflicts()
+
+    def _refuse_conflicts(self) -> None:
+        half_life, window, time, max_gap = map(setting, ("half_life", "window", "time", "max_gap"))
+        needs_time = f"needs {time}, the column that says when each row happened."
+        if self.window and (self.half_life or self.time):
+            raise SettingError(f"{window} counts rows, and does not go with {half_life} or {time}.")
+        if self.time is not None and not self.half_life:
+            raise SettingError(f"{time} needs a {half_life}, such as '7d'.")
+        if self.time is None and self.max_gap:
+            raise SettingError(f"{max_gap} {needs_time}")
+        if self.time is None and self.half_life:
             if isinstance(self.half_life.setting, str):
-                raise SettingError("A half_life that is a duration needs time, a column's name.")
+                raise SettingError(f"{half_life} as a duration {needs_time}")
             if self.half_life.length < SHORTEST_HALF_LIFE_IN_ROWS:
-                raise SettingError(f"half_life must be {SHORTEST_HALF_LIFE_IN_ROWS} rows or more.")
+                raise SettingError(
+                    f"{half_life} must be {SHORTEST_HALF_LIFE_IN_ROWS} rows or more."
+                )
 
     @property
     def fade(self) -> float:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from bayestream._core.errors import SettingError, suggestion
+from bayestream._core.errors import SettingError, setting, suggestion
 from bayestream._formula.design import Design
 
 # Settings within these bounds can be squared and multiplied with any data without overflow.
@@ -23,7 +23,9 @@ def checked_number(name: str, value: Any, positive: bool = True) -> float:
         number = math.nan
     if not (_SMALLEST if positive else -_LARGEST) <= number <= _LARGEST:
         wanted = f"positive number from {_SMALLEST:g}" if positive else "number, in size up"
-        raise SettingError(f"{name} must be a {wanted} to {_LARGEST:g}; got {value!r:.80}.")
+        raise SettingError(
+            f"{setting(name)} must be a {wanted} to {_LARGEST:g}; got {value!r:.80}."
+        )
     return number
 
 

@@ -19,13 +19,20 @@ class FileError(Error, ValueError):
         source: The file's name.
         row: The row as a spreadsheet numbers it, from 1 and counting the header, if there is one.
         column: The column at fault, if there is one.
+        cell: The text that could not be read as its column's kind, if that is the fault.
     """
 
     def __init__(
-        self, cause: str, source: str, row: int | None = None, column: str | None = None
+        self,
+        cause: str,
+        source: str,
+        row: int | None = None,
+        column: str | None = None,
+        cell: str | None = None,
     ) -> None:
         super().__init__(cause, source, row, column)
         self.cause, self.source, self.row, self.column = cause, source, row, column
+        self.cell = cell
 
     def __str__(self) -> str:
         return f"{place(self.source, self.row, self.column)}: {self.cause}"
@@ -34,11 +41,13 @@ class FileError(Error, ValueError):
 class AmbiguityError(FileError):
     """A cell can be read in two ways. Later rows may tell which: see `Converter.settle`."""
 
+    cell: str
+
     def __init__(
         self, cause: str, source: str, row: int, column: str, kind: Kind, cell: str
     ) -> None:
-        super().__init__(cause, source, row, column)
-        self.kind, self.cell = kind, cell
+        super().__init__(cause, source, row, column, cell)
+        self.kind = kind
 
 
 def name_of(path: str) -> str:

@@ -64,9 +64,9 @@ class TextColumn:
         values = list(map(read, cells))
         if None in values:
             code = values.index(None)
-            raise self.error(
-                f"{quoted(cells[code])} {why_not(cells[code])}", self.row_of(codes, code)
-            )
+            cell, row = cells[code], self.row_of(codes, code)
+            cause = f"{quoted(cell)} {why_not(cell)}"
+            raise FileError(cause, self.block.source, row, self.name, cell)
         return np.array([*values, missing])[codes]
 
     def row_of(self, codes: np.ndarray, code: int) -> int:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayestream._core.container import Arrays
-from bayestream._core.errors import DataError, FormulaError, SettingError
+from bayestream._core.errors import DataError, FormulaError, SettingError, setting
 from bayestream._distributions.predictive import Predictive
 from bayestream._formula.design import Design
 from bayestream._formula.rows import Rows
@@ -63,7 +63,8 @@ class Adaptive(RowModel):
             or not 0 <= delay <= MAX_DELAY
         ):
             raise SettingError(
-                f"delay is a whole number of rows from 0 to {MAX_DELAY:,}; got {delay!r:.80}."
+                f"{setting('delay')} is a whole number of rows from 0 to {MAX_DELAY:,}; "
+                f"got {delay!r:.80}."
             )
         super().__init__(formula, time)
         self._design.require_plain(self._kind)

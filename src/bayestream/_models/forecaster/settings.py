@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from numbers import Real
 from typing import Any, NamedTuple
 
-from bayestream._core.errors import SettingError
+from bayestream._core.errors import SettingError, setting
 from bayestream._formula import calendars
 from bayestream._models.forecaster.steps import checked_every
 
@@ -33,7 +33,9 @@ class Settings(NamedTuple):
         if _is_number(floor) and abs(floor) < 1e100:
             floor = float(floor)
         elif not (floor is None or (isinstance(floor, str) and floor == "auto")):
-            raise SettingError(f'floor must be a number, None or "auto"; got {floor!r:.80}.')
+            raise SettingError(
+                f'{setting("floor")} must be a number, None or "auto"; got {floor!r:.80}.'
+            )
         return cls(time, checked_every(every), _checked_seasons(seasons), zone, floor)
 
     @property
@@ -53,7 +55,8 @@ def _checked_seasons(seasons: Any) -> tuple[float, ...] | None:
     are_lengths = all(_is_number(one) and 2 <= one <= LONGEST_SEASON for one in lengths)
     if not are_lengths or len(lengths) > MOST_SEASONS:
         raise SettingError(
-            f"seasons must be up to {MOST_SEASONS} lengths in steps, each 2 or more, such as "
-            f"(24, 168); or () for none. Got {seasons!r:.80}."
+            f"{setting('seasons')} must be up to {MOST_SEASONS} lengths in steps, each 2 or more, "
+            f"as in {setting('seasons', (24, 168))}; or {setting('seasons', ())}. "
+            f"Got {seasons!r:.80}."
         )
     return tuple(sorted(set(map(float, lengths))))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayestream._core.errors import DataError, SettingError
+from bayestream._core.errors import DataError, SettingError, setting
 from bayestream._models.forgetting import Span
 
 HOUR = 3_600_000
@@ -102,8 +102,8 @@ def checked_every(every: Any) -> str | float | None:
     except (SettingError, OverflowError):
         pass
     raise SettingError(
-        "every must be a step such as '30min', '1h', '1d', '1w', '1mo', '1q' or '1y', or a "
-        f"positive number; got {every!r:.80}."
+        f"{setting('every')} must be a step such as '30min', '1h', '1d', '1w', '1mo', '1q' or "
+        f"'1y', or a positive number; got {every!r:.80}."
     )
 
 

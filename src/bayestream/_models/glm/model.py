@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from bayestream._core.container import Arrays
-from bayestream._core.errors import DataWarning, MergeError, SettingError
+from bayestream._core.errors import DataWarning, MergeError, SettingError, setting
 from bayestream._distributions.predictive import Predictive
 from bayestream._formula.design import Design
 from bayestream._formula.expansion import COMPLETE, NO_INPUT
@@ -76,8 +76,8 @@ class GLM(Effects):
         self._noise, self._prior = noise, _checked_prior(prior)
         if noise is not None and self._likelihood.predictors == 1:
             raise SettingError(
-                f"noise is for the likelihoods 'normal' and 'student'. Under {likelihood!r}, the "
-                "spread follows from the mean."
+                f"{setting('noise')} is for the likelihoods 'normal' and 'student'. Under "
+                f"{likelihood!r}, the spread follows from the mean."
             )
         super().__init__(formula, time)
         self._design = Design(
