@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from hosts.save_fixtures import as_csv, rows
+from hosts.save_fixtures import actuals, as_csv, as_json_lines, rows
 from numpy.testing import assert_allclose
 
 import bayestream as bs
@@ -17,8 +17,12 @@ from bayestream._hosts.service.batches import Batch, Terms
 from bayestream._hosts.service.durable_model import DurableModel
 from bayestream._store.journal import JournalError, refuse_if_pending
 
+SAVED = sorted(Path(__file__).with_name("saved").iterdir())
+# The first release held no rows.
+holding = pytest.mark.parametrize("folder", SAVED[1:], indirect=True, ids=lambda p: p.name)
 
-@pytest.fixture(params=sorted(Path(__file__).with_name("saved").iterdir()), ids=lambda p: p.name)
+
+@pytest.fixture(params=SAVED, ids=lambda p: p.name)
 def folder(request, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "saved"))
 
@@ -55,5 +59,29 @@ def test_a_service_recovers_its_journal_and_knows_its_keys(monkeypatch):
         assert durable.recovered == 2
         durable.settle(batches)
     assert [batch.outcome.rows for batch in batches] == [20, 30]
+    expected = new_model().learn(rows(), weight="count")
+    assert_allclose(bs.load(path).posterior.mean, expected.posterior.mean)
+
+
+@holding
+def test_a_stream_joins_actuals_to_the_rows_that_it_held(folder):
+    with Path("orders.jsonl").open("a") as file:
+        file.write(as_json_lines(actuals()[10:]))
+    command = (
+        "stream held.bayes --weight count --id order --input orders.jsonl --output answers.jsonl"
+    )
+    CliRunner().invoke(command_line, command.split(), catch_exceptions=False)
+    answers = [json.loads(line) for line in Path("answers.jsonl").read_text().splitlines()]
+    assert [one["id"] for one in answers] == [f"n{at}" for at in range(30)] * 2
+    expected = new_model().learn(rows(), weight="count")
+    assert_allclose(bs.load("held.bayes").posterior.mean, expected.posterior.mean)
+
+
+@holding
+def test_a_service_recovers_the_rows_that_only_its_journal_held(folder):
+    path, batch = Path("joining.bayes"), Batch(json.dumps({"rows": actuals()[10:]}).encode(), None)
+    with closing(DurableModel(path, new_model(), Terms(Rules("count", id="order")))) as durable:
+        durable.settle([batch])
+    assert batch.outcome.rows == 30
     expected = new_model().learn(rows(), weight="count")
     assert_allclose(bs.load(path).posterior.mean, expected.posterior.mean)

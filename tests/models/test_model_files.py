@@ -10,11 +10,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import safetensors.numpy
+from models.save_fixtures import NEXT_ROWS, table_of
 from numpy.testing import assert_allclose
 from samples import MODELS, coarse_grids, figures, linear_table
 
 import bayestream as bs
 from bayestream._core import container
+from bayestream._models import interface
 
 pytestmark = coarse_grids
 
@@ -23,25 +25,61 @@ TABLE = linear_table(50)
 BLOB = bs.Regression("y ~ a + b").learn(TABLE).to_bytes()
 
 
-def as_it_predicted(path):
-    """The file's model. What format 1 called the "auto" prior is now "ridge"."""
-    header, arrays = container.unpack(path.read_bytes())
-    settings = header["settings"].get("model", header)["settings"]
-    if header["version"] == 1 and settings.get("prior") == "auto":
-        settings["prior"] = "ridge"
-    return bs.from_bytes(container.pack(header, arrays))
+def is_corrected(header):
+    """Whether a later release has corrected the model's numbers."""
+    model = header["settings"].get("model", header)
+    was_wrong = model["kind"] in ("GLM", "Forecaster") or model["settings"].get("prior") == "auto"
+    return was_wrong and header["version"] < 3
 
 
-@pytest.mark.parametrize(
-    "path", sorted(SAVED.glob("*/*.bayes")), ids=lambda path: f"{path.parent.name}/{path.stem}"
-)
-def test_files_of_every_released_version_open_whole(path):
-    model, rows = as_it_predicted(path), pd.read_csv(path.parent / "next_rows.csv")
+def saved_files(is_wanted):
+    paths = [
+        p for p in sorted(SAVED.glob("*/*.bayes")) if is_wanted(container.unpack(p.read_bytes())[0])
+    ]
+    return pytest.mark.parametrize("path", paths, ids=lambda p: f"{p.parent.name}/{p.stem}")
+
+
+def record_of(path):
+    """The rows that came next, and what the release said of them."""
     expected = json.loads((path.parent / "expected.json").read_text())[path.stem]
-    assert model.rows == bs.load(path).rows == expected["rows"]
+    return pd.read_csv(path.parent / "next_rows.csv"), expected
+
+
+@saved_files(lambda header: header["version"] == 1 or not is_corrected(header))
+def test_a_released_file_gives_the_numbers_that_it_gave(path):
+    header, arrays = container.unpack(path.read_bytes())
+    if is_corrected(header):
+        # What format 1 called "auto" is now "ridge".
+        header["settings"].get("model", header)["settings"]["prior"] = "ridge"
+    model, (rows, expected) = bs.from_bytes(container.pack(header, arrays)), record_of(path)
+    assert model.rows == expected["rows"]
     assert_allclose(figures(model.predict(rows)), expected["predict"], 1e-6)
     assert_allclose(figures(model.predict_then_learn(rows)), expected["replay"], 1e-6)
-    assert np.isfinite(figures(bs.load(path).predict_then_learn(rows))).all()
+
+
+@saved_files(lambda header: header["version"] > 1 and is_corrected(header))
+def test_a_file_whose_numbers_were_corrected_stays_close_to_them(path):
+    model, (rows, expected) = bs.load(path), record_of(path)
+    assert model.rows == expected["rows"]
+    for verb, answer in (("predict", model.predict), ("replay", model.predict_then_learn)):
+        now, std = answer(rows), np.array(expected[f"{verb}_std"])
+        assert_allclose((now.mean - np.array(expected[verb])[:, 0]) / std, 0, atol=0.5)
+        assert_allclose(now.std, std, rtol=0.5)
+
+
+def holds_all_it_learned(header):
+    """A regression's statistics are sufficient, and a GLM keeps its first rows as they came."""
+    kind = header["settings"].get("model", header)["kind"]
+    return kind == "Regression" or (kind == "GLM" and header["rows"] < 100)
+
+
+@saved_files(lambda header: is_corrected(header) and holds_all_it_learned(header))
+def test_a_corrected_file_equals_a_fresh_fit_of_its_rows(path):
+    model, table = bs.load(path), table_of(path.parent.name.partition("-")[2])
+    fresh, rows = interface.blank(model), table[-NEXT_ROWS:]
+    fresh.predict_then_learn(table[:-NEXT_ROWS], weight="w")
+    assert model.rows == fresh.rows
+    assert_allclose(figures(model.predict(rows)), figures(fresh.predict(rows)), 1e-5)
 
 
 @pytest.mark.parametrize(
@@ -55,8 +93,12 @@ def test_pickles_of_every_released_version_open(path):
     prior, shown = things.pop("prior")
     assert repr(prior) == shown
     for name, (thing, expected) in things.items():
-        prediction = thing if name.endswith("prediction") else thing.predict(rows)
-        assert_allclose(figures(prediction), expected, 1e-6, err_msg=name)
+        found = figures(thing if name.endswith("prediction") else thing.predict(rows))
+        slack = 0.0
+        if name in ("glm_normal", "forecaster") and int(path.parent.name) < 3:
+            # Their numbers were corrected. A fifth of the interval is half a standard deviation.
+            slack = 0.2 * np.ptp(expected, axis=1, keepdims=True)
+        assert (abs(found - expected) <= slack + 1e-6 * np.abs(expected)).all(), name
 
 
 @pytest.mark.skipif(
