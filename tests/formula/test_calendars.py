@@ -1,9 +1,12 @@
+from contextlib import contextmanager
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bayestream as bs
+from bayestream._formula import public_holidays, values
 
 DAY = pd.Timedelta(days=1)
 
@@ -43,3 +46,80 @@ def test_holidays_are_those_of_the_place(learned, matrix, place, expected):
 def test_a_number_has_no_hour(learned):
     with pytest.raises(bs.DataError, match="column 't', row 0: expected dates"):
         learned("y ~ hour(t)", {"t": [1_700_000_000], "y": [1]})
+
+
+def test_the_day_of_the_month_is_a_category_and_a_number(learned, matrix):
+    table = pd.DataFrame({"t": pd.date_range("1969-12-25 23:00", periods=70), "y": 1})
+    rows = learned("y ~ 0 + I(day(t) + 0) + day(t)", table)
+    assert rows.design.levels["day(t)"] == tuple(map(str, range(1, 32)))
+    assert_array_equal(matrix(rows)[:, rows.design.names.index("I(day(t) + 0)")], table.t.dt.day)
+
+
+def test_each_holiday_has_one_name_in_every_year():
+    india = public_holidays.installed("IN")
+    days = np.array(["2024-12-25", "2024-12-26", "2031-12-25", "NaT"], "datetime64[D]")
+    codes = india.codes(values.days_of_array(days))
+    assert [india.names[code] if code >= 0 else None for code in codes] == ["Christmas", None] * 2
+    assert not [name for name in india.names if "estimated" in name]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("place", "year"), [("DE", 1985), ("US", 2101), ("IN", 1990)])
+def test_a_year_whose_holidays_are_unknown_is_refused(place, year):
+    model = bs.Regression(f"y ~ holiday(t, '{place}')").learn({"t": ["2024-01-01"], "y": [1]})
+    with pytest.raises(bs.DataError, match=f"column 't', row 1: .* known from .* in {year}"):
+        model.learn({"t": ["2024-05-01", f"{year}-05-01"], "y": [1, 2]})
+    with pytest.raises(bs.DataError, match="known from"):
+        model.predict_one({"t": f"{year}-05-01"})
+
+
+@pytest.fixture
+def sundays_too(monkeypatch):
+    """Within it, the installed package takes Sweden's Sundays for holidays, as it once did."""
+    import holidays
+
+    @contextmanager
+    def installed():
+        with monkeypatch.context() as patch:
+            patch.setattr(
+                holidays, "country_holidays", lambda *_, **__: holidays.SE(include_sundays=True)
+            )
+            public_holidays.installed.cache_clear()
+            yield
+        public_holidays.installed.cache_clear()
+
+    return installed
+
+
+DAYS = pd.DataFrame({"t": pd.date_range("2023-01-01", periods=200), "k": "a"})
+DAYS["y"] = np.where(DAYS.t.dt.day_of_week == 6, 50, 100)
+
+
+def swedish():
+    return bs.Regression("y ~ holiday(t, 'SE')", prior="flat")
+
+
+@pytest.mark.parametrize("new", [swedish, lambda: bs.PerKey(swedish(), "k")])
+def test_a_saved_model_keeps_its_holidays_under_another_version(sundays_too, new):
+    sunday = {"t": "2031-02-09", "k": "a"}
+    with sundays_too():
+        model = new().learn(DAYS)
+        then, blob = model.predict_one(sunday).mean, model.to_bytes()
+    assert then < 70 < new().learn(DAYS).predict_one(sunday).mean
+    for opened in (bs.from_bytes(blob), new() + bs.from_bytes(blob)):
+        again = bs.from_bytes(opened.learn(DAYS).to_bytes())
+        assert again.predict_one(sunday).mean == pytest.approx(then)
+    with pytest.warns(bs.DataWarning, match="different lists of the holidays of 'SE'"):
+        bs.from_bytes(blob) + new().learn(DAYS)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"years": [2000, 1990]}, {"years": [2000, 2001]}, {"days": {"a": "1 x"}}, {"days": []}],
+)
+def test_impossible_holidays_are_refused(change):
+    design = swedish()._design
+    state = design.state()
+    state["holidays"]["SE"] |= change
+    with pytest.raises(bs.FormatError):
+        design.restored(state)

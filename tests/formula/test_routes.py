@@ -170,7 +170,7 @@ def test_newer_arrow_types_are_read(tmp_path):
 
 @pytest.mark.parametrize(
     ("data", "advice"),
-    [(pl.LazyFrame({"x": [1]}), "collect"), ("a.csv", "read_csv"), (iter([]), "one at a time")],
+    [(pl.Series("x", [1]), "to_frame"), ("a.csv", "read_csv"), (iter([]), "one at a time")],
 )
 def test_what_is_not_yet_a_table_is_told_how_to_become_one(data, advice):
     with pytest.raises(bs.DataError, match=advice):

@@ -63,3 +63,33 @@ def test_offsets_add_up_and_leave_the_target_plain(learned, subtracts):
 def test_an_undefined_offset_is_refused(learned, exposure):
     with pytest.raises(bs.DataError, match=r"column 'e', row 1: log\(e\) is undefined"):
         learned("y ~ offset(log(e))", {"y": [1, 1], "e": [1, exposure]})
+
+
+SHARES = {"won": [1, 0, None, 3, 0], "tried": [4, 2, 5, None, 0], "x": [1, 2, 3, 4, 5]}
+
+
+def test_a_target_may_be_arithmetic_of_several_columns(learned):
+    rows = learned("I(won / tried) ~ .", SHARES, weight="tried")
+    assert_array_equal(rows.targets(), [0.25, 0, np.nan, np.nan, np.nan])
+    assert rows.design.names == ("Intercept", "x")
+    with pytest.raises(bs.DataError, match=r"'won', row 4: I\(won / tried\) is undefined"):
+        learned("I(won / tried) ~ x", SHARES)
+
+
+def test_such_a_target_may_read_dates_and_labels(learned):
+    table = {"sent": ["2024-01-01"] * 2, "came": ["2024-01-04"] * 2, "fast": ["no", "yes"]}
+    assert_array_equal(learned("I((came - sent) * (fast == 'no')) ~ 1", table).targets(), [3, 0])
+
+
+def test_y_stands_for_the_column_of_the_target_that_is_no_input():
+    table = pd.DataFrame({"before": [1.0, 2, 4, 3], "after": [3.0, 4, 9, 5]})
+    expected = np.polyfit(table.before, table.before - table.after, 1)[::-1]
+    models = [bs.Regression("I(before - after) ~ before", prior="flat") for _ in range(3)]
+    models[0].learn(table)
+    models[1].learn(table[["before"]], table.after)
+    for row in table.to_dict("records"):
+        models[2].learn_one(row)
+    for model in models:
+        assert_allclose(model.posterior.mean, expected)
+    with pytest.raises(bs.FormulaError, match="both sides"):
+        bs.Regression("I(before - after) ~ before + after")

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet as pq
@@ -17,6 +18,7 @@ from samples import MERGEABLE, MODELS, coarse_grids, figures, linear_table
 
 import bayestream as bs
 from bayestream._core import container, undo
+from bayestream._formula.table import as_table, batches
 
 pytestmark = coarse_grids
 
@@ -79,12 +81,26 @@ def test_a_host_can_take_back_calls_that_succeeded(new):
     assert model.to_bytes() == before
 
 
+class ArrowStream:
+    """A table that has only Arrow's stream interface, as a DuckDB relation does."""
+
+    def __init__(self, table):
+        self._table = table
+
+    def __arrow_c_stream__(self, requested_schema=None):
+        return self._table.to_reader(7_000).__arrow_c_stream__(requested_schema)
+
+
 def test_an_arrow_stream_is_learned_in_batches_or_not_at_all(tmp_path):
     table = pa.Table.from_pandas(linear_table(150_000)[["a", "b", "shop", "y"]])
     pq.write_table(table, tmp_path / "rows.parquet", row_group_size=10_000)
     expected = figures(MERGEABLE["flat"]().learn(table).predict(TABLE))
-    for rows in (pa.dataset.dataset(tmp_path), table.to_reader(7_000)):
+    lazy = pl.scan_parquet(tmp_path), ArrowStream(table), pa.dataset.dataset(tmp_path)
+    for rows in (*lazy, table.to_reader(7_000)):
         assert_allclose(figures(MERGEABLE["flat"]().learn(rows).predict(TABLE)), expected)
+    for rows in lazy:
+        assert max(map(len, batches(rows))) < 80_000
+        assert len(as_table(rows)) == 150_000
     bad = table.set_column(
         0, "a", pa.array(np.where(np.arange(150_000) == 140_000, np.inf, table["a"]))
     )

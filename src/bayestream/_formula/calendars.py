@@ -2,7 +2,6 @@
 
 import datetime as dt
 import math
-import re
 import zoneinfo
 from collections.abc import Callable
 from functools import lru_cache
@@ -19,10 +18,10 @@ _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct",
 LEVELS = {
     "hour": {str(hour): hour for hour in range(24)},
     "weekday": {name: number for number, name in enumerate(_WEEKDAYS)},
+    "day": {str(day): day for day in range(1, 32)},
     "month": {name: number for number, name in enumerate(_MONTHS, 1)},
 }
 
-_PLACE = re.compile(r"([A-Z]{2,3})(?:-([\w ]+))?")
 _MILLISECONDS_A_DAY = 86_400_000
 # Python's dates run from the year 1 to 9999. Times beyond them take the calendar of the nearest.
 _FIRST_DAY, _LAST_DAY = -719_160, 2_932_890
@@ -49,31 +48,15 @@ def zone(name: str) -> dt.tzinfo:
         ) from None
 
 
-def check_place(place: str) -> None:
-    """Raise ValueError unless the public holidays of this country or region are known."""
-    _holidays(place, EPOCH.year)
-
-
-@lru_cache(maxsize=1024)
-def _holidays(place: str, year: int) -> tuple[int, ...]:
-    try:
-        import holidays
-    except ImportError:
-        raise ValueError("holiday() needs an extra: pip install 'bayestream[holidays]'.") from None
-    advice = "Write a country's ISO code, with a region's if need be: 'US', 'GB-ENG' or 'AU-VIC'."
-    if not (codes := _PLACE.fullmatch(place)):
-        raise ValueError(f"{place!r} is not a place for holidays. {advice}")
-    try:
-        dates = holidays.country_holidays(codes[1], subdiv=codes[2], years=year)
-    except NotImplementedError:
-        raise ValueError(f"No holidays are known for {place!r}. {advice}") from None
-    return tuple((date - EPOCH.date()).days for date in dates)
-
-
 def _milliseconds(days: np.ndarray) -> np.ndarray:
     """Rounded, since a day's fraction can fall just short of the hour that it stands for."""
     known = np.minimum(np.fmax(days, _FIRST_DAY), _LAST_DAY)
     return np.rint(known * _MILLISECONDS_A_DAY).astype(np.int64)
+
+
+def dates(days: np.ndarray) -> np.ndarray:
+    """The whole days in which the times fall."""
+    return _milliseconds(days) // _MILLISECONDS_A_DAY
 
 
 @lru_cache(maxsize=2**14)
@@ -84,8 +67,8 @@ def _lead_over_utc(name: str, day: float) -> float:
 def local(days: np.ndarray, name: str) -> np.ndarray:
     """The times that the zone's clocks show, as if they were UTC."""
     ticks = _milliseconds(days)
-    dates, which = np.unique(ticks // _MILLISECONDS_A_DAY, return_inverse=True)
-    ends = [(_lead_over_utc(name, day), _lead_over_utc(name, day + 1)) for day in dates.tolist()]
+    whole, which = np.unique(ticks // _MILLISECONDS_A_DAY, return_inverse=True)
+    ends = [(_lead_over_utc(name, day), _lead_over_utc(name, day + 1)) for day in whole.tolist()]
     lead, next_lead = np.array(ends).reshape(-1, 2).T[:, which]
     # Only on a day when the clocks change does the time of day matter.
     changing = np.flatnonzero(lead != next_lead)
@@ -99,7 +82,7 @@ def hour(days: np.ndarray) -> np.ndarray:
 
 
 def weekday(days: np.ndarray) -> np.ndarray:
-    return (_milliseconds(days) // _MILLISECONDS_A_DAY + EPOCH.weekday()) % 7 + 0.0 * days
+    return (dates(days) + EPOCH.weekday()) % 7 + 0.0 * days
 
 
 def month(days: np.ndarray) -> np.ndarray:
@@ -107,8 +90,7 @@ def month(days: np.ndarray) -> np.ndarray:
     return months % 12 + 1 + 0.0 * days
 
 
-def holiday(days: np.ndarray, place: str) -> np.ndarray:
-    dates = _milliseconds(days) // _MILLISECONDS_A_DAY
-    years = np.unique(dates.view("datetime64[D]").astype("datetime64[Y]").view(np.int64))
-    found = [day for year in years.tolist() for day in _holidays(place, EPOCH.year + year)]
-    return np.isin(dates, found) + 0.0 * days
+def day(days: np.ndarray) -> np.ndarray:
+    """The day of the month, from 1."""
+    whole = dates(days).view("datetime64[D]")
+    return (whole - whole.astype("datetime64[M]")).view(np.int64) + 1 + 0.0 * days

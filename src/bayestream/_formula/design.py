@@ -16,8 +16,10 @@ from bayestream._core.errors import (
     FormulaError,
     MergeError,
     SettingError,
+    setting,
 )
-from bayestream._formula import calendars, saved_state, targets
+from bayestream._core.schema import VALUE, ListOf, MapOf, Maybe, opening, read_json, require
+from bayestream._formula import calendars, public_holidays, targets
 from bayestream._formula.conversion import Conversion, conversion, mean_filling
 from bayestream._formula.expansion import Program
 from bayestream._formula.expressions import Expression, columns_in, label
@@ -29,10 +31,22 @@ from bayestream._formula.kinds import SETTLED, Kind, folded
 from bayestream._formula.knots import Span, covering
 from bayestream._formula.layout import Block, Identity, Levels
 from bayestream._formula.program import Compiler
+from bayestream._formula.public_holidays import Holidays
 from bayestream._formula.smooths import Smooth
 from bayestream._formula.terms import Plan, Term, plan_of, smooths_of, terms_of
-from bayestream._formula.uses import implied_kinds
-from bayestream._formula.values import level_order
+from bayestream._formula.uses import implied_kinds, kinds_in
+from bayestream._formula.values import level_order, moment
+
+_NAMES = ListOf(str, distinct=True)
+_STATE = {
+    "dot": Maybe(_NAMES),
+    "kinds": MapOf(set(SETTLED)),
+    "levels": MapOf(_NAMES),
+    "spans": Maybe(MapOf([VALUE, VALUE])),
+    "gaps": Maybe(_NAMES),
+    "yes": Maybe(set(targets.ANSWERS)),
+    "holidays": Maybe(MapOf(public_holidays.SCHEMA)),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,12 +66,15 @@ class Design:
         spans: The range of each smooth's argument in the rows that were learned.
         gaps: The columns, other than categories, for which being missing has an effect.
         yes: The word that counts as 1, if a yes/no target has come as words.
+        saved_holidays: Those that a file brought, which stand for the installed ones.
         missing: `"skip"` or `"indicate"`.
         yes_no: Whether the target may be words for yes and no.
         subtracts_offset: Whether the matrix has the target less the offset, as a linear model
             needs, or the target itself.
         noise_formula: Terms for the size of the noise, such as `"~ s(x)"`.
         is_noise: Whether the matrix is that of those terms.
+        cluster: The column that says which rows may depend on each other. Only learning reads it.
+        robust: Whether each row is a cluster of its own.
     """
 
     text: str | None
@@ -68,11 +85,14 @@ class Design:
     spans: Mapping[str, Span] = field(default_factory=dict)
     gaps: frozenset[str] = frozenset()
     yes: str | None = None
+    saved_holidays: Mapping[str, Holidays] = field(default_factory=dict)
     missing: str = "skip"
     yes_no: bool = False
     subtracts_offset: bool = True
     noise_formula: str | None = None
     is_noise: bool = False
+    cluster: str | None = None
+    robust: bool = False
 
     def __post_init__(self) -> None:
         for text in (self.text, self.noise_formula):
@@ -80,6 +100,7 @@ class Design:
                 raise FormulaError(f"A formula is text such as 'y ~ a + b', not {text!r:.80}.")
         if self.missing not in ("skip", "indicate"):
             raise SettingError(f"missing must be 'skip' or 'indicate', not {self.missing!r:.80}.")
+        self._check_clusters()
         levels = {name: self.levels.get(name, ()) for name in self.categories}
         for name in self.gaps & self.categories:
             levels[name] = _with_labels(name, levels[name], {MISSING}.difference(levels[name]))
@@ -88,6 +109,21 @@ class Design:
         self._check_slopes()
         if max(self.size, self.noise.size if self.noise else 0) > MAX_COLUMNS:
             raise self._too_wide()
+
+    def _check_clusters(self) -> None:
+        if not isinstance(self.robust, bool | np.bool_):
+            raise SettingError(f"robust is True or False; got {self.robust!r:.80}.")
+        if self.cluster is None:
+            return
+        if not isinstance(self.cluster, str) or self.cluster == self.formula.target_column:
+            raise SettingError(
+                f"cluster is the name of a column other than the target; got {self.cluster!r:.80}."
+            )
+        if self.robust:
+            raise SettingError(
+                f"{setting('cluster', self.cluster)} already allows for unequal noise, so leave "
+                f"out {setting('robust', True)}."
+            )
 
     def _check_slopes(self) -> None:
         for name in (factor.bare_column for factor in self.formula.slopes if self.groups):
@@ -150,15 +186,29 @@ class Design:
         return label(self.formula.target) if self.formula.target else None
 
     @cached_property
-    def target_kind(self) -> Kind:
-        """What the raw target holds. Yes and no may come as numbers, booleans or words."""
+    def target_kinds(self) -> dict[str, Kind]:
+        """What each column of the target holds. Yes and no may be numbers, booleans or words."""
         target = self.formula.target
-        if targets.label_tests(target):
-            return Kind.CATEGORY
+        if target is not None and targets.is_worked_out_first(target):
+            return kinds_in(target)
+        return dict.fromkeys(self.formula.target_columns, self.target_kind)
+
+    @cached_property
+    def target_kind(self) -> Kind:
+        """What the outcome holds, whether it comes in its column or as `y`."""
+        target = self.formula.target
         if targets.is_worked_out_first(target):
-            return Kind.DATE
+            return self.target_kinds[str(self.formula.target_column)]
         is_bare = target is None or target[0] == "column"
         return Kind.UNKNOWN if self.yes_no and is_bare else Kind.NUMBER
+
+    @cached_property
+    def holidays(self) -> dict[str, Holidays]:
+        """The holidays of each place that the formula names."""
+        return {
+            place: self.saved_holidays.get(place) or public_holidays.installed(place)
+            for place in self.formula.holiday_places
+        }
 
     @property
     def positive_label(self) -> str | None:
@@ -237,6 +287,10 @@ class Design:
         return self.formula.offset is not None and not self.is_noise
 
     @property
+    def is_clustered(self) -> bool:
+        return self.cluster is not None or bool(self.robust)
+
+    @property
     def groups(self) -> tuple[Group, ...]:
         return () if self.is_noise else groups_of(self.formula)
 
@@ -304,7 +358,9 @@ class Design:
 
     @cached_property
     def inputs(self) -> Inputs:
-        return Inputs(self.kinds, self.formula, groups_of(self.formula), self.gaps)
+        return Inputs(
+            self.kinds, self.formula, groups_of(self.formula), self.gaps, self.is_clustered
+        )
 
     @cached_property
     def predicting(self) -> Program:
@@ -379,7 +435,8 @@ class Design:
                     f"Column {name!r} is a {kind} in one model and a {theirs.settled[name]} in "
                     "the other."
                 )
-        united = mine.with_levels(theirs.settled, theirs.levels, theirs.gaps)
+        united = _with_holidays(mine, theirs)
+        united = united.with_levels(theirs.settled, theirs.levels, theirs.gaps)
         return united.with_spans(theirs.spans).with_yes(theirs.yes)
 
     @property
@@ -395,8 +452,7 @@ class Design:
 
     def state(self) -> dict[str, Any]:
         """What the rows have settled, as JSON."""
-        kinds = dict(sorted(self.settled.items()))
-        state = {"dot": self.dot, "kinds": kinds, "levels": dict(sorted(self.levels.items()))}
+        state = self.outline() | {"levels": dict(sorted(self.levels.items()))}
         rare = {
             "spans": dict(sorted(self.spans.items())),
             "gaps": sorted(self.gaps),
@@ -406,11 +462,58 @@ class Design:
 
     def outline(self) -> dict[str, Any]:
         """The `state` of a design that takes each column as this one does, but has no rows."""
-        return {"dot": self.dot, "kinds": dict(sorted(self.settled.items())), "levels": {}}
+        outline = {"dot": self.dot, "kinds": dict(sorted(self.settled.items())), "levels": {}}
+        holidays = {place: own.state() for place, own in self.holidays.items()}
+        return outline | ({"holidays": holidays} if holidays else {})
 
-    def restored(self, state: Mapping[str, Any]) -> "Design":
+    def restored(self, state: Any) -> "Design":
         """This design with a saved `state`; FormatError if no rows could have led to that."""
-        return saved_state.restored(self, state)
+        read_json(_STATE, state, "design")
+        with opening():
+            return _restored(self, state)
+
+
+def _with_holidays(design: Design, other: Design) -> Design:
+    """The design with the other's holidays if it has seen no rows, and else with its own."""
+    if design.holidays == other.holidays or not other.settled:
+        return design
+    if not design.settled:
+        return replace(design, saved_holidays=other.holidays)
+    for place, own in design.holidays.items():
+        if len(days := own.days_unlike(other.holidays[place])):
+            warnings.warn(
+                f"The models learned under different lists of the holidays of {place!r}: "
+                f"{len(days):,} days differ, such as {moment(days[-1]).date()}. The merged "
+                "model keeps the first one's list.",
+                DataWarning,
+                stacklevel=2,
+            )
+    return design
+
+
+def _restored(design: Design, state: Mapping[str, Any]) -> Design:
+    levels, spans, gaps = state["levels"], state.get("spans") or {}, state.get("gaps") or ()
+    design = design if state.get("dot") is None else design.with_dot(state["dot"])
+    kinds = {name: Kind(kind) for name, kind in state["kinds"].items()}
+    for name, kind in kinds.items():
+        implied = design.kinds.get(name)
+        is_quantity = implied is Kind.QUANTITY and kind is not Kind.CATEGORY
+        require(is_quantity or implied in (Kind.UNKNOWN, kind), f"{name!r:.80} is no {kind}")
+    require(design.indicated.issuperset(gaps), "it has an effect for a value that it skips")
+    design = design.with_levels(kinds, levels, gaps)
+    for name, labels in levels.items():
+        saved = set(labels)
+        in_order = [label for label in design.levels.get(name, ()) if label and label in saved]
+        require(in_order == list(labels), f"the levels of {name!r:.80} are not its own, in order")
+    are_ranges = all(low <= high for low, high in spans.values())
+    require(are_ranges and spans.keys() <= design.smoothed.keys(), "a smooth has no such range")
+    design = design.with_spans({name: (float(a), float(b)) for name, (a, b) in spans.items()})
+    if holidays := state.get("holidays"):
+        require(set(holidays) == set(design.formula.holiday_places), "its holidays are another's")
+        tables = {place: public_holidays.restored(place, own) for place, own in holidays.items()}
+        design = replace(design, saved_holidays=tables)
+    require(design.yes_no or not state.get("yes"), "it has a word for yes, but no yes/no target")
+    return design.with_yes(state.get("yes"))
 
 
 def _with_labels(category: str, known: tuple[str, ...], new: set[str]) -> tuple[str, ...]:

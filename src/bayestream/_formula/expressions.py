@@ -14,11 +14,11 @@ Expression: TypeAlias = tuple[Any, ...]
 FUNCTIONS = {
     **dict.fromkeys(("log", "log1p", "log2", "log10", "exp", "sqrt", "abs", "sin", "cos"), ("x",)),
     **dict.fromkeys(("min", "max"), ("a", "b")),
-    **dict.fromkeys(("hour", "weekday", "month"), ("t",)),
+    **dict.fromkeys(("hour", "weekday", "day", "month"), ("t",)),
     "local": ("t", '"Europe/London"'),
     "holiday": ("t", '"US"'),
 }
-CALENDAR_CATEGORIES = ("hour", "weekday", "month")
+CALENDAR_CATEGORIES = ("hour", "weekday", "day", "month")
 CALENDAR = (*CALENDAR_CATEGORIES, "local", "holiday")
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 # What the kernel cannot work out, and so takes as further inputs.

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from bayestream._core.errors import suggestion
-from bayestream._formula import calendars
+from bayestream._formula import calendars, public_holidays
 from bayestream._formula.expressions import (
     CALENDAR,
     CALENDAR_CATEGORIES,
@@ -57,6 +57,7 @@ _OTHER_SPELLINGS = {
     **dict.fromkeys(("pmax", "maximum"), "max"),
     **dict.fromkeys(("pmin", "minimum"), "min"),
     **dict.fromkeys(("dayofweek", "wday"), "weekday"),
+    **dict.fromkeys(("dayofmonth", "mday"), "day"),
     "ln": "log",
 }
 # What they may write that has no word here, and what to do without it.
@@ -69,14 +70,14 @@ _INSTEAD = {
         "A term reads only its own row, so add such a column to the table first.",
     ),
     **dict.fromkeys(
-        ("year", "quarter", "week", "day"),
+        ("year", "quarter", "week"),
         "For a trend write t or s(t), and for seasons month(t), weekday(t) or fourier().",
     ),
     **dict.fromkeys(
         ("Treatment", "Sum", "relevel"),
         "Categories need no reference level. To compare two levels, use difference().",
     ),
-    "cbind": "For successes in trials, make their share the target and the trials the weight.",
+    "cbind": "For successes in trials, write I(successes / trials), weighted by trials.",
     "ifelse": "Multiply by a comparison, as in I((x > 0) * a).",
     "Q": "A column name with spaces or signs in it goes in backticks.",
 }
@@ -306,7 +307,7 @@ class _Arithmetic:
         if token.kind != "text":
             self._tokens.refuse(f"{usage} The second argument goes in quotes.", token)
         try:
-            (calendars.zone if function == "local" else calendars.check_place)(token.text)
+            (calendars.zone if function == "local" else public_holidays.check_place)(token.text)
         except ValueError as error:
             self._tokens.refuse(str(error), token)
         return ("text", token.text)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeAlias
 
 from bayestream._core.errors import FormulaError
@@ -13,6 +13,7 @@ from bayestream._formula.expressions import (
     Expression,
     Factor,
     columns_in,
+    parts_of,
 )
 from bayestream._formula.factors import MAX_COLUMNS, read_factor, read_offset, read_smooth
 from bayestream._formula.tokens import Token, Tokens
@@ -105,9 +106,21 @@ class Formula:
             unordered(self.noise),
         )
 
-    @property
+    @cached_property
+    def target_columns(self) -> tuple[str, ...]:
+        """Those that the left side reads."""
+        return tuple(dict.fromkeys(columns_in(self.target))) if self.target else ()
+
+    @cached_property
     def target_column(self) -> str | None:
-        return columns_in(self.target)[0] if self.target else None
+        """The outcome, for which `y` may stand: the first of those that the right side lacks."""
+        inputs = set(columns_in(("list", *self.expressions)))
+        return next((name for name in self.target_columns if name not in inputs), None)
+
+    @cached_property
+    def holiday_places(self) -> tuple[str, ...]:
+        whole = ("list", *self.expressions, self.target or ("list",))
+        return tuple(sorted({part[2][1] for part in parts_of(whole) if part[0] == "holiday"}))
 
 
 @lru_cache(maxsize=64)
@@ -179,17 +192,17 @@ class _Parser:
             offset = part if offset is None else ("+", offset, part)
         groups = tuple(dict.fromkeys(self._groups))
         formula = Formula(target, ordered, self._has_dot, groups, offset)
-        if formula.target_column in columns_in(("list", *formula.expressions)):
-            raise FormulaError(f"The target {formula.target_column!r} is on both sides of the ~.")
+        if target and formula.target_column is None:
+            name = formula.target_columns[0]
+            raise FormulaError(f"The target {name!r} is on both sides of the ~.")
         return formula
 
     def _target(self) -> Expression:
         factor = read_factor(self._tokens)
-        is_single = factor.basis == "plain" and len(set(columns_in(factor.argument))) == 1
-        if not is_single or self._tokens.at("+", "-", "*", "/"):
+        if factor.basis != "plain" or self._tokens.at("+", "-", "*", "/"):
             self._tokens.refuse(
-                "The target is one column, or a function of it such as log(y) or I(y / 1000). A "
-                "column name with signs in it goes in backticks.",
+                "The target is one column, a function such as log(y), or arithmetic such as "
+                "I(successes / trials). A column name with signs in it goes in backticks.",
                 suggests_backticks=True,
             )
         if self._tokens.at(*COMPARISONS):

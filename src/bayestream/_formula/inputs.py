@@ -18,6 +18,7 @@ MISSING = "(missing)"
 # Stands for any level that a design has not seen. No label can equal it, as labels are trimmed.
 UNSEEN = " "
 OFFSET: Expression = ("offset",)
+CLUSTER: Expression = ("cluster",)
 # Booleans are the levels 0 and 1, and files have them as words.
 _TRUTHS = {"true": "1", "false": "0"}
 
@@ -28,13 +29,18 @@ class Inputs:
     Attributes:
         keys: In order: each `("column", name)`; the calendar functions and tests of labels in
             arithmetic; `("codes", function)` for each calendar category; `("group", position)`
-            for each group; and `OFFSET`, if there is one.
+            for each group; `OFFSET`, if there is one; and `CLUSTER`, if rows have clusters.
         raw: How many are raw columns.
         calendar: The function behind each calendar category, by its name.
     """
 
     def __init__(
-        self, names: Iterable[str], formula: Formula, groups: Sequence[Group], gaps: Collection[str]
+        self,
+        names: Iterable[str],
+        formula: Formula,
+        groups: Sequence[Group],
+        gaps: Collection[str],
+        is_clustered: bool,
     ) -> None:
         self.keys: list[Expression] = [("column", name) for name in names]
         self.raw, self._gaps = len(self.keys), gaps
@@ -45,6 +51,7 @@ class Inputs:
         self.keys += [("codes", function) for function in self.calendar.values()]
         self.keys += [("group", position) for position in range(len(groups))]
         self.keys += [] if formula.offset is None else [OFFSET]
+        self.keys += [CLUSTER] if is_clustered else []
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -58,9 +65,12 @@ class Inputs:
         """The positions of those that a sound row may lack."""
         return frozenset(
             position
-            for position, key in enumerate(self.keys if self._gaps else ())
-            if key[0] not in ("codes", "group", "offset")
-            and any(name in self._gaps for name in columns_in(key))
+            for position, key in enumerate(self.keys)
+            if key == CLUSTER
+            or (
+                key[0] not in ("codes", "group", "offset")
+                and any(name in self._gaps for name in columns_in(key))
+            )
         )
 
     def position_of_codes(self, category: str) -> int:
@@ -70,7 +80,9 @@ class Inputs:
 
 def name_of(key: Expression) -> str:
     """What messages call an input."""
-    return key[0] if key[0] in ("group", "offset") else label(key[1] if key[0] == "codes" else key)
+    if key[0] in ("group", "offset", "cluster"):
+        return str(key[0])
+    return label(key[1] if key[0] == "codes" else key)
 
 
 def passes(test: Expression, level: str | None) -> float:

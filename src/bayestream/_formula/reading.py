@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from bayestream._core.errors import DataError
 from bayestream._formula import calendars
 from bayestream._formula.arithmetic import evaluate
 from bayestream._formula.coding import factorise
@@ -12,7 +13,15 @@ from bayestream._formula.columns import Column
 from bayestream._formula.design import Design
 from bayestream._formula.expressions import Expression, columns_in, label
 from bayestream._formula.groups import groups_of
-from bayestream._formula.inputs import MISSING, OFFSET, UNSEEN, mixed_level, name_of, tested
+from bayestream._formula.inputs import (
+    CLUSTER,
+    MISSING,
+    OFFSET,
+    UNSEEN,
+    mixed_level,
+    name_of,
+    tested,
+)
 from bayestream._formula.kinds import SETTLED, Kind
 from bayestream._formula.table import Table
 
@@ -36,7 +45,7 @@ def read_inputs(design: Design, table: Table, every_level: bool) -> tuple[Design
         else:
             known["column", name] = columns[name].quantities(kind)
     for name, function in design.inputs.calendar.items():
-        coded[name] = _calendar_levels(function, known)
+        coded[name] = _calendar_levels(design, function, known)
     seen = {}
     for name in design.categories:
         function = design.inputs.calendar.get(name, ("column", name))
@@ -60,10 +69,13 @@ def read_inputs(design: Design, table: Table, every_level: bool) -> tuple[Design
         if key[0] == "group":
             inputs.append(_group_column(design, key[1], columns, coded, known))
             continue
-        if key[0] in ("is", "is not"):
+        if key == CLUSTER:
+            # Until rows that are to be learned have theirs filled in.
+            known[key] = np.broadcast_to(0.0, len(table))
+        elif key[0] in ("is", "is not"):
             known[key] = tested(key, *coded[key[1][1]])
         elif key[0] != "codes":
-            known[key] = _derived((key == OFFSET and design.formula.offset) or key, known)
+            known[key] = _derived(design, (key == OFFSET and design.formula.offset) or key, known)
         inputs.append(Column(name_of(key), known[key], Kind.NUMBER))
     return design, inputs
 
@@ -90,15 +102,28 @@ def _with_missing_level(coded: Coded) -> Coded:
     return np.where(codes < 0, len(named), codes), [*named, MISSING]
 
 
-def _calendar_levels(function: Expression, known: Mapping[Expression, np.ndarray]) -> Coded:
+def _calendar_levels(
+    design: Design, function: Expression, known: Mapping[Expression, np.ndarray]
+) -> Coded:
     names = {number: name for name, number in calendars.LEVELS[function[0]].items()}
-    codes, used = factorise(np.fmax(evaluate(function, known), -1).astype(np.intp))
+    codes, used = factorise(np.fmax(_evaluated(design, function, known), -1).astype(np.intp))
     return codes, [names.get(number) for number in used]
 
 
-def _derived(expression: Expression, known: Mapping[Expression, np.ndarray]) -> np.ndarray:
+def _evaluated(
+    design: Design, expression: Expression, known: Mapping[Expression, np.ndarray]
+) -> np.ndarray:
+    try:
+        return evaluate(expression, known, design.holidays)
+    except DataError as error:
+        raise DataError(error.cause, columns_in(expression)[0], error.row) from None
+
+
+def _derived(
+    design: Design, expression: Expression, known: Mapping[Expression, np.ndarray]
+) -> np.ndarray:
     """An expression's values, with infinity where it is undefined, which the kernel refuses."""
-    values = evaluate(expression, known)
+    values = _evaluated(design, expression, known)
     if (undefined := np.isnan(values)).any():
         for name in columns_in(expression):
             undefined &= ~np.isnan(known["column", name])
@@ -121,7 +146,7 @@ def _group_column(
         elif part[0] == "column":
             own = columns[part[1]].levels()
         else:
-            own = _calendar_levels(part, known)
+            own = _calendar_levels(design, part, known)
         is_indicated = design.indicated.issuperset(columns_in(part))
         parts.append(_with_missing_level(own) if is_indicated else own)
     codes, labels = parts[0] if len(parts) == 1 else _mixed(parts)

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from bayestream._core.errors import DataError
-from bayestream._formula import expansion, reading, targets
+from bayestream._formula import clusters, expansion, reading, targets
 from bayestream._formula.arithmetic import evaluate
 from bayestream._formula.columns import Column
 from bayestream._formula.design import Design
 from bayestream._formula.expansion import COMPLETE, GREATEST, LARGEST_VALUE, LEAST, TILE, Program
 from bayestream._formula.expressions import Expression, columns_in, label
-from bayestream._formula.inputs import MISSING, OFFSET, UNSEEN, name_of
+from bayestream._formula.inputs import CLUSTER, MISSING, OFFSET, UNSEEN, name_of
 from bayestream._formula.kinds import Kind
 from bayestream._formula.knots import changes_of_span
 from bayestream._formula.level_index import Labels
@@ -99,6 +99,11 @@ class Rows:
         if not self.design.has_offset:
             return np.broadcast_to(0.0, len(self))
         return self._input(OFFSET).array
+
+    @property
+    def clusters(self) -> np.ndarray:
+        """For rows to learn under a clustered design: a whole number under 2⁵² for each."""
+        return self._input(CLUSTER).array
 
     @property
     def noise(self) -> "Rows":
@@ -274,6 +279,11 @@ class Rows:
         """How many rows lack each column that they need."""
         needed = (column for column in self._given if column.name not in self.design.gaps)
         counts = {column.name: int(np.isnan(column.array).sum()) for column in needed}
+        if self._learning and self.design.cluster is not None:
+            # Such a row has lost its weight only so that it is not learned.
+            lacking = int(np.isnan(self.clusters).sum())
+            counts[self.inputs[-1].name] -= lacking
+            counts[self.design.cluster] = lacking
         return {name: count for name, count in counts.items() if count}
 
     def _refuse(self, row: int) -> NoReturn:
@@ -302,6 +312,7 @@ def read_rows(
     outcome: tuple[Any, Any] | None = None,
     *,
     every_level: bool = True,
+    first_row: int = 0,
 ) -> Rows:
     """Read a table under a design, widening it as needed.
 
@@ -310,11 +321,12 @@ def read_rows(
         table: The rows.
         outcome: `y` and `weight` as the user gave them, when learning.
         every_level: If false, new levels of a category all become the one level `UNSEEN`.
+        first_row: The number of the first in the model's stream, which `robust` takes as a cluster.
     """
     count = len(table) if table.positional else None
     if design.awaits_dot and (len(table) or table.names):
         weight = outcome[1] if outcome and isinstance(outcome[1], str) else None
-        taken = {design.formula.target_column, design.time, weight}
+        taken = {*design.formula.target_columns, design.time, design.cluster, weight}
         design = design.with_dot(name for name in table.names if name not in taken)
     elif count is not None and design.text is None and len(table.names) != len(design.dot or ()):
         raise DataError(
@@ -328,8 +340,16 @@ def read_rows(
     design, inputs = reading.read_inputs(design, table, every_level)
     if not outcome:
         return Rows(design, inputs, len(table))
-    target = read_target(design, table, outcome[0])
-    inputs += [target, read_weights(table, outcome[1])]
+    weights = read_weights(table, outcome[1])
+    target = read_target(design, table, outcome[0], weights.array)
+    if design.cluster is not None:
+        numbers = clusters.hashed(table.column(design.cluster))
+        inputs[-1] = replace(inputs[-1], array=numbers)
+        if np.isnan(numbers).any():
+            weights = replace(weights, array=np.where(np.isnan(numbers), np.nan, weights.array))
+    elif design.robust:
+        inputs[-1] = replace(inputs[-1], array=first_row + np.arange(len(table), dtype=float))
+    inputs += [target, weights]
     rows = Rows(design.with_yes(target.yes), inputs, len(table))
     if not design.smoothed:
         return rows
@@ -341,7 +361,9 @@ def read_rows(
     return Rows(rows.design.with_spans(ranges), inputs, len(table))
 
 
-def read_target(design: Design, table: Table, y: Any) -> targets.Target:
+def read_target(
+    design: Design, table: Table, y: Any, weights: np.ndarray | float = 1.0
+) -> targets.Target:
     """The raw target as numbers: `y` if it is given, else the formula's column."""
     name, target = design.formula.target_column, design.formula.target
     if y is None and name is None:
@@ -351,10 +373,11 @@ def read_target(design: Design, table: Table, y: Any) -> targets.Target:
         return column
     if column.name != (name or "y"):
         column = replace(column, name=name or "y")
+    if target is not None and targets.is_worked_out_first(target):
+        others = {one: table.column(one) for one in design.formula.target_columns if one != name}
+        return targets.worked_out(target, {column.name: column} | others, design.holidays, weights)
     if design.target_kind is Kind.NUMBER:
         return targets.Target(column.name, column.quantities(Kind.NUMBER), Kind.NUMBER)
-    if target is not None and target[0] != "column":
-        return targets.worked_out(target, column)
     return targets.answers(column, design.yes)
 
 

@@ -12,7 +12,7 @@ from bayestream._formula import calendars, targets, values
 from bayestream._formula.arithmetic import evaluate
 from bayestream._formula.design import Design
 from bayestream._formula.expressions import Expression, label
-from bayestream._formula.inputs import MISSING, OFFSET, passes
+from bayestream._formula.inputs import CLUSTER, MISSING, OFFSET, passes
 from bayestream._formula.kinds import Kind
 from bayestream._formula.rows import LARGEST_WEIGHT
 
@@ -33,6 +33,8 @@ class RowReader:
     def __init__(self, design: Design) -> None:
         self._read, self._target = _reader(design), design.formula.target_column
         self._read_to_learn = _within_knots(design, self._read) if design.smoothed else self._read
+        if design.is_clustered:
+            self._read_to_learn = _refuse
         self._convert_target = _target_converter(design)
         self.time = design.inputs.positions.get(("column", design.time))
         self.offset = design.inputs.positions.get(OFFSET)
@@ -99,16 +101,19 @@ def _with_derived(design: Design, read: _Reader, row: Any) -> Sequence[Any]:
     inputs = list(read(row))
     known = _as_known(design, inputs)
     for key in design.inputs.keys[len(inputs) :]:
-        if key[0] in ("is", "is not"):
+        if key == CLUSTER:
+            value = 0.0
+        elif key[0] in ("is", "is not"):
             # A missing label has been refused already, unless it is a level.
             value = passes(key, values.level(row[key[1][1]]) or MISSING)
         elif key[0] == "codes":
-            number = evaluate(key[1], known)[0]
+            number = evaluate(key[1], known, design.holidays)[0]
             names = calendars.LEVELS[key[1][0]]
             [level] = (name for name in names if names[name] == number)
             value = design.codes[label(key[1])][level]
         else:
-            value = float(evaluate((key == OFFSET and design.formula.offset) or key, known)[0])
+            expression = (key == OFFSET and design.formula.offset) or key
+            value = float(evaluate(expression, known, design.holidays)[0])
         if value != value:
             _refuse(row)
         inputs.append(value)
@@ -133,7 +138,7 @@ def _within_knots(design: Design, read: _Reader) -> _Reader:
 
 def _target_converter(design: Design) -> Callable[[Any], Any] | None:
     target = design.formula.target
-    if design.target_kind is Kind.NUMBER:
+    if design.target_kind is Kind.NUMBER and not targets.is_worked_out_first(target):
         return None
     if target is not None and target[0] != "column":
         is_test = target[0] in ("is", "is not")

@@ -116,38 +116,62 @@ def as_table(data: Any) -> Table:
                 f"{data.shape}. For one column, use array.reshape(-1, 1)."
             )
         return Table(range(data.shape[1]), lambda key: data[:, key], len(data), positional=True)
-    if _is_arrow_stream(data):
-        data = _arrow_reader(data).read_all()
+    if _is_lazy_frame(data):
+        data = data.collect()
+    elif (reader := _arrow_reader(data)) is not None:
+        data = reader.read_all()
     if type(data).__module__.startswith("pyarrow") and hasattr(data, "num_rows"):
         return Table(data.schema.names, data.column, data.num_rows)
     return _from_frame(data)
 
 
 def batches(data: Any) -> Iterator[Table]:
-    """An Arrow dataset, scanner or reader, a few rows at a time; anything else as one table."""
-    if not _is_arrow_stream(data):
+    """A lazy table or a stream of Arrow batches, a few rows at a time; anything else whole."""
+    if _is_lazy_frame(data):
+        yield from map(as_table, data.collect_batches(chunk_size=_BATCH_ROWS))
+    elif (reader := _arrow_reader(data)) is not None:
+        yield from map(as_table, _gathered(reader))
+    else:
         yield as_table(data)
-        return
+
+
+def _gathered(reader: Any) -> Iterator[Any]:
     import pyarrow as pa
 
-    reader, held, count = _arrow_reader(data), [], 0
+    held, count = [], 0
     for batch in reader:
         held.append(batch)
         if (count := count + batch.num_rows) >= _BATCH_ROWS:
-            yield as_table(pa.Table.from_batches(held))
+            yield pa.Table.from_batches(held)
             held, count = [], 0
     if count:
-        yield as_table(pa.Table.from_batches(held))
+        yield pa.Table.from_batches(held)
 
 
-def _is_arrow_stream(data: Any) -> bool:
-    is_arrow = type(data).__module__.startswith("pyarrow")
-    return is_arrow and any(hasattr(data, name) for name in ("scanner", "to_reader", "read_all"))
+def _is_lazy_frame(data: Any) -> bool:
+    """Whether it is a Polars LazyFrame."""
+    return hasattr(type(data), "collect_batches")
 
 
 def _arrow_reader(data: Any) -> Any:
-    scanner = data.scanner() if hasattr(data, "scanner") else data
-    return scanner.to_reader() if hasattr(scanner, "to_reader") else scanner
+    """A `RecordBatchReader` of a dataset, a scanner or any Arrow stream; else None."""
+    if type(data).__module__.startswith("pyarrow"):
+        scanner = data.scanner() if hasattr(data, "scanner") else data
+        if hasattr(scanner, "to_reader") and not hasattr(scanner, "num_rows"):
+            return scanner.to_reader()
+        return data if hasattr(data, "read_all") else None
+    if not hasattr(type(data), "__arrow_c_stream__"):
+        return None
+    import pyarrow as pa
+    from narwhals.dependencies import is_into_dataframe, is_into_series
+
+    # These have the stream interface too, but are in memory, where a column is read without a copy.
+    if is_into_dataframe(data) or is_into_series(data):
+        return None
+    try:
+        return pa.RecordBatchReader.from_stream(data)
+    except pa.ArrowInvalid as error:
+        raise DataError(f"The Arrow stream is not one of a table: {error}") from None
 
 
 def _from_frame(data: Any) -> Table:

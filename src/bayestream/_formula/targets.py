@@ -1,7 +1,7 @@
-"""The target as numbers, whether it is given so, as yes or no, or by a test of its labels."""
+"""The target as numbers: given so, as yes or no, or worked out from labels, dates and columns."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,9 +10,18 @@ from bayestream._core.errors import DataError
 from bayestream._formula import values
 from bayestream._formula.arithmetic import evaluate
 from bayestream._formula.columns import Column
-from bayestream._formula.expressions import Expression, derived_in, label, parts_of, quoted
+from bayestream._formula.expressions import (
+    Expression,
+    columns_in,
+    derived_in,
+    label,
+    parts_of,
+    quoted,
+)
 from bayestream._formula.inputs import tested
 from bayestream._formula.kinds import Kind
+from bayestream._formula.public_holidays import Holidays
+from bayestream._formula.uses import kinds_in
 
 # Each word for 1, with its word for 0.
 ANSWERS = {"yes": "no", "true": "false", "y": "n", "t": "f"}
@@ -37,21 +46,38 @@ def label_tests(expression: Expression | None) -> list[Expression]:
 
 def is_worked_out_first(expression: Expression | None) -> bool:
     """Whether the kernel gets the target's final values, as it cannot work them out."""
-    return expression is not None and bool(derived_in(expression))
+    if expression is None:
+        return False
+    return bool(derived_in(expression)) or len(set(columns_in(expression))) > 1
 
 
-def worked_out(expression: Expression, column: Column) -> Target:
-    """A target that tests labels or reads the calendar."""
-    if tests := label_tests(expression):
-        coded = column.levels()
-        known = {test: tested(test, *coded) for test in tests}
-    else:
-        known = {("column", column.name): column.quantities(Kind.DATE)}
-    result = evaluate(expression, known)
-    wrong = ~np.isfinite(result) & ~np.isnan(next(iter(known.values())))
-    if wrong.any():
-        raise DataError(f"{label(expression)} is undefined.", column.name, int(np.argmax(wrong)))
-    return Target(column.name, result, Kind.NUMBER)
+def worked_out(
+    expression: Expression,
+    columns: Mapping[str, Column],
+    holidays: Mapping[str, Holidays],
+    weights: np.ndarray | float,
+) -> Target:
+    """A target that tests labels, reads the calendar, or has several columns.
+
+    Args:
+        expression: The left side of the formula.
+        columns: Those that it reads, with the outcome first.
+        holidays: The design's.
+        weights: Where one is 0, as for no successes in no trials, undefined means missing.
+    """
+    name = next(iter(columns))
+    known = {test: tested(test, *columns[test[1][1]].levels()) for test in label_tests(expression)}
+    for other, kind in kinds_in(expression).items():
+        if kind is not Kind.CATEGORY:
+            column = columns[other]
+            known["column", other] = column.quantities(
+                kind if kind is Kind.DATE else column.kind(kind)
+            )
+    result = evaluate(expression, known, holidays)
+    is_undefined = ~np.isfinite(result) & ~np.isnan(list(known.values())).any(axis=0)
+    if (wrong := is_undefined & (weights != 0)).any():
+        raise DataError(f"{label(expression)} is undefined.", name, int(np.argmax(wrong)))
+    return Target(name, np.where(is_undefined, np.nan, result), Kind.NUMBER)
 
 
 def answer(value: object, yes: str | None) -> tuple[float, str | None]:

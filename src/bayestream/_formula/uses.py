@@ -1,6 +1,6 @@
 """What a formula alone says of each column, from the ways in which it uses it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from bayestream._core.errors import FormulaError
@@ -16,8 +16,22 @@ def implied_kinds(formula: Formula, time: str | None) -> dict[str, Kind]:
     others = [part for part in parts if part[0] != "column"] + [formula.offset or ("list",)]
     uses = [use for factor in formula.factors for use in _of_factor(factor)]
     uses += _of_expression(("list", *others))
+    kinds = _reconciled(uses + ([] if time is None else [(time, Kind.QUANTITY)]))
+    # Values of any kind can name groups, as in `year + (1 | year)`.
+    for part in parts:
+        if part[0] == "column":
+            kinds.setdefault(part[1], Kind.CATEGORY)
+    return kinds
+
+
+def kinds_in(expression: Expression) -> dict[str, Kind]:
+    """The kind of each column that an expression reads."""
+    return _reconciled(_of_expression(expression))
+
+
+def _reconciled(uses: Iterable[tuple[str, Kind]]) -> dict[str, Kind]:
     kinds: dict[str, Kind] = {}
-    for name, kind in uses + ([] if time is None else [(time, Kind.QUANTITY)]):
+    for name, kind in uses:
         both = {kinds.get(name, kind), kind} - {Kind.UNKNOWN} or {Kind.UNKNOWN}
         if len(both) > 1 and Kind.CATEGORY in both:
             raise FormulaError(
@@ -25,10 +39,6 @@ def implied_kinds(formula: Formula, time: str | None) -> dict[str, Kind]:
                 "column to use it both ways."
             )
         kinds[name] = Kind.DATE if Kind.DATE in both else both.pop()
-    # Values of any kind can name groups, as in `year + (1 | year)`.
-    for part in parts:
-        if part[0] == "column":
-            kinds.setdefault(part[1], Kind.CATEGORY)
     return kinds
 
 

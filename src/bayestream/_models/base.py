@@ -132,8 +132,8 @@ class Model(ABC):
 
         Args:
             data: A pandas, Polars or Arrow table, a dict of columns, a list of dicts, or a 2-D
-                array, whose columns are named `x0`, `x1` and so on. An Arrow dataset or
-                `RecordBatchReader` is learned a batch at a time.
+                array, whose columns are named `x0`, `x1` and so on. A Polars `LazyFrame`, an Arrow
+                dataset or any Arrow stream, such as a DuckDB relation, is learned in batches.
             y: Values that stand for the raw target column.
             weight: Values, or a column's name. Weights are counts: 2 equals the row twice.
 

@@ -81,8 +81,19 @@ class Description:
 
     def columns(self, learning: bool) -> dict[str, Kind]:
         """The columns that the model needs to learn, or only to predict, with their kinds."""
-        target = {self.target: self.design.target_kind} if learning and self.target else {}
-        return dict.fromkeys(self.keys, Kind.CATEGORY) | self.design.kinds | target
+        inputs = dict.fromkeys(self.keys, Kind.CATEGORY) | self.design.kinds
+        if not learning:
+            return inputs
+        cluster = {} if self.design.cluster is None else {self.design.cluster: Kind.CATEGORY}
+        others = cluster | self.design.target_kinds
+        return inputs | {name: kind for name, kind in others.items() if name not in inputs}
+
+    @property
+    def beside_target(self) -> list[str]:
+        """The other columns that only learning needs: a cluster, or the trials of a share."""
+        return [
+            name for name in self.columns(True) if name not in (*self.columns(False), self.target)
+        ]
 
 
 class Cells(NamedTuple):

@@ -68,7 +68,8 @@ class RowModel(Model):
 
     def _read(self, table: Table, outcome: tuple[Any, Any] | None = None) -> Rows:
         """Rows to predict, or with `y` and `weight` as the outcome, to learn."""
-        return read_rows(self._design, table, outcome, every_level=outcome is not None)
+        is_learning, seen = outcome is not None, self._rows + self._skipped
+        return read_rows(self._design, table, outcome, every_level=is_learning, first_row=seen)
 
     def _check(self, rows: Rows) -> None:
         """Raise or warn of anything in rows that are about to be learned."""

@@ -165,7 +165,7 @@ class PerKey(Model):
         if not (self._design.awaits_dot or table.positional):
             return table
         hidden = {*self._keys.columns, weight if isinstance(weight, str) else None}
-        hidden -= set(self._design.kinds)
+        hidden -= {*self._design.kinds, *self._design.formula.target_columns, self._design.cluster}
         names = [name for name in table.names if name not in hidden]
         return Table(names, table.column, len(table), aside=table.aside)
 
