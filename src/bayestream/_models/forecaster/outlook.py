@@ -35,6 +35,7 @@ class Outlook:
     Attributes:
         places: Each row's position in the caller's table.
         forecasts: Of shape (rows, FORECAST_FIELDS).
+        latest: Each series' latest time, in steps on a scale that they share.
     """
 
     plan: Plan
@@ -43,6 +44,7 @@ class Outlook:
     noise: bool
     places: np.ndarray
     forecasts: np.ndarray
+    latest: np.ndarray | None = None
 
     @cached_property
     def slots(self) -> np.ndarray:
