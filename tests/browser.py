@@ -6,6 +6,13 @@ from contextlib import contextmanager
 
 import pytest
 
+PHONE, DESK = {"width": 360, "height": 700}, {"width": 1100, "height": 800}
+# What lies outside its chart, or past the side of the screen.
+CLIPPED = """() => [...document.querySelectorAll("svg text, td, th, #figures b")].filter((node) => {
+    const own = node.getBoundingClientRect();
+    const room = (node.closest("svg") ?? document.documentElement).getBoundingClientRect();
+    return own.width && (own.left < room.left || own.right > room.right + 0.5);
+}).map((node) => node.textContent)"""
 # Without these, Chromium calls home as it starts.
 _QUIET = [
     "--disable-gpu",

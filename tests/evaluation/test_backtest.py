@@ -23,10 +23,10 @@ def series(item, times):
 def test_each_forecast_knows_only_its_own_series_up_to_its_origin():
     table = pd.concat([series(0, np.r_[0:15, 17:22]), series(1, range(100, 116))])
     table = table.sample(frac=1, random_state=0).reset_index(drop=True)
-    found = backtest(new(), as_table(table), None, 3)
-    assert set(found.leads) == {1, 2, 3}
+    scores, found = backtest(new(), as_table(table), None, 3)
+    assert set(found.steps) == {1, 2, 3}
     for mean, lead, (_, row) in zip(
-        found.predictions.mean, found.leads, table.iloc[found.rows].iterrows(), strict=True
+        scores.predictions.mean, found.steps, table.iloc[found.rows].iterrows(), strict=True
     ):
         past = table[(table.item == row["item"]) & (table.t <= row.t - lead)]
         assert past.t.max() == row.t - lead
@@ -35,9 +35,9 @@ def test_each_forecast_knows_only_its_own_series_up_to_its_origin():
 
 def test_the_baseline_repeats_the_last_season_with_a_normal_band():
     table = series(0, range(30))
-    found, y = backtest(new(), as_table(table), None, 6), table.y.to_numpy()
-    cycles = (found.leads + 3) // 4
-    changes = [y[4 : last + 1] - y[: last - 3] for last in found.rows - found.leads]
+    (_, found), y = backtest(new(), as_table(table), None, 6), table.y.to_numpy()
+    cycles = (found.steps + 3) // 4
+    changes = [y[4 : last + 1] - y[: last - 3] for last in found.rows - found.steps]
     spreads = np.sqrt(cycles * [np.mean(each**2) for each in changes])
     z = (y[found.rows] - y[found.rows - 4 * cycles]) / spreads
     crps = z * (2 * stats.norm.cdf(z) - 1) + 2 * stats.norm.pdf(z) - np.pi**-0.5

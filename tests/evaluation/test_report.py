@@ -15,66 +15,66 @@ import bayestream as bs
 from bayestream._evaluation.scores import CALIBRATION_LEVELS
 from bayestream._formula.table import as_table
 from bayestream._report.charts import Charts
+from bayestream._report.comparison import Comparison
 from bayestream._report.scorecard import Plan
-from bayestream._report.trial import Trial
 
 
-def history_of(model, tables, delay=0, warm_up=0):
-    trial = Trial([model], Plan(0.8, delay, warm_up), for_report=True)
+def trace_of(model, tables, delay=0, warm_up=0):
+    trial = Comparison([model], Plan(0.8, delay, warm_up), for_report=True)
     for table in tables:
         trial.add(as_table(table))
     trial.finish()
-    return trial.histories[0]
+    return trial.traces[0]
 
 
 def test_the_outline_is_true_to_the_stream(make_table):
     table = make_table(5000)
     whole = bs.evaluate(bs.Regression("y ~ x"), table, delay=3)
-    history = history_of(bs.Regression("y ~ x"), [table[:77], table[77:1500], table[1500:]], 3)
+    trace = trace_of(bs.Regression("y ~ x"), [table[:77], table[77:1500], table[1500:]], 3)
     lower, upper = whole.predictions.interval(0.8)
-    rows = history.sample["row"].astype(int) - 1
+    rows = trace.sample["row"].astype(int) - 1
     assert np.diff(rows).max() < 3 * len(table) / len(rows)
     assert len(set(rows % 24)) == 24
-    assert_allclose(history.sample["upper"], upper[rows])
-    assert_array_equal(history.latest["target"], table.y[-len(history.latest) :])
+    assert_allclose(trace.sample["upper"], upper[rows])
+    assert_array_equal(trace.latest["target"], table.y[-len(trace.latest) :])
     inside = (lower <= table.y) & (table.y <= upper) & np.isfinite(whole.predictions.std)
-    hits = inside.groupby(table.index // history.stretch).sum()
-    assert_array_equal(history.hits[2, : len(hits)], hits)
-    assert_allclose(history.coverage, [whole.coverage(level) for level in CALIBRATION_LEVELS])
+    hits = inside.groupby(table.index // trace.stretch).sum()
+    assert_array_equal(trace.hits[2, : len(hits)], hits)
+    assert_allclose(trace.coverage, [whole.coverage(level) for level in CALIBRATION_LEVELS])
     for rows, known in [(1024, 1021), (5000, 5000)]:
         slope = bs.Regression("y ~ x").learn(table[:known]).posterior.mean[1]
-        assert history.snapshots[rows]["x"]["mean"] == pytest.approx(slope)
+        assert trace.snapshots[rows]["x"]["mean"] == pytest.approx(slope)
 
 
 @pytest.mark.filterwarnings("ignore::bayestream.DataWarning")
 def test_the_calibration_of_counts_is_that_of_the_scores(make_table):
     table = make_table(40).assign(y=np.random.default_rng(0).poisson(3, 40))
     grid = bs.Grid("y ~ 1", axes={"Intercept": np.linspace(0, 2, 50)}, likelihood="poisson")
-    whole, history = bs.evaluate(grid, table), history_of(grid, [table])
-    assert_allclose(history.coverage, [whole.coverage(level) for level in CALIBRATION_LEVELS])
+    whole, trace = bs.evaluate(grid, table), trace_of(grid, [table])
+    assert_allclose(trace.coverage, [whole.coverage(level) for level in CALIBRATION_LEVELS])
 
 
 def test_the_paths_are_dated_rightly_through_a_warm_up(make_table, monkeypatch):
     table = make_table(640)
-    history = history_of(bs.Regression("y ~ x + when"), [table], warm_up=400)
-    charts, drawn = Charts(history, itertools.count()), []
+    trace = trace_of(bs.Regression("y ~ x + when"), [table], warm_up=400)
+    charts, drawn = Charts(trace, itertools.count()), []
     monkeypatch.setattr(charts, "_svg", drawn.append)
     charts.path("x")
-    rows = np.array(list(history.snapshots))
+    rows = np.array(list(trace.snapshots))
     assert rows[0] < 400
     assert_allclose(drawn[0].lines[0].get_xdata(), dates.date2num(table.when[rows - 1]))
 
 
 def test_memory_does_not_grow_with_the_stream(make_table):
-    history = Trial([bs.Regression("y ~ x")], Plan(0.9, 50), for_report=True)
+    trace = Comparison([bs.Regression("y ~ x")], Plan(0.9, 50), for_report=True)
     chunk, held = dict(make_table(100_000)[["y", "x"]]), []
     for number in range(9):
-        history.add(as_table(chunk))
+        trace.add(as_table(chunk))
         if number == 2:
             tracemalloc.start()
         if number in (3, 8):
             # The rows that wait are a view of the last chunk, so let that be a small one.
-            history.add(as_table(chunk).take(slice(0, 100)))
+            trace.add(as_table(chunk).take(slice(0, 100)))
             gc.collect()
             held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
@@ -90,7 +90,7 @@ def test_a_report_changes_no_score(evaluate, make_table, options):
     plain, reported = evaluate(table, *options), evaluate(table, *options, "--report", "r.html")
     for name in ("scored", "rmse", "crps", "coverage", "autocorrelation"):
         assert reported[name] == pytest.approx(plain[name])
-    assert Path("r.html").read_text().count("<svg") == 5
+    assert Path("r.html").read_text().count("<svg") == 7
 
 
 def test_the_shortest_stream_still_gets_a_report(evaluate, make_table):
@@ -124,6 +124,6 @@ def test_the_page_stands_alone_and_keeps_names_as_text(evaluate, make_table):
         assert "too narrow" in page.inner_text(".finding")
         assert f"{answer['coverage']['0.9']:.1%}" in page.inner_text("table")
         for picture in ("over-time", "latest", "rolling", "calibration"):
-            assert page.locator(f".{picture} svg").bounding_box()["height"] > 100
+            assert page.locator(f".{picture} svg:visible").bounding_box()["height"] > 100
         assert "Jan" in page.locator(".over-time").text_content()
         assert page.evaluate("document.documentElement.scrollWidth") <= 400

@@ -6,10 +6,11 @@ from typing import Any
 import click
 
 from bayestream._cli import options, pictures
-from bayestream._cli.messages import counted, progress_bar, say
+from bayestream._cli.messages import progress_bar, say
 from bayestream._cli.models import ModelOptions, request_for, scale_note
 from bayestream._cli.reading import reading_options, recall
 from bayestream._cli.whole_table import whole_table
+from bayestream._core.words import counted
 from bayestream._tables.options import ReadOptions
 
 

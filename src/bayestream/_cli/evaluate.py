@@ -1,8 +1,8 @@
 """`bayestream evaluate`."""
 
 import json
-import textwrap
 from collections.abc import Sequence
+from contextlib import nullcontext
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,13 +14,13 @@ from bayestream._cli.messages import printable, progress_bar, say
 from bayestream._cli.models import (
     ModelOptions,
     advising_on_yes_or_no,
+    check_scale,
     describe,
     pooled_note,
     request_for,
-    scale_note,
 )
 from bayestream._cli.reading import reading_options, recall
-from bayestream._cli.summary import aligned, one_line
+from bayestream._cli.summary import aligned, finding_lines, one_line
 from bayestream._cli.whole_table import whole_table
 from bayestream._core.errors import DataError, SettingError
 from bayestream._formula.kinds import Kind
@@ -28,8 +28,12 @@ from bayestream._tables.options import ReadOptions, Request
 from bayestream._tables.problems import name_of, names_of
 
 if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
+    from bayestream._report.comparison import Comparison
     from bayestream._report.scorecard import Scorecard, TextTable
-    from bayestream._report.trial import Trial
+    from bayestream._tables.writer import Writer
 
 # Where formulas take one column in different ways, it is read as the first of these that any does.
 _STRICTEST_FIRST = (Kind.DATE, Kind.NUMBER, Kind.QUANTITY, Kind.UNKNOWN, Kind.CATEGORY)
@@ -64,6 +68,13 @@ _STRICTEST_FIRST = (Kind.DATE, Kind.NUMBER, Kind.QUANTITY, Kind.UNKNOWN, Kind.CA
 @click.option(
     "--report", type=options.OUTPUT_FILE, metavar="FILE.html", help="Write a page of pictures too."
 )
+@click.option(
+    "-o",
+    "--output",
+    type=options.OUTPUT_FILE,
+    metavar="FILE",
+    help="Write every forecast of a back-test to a .csv, .tsv, .jsonl or .parquet file.",
+)
 @options.level_option
 @options.original_scale_option
 @options.json_option
@@ -74,6 +85,7 @@ def evaluate(
     formulas: tuple[str, ...],
     model_options: ModelOptions,
     report: Path | None,
+    output: Path | None,
     as_json: bool,
     reading: ReadOptions,
     **planned: Any,
@@ -83,41 +95,53 @@ def evaluate(
     The rows must be in the order they happened. --delay works with any model here. With - or no
     file, DATA is standard input.
     """
+    from bayestream._report.comparison import Comparison
     from bayestream._report.findings import findings
     from bayestream._report.scorecard import Plan
-    from bayestream._report.trial import Trial
 
     paths = options.files_or_pipe(data)
+    inputs: list[str | Path] = [*paths, *filter(None, [saved])]
     if report:
-        _check_report(report, *paths, *([saved] if saved else []))
+        _check_report(report, *inputs)
+    if output and (not planned["horizon"] or output == Path("-")):
+        raise SettingError(
+            "-o writes a back-test's forecasts to a file, so it needs a file's name and --horizon. "
+            "For each row's prediction in a replay, use bayestream stream."
+        )
+    options.check_output(output, *inputs)
     plan = Plan(delay=model_options.given.get("delay"), weight=model_options.weight, **planned)
     models = [_model(model_options.replacing(formula=one), saved) for one in formulas or [None]]
-    note, *_ = [scale_note(model, plan.original_scale) for model in models]
+    for model in models:
+        check_scale(model, plan.original_scale)
     _check_comparable(models, plan.original_scale)
-    trial = Trial(models, plan, for_report=bool(report))
+    comparison = Comparison(models, plan, for_report=bool(report))
+    request, reading = _request(models, plan.weight, plan.split), recall(models[0], reading)
     with advising_on_yes_or_no(models[0]):
-        _run(trial, paths, _request(models, plan.weight, plan.split), recall(models[0], reading))
+        if plan.horizon:
+            _back_test(comparison, paths, request, reading, output)
+        else:
+            _replay(comparison, paths, request, reading)
 
-    if not trial.cards[0].tally.scored:
-        raise DataError(f"{names_of(paths)}: {_why_unscored(trial)}")
+    if not comparison.cards[0].scored:
+        raise DataError(f"{names_of(paths)}: {_why_unscored(comparison)}")
     if as_json:
         answers = [
-            card.figures() | {"findings": [finding._asdict() for finding in findings(card)]}
-            for card in trial.cards
+            card.as_json() | {"findings": [finding.as_json() for finding in findings(card)]}
+            for card in comparison.cards
         ]
         click.echo(json.dumps(answers if len(answers) > 1 else answers[0], indent=2))
     else:
-        click.echo(printable("\n".join(_in_words(trial))))
-    if note:
-        say(f"{note} So are the scores.")
-    # A replay that applies a delay predicts each row twice, which spoils the count.
-    if (note := pooled_note(models[0])) and trial.delay == (describe(models[0]).delay or 0):
+        click.echo(printable("\n".join(_in_words(comparison))))
+    for note in dict.fromkeys(note for card in comparison.cards for note in card.notes()):
         say(note)
+    # A replay that applies a delay predicts each row twice, which spoils the count.
+    if (pooled := pooled_note(models[0])) and comparison.delay == (describe(models[0]).delay or 0):
+        say(pooled)
     if report:
         from bayestream._report.page import render
         from bayestream._store.storage import atomic_write
 
-        page = render(trial, [Path(name_of(path)).name for path in paths])
+        page = render(comparison, [Path(name_of(path)).name for path in paths])
         with atomic_write(report) as file:
             file.write(page.encode(errors="replace"))
         say(f"Wrote the report to {report}.")
@@ -162,28 +186,74 @@ def _request(models: Sequence[Any], weight: str | None, split: str | None) -> Re
     return Request(kinds, bool(dots), True, tuple(left_out - kinds.keys()))
 
 
-def _run(trial: "Trial", paths: Sequence[str], request: Request, reading: ReadOptions) -> None:
+def _back_test(
+    comparison: "Comparison",
+    paths: Sequence[str],
+    request: Request,
+    reading: ReadOptions,
+    output: Path | None,
+) -> None:
+    from bayestream._tables.writer import open_writer
+
+    with (
+        open_writer(output, None, reading) if output else nullcontext() as writer,
+        whole_table(paths, request, reading) as table,
+        progress_bar("Back-testing") as progress,
+    ):
+        found = comparison.back_test(table, progress)
+        for card, (scores, leads) in zip(comparison.cards, found, strict=True):
+            if writer:
+                forecasts = leads.table(scores, comparison.plan.level)
+                if len(found) > 1:
+                    forecasts.insert(0, "formula", card.description.formula, allow_duplicates=True)
+                _write(writer, forecasts)
+
+
+def _write(writer: "Writer", forecasts: "pd.DataFrame") -> None:
+    import numpy as np
+    import pyarrow as pa
+
+    from bayestream._tables.blocks import Block
+
+    # The last four are the forecast's own fields.
+    given, fields = forecasts.iloc[:, :-4], forecasts.iloc[:, -4:]
+    columns = [_plainest(pa.array(column)) for _, column in given.items()]
+    block = Block("the back-test", list(given), columns, np.arange(len(given)), len(given))
+    writer.write(block, {str(name): field.to_numpy() for name, field in fields.items()})
+
+
+def _plainest(column: "pa.Array") -> "pa.Array":
+    """Times as dates or whole seconds, where that loses nothing."""
+    import pyarrow as pa
+
+    if pa.types.is_large_string(column.type):
+        return column.cast(pa.string())
+    if not pa.types.is_timestamp(column.type):
+        return column
+    zone = column.type.tz
+    for plain in [*[pa.date32()] * (zone is None), pa.timestamp("s", zone)]:
+        if (cast := column.cast(plain, safe=False)).cast(column.type).equals(column):
+            return cast
+    return column
+
+
+def _replay(
+    comparison: "Comparison", paths: Sequence[str], request: Request, reading: ReadOptions
+) -> None:
     from bayestream._formula.table import Table
     from bayestream._tables.blocks import Origins
     from bayestream._tables.reader import read_batches
 
-    if trial.plan.horizon:
-        with (
-            whole_table(paths, request, reading) as table,
-            progress_bar("Back-testing") as progress,
-        ):
-            trial.back_test(table, progress)
-        return
     origins = Origins()
     with progress_bar("Evaluating") as progress:
         for batch in filter(len, read_batches(paths, request, reading, progress)):
             # A row whose target is late can still be refused.
-            origins.keep_last(trial.delay)
+            origins.keep_last(comparison.delay)
             origins.add(batch.block)
             with origins.located(origins.rows - len(batch)):
-                trial.add(Table(batch.data, batch.data.__getitem__, len(batch)))
+                comparison.add(Table(batch.data, batch.data.__getitem__, len(batch)))
     with origins.located(origins.rows):
-        trial.finish()
+        comparison.finish()
 
 
 def _check_report(report: Path, *inputs: str | Path) -> None:
@@ -199,20 +269,20 @@ def _check_report(report: Path, *inputs: str | Path) -> None:
         ) from error
 
 
-def _why_unscored(trial: "Trial") -> str:
-    rows, warm_up = trial.rows, trial.plan.warm_up
-    if trial.plan.horizon:
+def _why_unscored(comparison: "Comparison") -> str:
+    rows, warm_up = comparison.rows, comparison.plan.warm_up
+    if comparison.plan.horizon:
         return "no forecast could be scored. Give longer series, or a shorter --warm-up."
-    if not rows or not all(card.model.rows for card in trial.cards):
+    if not rows or not all(card.model.rows for card in comparison.cards):
         return f"there are no {'complete ' if rows else ''}rows to evaluate."
     if warm_up >= rows:
         return f"--warm-up {warm_up} leaves none of its {rows:,} rows to score."
-    late = f" and a --delay of {trial.delay}" if trial.delay else ""
+    late = f" and a --delay of {comparison.delay}" if comparison.delay else ""
     return f"no row could be scored. With {rows:,} rows{late}, no prediction had a finite spread."
 
 
-def _in_words(trial: "Trial") -> list[str]:
-    lines, *others = map(_card_in_words, trial.cards)
+def _in_words(comparison: "Comparison") -> list[str]:
+    lines, *others = map(_card_in_words, comparison.cards)
     if not others:
         return lines
     for other in others:
@@ -222,7 +292,7 @@ def _in_words(trial: "Trial") -> list[str]:
         "",
         "",
         "On the same rows, with ± one standard error:",
-        *_lines(trial.ranking()),
+        *_lines(comparison.ranking()),
     ]
 
 
@@ -231,13 +301,15 @@ def _card_in_words(card: "Scorecard") -> list[str]:
 
     scores = card.scores()
     figures = aligned([[name, figure] for name, figure, _ in scores])
-    lines = [str(card.description.formula), card.counts(), ""]
+    model = card.description
+    lines = [str(model.formula), *[", ".join(model.details)] * model.forecasts, card.counts(), ""]
     lines += [f"{line}  ({meaning})" for line, (*_, meaning) in zip(figures, scores, strict=True)]
     lines += _lines(card.calibration())
-    lines += _lines(*card.leads()) if card.by_lead else []
-    lines += _lines(*card.labels()) if card.by_label else []
-    for _, *sentences in findings(card):
-        lines += ["", *textwrap.wrap(" ".join(sentences), 88, break_on_hyphens=False)]
+    lines += _lines(*card.lead_table()) if card.by_lead else []
+    lines += _lines(*card.series_table()) if card.by_series else []
+    lines += _lines(*card.label_table()) if card.has_label_table else []
+    for finding in findings(card):
+        lines += ["", *finding_lines(finding)]
     return lines
 
 

@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bayestream._cli import options
-from bayestream._cli.messages import counted, progress_bar, say
+from bayestream._cli.messages import progress_bar, say
 from bayestream._cli.models import (
     ModelOptions,
     advising_on_yes_or_no,
     check_model_output,
     check_up_to_date,
     describe,
-    known_labels,
     request_for,
     save_model,
 )
@@ -23,17 +22,14 @@ from bayestream._cli.reading import reading_options, recall, remember
 from bayestream._cli.summary import print_model
 from bayestream._cli.whole_table import whole_table
 from bayestream._core.errors import DataError
+from bayestream._core.words import counted
 from bayestream._tables.options import ReadOptions
 from bayestream._tables.problems import names_of
 
 if TYPE_CHECKING:
+    from bayestream._cli.checks import Sample
     from bayestream._models.description import Passes
     from bayestream._tables.blocks import Batch
-
-# Below this, a label for nearly every row is only a small table.
-_MANY_LABELS = 20
-# The rows of each block that are looked at for a target of only 0 and 1.
-_GLIMPSE = 1000
 
 
 @click.command()
@@ -60,6 +56,7 @@ def fit(
     DATA is CSV, TSV, JSON Lines, xlsx, Parquet or a folder of Parquet; text may be gzipped. With -
     or no file, it is standard input.
     """
+    from bayestream._cli.checks import Sample, advise
     from bayestream._models import interface
 
     paths = options.files_or_pipe(data)
@@ -72,9 +69,9 @@ def fit(
     rows_before, skipped_before = model.rows, model.skipped
     by_column_before = interface.skipped_by_column(model)
 
-    targets = _Targets(model)
+    sample = Sample()
     with advising_on_yes_or_no(model):
-        model = _learn(model, paths, recall(model, reading), model_options.weight, targets)
+        model = _learn(model, paths, recall(model, reading), model_options.weight, sample)
 
     if skipped := model.skipped - skipped_before:
         by_column = interface.skipped_by_column(model) - by_column_before
@@ -83,21 +80,16 @@ def fit(
     if model.rows == rows_before:
         rows = "complete rows" if skipped else "rows"
         raise DataError(f"{names_of(paths)}: there are no {rows} to learn.")
-    _warn_of_row_names(model)
-    if targets.are_yes_or_no:
-        say(
-            "The target is only ever 0 or 1. For a probability that stays between them, with an "
-            "interval on it, add --likelihood bernoulli, which fits a GLM."
-        )
     if output:
         save_model(model, output, continues_it=bool(saved and saved.resolve() == output.resolve()))
     print_model(model, level, as_json)
+    advise(model, sample, model_options.weight)
     if saved and not output:
         say(f"{saved} is unchanged. To keep what was learned, give -o.")
 
 
 def _learn(
-    model: Any, paths: Sequence[str], reading: ReadOptions, weight: str | None, targets: "_Targets"
+    model: Any, paths: Sequence[str], reading: ReadOptions, weight: str | None, sample: "Sample"
 ) -> Any:
     """The model that has learned the files: this one, or a new one in its place."""
     from bayestream._models import interface
@@ -111,6 +103,8 @@ def _learn(
             for batch in filter(len, read_batches(paths, request, reading, progress)):
                 yield batch
                 remember(model, reading, batch.spellings)
+                sample.add(batch)
+        sample.is_complete = True
 
     if describe(model).forecasts:
         # A series is learned in the order of its times, which need not be that of the files.
@@ -124,7 +118,6 @@ def _learn(
         for batch in once:
             with batch.located():
                 model.learn(batch.data, weight=weight)
-                targets.glimpse(batch, weight)
     return model
 
 
@@ -141,39 +134,3 @@ def _learn_in_passes(
                     total = passes.read(total, batch.data, weight)
         model = passes.advance(total)
     return model
-
-
-class _Targets:
-    """Watches whether a model of numbers is being given only 0 and 1."""
-
-    def __init__(self, model: Any) -> None:
-        from bayestream._models.description import Outcome
-
-        description = describe(model)
-        self._model, self._seen = model, set[float]()
-        self._may_be = description.outcome is Outcome.NUMBER and not description.forecasts
-
-    def glimpse(self, batch: "Batch", weight: str | None) -> None:
-        from bayestream._formula.table import as_table
-        from bayestream._models import interface
-
-        if self._may_be:
-            rows = as_table(batch.data).take(slice(None, None, len(batch) // _GLIMPSE + 1))
-            targets, _ = interface.outcomes(self._model, rows, None, weight)
-            self._seen.update(targets[targets == targets].tolist())
-            self._may_be = self._seen <= {0, 1}
-
-    @property
-    def are_yes_or_no(self) -> bool:
-        return self._seen == {0, 1}
-
-
-def _warn_of_row_names(model: Any) -> None:
-    """Warn of a category or key with a label for nearly every row. Groups are meant to be many."""
-    for name, labels in known_labels(model).items():
-        if len(labels) > max(_MANY_LABELS, model.rows / 2):
-            say(
-                f"Warning: {name!r} has {len(labels):,} different labels in {model.rows:,} rows, "
-                "too few rows each to learn from. If it only names the rows, leave it out. If "
-                f"they are many small groups, write (1 | {name})."
-            )

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bayestream._cli import options, pictures
-from bayestream._cli.messages import counted, progress_bar, say
+from bayestream._cli.messages import progress_bar, say
 from bayestream._cli.models import (
     ModelOptions,
     check_model_output,
@@ -23,6 +23,7 @@ from bayestream._cli.models import (
 from bayestream._cli.reading import reading_options, recall
 from bayestream._cli.whole_table import whole_table
 from bayestream._core.errors import DataError, SettingError
+from bayestream._core.words import counted
 from bayestream._tables.options import ReadOptions
 from bayestream._tables.problems import names_of
 

@@ -5,9 +5,10 @@ from pathlib import Path
 import click
 
 from bayestream._cli import options
-from bayestream._cli.messages import counted, say
+from bayestream._cli.messages import say
 from bayestream._cli.models import check_model_output, check_up_to_date, load_model, save_model
 from bayestream._core.errors import MergeError
+from bayestream._core.words import counted
 
 
 @click.command()

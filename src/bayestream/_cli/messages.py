@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from functools import cache
 
 from bayestream._core.errors import DataWarning, Error
+from bayestream._core.words import counted
 from bayestream._tables.problems import FileWarning
 
 BAD_INPUT = 2
@@ -31,11 +32,6 @@ def printable(text: str) -> str:
 def say(message: str) -> None:
     """Write a line to standard error."""
     print(printable(message), file=sys.stderr)
-
-
-def counted(number: int, noun: str) -> str:
-    """A count in words, as in `1 row` and `2,500 rows`."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 class _WarningLines:

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import bayestream as bs
 from bayestream._cli import settings
-from bayestream._cli.messages import announce_compiling, counted, say
+from bayestream._cli.messages import announce_compiling, say
 from bayestream._cli.settings import SETTINGS, flag
 from bayestream._core.errors import FormatError, FormulaError, SettingError, suggestion
+from bayestream._core.words import counted
 from bayestream._formula.kinds import Kind
 from bayestream._models import registry
 from bayestream._store.locking import InUseError, refuse_if_held
@@ -271,21 +272,30 @@ def known_labels(model: Any) -> dict[str, Collection[str]]:
 
 def scale_note(model: Any, original_scale: bool = False) -> str | None:
     """A sentence if predictions are not of the raw target. Refuses what cannot be undone."""
-    from bayestream._distributions.scales import SCALES
-    from bayestream._models.description import Outcome
-
-    description = describe(model)
-    predicted, raw = description.transformed_target, description.target
-    if predicted is None or description.outcome is Outcome.YES_OR_NO:
+    check_scale(model, original_scale)
+    if original_scale or (predicted := _transformed_target(model)) is None:
         return None
-    if not original_scale:
-        return f"Predictions are of {predicted}, not of {raw} itself."
-    match description.design.formula.target:
+    return f"Predictions are of {predicted}, not of {describe(model).target} itself."
+
+
+def check_scale(model: Any, original_scale: bool) -> None:
+    from bayestream._distributions.scales import SCALES
+
+    if not original_scale or (predicted := _transformed_target(model)) is None:
+        return
+    match describe(model).design.formula.target:
         case (function, ("column", _)) if function in SCALES:
-            return None
+            return
     raise SettingError(
         f"--original-scale undoes only {', '.join(SCALES)} of a column, and not {predicted}."
     )
+
+
+def _transformed_target(model: Any) -> str | None:
+    from bayestream._models.description import Outcome
+
+    description = describe(model)
+    return None if description.outcome is Outcome.YES_OR_NO else description.transformed_target
 
 
 def curve_scale(description: "Description") -> str | None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bayestream._cli import options
-from bayestream._cli.messages import counted, progress_bar, say
+from bayestream._cli.messages import progress_bar, say
 from bayestream._cli.models import (
     curve_scale,
     describe,
@@ -22,6 +22,7 @@ from bayestream._cli.models import (
 )
 from bayestream._cli.reading import reading_options, recall
 from bayestream._core.errors import SettingError, suggestion
+from bayestream._core.words import counted
 from bayestream._tables.options import ReadOptions
 from bayestream._tables.problems import place, quoted
 

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 import click
 
 from bayestream._cli import live_options, options
-from bayestream._cli.messages import counted, say
+from bayestream._cli.messages import say
 from bayestream._cli.models import ModelOptions
 from bayestream._core.errors import SettingError
+from bayestream._core.words import counted
 from bayestream._store.locking import sole_writer
 
 if TYPE_CHECKING:

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bayestream._cli import live_options, options
-from bayestream._cli.messages import ENDED_BY_SIGNAL, counted, say
+from bayestream._cli.messages import ENDED_BY_SIGNAL, say
 from bayestream._cli.models import ModelOptions, pooled_note, request_for
 from bayestream._cli.reading import reading_options, recall, remember
 from bayestream._core.errors import SettingError
+from bayestream._core.words import counted
 from bayestream._hosts.stream.kafka.address import Topic, is_address, read_properties, topic_at
 from bayestream._store.locking import sole_writer
 from bayestream._tables.options import ReadOptions

@@ -1,14 +1,19 @@
 """A model in words and as a table of coefficients."""
 
 import json
+import textwrap
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from bayestream._cli.messages import counted, printable, say
+from bayestream._cli.messages import printable, say
 from bayestream._cli.models import describe, scale_note
+from bayestream._core.words import counted, figure, percent
 from bayestream._models import registry
+
+if TYPE_CHECKING:
+    from bayestream._report.advice import Finding
 
 # How a value that is not finite, and so None in the summary, is shown.
 _UNBOUNDED = {"std": "inf", "lower": "-inf", "upper": "inf"}
@@ -16,6 +21,7 @@ _UNBOUNDED = {"std": "inf", "lower": "-inf", "upper": "inf"}
 _IN_HEADING = ("formula", "rows", "skipped", "effective_rows", "key", "keys", "positive_label")
 # Settings that a model gives again among what it has found.
 _FOUND_AGAIN = ("every", "seasons")
+_DIGITS, _WIDTH = 6, 88
 _TITLES = {"edf": "effective degrees of freedom"}
 
 
@@ -42,7 +48,7 @@ def _heading(model: Any, found: Mapping[str, Any]) -> list[str]:
     if found["skipped"]:
         facts.append(f"{found['skipped']:,} skipped")
     facts += [
-        f"{name.replace('_', ' ')} {value if isinstance(value, str) else figure(value)}"
+        f"{name.replace('_', ' ')} {value if isinstance(value, str) else figure(value, _DIGITS)}"
         for name, value in found.items()
         if name not in _IN_HEADING and isinstance(value, str | int | float)
     ]
@@ -91,7 +97,7 @@ def _tables(found: Mapping[str, Any], level: float) -> list[str]:
 def table(title: str, rows: Mapping[str, Mapping[str, Any]], level: float) -> list[str]:
     """The lines of a table with a column for each field that its rows have."""
     fields = list(dict.fromkeys(field for row in rows.values() for field in row))
-    titles = _TITLES | {end: f"{end} {level * 100:.10g}%" for end in ("lower", "upper")}
+    titles = _TITLES | {end: f"{end} {percent(level)}" for end in ("lower", "upper")}
     cells = [
         [one_line(name), *(_cell(row, field) for field in fields)] for name, row in rows.items()
     ]
@@ -101,11 +107,14 @@ def table(title: str, rows: Mapping[str, Mapping[str, Any]], level: float) -> li
 def _cell(row: Mapping[str, Any], field: str) -> str:
     if field not in row:
         return ""
-    return _UNBOUNDED.get(field, "nan") if row[field] is None else figure(row[field])
+    return _UNBOUNDED.get(field, "nan") if row[field] is None else figure(row[field], _DIGITS)
 
 
-def figure(value: float) -> str:
-    return f"{value:,}" if isinstance(value, int) else f"{value:.6g}"
+def finding_lines(finding: "Finding") -> list[str]:
+    """Options are not wrapped, so that they can be pasted."""
+    text = " ".join([finding.headline, finding.evidence, finding.advice])
+    lines = textwrap.wrap(text, _WIDTH, break_on_hyphens=False, break_long_words=False)
+    return [*lines, *(f"    {option}" for option in finding.options)]
 
 
 def one_line(name: str) -> str:

@@ -2,20 +2,25 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bayestream._core.errors import DataError, SettingError
-from bayestream._distributions.predictive import Patchwork, Predictive, crps, take
+from bayestream._distributions.predictive import Patchwork, crps, take
 from bayestream._distributions.student import StudentT
+from bayestream._evaluation.leads import Leads
 from bayestream._evaluation.replay import moved
-from bayestream._formula.rows import read_target, read_weights
+from bayestream._evaluation.scores import Scores
+from bayestream._formula.kinds import Kind
+from bayestream._formula.rows import read_target
 from bayestream._formula.table import Table
 from bayestream._models import interface
 from bayestream._models.base import Model
+from bayestream._models.description import Description
 from bayestream._models.per_key.keys import RowKeys
 
 # A series has this many origins at most, and fewer if all forecasts would pass the second limit.
@@ -24,26 +29,10 @@ MOST_ORIGINS, _MOST_FORECASTS = 60, 1_000_000
 # but no more than half of it, unless that is under the second number of rows.
 _FIRST_STEPS, _FEWEST_ROWS = 12, 3
 
-
-class Backtest(NamedTuple):
-    """Forecasts of rows that have a target. A row is here once for each origin that reaches it.
-
-    Attributes:
-        predictions: The model's.
-        targets: What happened.
-        leads: The steps from the origin, from 1.
-        rows: The row's position in the table.
-        baseline_crps: The score of seasonal naive's forecast from the same origin.
-    """
-
-    predictions: Predictive
-    targets: np.ndarray
-    leads: np.ndarray
-    rows: np.ndarray
-    baseline_crps: np.ndarray
+Progress = Callable[[int, float | None], None]
 
 
-class _History:
+class _Panel:
     """The complete rows, by series and then by time, on one line of whole numbers.
 
     Series lie so far apart on it that no lead or season reaches from one to another.
@@ -71,76 +60,117 @@ class _History:
         return np.where(self.places[rows] == places, self.targets[rows], math.nan)
 
 
+def check_horizon(model: Model, horizon: Any, delay: int | None, weight: Any) -> None:
+    description = interface.describe(model)
+    if (
+        isinstance(horizon, bool)
+        or not isinstance(horizon, Integral)
+        or not 0 < int(horizon) < 2**31
+    ):
+        raise SettingError(f"horizon is a whole number of steps, 1 or more; got {horizon!r:.80}.")
+    if not description.forecasts:
+        raise SettingError(
+            f"A horizon is for a Forecaster (--forecaster), and {description.kind} models have no "
+            f"leads. To predict each row from {horizon} rows back, give a delay of {horizon - 1}."
+        )
+    if delay or weight is not None:
+        raise SettingError(f"A horizon does not go with a {'delay' if delay else 'weight'}.")
+
+
 def backtest(
     model: Model,
     table: Table,
     y: Any,
     horizon: int,
-    *,
     warm_up: int = 0,
-    weight: Any = None,
-    raw_baseline: bool = False,
-    progress: Callable[[int, float | None], None] | None = None,
-) -> Backtest:
-    """Teach a copy of the model each series up to an origin, forecast, and move the origin on.
+    original_scale: bool = False,
+    progress: Progress | None = None,
+) -> tuple[Scores, Leads]:
+    """Learn each series up to an origin, forecast, move the origin on, and score each forecast.
 
     Args:
-        model: One that forecasts.
+        model: One that forecasts. It ends having learned every row.
         table: The rows, in any order.
         y: Values that stand for the raw target column.
         horizon: The most steps ahead.
         warm_up: The rows that each series learns before its first origin, if not the default.
-        weight: As for `learn`.
-        raw_baseline: Whether seasonal naive forecasts the raw target, and not the formula's.
+        original_scale: Whether to score the raw target, and not the formula's.
         progress: Told the rows learned so far, and their share of all.
     """
     about = interface.describe(model)
-    if isinstance(horizon, bool) or not isinstance(horizon, Integral) or not 0 < horizon < 2**31:
-        raise SettingError(f"horizon is a whole number of steps, from 1; got {horizon!r:.80}.")
     series = RowKeys.of(table, about.keys).codes if about.keys else np.zeros(len(table), np.intp)
     positions, seasons = interface.timetable(model, table, series)
     period = round(seasons[0]) if seasons else 1
-    targets, weights = interface.outcomes(model, table, y, weight)
-    history = _History(
-        series, positions, np.where(weights > 0, targets, np.nan), horizon + 4 * period
-    )
-    raw, weights_given = read_target(about.design, table, y), read_weights(table, weight)
-    model, learned = copy.deepcopy(model), history.starts
+    targets, _ = interface.outcomes(model, table, y, None)
+    panel = _Panel(series, positions, targets, horizon + 4 * period)
+    raw = read_target(about.design, table, y)
+    rolling, learned = copy.deepcopy(model), panel.starts
 
     def learn(learner: Model, rows: np.ndarray) -> None:
         try:
-            learner.learn(table.take(rows), raw.take(rows), weight=weights_given.take(rows))
+            learner.learn(table.take(rows), raw.take(rows))
         except DataError as error:
             raise moved(error, rows) from None
 
     # One pass finds any fault first, and names it as one of the table and not of a forecast.
-    learn(copy.deepcopy(model), history.rows)
+    learn(model, panel.rows)
+    about = interface.describe(model)
     patches, origins, ahead, count = [], [], [], 0
-    for lasts in _origins(history, seasons, horizon, warm_up):
+    for lasts in _origins(panel, seasons, horizon, warm_up):
         ends = np.maximum(lasts + 1, learned)
-        learn(model, history.rows[_ranges(learned, ends)])
-        reached = np.where(ends > learned, history.after(history.places[lasts] + horizon), ends)
+        learn(rolling, panel.rows[_ranges(learned, ends)])
+        reached = np.where(ends > learned, panel.after(panel.places[lasts] + horizon), ends)
         learned, rows = ends, _ranges(ends, reached)
-        prediction = take(model.predict(table.take(history.rows[rows])), np.arange(len(rows)))
+        prediction = take(rolling.predict(table.take(panel.rows[rows])), np.arange(len(rows)))
         patches.append((np.arange(count, count := count + len(rows)), prediction))
         origins.append(np.repeat(lasts, reached - ends))
         ahead.append(rows)
         if progress:
-            done = int((learned - history.starts).sum())
-            progress(done, done / len(history.rows))
+            done = int((learned - panel.starts).sum())
+            progress(done, done / len(panel.rows))
     if not count:
         raise DataError(
             f"No series is long enough to back-test: one needs {max(warm_up, _FEWEST_ROWS)} rows "
             "to learn from, and another within the horizon."
         )
     lasts, rows = np.concatenate(origins), np.concatenate(ahead)
-    leads = history.places[rows] - history.places[lasts]
-    outcomes = history.targets[rows]
-    if raw_baseline:
-        history.targets = raw.array[history.rows]
-    baseline = _seasonal_naive_crps(history, lasts, rows, period)
     predictions = Patchwork(count, patches)
-    return Backtest(predictions, outcomes, leads, history.rows[rows], baseline)
+    scores = Scores(predictions, panel.targets[rows], np.ones(count), about, 0, original_scale)
+    if original_scale:
+        panel.targets = raw.array[panel.rows]
+    times = _times(table.take(panel.rows), about)
+    return scores, Leads(
+        rows=panel.rows[rows],
+        steps=panel.places[rows] - panel.places[lasts],
+        baseline_crps=_seasonal_naive_crps(panel, lasts, rows, period),
+        series=np.searchsorted(panel.ends, rows, "right"),
+        keys=_keys(table.take(panel.rows[panel.starts]), about.keys),
+        times=times[rows],
+        origins=times[lasts],
+    )
+
+
+def _keys(table: Table, names: Sequence[str]) -> pd.Index:
+    """The rows' keys, in the type that they were given in."""
+    if not names:
+        return pd.RangeIndex(len(table))
+    columns = (table.column(name) for name in names)
+    given = [
+        pd.Index([distinct[code] for code in codes], name=name)
+        for name, (codes, distinct) in zip(names, (one.coded() for one in columns), strict=True)
+    ]
+    return given[0] if len(given) == 1 else pd.MultiIndex.from_arrays(given)
+
+
+def _times(table: Table, about: Description) -> pd.Index:
+    """The rows' times: dates on their own clock, or numbers."""
+    name = str(about.time)
+    column, kind = table.column(name), about.design.kinds[name]
+    times = column.quantities(kind)
+    if kind is not Kind.DATE:
+        return pd.Index(times if (times % 1).any() else times.astype(np.int64), name=name)
+    stamps = pd.DatetimeIndex(np.rint(times * 86_400_000).astype("datetime64[ms]"), name=name)
+    return stamps.tz_localize("UTC").tz_convert(column.zone) if column.zone else stamps
 
 
 def _ranges(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
@@ -150,14 +180,14 @@ def _ranges(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
 
 
 def _origins(
-    history: _History, seasons: tuple[float, ...], horizon: int, warm_up: int
+    panel: _Panel, seasons: tuple[float, ...], horizon: int, warm_up: int
 ) -> list[np.ndarray]:
     """For each round, the last row that each series has learned; -1 if it sits the round out."""
-    starts, ends = history.starts, history.ends
+    starts, ends = panel.starts, panel.ends
     if not len(starts):
         return []
     steps = max(2 * round(seasons[0]) if seasons else 0, _FIRST_STEPS)
-    usual = np.minimum(history.after(history.places[starts] + steps - 1), (starts + ends) // 2)
+    usual = np.minimum(panel.after(panel.places[starts] + steps - 1), (starts + ends) // 2)
     firsts = np.maximum(starts + warm_up if warm_up else usual, starts + _FEWEST_ROWS) - 1
     most = min(max(_MOST_FORECASTS // (len(starts) * horizon), 1), MOST_ORIGINS)
     strides = np.maximum(-((firsts + 1 - ends) // most), 1)
@@ -169,19 +199,17 @@ def _origins(
 
 
 def _seasonal_naive_crps(
-    history: _History, lasts: np.ndarray, rows: np.ndarray, period: int
+    panel: _Panel, lasts: np.ndarray, rows: np.ndarray, period: int
 ) -> np.ndarray:
     """The same step of the last season, with a Normal band from the changes between seasons so far.
 
     This is the method of Hyndman and Athanasopoulos, Forecasting: Principles and Practice, 5.5.
     Where a series has no such step, or no such change yet, its latest value stands in.
     """
-    firsts = np.repeat(history.starts, history.ends - history.starts)
-    leads = history.places[rows] - history.places[lasts]
+    firsts = np.repeat(panel.starts, panel.ends - panel.starts)
+    leads = panel.places[rows] - panel.places[lasts]
 
     def variance(changes: np.ndarray) -> np.ndarray:
-        import pandas as pd
-
         is_known = ~np.isnan(changes)
         sums = pd.DataFrame({"squares": np.where(is_known, changes**2, 0), "count": is_known * 1.0})
         squares, count = sums.groupby(firsts).cumsum().to_numpy()[lasts].T
@@ -189,14 +217,14 @@ def _seasonal_naive_crps(
 
     cycles, centres = -(-leads // period), np.full(len(rows), math.nan)
     for earlier in (2, 1, 0):
-        found = history.at(history.places[rows] - (cycles + earlier) * period)
+        found = panel.at(panel.places[rows] - (cycles + earlier) * period)
         centres = np.where(np.isnan(found), centres, found)
-    spreads = cycles * variance(history.targets - history.at(history.places - period))
-    steps = np.diff(history.targets, prepend=math.nan)
-    steps[history.starts] = math.nan
+    spreads = cycles * variance(panel.targets - panel.at(panel.places - period))
+    steps = np.diff(panel.targets, prepend=math.nan)
+    steps[panel.starts] = math.nan
     is_seasonal = ~np.isnan(centres + spreads)
-    centres = np.where(is_seasonal, centres, history.targets[lasts])
+    centres = np.where(is_seasonal, centres, panel.targets[lasts])
     spreads = np.sqrt(np.where(is_seasonal, spreads, leads * variance(steps)))
-    outcomes = history.targets[rows]
+    outcomes = panel.targets[rows]
     scores = crps(StudentT(centres, np.where(spreads > 0, spreads, 1.0), math.inf), outcomes)
     return np.where(spreads > 0, scores, np.abs(outcomes - centres))

@@ -1,68 +1,95 @@
-"""The scores of a back-test, in which a row is forecast from several origins."""
+"""A back-test's forecasts by lead and by series, beside seasonal naive's."""
 
-from collections.abc import Callable
-from numbers import Integral
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from bayestream._core.errors import SettingError
-from bayestream._evaluation.breakdown import Breakdown
-from bayestream._evaluation.scores import Scores
-from bayestream._formula.table import Table
-from bayestream._models import interface
-from bayestream._models.base import Model
+from bayestream._distributions.predictive import fields_of, take
+from bayestream._evaluation.scores import Scores, label_columns
+from bayestream._evaluation.totals import Figures, Totals
+from bayestream._models.description import Outcome
 
-Progress = Callable[[int, float | None], None]
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Leads(NamedTuple):
-    """What sets each forecast of a back-test apart.
+    """What sets each forecast of a back-test apart. A row has one for each origin that reaches it.
 
     Attributes:
         rows: The position in the table of the row that it is of.
         steps: How far ahead it was made, from 1.
         baseline_crps: The CRPS of the seasonal naive forecast from the same origin.
+        series: Its position in `keys`.
+        keys: A pandas index of the series.
+        times: A pandas index of the time that it is for.
+        origins: Likewise, the time of the last row that its series had learned.
     """
 
     rows: np.ndarray
     steps: np.ndarray
     baseline_crps: np.ndarray
+    series: Any = None
+    keys: Any = None
+    times: Any = None
+    origins: Any = None
 
-    def breakdown(self, scores: Scores, level: float) -> Breakdown:
-        by_lead, labels = Breakdown(level), range(self.steps.max(initial=0) + 1)
-        by_lead.add(scores, self.steps, labels, baseline_crps=self.baseline_crps)
-        return by_lead
+    def figures(self, scores: Scores, level: float) -> Figures:
+        """The scored forecasts' figures, with those that only a back-test has."""
+        targets, errors = scores.raw_targets_and_errors
+        return {
+            **scores.figures(level),
+            "baseline_crps": self.baseline_crps[scores.scored],
+            "raw_error": errors,
+            "absolute_error": np.abs(errors),
+            "absolute_target": np.abs(targets),
+            "target": scores.targets,
+            "squared_target": scores.targets**2,
+        }
+
+    def totals(self, scores: Scores, figures: Figures, codes: np.ndarray) -> Totals:
+        """By `steps` or by `series`."""
+        labels = range(codes.max(initial=0) + 1)
+        return Totals().add(scores.weights, figures, codes[scores.scored], labels)
+
+    def table(self, scores: Scores, level: float) -> "pd.DataFrame":
+        """Every scored forecast, by series, origin and lead."""
+        import pandas as pd
+
+        order = np.argsort(self.series, kind="stable")
+        order = order[scores.scored[order]]
+        keys = self.keys[self.series[order]]
+        given = {name: keys.get_level_values(name) for name in filter(None, keys.names)}
+        ours = {"origin": self.origins[order], "lead": self.steps[order]}
+        results = {"outcome": scores.all_targets[order]}
+        results |= fields_of(take(scores.predictions, order), level, ())
+        taken = {*given, self.times.name}
+
+        def apart(columns: dict[str, Any]) -> dict[str, Any]:
+            # The user's names come first: a flight's key may well be called origin.
+            return {name + "_" * (name in taken): one for name, one in columns.items()}
+
+        time = {self.times.name: self.times[order]}
+        return pd.DataFrame(given | apart(ours) | time | apart(results))
 
 
-def check_horizon(model: Model, horizon: Any, delay: int | None, weight: Any) -> None:
-    description = interface.describe(model)
-    if isinstance(horizon, bool) or not isinstance(horizon, Integral) or horizon < 1:
-        raise SettingError(f"horizon is a whole number of steps, 1 or more; got {horizon!r:.80}.")
-    if not description.forecasts:
-        raise SettingError(
-            f"A horizon is for a Forecaster (--forecaster), and {description.kind} models have no "
-            f"leads. To predict each row from {horizon} rows back, give a delay of {horizon - 1}."
-        )
-    if delay or weight is not None:
-        raise SettingError(f"A horizon does not go with a {'delay' if delay else 'weight'}.")
+def lead_columns(totals: Totals, outcome: Outcome) -> dict[str, np.ndarray]:
+    """From totals of `Leads.figures`, the columns of `Evaluation.by_lead`."""
+    return label_columns(totals, outcome) | {"baseline_crps": totals["baseline_crps"]}
 
 
-def score_leads(
-    model: Model,
-    table: Table,
-    y: Any,
-    horizon: int,
-    warm_up: int,
-    original_scale: bool = False,
-    progress: Progress | None = None,
-) -> tuple[Scores, Leads]:
-    """Forecast from rolling origins, and score each forecast. The model is changed."""
-    from bayestream._evaluation.backtest import backtest
+def series_columns(totals: Totals) -> dict[str, np.ndarray]:
+    """From totals of `Leads.figures`, the columns of `Evaluation.by_series`.
 
-    found = backtest(
-        model, table, y, horizon, warm_up=warm_up, raw_baseline=original_scale, progress=progress
-    )
-    weights, description = np.ones(len(found.targets)), interface.describe(model)
-    scores = Scores(found.predictions, found.targets, weights, description, 0, original_scale)
-    return scores, Leads(found.rows, found.leads, found.baseline_crps)
+    The weighted absolute percentage error is Σ|outcome − mean| / Σ|outcome|, and the bias is
+    Σ(mean − outcome) / Σ|outcome|. Both are NaN where every outcome is 0.
+    """
+    size = np.where(totals["absolute_target"] > 0, totals["absolute_target"], np.nan)
+    shares = {"wape": totals["absolute_error"] / size, "bias": -totals["raw_error"] / size}
+    others = {name: totals[name] for name in ("crps", "baseline_crps", "coverage")}
+    return {"rows": totals["rows"], **shares, **others}
+
+
+def worst_first(columns: dict[str, np.ndarray]) -> np.ndarray:
+    """The order of `series_columns` by WAPE, with NaN last."""
+    return np.argsort(-columns["wape"], kind="stable")

@@ -123,8 +123,8 @@ def _weight_argument(given: Any, weights: np.ndarray) -> Any:
 
 
 def moved(error: DataError, positions: np.ndarray) -> DataError:
-    row = None if error.row is None else int(positions[error.row])
-    return DataError(error.cause, error.column, row)
+    """An error about one of some rows, restated by those rows' positions in a larger table."""
+    return error.at(None if error.row is None else int(positions[error.row]))
 
 
 def _joined(first: _Waiting, second: _Waiting) -> _Waiting:

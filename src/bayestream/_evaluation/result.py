@@ -9,10 +9,10 @@ import numpy as np
 
 from bayestream._core.errors import DataError, SettingError
 from bayestream._distributions.predictive import check_level
-from bayestream._evaluation.breakdown import MISSING, Breakdown, Reliability
-from bayestream._evaluation.leads import Leads, check_horizon, score_leads
+from bayestream._evaluation.leads import Leads, lead_columns, series_columns, worst_first
 from bayestream._evaluation.replay import Replay, moved
-from bayestream._evaluation.scores import Scores
+from bayestream._evaluation.scores import Scores, label_columns
+from bayestream._evaluation.totals import MISSING, Reliability, Totals
 from bayestream._formula.table import as_table
 from bayestream._models.base import Model
 from bayestream._models.description import Outcome
@@ -43,7 +43,7 @@ def evaluate(
         weight: Values, or a column's name. A row of weight 2 counts twice in learning and in
             every score.
         horizon: For a `Forecaster`, back-test from rolling origins at each lead up to this many
-            steps, each series on its own clock. See `Evaluation.by_lead`.
+            steps, each series on its own clock. See `Evaluation.by_lead`, `by_series` and `table`.
 
     Raises:
         DataError: As for `learn`.
@@ -54,8 +54,10 @@ def evaluate(
     learner, table = copy.deepcopy(model), as_table(data)
     replay = Replay(learner, delay, warm_up)
     if horizon is not None:
+        from bayestream._evaluation.backtest import backtest, check_horizon
+
         check_horizon(model, horizon, delay, weight)
-        return Evaluation(*score_leads(learner, table, y, horizon, warm_up), len(table))
+        return Evaluation(*backtest(learner, table, y, horizon, warm_up), len(table))
     scores = replay.run(table, y, weight)
     try:
         replay.finish(weight)
@@ -139,19 +141,48 @@ class Evaluation:
             raise DataError(f"There are {len(given):,} labels for {self._rows:,} rows.")
         codes, distinct = pd.factorize(given, sort=True)
         codes = codes if self._leads is None else codes[self._leads.rows]
-        breakdown = Breakdown(level)
-        breakdown.add(self._scores, codes, [*range(len(distinct)), MISSING])
-        index = [MISSING if code == MISSING else distinct[code] for code in breakdown.labels]
-        return pd.DataFrame(breakdown.columns(), pd.Index(index, name=given.name))
+        scores, names = self._scores, [*range(len(distinct)), MISSING]
+        totals = Totals().add(scores.weights, scores.figures(level), codes[scores.scored], names)
+        index = [MISSING if code == MISSING else distinct[code] for code in totals.labels]
+        return pd.DataFrame(label_columns(totals, scores.outcome), pd.Index(index, name=given.name))
 
     def by_lead(self, level: float = 0.95) -> "pd.DataFrame":
         """The frame of `by` for each lead of a back-test, with seasonal naive's `baseline_crps`."""
         import pandas as pd
 
+        scores, leads = self._scores, self._back_test("by_lead")
+        totals = leads.totals(scores, leads.figures(scores, level), leads.steps)
+        return pd.DataFrame(
+            lead_columns(totals, scores.outcome), pd.Index(totals.labels, name="lead")
+        )
+
+    def by_series(self, level: float = 0.95) -> "pd.DataFrame":
+        """A back-test's scores for each series, indexed by key, with the largest WAPE first.
+
+        It has `rows`, `wape`, `bias`, `crps`, seasonal naive's `baseline_crps`, and `coverage`.
+        `wape` is the sum of the absolute errors over that of the absolute outcomes. `bias` is the
+        same for the signed errors, and is positive where forecasts ran high. Those two are of the
+        raw target, even for `log(y)`, and are NaN for a series that was always 0.
+        """
+        import pandas as pd
+
+        scores, leads = self._scores, self._back_test("by_series")
+        totals = leads.totals(scores, leads.figures(scores, level), leads.series)
+        columns = series_columns(totals)
+        return pd.DataFrame(columns, leads.keys[totals.labels]).iloc[worst_first(columns)]
+
+    def table(self, level: float = 0.95) -> "pd.DataFrame":
+        """A data frame of every forecast of a back-test.
+
+        It has the keys, the `origin`, which is the last time that the series had learned, the
+        `lead`, the time, the `outcome`, and the forecast's `mean`, `std`, `lower` and `upper`.
+        """
+        return self._back_test("table").table(self._scores, level)
+
+    def _back_test(self, method: str) -> Leads:
         if self._leads is None:
-            raise SettingError("by_lead needs a back-test: evaluate a Forecaster with a horizon.")
-        breakdown = self._leads.breakdown(self._scores, level)
-        return pd.DataFrame(breakdown.columns(), pd.Index(breakdown.labels, name="lead"))
+            raise SettingError(f"{method} needs a back-test: evaluate a Forecaster with a horizon.")
+        return self._leads
 
     def reliability(self, level: float = 0.95) -> "pd.DataFrame":
         """For yes or no, a data frame of up to ten groups of rows with like risks.
@@ -164,8 +195,8 @@ class Evaluation:
         check_level(level)
         if self._scores.outcome is not Outcome.YES_OR_NO:
             raise SettingError("reliability is for yes/no outcomes. For others, see coverage.")
-        groups = Reliability()
-        groups.add(self._scores)
+        scores = self._scores
+        groups = Reliability().add(scores.means, scores.targets, scores.weights)
         return pd.DataFrame(groups.columns(level))
 
     def __repr__(self) -> str:

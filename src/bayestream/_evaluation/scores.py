@@ -1,6 +1,5 @@
 """Predictions beside their outcomes, and each row's scores."""
 
-import math
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,10 +7,14 @@ import numpy as np
 
 from bayestream._distributions.predictive import Predictive, check_level, crps
 from bayestream._distributions.scales import SCALES
+from bayestream._evaluation.totals import Figures, Totals
 from bayestream._models.description import Description, Outcome
 
 # The levels at which a picture of calibration shows the coverage.
 CALIBRATION_LEVELS = [*(step / 20 for step in range(1, 20)), 0.99]
+# Errors are counted in predictive standard deviations up to this many, so that one wild target
+# cannot hide what the other errors show.
+_LARGEST_ERROR = 10.0
 
 
 class Intervals(NamedTuple):
@@ -38,6 +41,9 @@ class Scores:
             weight and a finite `std`.
     """
 
+    # The function that the scores' targets are of the raw ones, if it can be undone.
+    _scale: str | None = None
+
     def __init__(
         self,
         predictions: Predictive,
@@ -51,10 +57,11 @@ class Scores:
             case (function, _) if original_scale and function in SCALES:
                 predictions = predictions.on_original_scale()
                 targets = SCALES[function].inverse(targets)
+            case (function, _) if function in SCALES:
+                self._scale = function
         self.predictions, self.all_targets = predictions, targets
         self.outcome = description.outcome
-        # A forecast may be of counts, or rest on its floor, series by series.
-        self._is_lumpy = self.outcome is not Outcome.NUMBER or description.forecasts
+        self._is_lumpy = may_have_atoms(description, targets)
         std = predictions.std
         self.scored = np.isfinite(std) & ~np.isnan(targets) & (weights > 0)
         self.scored[:warm_up] = False
@@ -73,11 +80,35 @@ class Scores:
 
     def average(self, values: np.ndarray) -> float:
         """The mean by weight; NaN if no row is scored."""
-        return float(np.average(values, weights=self.weights)) if len(self) else math.nan
+        return Totals().add(self.weights, {"values": values}).mean("values")
+
+    def figures(self, level: float) -> Figures:
+        """What is averaged for a label. `label_columns` turns the totals into its scores."""
+        _, _, covered, score = self.intervals(level)
+        figures = {"coverage": covered, "interval_score": score}
+        figures |= {"crps": self.crps, "squared_error": self.errors**2}
+        if self.outcome is Outcome.YES_OR_NO:
+            figures |= {"log_loss": -self.log_densities}
+            figures |= {"predicted": self.means, "observed": self.targets}
+        return figures
 
     @property
     def errors(self) -> np.ndarray:
         return self.targets - self.means
+
+    @cached_property
+    def standardised_errors(self) -> np.ndarray:
+        """Each error over its predicted `std`, capped."""
+        with np.errstate(all="ignore"):
+            return np.nan_to_num(self.errors / self.stds).clip(-_LARGEST_ERROR, _LARGEST_ERROR)
+
+    @property
+    def raw_targets_and_errors(self) -> tuple[np.ndarray, np.ndarray]:
+        """With the log or the root of the target undone, for errors that are shares of it."""
+        if self._scale is None:
+            return self.targets, self.errors
+        targets = SCALES[self._scale].inverse(self.targets)
+        return targets, targets - self.predictions.on_original_scale().mean[self.scored]
 
     @cached_property
     def crps(self) -> np.ndarray:
@@ -104,9 +135,9 @@ class Scores:
     def covered(self, level: float) -> np.ndarray:
         """How far each outcome counts as inside the central interval of this level.
 
-        A whole number at an interval's end has a lump of probability, of which the level needs only
+        A whole number at an interval's end is an atom of probability, of which the level needs only
         part. It counts by that part, so that a sound model's coverage is its level. This is the
-        non-randomised transform of Czado, Gneiting and Held (2009).
+        non-randomised probability integral transform of Czado, Gneiting and Held (2009).
         """
         tail = check_level(level)
         if self.outcome is Outcome.YES_OR_NO:
@@ -120,12 +151,37 @@ class Scores:
         at_most = self.predictions.cdf(self.all_targets)[self.scored]
         if not self._is_lumpy:
             return at_most, at_most
-        return self.predictions.cdf(np.nextafter(self.all_targets, -np.inf))[self.scored], at_most
+        return _chance_below(self.predictions, self.all_targets)[self.scored], at_most
 
     def _over_trials(self, if_yes: np.ndarray, if_no: np.ndarray) -> np.ndarray:
         """A target between 0 and 1 is the share of a row's trials that were a yes."""
         yes = self.targets
         return yes * np.where(yes > 0, if_yes, 0) + (1 - yes) * np.where(yes < 1, if_no, 0)
+
+
+def label_columns(totals: Totals, outcome: Outcome) -> dict[str, np.ndarray]:
+    """From totals of `Scores.figures`, the columns of `Evaluation.by`."""
+    names = ["rows", "coverage", "interval_score", "crps"]
+    risks = ["log_loss", "predicted", "observed"] * (outcome is Outcome.YES_OR_NO)
+    rmse = {"rmse": np.sqrt(totals["squared_error"])}
+    return {name: totals[name] for name in names} | rmse | {name: totals[name] for name in risks}
+
+
+def may_have_atoms(description: Description, values: np.ndarray) -> bool:
+    """Whether any of the values may have a probability of its own, and not only a density.
+
+    A forecast may be of counts, or rest on its floor, series by series. An amount may be exactly 0.
+    """
+    return description.outcome is not Outcome.NUMBER or description.forecasts or 0 in values
+
+
+def share_covered(predictions: Predictive, values: np.ndarray, level: float) -> np.ndarray:
+    """`Scores.covered`, for any values: the ends of the intervals, say, before outcomes come."""
+    return _overlap(_chance_below(predictions, values), predictions.cdf(values), check_level(level))
+
+
+def _chance_below(predictions: Predictive, values: np.ndarray) -> np.ndarray:
+    return np.asarray(predictions.cdf(np.nextafter(values, -np.inf)))
 
 
 def _overlap(below: np.ndarray | float, at_most: np.ndarray | float, tail: float) -> np.ndarray:

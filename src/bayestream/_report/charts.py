@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import matplotlib
@@ -10,28 +10,31 @@ import numpy as np
 from matplotlib import dates, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
+from bayestream._core.words import figure
 from bayestream._formula.kinds import Kind
-from bayestream._report.history import History
+from bayestream._report.trace import Trace
 from bayestream.plot import _calibration
 from bayestream.plot._canvas import GREY, GUIDE, INK, tidy
 
 _BLUE, _RED = "#1f77b4", "#d1392b"
 # In inches.
-_WIDE, _HALF, _PANEL = (10.0, 2.9), (5.0, 2.9), (3.2, 1.75)
+_WIDE, _NARROW, _HALF, _PANEL = (10.0, 2.9), (4.2, 2.7), (4.6, 2.9), (3.2, 1.75)
 # Rolling coverage spans this share of the stream, but enough rows to mean something.
 _WINDOW_SHARE, _SHORTEST_WINDOW = 1 / 40, 100
 # The first rows' bands and coefficients are far wider than the rest, and may leave the picture.
 _SETTLING_SHARE = 0.08
 # Matplotlib fails near the years 1 and 9999, which tables use for "unknown" and "never".
 _FURTHEST_DAY = 1000 * 365
+_TICK_DIGITS = 12
 
 
 class Charts:
     """Pictures that share one horizontal axis.
 
     Args:
-        history: What to draw.
+        trace: What to draw.
         numbers: Gives each picture of the page its own.
 
     Attributes:
@@ -39,28 +42,28 @@ class Charts:
         window: The rows that each point of the rolling coverage spans.
     """
 
-    def __init__(self, history: History, numbers: Iterator[int]) -> None:
-        self._history, self._numbers = history, numbers
-        self._rows = history.scorecard.tally.rows
-        points = np.concatenate([history.sample, history.latest])
-        times = history.snapshot_times | dict(zip(points["row"], points["time"], strict=True))
+    def __init__(self, trace: Trace, numbers: Iterator[int]) -> None:
+        self._trace, self._numbers = trace, numbers
+        self._rows = trace.scorecard.rows
+        points = np.concatenate([trace.sample, trace.latest])
+        times = trace.snapshot_times | dict(zip(points["row"], points["time"], strict=True))
         known = np.array(sorted(times.items()), dtype=float).reshape(-1, 2)
         self._known_rows, self._known_times = known[~np.isnan(known[:, 1])].T
         steps = np.diff(self._known_times)
         in_order = (steps >= 0).all() and steps.any()
-        kinds = history.scorecard.description.design.kinds
-        self._by_date = kinds.get(history.time_column or "") is Kind.DATE
+        kinds = trace.scorecard.description.design.kinds
+        self._by_date = kinds.get(trace.time_column or "") is Kind.DATE
         too_far = self._by_date and np.abs(self._known_times).max(initial=0) > _FURTHEST_DAY
-        self.time_column = history.time_column if in_order and not too_far else None
+        self.time_column = trace.time_column if in_order and not too_far else None
         window = min(max(self._rows * _WINDOW_SHARE, _SHORTEST_WINDOW), self._rows / 2)
-        self.window = history.stretch * max(round(window / history.stretch), 1)
+        self.window = trace.stretch * max(round(window / trace.stretch), 1)
 
-    def band(self, points: np.ndarray, by_time: bool = True) -> str:
-        ax = self._axes(_WIDE, by_time)
+    def band(self, points: np.ndarray, by_time: bool, narrow: bool) -> str:
+        ax = self._axes(_NARROW if narrow else _WIDE, by_time)
         x = self._place(points["row"]) if by_time else points["row"]
         target, lower, upper = points["target"], points["lower"], points["upper"]
         missed = (target < lower) | (target > upper)
-        size = 2.2 if len(points) > 300 else 3.2
+        size = 2.2 if narrow or len(points) > 300 else 3.2
         ax.fill_between(x, lower, upper, color=_BLUE, alpha=0.22, linewidth=0)
         ax.plot(x, points["mean"], color=_BLUE, linewidth=size / 3.5)
         ax.plot(x[~missed], target[~missed], "o", color=INK, markersize=size, markeredgewidth=0)
@@ -68,14 +71,13 @@ class Charts:
         _frame(ax, target, _settled(lower), _settled(upper))
         return self._svg(ax)
 
-    def rolling_coverage(self) -> str:
-        history, level, ax = self._history, self._history.scorecard.plan.level, self._axes(_WIDE)
-        stretches = -(-self._rows // history.stretch)
-        span = np.ones(self.window // history.stretch)
-        count, weight, inside = (
-            np.convolve(one[:stretches], span, "valid") for one in history.hits
-        )
-        ends = np.minimum(self.window + history.stretch * np.arange(len(count)), self._rows)
+    def rolling_coverage(self, narrow: bool) -> str:
+        trace, level = self._trace, self._trace.scorecard.plan.level
+        ax = self._axes(_NARROW if narrow else _WIDE)
+        stretches = -(-self._rows // trace.stretch)
+        span = np.ones(self.window // trace.stretch)
+        count, weight, inside = (np.convolve(one[:stretches], span, "valid") for one in trace.hits)
+        ends = np.minimum(self.window + trace.stretch * np.arange(len(count)), self._rows)
         with np.errstate(invalid="ignore", divide="ignore"):
             coverage = inside / weight
             chance = 2 * np.sqrt(level * (1 - level) / np.where(count, count, np.nan))
@@ -83,21 +85,20 @@ class Charts:
         ax.fill_between(x, low, high, color=GREY, alpha=0.18, linewidth=0)
         ax.axhline(level, **GUIDE)
         ax.plot(x, coverage, color=_BLUE, linewidth=1.3)
-        ax.update_datalim([(self._place(history.sample["row"][:1])[0], 1.0)])
+        ax.update_datalim([(self._place(trace.sample["row"][:1])[0], 1.0)])
         _in_percent(ax)
         return self._svg(ax)
 
     def calibration(self) -> str:
-        ax = tidy(Figure(_calibration.SIZE, layout="constrained").add_subplot())
-        if reliability := self._history.scorecard.reliability:
+        ax = _new_axes(_calibration.SIZE)
+        if reliability := self._trace.scorecard.reliability:
             return self._svg(_calibration.draw_reliability(ax, {None: reliability.columns()}))
-        return self._svg(_calibration.draw_coverage(ax, {None: self._history.coverage}))
+        return self._svg(_calibration.draw_coverage(ax, {None: self._trace.coverage}))
 
     def leads(self) -> tuple[str, str]:
         """A back-test's CRPS and its coverage, by lead."""
-        card = self._history.scorecard
-        assert card.by_lead is not None
-        leads, columns = np.array(card.by_lead.labels), card.by_lead.columns()
+        card = self._trace.scorecard
+        leads, columns = np.array(card.by_lead.labels), card.by_lead
         error, coverage = (self._axes(_HALF, by_time=False) for _ in range(2))
         line: dict[str, Any] = {"marker": "o", "markersize": 3 * (len(leads) <= 60)}
         error.plot(leads, columns["crps"], color=_BLUE, label="This model", **line)
@@ -109,10 +110,13 @@ class Charts:
         lowest = max(min(columns["coverage"].min(), card.plan.level) - 0.1, 0)
         coverage.set(xlabel="Steps ahead", ylabel="Coverage", ylim=(lowest, 1))
         _in_percent(coverage)
+        for ax in (error, coverage):
+            ax.set_xlim(leads[0] - 0.5, leads[-1] + 0.5)
+        error.set_ylim(top=1.15 * error.dataLim.ymax or 1)
         return self._svg(error), self._svg(coverage)
 
     def path(self, name: str) -> str:
-        snapshots, ax = self._history.snapshots, self._axes(_PANEL, ticks=4)
+        snapshots, ax = self._trace.snapshots, self._axes(_PANEL)
         mean, lower, upper = (
             np.array([one.get(name, {}).get(field) for one in snapshots.values()], dtype=float)
             for field in ("mean", "lower", "upper")
@@ -129,13 +133,16 @@ class Charts:
             return rows
         return np.interp(rows, self._known_rows, self._known_times)
 
-    def _axes(self, size: tuple[float, float], by_time: bool = True, ticks: int = 9) -> Axes:
-        ax = tidy(Figure(size, layout="constrained").add_subplot())
+    def _axes(self, size: tuple[float, float], by_time: bool = True) -> Axes:
+        ticks = max(round(0.9 * size[0]), 4)
+        ax = _new_axes(size)
         ax.margins(x=0.01)
+        ax.yaxis.set_major_formatter(_Figures())
         ax.grid(axis="y", color=GREY, alpha=0.15, linewidth=0.6)
         if not (by_time and self.time_column):
-            ax.xaxis.set_major_locator(ticker.MaxNLocator(ticks, integer=True, steps=[1, 2, 5, 10]))
-            ax.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:,.0f}"))
+            whole = ticker.MaxNLocator(ticks, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1)
+            ax.xaxis.set_major_locator(whole)
+            ax.xaxis.set_major_formatter(_Figures())
         elif self._by_date:
             locator = dates.AutoDateLocator(minticks=2, maxticks=ticks + 2)
             ax.xaxis.set_major_locator(locator)
@@ -143,15 +150,32 @@ class Charts:
         return ax
 
     def _svg(self, ax: Axes) -> str:
-        text, figure = io.StringIO(), ax.figure
-        assert isinstance(figure, Figure)
+        text, picture = io.StringIO(), ax.figure
+        assert isinstance(picture, Figure)
         # The salt keeps the ids of one picture apart from another's, and the same in every run.
         style: Any = {"svg.fonttype": "none", "svg.hashsalt": str(next(self._numbers))}
         with matplotlib.rc_context(style):
             blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-            figure.savefig(text, format="svg", transparent=True, metadata=blank)
+            picture.savefig(text, format="svg", transparent=True, metadata=blank)
         box, drawing = re.split(r'(viewBox="[^"]*")[^>]*>', text.getvalue(), maxsplit=1)[1:]
         return f'<svg aria-hidden="true" {box}>' + re.sub(r'<g id="[^"]*"', "<g", drawing)
+
+
+class _Figures(ticker.Formatter):
+    """Ticks written out, with no offset or power of ten in the corner to be overlooked."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return figure(x, _TICK_DIGITS)
+
+    def format_ticks(self, values: Sequence[float]) -> list[str]:
+        # A tick at 0 is a sum of steps, and may be off by a rounding.
+        rounding = np.abs(values).max(initial=0) * 10.0**-_TICK_DIGITS
+        return [self(value if abs(value) > rounding else 0.0) for value in values]
+
+
+def _new_axes(size: tuple[float, float]) -> Axes:
+    # The browser sets the text, perhaps in a wider font than the one that was measured.
+    return tidy(Figure(size, layout=ConstrainedLayoutEngine(w_pad=0.1)).add_subplot())
 
 
 def _in_percent(ax: Axes) -> None:

@@ -1,67 +1,59 @@
 """What the scores mean, in plain words, and which options to try next."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy import special
 
-from bayestream._evaluation.breakdown import Breakdown, Reliability
-from bayestream._evaluation.tally import Tally
-from bayestream._models.description import Outcome
+from bayestream._core.words import counted, figure, listed, percent, share
+from bayestream._evaluation.leads import series_columns, worst_first
+from bayestream._evaluation.totals import Reliability, Totals
 from bayestream._report import advice
+from bayestream._report.advice import RARE, Finding
 from bayestream._report.scorecard import Scorecard
-from bayestream._report.words import percent, share
 
-# A fault is named only if chance would rarely give it, and it is large enough to matter. The
-# second test decides on long streams, where chance explains next to nothing.
-_RARE = 0.001
-# In standard deviations of one row's hit or miss: 4 points at 50%, 2.4 at 90%, 0.8 at 99%.
+# A fault must be large enough to matter, as well as rare: on long streams, chance explains next
+# to nothing. This is in standard deviations of one row's hit or miss: 4 points at 50%, 2.4 at 90%
+# and 0.8 at 99%.
 _MATERIAL_GAP = 0.08
 _MATERIAL_CORRELATION = 0.1
 # With fewer rows, finding no fault says little.
 _ENOUGH_ROWS, _ENOUGH_ORIGINS = 100, 30
 _DOMINANT_SHARE = 0.25
-
-
-class Finding(NamedTuple):
-    """One thing to know.
-
-    Attributes:
-        kind: A fixed word for programs; docs/evaluation.md lists them.
-        headline: The finding in a few words.
-        evidence: The figures behind it.
-        advice: What to try; empty if all is well.
-    """
-
-    kind: str
-    headline: str
-    evidence: str
-    advice: str = ""
+# A series stands out if its WAPE is so many times the median series'.
+_STANDS_OUT = 2
+# Shares of a series' variance that forecasts explain: next to none, and a fair part.
+_NO_PATTERN, _CLEAR_PATTERN = 0.05, 0.4
+_WORST_NAMED = 3
+_LOOK_AT_THEM = "Look at their rows for a mistake, a one-off event or a change."
 
 
 def findings(card: Scorecard) -> list[Finding]:
     """A verdict on the intervals or the risks, and then whatever else stands out."""
     found = [
         _on_risks(card, card.reliability) if card.reliability else _on_intervals(card),
-        _on_target(card),
-        _on_labels(card, card.by_label) if card.by_label else None,
-        _on_baseline(card.by_lead) if card.by_lead else None,
-        _on_errors(card),
-        None if card.reliability or card.by_lead else _on_worst_row(card.tally),
+        _on_constant_risk(card) if card.reliability else None,
+        _on_leads(card.by_lead) if card.by_lead else None,
+        *(_on_series(card) if len(card.by_series) > 1 else ()),
+        *card.assumptions.findings(card.description),
+        _on_labels(card) if card.has_label_table else None,
+        _on_autocorrelation(card),
+        None if card.reliability else _on_largest_error(card),
     ]
     return [finding for finding in found if finding]
 
 
 def _surprises(
-    promised: np.ndarray, held: np.ndarray, trials: np.ndarray | float, looks: int = 1
+    promised: np.ndarray, held: np.ndarray, rows: np.ndarray | float, looks: int = 1
 ) -> np.ndarray:
     """How far each share is from its promise, in standard deviations of a row; 0 if no fault."""
     gaps = (held - promised) / np.sqrt(np.maximum(promised * (1 - promised), 1e-12))
     expected, seen = np.where(gaps > 0, [promised, held], [1 - promised, 1 - held]).clip(0, 1)
     # The binomial chance of so many hits, or misses, or more.
-    chance = special.betainc(seen * trials, (1 - seen) * trials + 1, expected)
-    return np.where((np.abs(gaps) > _MATERIAL_GAP) & (chance * looks < _RARE), gaps, 0.0)
+    chance = special.betainc(seen * rows, (1 - seen) * rows + 1, expected)
+    return np.where((np.abs(gaps) > _MATERIAL_GAP) & (chance * looks < RARE), gaps, 0.0)
 
 
 def _too_few(things: str, evidence: str) -> Finding:
@@ -69,10 +61,19 @@ def _too_few(things: str, evidence: str) -> Finding:
     return Finding("too_few_rows", headline, evidence, f"Evaluate on {_ENOUGH_ROWS} rows or more.")
 
 
+def _calibrated(card: Scorecard, headline: str, evidence: str) -> Finding:
+    if not card.description.forecasts:
+        evidence += (
+            " This tests predictions, not effects: a coefficient can still be wrong, if a cause is "
+            "left out of the formula or rows come in clusters."
+        )
+    return Finding("calibrated", headline, evidence)
+
+
 def _on_intervals(card: Scorecard) -> Finding:
-    model, coverage = card.description, card.tally.by_level()["coverage"]
+    model, target, coverage = card.description, card.assumptions.target, card.coverage
     levels = list(coverage)
-    gaps = _surprises(np.array(levels), np.array(list(coverage.values())), card.trials)
+    gaps = _surprises(np.array(levels), np.array(list(coverage.values())), card.effective_rows)
     narrowest, widest = levels[gaps.argmin()], levels[gaps.argmax()]
 
     def held(level: float) -> str:
@@ -85,29 +86,28 @@ def _on_intervals(card: Scorecard) -> Finding:
             f"{percent(widest)}.",
             f"{held(narrowest)} {held(widest)} The errors are not of the shape that the model "
             "expects: they may have heavy tails, a skew or a changing size.",
-            advice.on_shape(model),
+            advice.on_shape(model, target),
         )
     if gaps.min() < 0:
-        remedy = advice.on_narrow(model)
+        remedy = advice.on_narrow(model, target)
         return Finding("too_narrow", "The intervals are too narrow.", held(narrowest), remedy)
     if gaps.max() > 0:
-        return Finding(
-            "too_wide", "The intervals are too wide.", held(widest), advice.on_wide(model)
-        )
+        remedy = advice.on_wide(model, target)
+        return Finding("too_wide", "The intervals are too wide.", held(widest), remedy)
     evidence = held(0.9)
     if card.by_lead:
-        evidence += f" That rests on about {card.trials:,.0f} origins."
-        if card.trials < _ENOUGH_ORIGINS:
+        evidence += f" That rests on about {card.effective_rows:,.0f} origins."
+        if card.effective_rows < _ENOUGH_ORIGINS:
             headline = "There are too few origins to judge the intervals."
             return Finding("too_few_rows", headline, evidence, "Give longer series, or more.")
-    elif card.trials < _ENOUGH_ROWS:
+    elif card.effective_rows < _ENOUGH_ROWS:
         return _too_few("intervals", evidence)
-    return Finding("calibrated", "The intervals hold their levels.", evidence)
+    return _calibrated(card, "The prediction intervals hold their levels.", evidence)
 
 
 def _on_risks(card: Scorecard, reliability: Reliability) -> Finding:
     rows, predicted, observed, *_ = reliability.columns().values()
-    gaps = _surprises(predicted, observed, rows * card.trials / rows.sum())
+    gaps = _surprises(predicted, observed, rows * card.effective_rows / rows.sum())
     at = np.abs(gaps if gaps.any() else observed - predicted).argmax()
     evidence = (
         f"The widest gap is where the risk was about {share(predicted[at])}, and "
@@ -116,78 +116,156 @@ def _on_risks(card: Scorecard, reliability: Reliability) -> Finding:
     if gaps.any():
         remedy = advice.on_risks(card.description)
         return Finding("miscalibrated", "Some risks are not borne out.", evidence, remedy)
-    if card.trials < _ENOUGH_ROWS:
+    if card.effective_rows < _ENOUGH_ROWS:
         return _too_few("risks", evidence)
-    return Finding("calibrated", "The risks are borne out.", evidence)
+    return _calibrated(card, "The predicted risks are borne out.", evidence)
 
 
-def _on_target(card: Scorecard) -> Finding | None:
-    model, tally = card.description, card.tally
-    is_for_numbers = model.outcome is Outcome.NUMBER and not model.forecasts
-    if not (is_for_numbers and tally.is_zero_or_one and 0 < tally.mean_target < 1):
-        return None
-    return Finding(
-        "yes_or_no_target",
-        "The target is only ever 0 or 1.",
-        "This model takes it for any number, so it can give a risk below 0 or above 1.",
-        "Try --likelihood bernoulli, which fits a GLM.",
-    )
-
-
-def _on_labels(card: Scorecard, by_label: Breakdown) -> Finding | None:
-    promised, held = card.promised_and_held(by_label)
-    trials = by_label.trials() * card.trials / card.tally.trials
-    # Among many labels, some stray by chance.
-    gaps = _surprises(promised, held, trials, len(by_label))
-    if not gaps.any() or len(by_label) == 1:
-        return None
-    at = np.abs(gaps).argmax() if card.reliability or gaps.min() == 0 else gaps.argmin()
-    column, where = str(card.plan.split), f"For {by_label.labels[at]!r:.80}"
-    count = f"{np.count_nonzero(gaps):,} of the {len(gaps):,} labels of {column!r}"
-    if card.reliability:
-        evidence = (
-            f"{where}, the mean risk was {share(promised[at])}, and {share(held[at])} were a yes."
-        )
-    else:
-        evidence = (
-            f"{where}, the {percent(card.plan.level)} interval held {held[at]:.1%} of outcomes."
-        )
-    headline = f"The {'risks' if card.reliability else 'intervals'} are off for {count}."
-    return Finding("uneven", headline, evidence, advice.on_labels(card.description, column))
-
-
-def _on_baseline(by_lead: Breakdown) -> Finding | None:
-    columns = by_lead.columns()
-    own, naive = (
-        np.average(columns[one], weights=columns["rows"]) for one in ("crps", "baseline_crps")
-    )
-    if not own > naive:
+def _on_constant_risk(card: Scorecard) -> Finding | None:
+    own, constant = -card.totals.mean("log_score"), card.constant_log_loss
+    if not (own > constant and card.description.design.kinds):
         return None
     return Finding(
         "behind_baseline",
-        "Repeating the last season did better.",
-        f"The CRPS is {own:.6g}, and that of the seasonal naive forecast {naive:.6g}.",
-        "Check that --every and --seasons suit the series, and look for a mistake in the rows.",
+        "One risk for every row did better.",
+        f"The log loss is {figure(own)}, where {share(card.totals.mean('target'))} for every row "
+        f"would score {figure(constant)}.",
+        "The inputs tell little of the outcome, or are too many for the rows. Try other inputs, or "
+        "fewer. The first rows' risks are rough, and --warm-up leaves them out.",
     )
 
 
-def _on_worst_row(tally: Tally) -> Finding | None:
-    if tally.trials < _ENOUGH_ROWS or tally.worst_share <= _DOMINANT_SHARE:
+def _on_labels(card: Scorecard) -> Finding | None:
+    column = str(card.plan.split)
+    found = _uneven(card, card.by_label, card.by_label.labels, f"labels of {column!r}")
+    remedy, options = advice.on_labels(card.description, column)
+    return found and found._replace(advice=remedy, options=options)
+
+
+def _uneven(card: Scorecard, totals: Totals, labels: Sequence[Any], noun: str) -> Finding | None:
+    promised, held = card.promised_and_held(totals)
+    rows = totals["effective_rows"] / (card.plan.horizon or 1)
+    # Among many labels, some stray by chance.
+    gaps = _surprises(promised, held, rows, len(totals))
+    if not gaps.any() or len(totals) == 1:
         return None
-    remedy = "Check that row for a mistake, and compare models by CRPS, which it sways far less."
-    if tally.worst_row <= tally.rows / 10:
-        remedy = f"The model had only begun to learn: try --warm-up {2 * tally.worst_row}."
+    at = np.abs(gaps).argmax() if card.reliability or gaps.min() == 0 else gaps.argmin()
+    if card.reliability:
+        what = f"the mean risk was {share(promised[at])}, and {share(held[at])} were a yes"
+    else:
+        what = f"the {percent(card.plan.level)} interval held {held[at]:.1%} of outcomes"
+    count = f"{np.count_nonzero(gaps):,} of the {len(gaps):,} {noun}"
+    headline = f"The {'risks' if card.reliability else 'intervals'} are off for {count}."
+    return Finding("uneven", headline, f"For {labels[int(at)]!r:.80}, {what}.", _LOOK_AT_THEM)
+
+
+def _behind_naive(totals: Totals) -> np.ndarray:
+    """The labels that lose to seasonal naive, with the largest loss of CRPS first."""
+    excess = totals["crps"] - totals["baseline_crps"]
+    return np.argsort(-excess, kind="stable")[: np.count_nonzero(excess > 0)]
+
+
+def _against_naive(own: float, naive: float) -> str:
+    return f"the CRPS is {figure(own)}, and that of the seasonal naive forecast {figure(naive)}."
+
+
+def _on_leads(by_lead: Totals) -> Finding | None:
+    own, naive, behind = by_lead.mean("crps"), by_lead.mean("baseline_crps"), _behind_naive(by_lead)
+    remedy = "Check that --every and --seasons suit the series, and look for a mistake in the rows."
+    if own > naive:
+        evidence = f"Over all leads, {_against_naive(own, naive)}"
+        return Finding("behind_baseline", "Repeating the last season did better.", evidence, remedy)
+    if not len(behind):
+        return None
+    leads, worst = by_lead.labels, behind[0]
+    names = listed([str(leads[at]) for at in sorted(behind)])
     return Finding(
-        "one_large_error",
-        "One row sways the RMSE.",
-        f"Row {tally.worst_row:,} of the stream has {tally.worst_share:.0%} of all squared error.",
+        "leads_behind_baseline",
+        f"Repeating the last season did better at lead{'s' * (len(behind) > 1)} {names}.",
+        f"At lead {leads[worst]}, "
+        + _against_naive(by_lead["crps"][worst], by_lead["baseline_crps"][worst]),
         remedy,
     )
 
 
-def _on_errors(card: Scorecard) -> Finding | None:
-    errors, size = card.errors, abs(card.errors.value)
-    if not (size > _MATERIAL_CORRELATION and special.ndtr(-size * math.sqrt(errors.pairs)) < _RARE):
+def _on_series(card: Scorecard) -> list[Finding | None]:
+    totals, names = card.by_series, [f"{name!r:.80}" for name in card.series]
+    return [
+        _on_wape(totals, names),
+        _on_series_behind(totals, names),
+        _on_patterns(totals, names),
+        _uneven(card, totals, card.series, "series"),
+    ]
+
+
+def _on_wape(totals: Totals, names: list[str]) -> Finding | None:
+    columns = series_columns(totals)
+    wape = columns["wape"]
+    order = worst_first(columns)[: np.count_nonzero(~np.isnan(wape))]
+    if not len(order):
+        return None
+    median, named = np.median(wape[order]), order[: min(_WORST_NAMED, max(len(order) // 2, 1))]
+    return Finding(
+        "largest_errors",
+        f"The errors are largest in {listed([names[at] for at in named])}.",
+        f"As a share of the outcomes (WAPE) they are {listed([share(wape[at]) for at in named])}, "
+        f"where the median series has {share(median)}.",
+        _LOOK_AT_THEM * bool(wape[order[0]] > _STANDS_OUT * median),
+    )
+
+
+def _on_series_behind(totals: Totals, names: list[str]) -> Finding | None:
+    if not len(behind := _behind_naive(totals)):
+        return None
+    worst = behind[0]
+    return Finding(
+        "series_behind_baseline",
+        f"Repeating the last season did better for {len(behind):,} of the {len(names):,} series: "
+        f"{listed([names[at] for at in behind])}.",
+        f"For {names[worst]}, "
+        + _against_naive(totals["crps"][worst], totals["baseline_crps"][worst]),
+        f"Among many series a few lose by chance. {_LOOK_AT_THEM}",
+    )
+
+
+def _on_patterns(totals: Totals, names: list[str]) -> Finding | None:
+    """A series of noise may beat seasonal naive, and have a smaller WAPE than a tiny one has."""
+    with np.errstate(all="ignore"):
+        variance = totals["squared_target"] - totals["target"] ** 2
+        explained = np.where(variance > 0, 1 - totals["squared_error"] / variance, 1.0)
+    lacking = np.flatnonzero(explained < _NO_PATTERN)
+    if not len(lacking) or np.median(explained) < _CLEAR_PATTERN:
+        return None
+    largest_first = lacking[np.argsort(-totals["squared_error"][lacking], kind="stable")]
+    return Finding(
+        "no_pattern",
+        f"The forecasts explain next to nothing of {counted(len(lacking), 'series', 'series')}: "
+        f"{listed([names[at] for at in largest_first])}.",
+        "Each one's own average would have done as well. In the median series they explain "
+        f"{np.median(explained):.0%} of the variance.",
+        _LOOK_AT_THEM,
+    )
+
+
+def _on_largest_error(card: Scorecard) -> Finding | None:
+    row, square = card.largest_error.row, card.largest_error.square
+    total = card.totals.sum("squared_error")
+    if card.effective_rows < _ENOUGH_ROWS or square <= _DOMINANT_SHARE * total:
+        return None
+    remedy = "Check that row for a mistake, and compare models by CRPS, which it sways far less."
+    if row <= card.rows / 10:
+        remedy = f"The model had only begun to learn: try --warm-up {2 * row}."
+    return Finding(
+        "one_large_error",
+        "One row sways the RMSE.",
+        f"Row {row:,} of the stream has {square / total:.0%} of all squared error.",
+        remedy,
+    )
+
+
+def _on_autocorrelation(card: Scorecard) -> Finding | None:
+    errors, size = card.autocorrelation, abs(card.autocorrelation.value)
+    if not (size > _MATERIAL_CORRELATION and special.ndtr(-size * math.sqrt(errors.pairs)) < RARE):
         return None
     earlier = "the one before it" if errors.lag == 1 else f"the one {errors.lag:,} rows before it"
     return Finding(

@@ -13,11 +13,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayestream._core.errors import DataError, DataWarning, SettingError
+from bayestream._core.words import counted
 from bayestream._distributions.predictive import check_level
 from bayestream._models.description import Cells
 from bayestream.plot import _kinds, _rows, _surface
 from bayestream.plot._band import ENDLESS, Bands, curve_source, draw_curves
-from bayestream.plot._canvas import AS_TEXT, Entry, key, on_axis, row_count, shown, tidy
+from bayestream.plot._canvas import AS_TEXT, Entry, key, on_axis, shown, tidy
 from bayestream.plot._film import Film
 from bayestream.plot._replay import Stream, checked_stops, schedule
 from bayestream.plot._sweep import Sweep
@@ -102,7 +103,7 @@ def animate(
         for ax, view in zip(axes, views, strict=True):
             ax.clear()
             entries += view.draw(tidy(ax), learner, stop)
-        title = f"After {row_count(learner.rows)}" if learner.rows else "Before any row"
+        title = f"After {counted(learner.rows, 'row')}" if learner.rows else "Before any row"
         figure.suptitle(title, x=0.012, ha="left", fontweight="bold", fontsize="medium")
         return entries
 

@@ -12,19 +12,12 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from bayestream._core.errors import SettingError
+from bayestream._core.words import percent
 from bayestream._distributions.predictive import check_level, is_bounded
 from bayestream._formula.kinds import Kind
 from bayestream._models import interface
 from bayestream.plot import _kinds, _rows
-from bayestream.plot._canvas import (
-    GREY,
-    Entry,
-    axes_or_new,
-    labelled,
-    on_axis,
-    percent,
-    unless_taken,
-)
+from bayestream.plot._canvas import GREY, Entry, axes_or_new, labelled, on_axis, unless_taken
 from bayestream.plot._sweep import Sweep
 
 MAX_CURVES = 10_000

@@ -31,14 +31,6 @@ def shown(text: object, longest: int = 70) -> str:
     return line if len(line) <= longest else f"{line[: longest - 1]}…"
 
 
-def percent(level: float) -> str:
-    return f"{100 * level:.10g}%"
-
-
-def row_count(rows: int) -> str:
-    return f"{rows:,} row{'s' * (rows != 1)}"
-
-
 def labelled(things: Any, noun: str) -> dict[str | None, Any]:
     """One thing, a list or a mapping, by label. A lone thing has none."""
     if not isinstance(things, Mapping | list | tuple):

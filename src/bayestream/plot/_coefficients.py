@@ -8,10 +8,11 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from bayestream._core.errors import DataError, SettingError
+from bayestream._core.words import percent
 from bayestream._distributions.predictive import check_level
 from bayestream._models import interface
 from bayestream.plot import _kinds
-from bayestream.plot._canvas import AS_TEXT, GUIDE, axes_or_new, labelled, legend, percent, shown
+from bayestream.plot._canvas import AS_TEXT, GUIDE, axes_or_new, labelled, legend, shown
 
 MAX_COEFFICIENTS = 100
 # How many times the size of the rest an intercept may be before it is left off the scale.

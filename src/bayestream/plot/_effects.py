@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from scipy.spatial import KDTree
 
 from bayestream._core.errors import DataError, SettingError, suggestion
+from bayestream._core.words import percent
 from bayestream._distributions.predictive import check_level, list_of
 from bayestream._formula.columns import Column
 from bayestream._formula.expansion import NO_INPUT
@@ -146,7 +147,7 @@ def _sheet(
         figure = _canvas.new_figure((across * _PANEL[0] + 0.6, down * _PANEL[1] + 0.4))
     for at, draw in enumerate(panels, 1):
         draw(_canvas.tidy(figure.add_subplot(down, across, at)))
-    heading = f"Effects on {shown(scale, 40)}, with {_canvas.percent(level)} bands{remark}"
+    heading = f"Effects on {shown(scale, 40)}, with {percent(level)} bands{remark}"
     figure.suptitle(heading, x=0.012, ha="left", fontsize="medium", fontweight="bold", **AS_TEXT)
     return figure
 

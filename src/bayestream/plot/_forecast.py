@@ -12,6 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from bayestream._core.errors import DataError, SettingError
+from bayestream._core.words import percent
 from bayestream._distributions.predictive import check_level, list_of
 from bayestream._formula import calendars
 from bayestream._formula.kinds import Kind
@@ -146,7 +147,7 @@ def _legend(levels: list[float], has_history: bool, has_outcomes: bool) -> list[
     entries.append((Line2D([], [], color=_COLOUR, linewidth=1.4), "Mean"))
     for depth, level in reversed(list(enumerate(levels, 1))):
         patch = Patch(color=_COLOUR, alpha=1 - (1 - _SHADE) ** depth, linewidth=0)
-        entries.append((patch, _canvas.percent(level)))
+        entries.append((patch, percent(level)))
     if has_outcomes:
         entries.append((Line2D([], [], color=INK, marker=".", linestyle=""), "Outcome"))
     return entries

@@ -9,20 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayestream._core.errors import SettingError
+from bayestream._core.words import counted
 from bayestream._distributions.predictive import check_level
 from bayestream._models.description import Cells
 from bayestream.plot import _kinds, _surface
-from bayestream.plot._canvas import (
-    AS_TEXT,
-    GREY,
-    Entry,
-    key,
-    new_figure,
-    panels,
-    row_count,
-    shown,
-    tidy,
-)
+from bayestream.plot._canvas import AS_TEXT, GREY, Entry, key, new_figure, panels, shown, tidy
 from bayestream.plot._replay import Stream, checked_stops, schedule
 from bayestream.plot._surface import Surface
 
@@ -80,7 +71,7 @@ def grid(
     _check_room(cells, names, len(stops))
     titles, surfaces = [], []
     for stop, learner in zip(stops, stream.replay(_kinds.pooled(model), stops), strict=True):
-        titles.append(row_count(learner.rows) if learner.rows else "Prior")
+        titles.append(counted(learner.rows, "row") if learner.rows else "Prior")
         posterior = _surface.posterior_of(_kinds.cells_of(learner), warn=stop == stops[-1])
         surfaces.append(posterior.over(names))
     limits = _surface.limits_of(surfaces, zoom, truth)
@@ -139,7 +130,7 @@ def likelihoods(
     ]
     _label_panels(figure, axes, titles, [*names, "Likelihood"], entries)
     if len(stream) > MAX_PANELS:
-        figure.suptitle(f"The first {MAX_PANELS} of {row_count(len(stream))}", color=GREY)
+        figure.suptitle(f"The first {MAX_PANELS} of {counted(len(stream), 'row')}", color=GREY)
     return figure
 
 

@@ -14,9 +14,10 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from bayestream._core.errors import SettingError
+from bayestream._core.words import percent
 from bayestream._models.description import Cells
 from bayestream.plot import _kinds
-from bayestream.plot._canvas import INK, Entry, percent
+from bayestream.plot._canvas import INK, Entry
 
 BELIEF = LinearSegmentedColormap.from_list("belief", ["white", "#b3d2ea", "#3a8ac4", "#08306b"])
 EVIDENCE = LinearSegmentedColormap.from_list("evidence", ["white", "#fbd3a4", "#ee8335", "#8c2d04"])

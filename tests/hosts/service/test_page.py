@@ -9,19 +9,11 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
-from browser import browser_page
+from browser import CLIPPED, DESK, PHONE, browser_page
 from hosts.orders import orders, split
 from hosts.service.calls import learn, metrics, predict
 
 import bayestream as bs
-
-PHONE, DESK = {"width": 360, "height": 700}, {"width": 1100, "height": 800}
-# What lies outside its chart, or past the side of the screen.
-CLIPPED = """() => [...document.querySelectorAll("svg text, td, th, #figures b")].filter((node) => {
-    const own = node.getBoundingClientRect();
-    const room = (node.closest("svg") ?? document.documentElement).getBoundingClientRect();
-    return own.width && (own.left < room.left || own.right > room.right + 0.5);
-}).map((node) => node.textContent)"""
 
 
 @pytest.fixture(scope="module")

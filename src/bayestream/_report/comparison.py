@@ -3,49 +3,55 @@
 import math
 from collections.abc import Sequence
 from functools import reduce
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayestream._core.errors import DataError
-from bayestream._evaluation.leads import Progress, check_horizon, score_leads
+from bayestream._core.words import figure, percent
 from bayestream._evaluation.replay import Replay
 from bayestream._evaluation.scores import Scores
 from bayestream._formula.table import Table
 from bayestream._models.base import Model
-from bayestream._report.history import History, snapshot_stride
 from bayestream._report.scorecard import Plan, Scorecard, TextTable
-from bayestream._report.words import percent
+from bayestream._report.trace import Trace, snapshot_stride
+
+if TYPE_CHECKING:
+    from bayestream._evaluation.backtest import Progress
+    from bayestream._evaluation.leads import Leads
 
 
-class Trial:
+class Comparison:
     """Takes a stream a chunk at a time, changes the models, and keeps only totals.
 
     Attributes:
         cards: Each model's scores.
-        histories: For a report, an outline of each one's stream; otherwise none.
+        traces: For a report, an outline of each one's stream; otherwise none.
     """
 
     def __init__(self, models: Sequence[Model], plan: Plan, for_report: bool = False) -> None:
         self.plan = plan
         if plan.horizon is not None:
+            from bayestream._evaluation.backtest import check_horizon
+
             check_horizon(models[0], plan.horizon, plan.delay, plan.weight)
         self._replays = [
             Replay(one, plan.delay, plan.warm_up, plan.original_scale) for one in models
         ]
         self.delay = self._replays[0].delay
         self.cards = [Scorecard(model, plan, self.delay) for model in models]
-        self.histories = [History(card) for card in self.cards if for_report]
+        self.traces = [Trace(card) for card in self.cards if for_report]
         self._stride = 1
         # Products of each model's CRPS less the first's, which give the spread of a difference.
         self._products = np.zeros((len(models), len(models)))
 
     @property
     def rows(self) -> int:
-        return self.cards[0].tally.rows
+        return self.cards[0].rows
 
     def add(self, table: Table) -> None:
         """Replay the rows. For a report, stop wherever a snapshot of the coefficients is due."""
-        if not self.histories:
+        if not self.traces:
             self._replay(table)
             return
         designs = (card.description.design for card in self.cards)
@@ -57,25 +63,26 @@ class Trial:
             try:
                 self._replay(part)
             except DataError as error:
-                row = None if error.row is None else start + error.row
-                raise DataError(error.cause, error.column, row) from None
+                raise error.at(None if error.row is None else start + error.row) from None
             if self.rows % stride == 0:
-                for history in self.histories:
-                    history.snapshot(stride)
+                for trace in self.traces:
+                    trace.snapshot(stride)
 
     def finish(self) -> None:
         for replay in self._replays:
             replay.finish(self.plan.weight)
-        for history in self.histories:
-            history.snapshot()
+        for trace in self.traces:
+            trace.snapshot()
 
-    def back_test(self, table: Table, progress: Progress | None = None) -> None:
+    def back_test(
+        self, table: Table, progress: "Progress | None" = None
+    ) -> list[tuple[Scores, "Leads"]]:
         """In place of `add` and `finish`: forecast all the rows from rolling origins."""
+        from bayestream._evaluation.backtest import backtest
+
         plan, horizon = self.plan, self.plan.horizon or 1
         found = [
-            score_leads(
-                card.model, table, None, horizon, plan.warm_up, plan.original_scale, progress
-            )
+            backtest(card.model, table, None, horizon, plan.warm_up, plan.original_scale, progress)
             for card in self.cards
         ]
         names = [leads.rows * horizon + leads.steps for _, leads in found]
@@ -83,11 +90,12 @@ class Trial:
         common, crps = reduce(np.intersect1d, scored), []
         for at, (scores, leads) in enumerate(found):
             scores.keep(np.isin(names[at], common))
-            self.cards[at].add(scores, table, leads)
+            self.cards[at].add_back_test(scores, table, leads)
             crps.append(scores.crps[np.argsort(names[at][scores.scored])])
-            if self.histories:
-                self.histories[at].note_coverage(scores)
+            if self.traces:
+                self.traces[at].note_coverage(scores)
         self._note_differences(crps, np.ones(len(common)))
+        return found
 
     def _replay(self, table: Table) -> None:
         before = self.rows
@@ -96,8 +104,8 @@ class Trial:
         for at, scores in enumerate(every):
             scores.keep(common)
             self.cards[at].add(scores, table)
-            if self.histories:
-                self.histories[at].add(scores, table, before)
+            if self.traces:
+                self.traces[at].add(scores, table, before)
         self._note_differences([scores.crps for scores in every], every[0].weights)
 
     def _note_differences(self, crps: Sequence[np.ndarray], weights: np.ndarray) -> None:
@@ -108,7 +116,7 @@ class Trial:
     def ranking(self) -> TextTable:
         """The models side by side, each with how far it is behind the best, ± a standard error."""
         figures = [{name: text for name, text, _ in card.scores()} for card in self.cards]
-        crps = [card.tally.overall()["crps"] for card in self.cards]
+        crps = [card.totals.mean("crps") for card in self.cards]
         best, first = int(np.argmin(crps)), self.cards[0]
         titles = [
             "Formula",
@@ -122,13 +130,13 @@ class Trial:
         if not first.reliability:
             titles.insert(-1, f"{percent(self.plan.level)} coverage")
             for row, card in zip(rows, self.cards, strict=True):
-                row.insert(-1, f"{card.tally.by_level()['coverage'][self.plan.level]:.1%}")
+                row.insert(-1, f"{card.coverage[self.plan.level]:.1%}")
         return [titles, *rows]
 
     def _behind(self, at: int, best: int, crps: Sequence[float]) -> str:
         if at == best:
             return "best"
         card, gap = self.cards[at], crps[at] - crps[best]
-        products = self._products[np.ix_([at, best], [at, best])] / card.tally.weight
+        products = self._products[np.ix_([at, best], [at, best])] / card.totals.sum("weight")
         variance = max(np.trace(products) - 2 * products[0, 1] - gap**2, 0.0)
-        return f"{gap:.3g} ± {math.sqrt(variance / card.trials):.2g}"
+        return f"{figure(gap, 3)} ± {figure(math.sqrt(variance / card.effective_rows), 2)}"

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayestream._evaluation.scores import CALIBRATION_LEVELS, Scores
+from bayestream._evaluation.totals import Totals
 from bayestream._formula.design import Design
 from bayestream._formula.kinds import Kind
 from bayestream._formula.table import Table
@@ -29,7 +30,7 @@ def snapshot_stride(rows: int, design: Design) -> int:
     return 1 << (max(rows - 1, 0) // most).bit_length()
 
 
-class History:
+class Trace:
     """An outline of what happened in one model's replay.
 
     Attributes:
@@ -48,7 +49,7 @@ class History:
         self.snapshots: dict[int, dict[str, dict[str, Any]]] = {}
         self.snapshot_times: dict[int, float] = {}
         self._time = math.nan
-        self._covered = np.zeros(len(CALIBRATION_LEVELS))
+        self._covered = Totals()
 
     @property
     def time_column(self) -> str | None:
@@ -60,7 +61,7 @@ class History:
     @property
     def coverage(self) -> np.ndarray:
         """At each of `CALIBRATION_LEVELS`."""
-        return self._covered / self.scorecard.tally.weight
+        return np.array([*map(self._covered.mean, CALIBRATION_LEVELS)])
 
     def snapshot(self, stride: int = 1) -> None:
         """Keep the coefficients as they stand, and of earlier ones those at this stride."""
@@ -69,11 +70,11 @@ class History:
             for rows in [rows for rows in kept if rows % stride]:
                 del kept[rows]
         estimates = interface.summary(card.model, card.plan.level)
-        self.snapshots[card.tally.rows] = estimates.get("coefficients", {})
-        self.snapshot_times[card.tally.rows] = self._time
+        self.snapshots[card.rows] = estimates.get("coefficients", {})
+        self.snapshot_times[card.rows] = self._time
 
     def note_coverage(self, chunk: Scores) -> None:
-        self._covered += [chunk.weights @ chunk.covered(level) for level in CALIBRATION_LEVELS]
+        self._covered.add(chunk.weights, {one: chunk.covered(one) for one in CALIBRATION_LEVELS})
 
     def add(self, chunk: Scores, table: Table, before: int) -> None:
         """Take in the scores of the rows that follow so many others."""

@@ -1,0 +1,105 @@
+"""What `fit` tells the user about a model that it has learned, from a sample of the rows."""
+
+from typing import Any
+
+import numpy as np
+
+from bayestream._cli.messages import say
+from bayestream._cli.models import describe, known_labels
+from bayestream._cli.summary import finding_lines
+from bayestream._evaluation.replay import joined_column
+from bayestream._evaluation.scores import Scores
+from bayestream._formula.columns import read_column
+from bayestream._formula.expressions import quoted
+from bayestream._formula.table import as_table
+from bayestream._models import interface
+from bayestream._report.advice import can_forget, likelihood_of
+from bayestream._report.assumptions import Assumptions
+from bayestream._tables.arrays import from_numpy
+from bayestream._tables.blocks import Batch
+
+_SAMPLED_ROWS = 10_000
+# Below this, a label for nearly every row is only a small table.
+_MANY_LABELS = 20
+# Least squares adds p / (n − p) to the squared error of a prediction: a quarter at five rows to a
+# column. With only a few columns, the user is after their effects.
+_ROWS_PER_COLUMN, _MANY_COLUMNS = 5, 10
+
+
+class Sample:
+    """Rows drawn evenly from a stream of unknown length.
+
+    Attributes:
+        table: The rows.
+        is_complete: Set it once the stream has ended, and further passes over it are ignored.
+    """
+
+    def __init__(self) -> None:
+        self.is_complete, self._rows, self._generator = False, 0, np.random.default_rng(0)
+        self._draws, self.table = np.empty(0), as_table({})
+
+    def add(self, batch: Batch) -> None:
+        """A row stays while its draw is under the share of all rows that fit in the sample."""
+        if self.is_complete:
+            return
+        self._rows += len(batch)
+        share, draws = _SAMPLED_ROWS / self._rows, self._generator.random(len(batch))
+        old, new = np.flatnonzero(self._draws < share), np.flatnonzero(draws < share)
+        columns = {name: read_column(name, _take(one, new)) for name, one in batch.data.items()}
+        if len(old):
+            columns = {
+                name: joined_column([self.table.column(name).take(old), column])
+                for name, column in columns.items()
+            }
+        self._draws = np.append(self._draws[old], draws[new])
+        self.table = as_table(columns)
+
+
+def _take(values: Any, rows: np.ndarray) -> Any:
+    # Arrow would import pandas to convert the positions itself.
+    return values.take(rows if isinstance(values, np.ndarray) else from_numpy(rows))
+
+
+def advise(model: Any, sample: Sample, weight: str | None) -> None:
+    """Say whatever suggests another formula or other options."""
+    _warn_of_row_names(model)
+    _suggest_ridge(model)
+    if not len(table := sample.table):
+        return
+    about, assumptions = describe(model), Assumptions(weight)
+    targets, weights = interface.outcomes(model, table, None, weight)
+    # A model that forgets has not tried to fit its earlier rows.
+    if Assumptions.need_errors(about) and about.forgetting and about.forgetting.keeps_everything:
+        assumptions.add(about, table, Scores(model.predict(table), targets, weights, about))
+    else:
+        learned = ~np.isnan(targets) & (weights > 0)
+        assumptions.add_outcomes(targets[learned], weights[learned])
+    for finding in assumptions.findings(about):
+        say("\n".join(finding_lines(finding)))
+
+
+def _warn_of_row_names(model: Any) -> None:
+    """Warn of a category or key with a label for nearly every row. Groups are meant to be many."""
+    for name, labels in known_labels(model).items():
+        if len(labels) > max(_MANY_LABELS, model.rows / 2):
+            say(
+                f"Warning: {name!r} has {len(labels):,} different labels in {model.rows:,} rows, "
+                "too few rows each to learn from. If it only names the rows, leave it out. If "
+                f"they are many small groups, write (1 | {quoted(name)})."
+            )
+
+
+def _suggest_ridge(model: Any) -> None:
+    about = describe(model)
+    is_unshrunk = about.settings.get("prior", "auto") in ("auto", "flat") and can_forget(about)
+    # Smooths and groups are shrunk already, and a GLM has no ridge.
+    if not is_unshrunk or likelihood_of(about) or about.design.smooths or about.design.groups:
+        return
+    columns = about.design.size
+    rows = model.rows / max(len(model), 1) if about.keys else model.effective_rows
+    if columns >= _MANY_COLUMNS and rows < _ROWS_PER_COLUMN * columns:
+        say(
+            f"There are only {rows:,.0f} rows{' to a key' * bool(about.keys)} for {columns:,} "
+            "columns. To predict, --prior ridge is likely to do better, though it biases effects. "
+            "bayestream evaluate can compare the two."
+        )

@@ -1,0 +1,146 @@
+"""Whether the rows bear out what a model assumes of its target, its noise and its weights.
+
+These faults spoil coefficients and means even where predictions are covered at their levels, so
+`fit` looks for them as well as `evaluate`.
+"""
+
+import math
+from collections import defaultdict
+
+import numpy as np
+
+from bayestream._core.words import figure, share
+from bayestream._evaluation.diagnostics import NoiseByLevel, TargetShape
+from bayestream._evaluation.scores import Scores
+from bayestream._evaluation.totals import Totals
+from bayestream._formula.table import Table
+from bayestream._models.description import Description, Outcome
+from bayestream._report.advice import RARE, Finding, can_forget, likelihood_of, on_family
+
+# An interval that should be this many times as wide covers 91% in place of 95%.
+_MATERIAL_WIDTH = 1.15
+# Whole weights are taken for counts of rows, unless there are many, and they are large and
+# hardly ever 1.
+_MANY_WEIGHTS, _LARGE_WEIGHT, _HARDLY_EVER = 200, 20, 0.01
+
+
+class Assumptions:
+    """Takes rows a chunk at a time, and keeps only totals."""
+
+    def __init__(self, weight: str | None) -> None:
+        self.target, self._weight, self._weights = TargetShape(), weight, Totals()
+        self._noise = defaultdict[str, NoiseByLevel](NoiseByLevel)
+
+    @staticmethod
+    def need_errors(model: Description) -> bool:
+        """Whether `add` could find more than `add_outcomes` does."""
+        return bool(_categories_of_equal_noise(model)) or _needs_symmetry(model)
+
+    def add(self, model: Description, table: Table, scores: Scores) -> None:
+        self.add_outcomes(scores.targets, scores.weights)
+        self.target.add_errors(scores.standardised_errors)
+        for name in _categories_of_equal_noise(model):
+            self._noise[name].add(scores, table.column(name))
+
+    def add_outcomes(self, targets: np.ndarray, weights: np.ndarray) -> None:
+        self.target.add_targets(targets)
+        if self._weight is not None:
+            figures = {"value": weights, "square": weights**2}
+            figures |= {"fractional": weights % 1 > 0, "one": weights == 1}
+            self._weights.add(np.ones(len(weights)), figures)
+
+    def findings(self, model: Description) -> list[Finding]:
+        found = [self._on_yes_or_no(model), self._on_mean(model), self._on_weights(model)]
+        return [*filter(None, found), *self._on_noise()]
+
+    def _on_yes_or_no(self, model: Description) -> Finding | None:
+        if model.outcome is not Outcome.NUMBER or model.forecasts or not self.target.is_zero_or_one:
+            return None
+        return Finding(
+            "yes_or_no_target",
+            "The target is only ever 0 or 1.",
+            "This model takes it for any number, so it can give a risk below 0 or above 1.",
+            "Try --likelihood bernoulli, which fits a GLM.",
+        )
+
+    def _on_mean(self, model: Description) -> Finding | None:
+        target = self.target
+        if _needs_symmetry(model) and (target.skew or target.is_often_zero):
+            sort = "is often 0" if target.is_often_zero else "has errors that are skewed"
+            evidence = f"Student's likelihood follows the typical row, and the target {sort}."
+            remedy = on_family(model, target) or "For the mean, leave out --likelihood student."
+        elif model.transformed_target and target.is_often_zero and on_family(model, target):
+            evidence = (
+                f"{share(target.zeros)} of the targets are 0, so {model.transformed_target} is far "
+                f"from Normal, and undoing it misses the mean of {model.target}."
+            )
+            remedy = on_family(model, target)
+        else:
+            return None
+        return Finding("biased_mean", "Means and effects may be far off.", evidence, remedy)
+
+    def _on_weights(self, model: Description) -> Finding | None:
+        weights = self._weights
+        # A rate's weight is its exposure, and a share's is its number of trials.
+        is_rate = model.outcome is not Outcome.NUMBER and not self.target.is_whole
+        if is_rate or likelihood_of(model) == "tweedie" or not _has_model_based_intervals(model):
+            return None
+        are_large = weights.mean("value") >= _LARGE_WEIGHT and weights.mean("one") < _HARDLY_EVER
+        if weights.sum("fractional"):
+            sign = "They are not whole numbers"
+        elif are_large and weights.sum("rows") >= _MANY_WEIGHTS:
+            sign = f"They average {figure(weights.mean('value'), 3)}"
+        else:
+            return None
+        # The square root of the rows that they count for, over Kish's effective sample size.
+        ratio = math.sqrt(weights.sum("square") / weights.sum("value"))
+        if not _is_material(ratio):
+            return None
+        return Finding(
+            "sampling_weights",
+            f"The weights in {self._weight!r} look like sampling weights.",
+            f"{sign}, but the model counts a weight of 2 as two rows. If they are not counts, "
+            f"intervals of effects should be about {figure(ratio, 2)} times as wide.",
+            "For sampling weights, add --robust.",
+        )
+
+    def _on_noise(self) -> list[Finding]:
+        found = []
+        for name, noise in self._noise.items():
+            unequal = [
+                one
+                for one in noise.contrasts()
+                if one.chance < RARE and _is_material(one.width_ratio)
+            ]
+            if unequal:
+                # An interval that is too narrow matters most.
+                worst = max(unequal, key=lambda one: one.width_ratio)
+                evidence = (
+                    f"The errors of {worst.label!r:.80} are {figure(worst.noise_ratio, 2)} times "
+                    "the size of the others', so the interval of its effect should be about "
+                    f"{figure(worst.width_ratio, 2)} times as wide."
+                )
+                headline = f"The noise differs among the levels of {name!r}."
+                found.append(Finding("unequal_noise", headline, evidence, "Add --robust."))
+        return found
+
+
+def _is_material(width_ratio: float) -> bool:
+    return not 1 / _MATERIAL_WIDTH < width_ratio < _MATERIAL_WIDTH
+
+
+def _has_model_based_intervals(model: Description) -> bool:
+    """Whether `--robust` could be added."""
+    return can_forget(model) and not (model.settings.get("robust") or model.settings.get("cluster"))
+
+
+def _categories_of_equal_noise(model: Description) -> list[str]:
+    """The categories whose effects' intervals rest on one size of Normal noise for all levels."""
+    is_equal = likelihood_of(model) in (None, "normal") and not model.settings.get("noise")
+    if not (is_equal and _has_model_based_intervals(model)):
+        return []
+    return [name for name in model.design.kinds if name in model.design.categories]
+
+
+def _needs_symmetry(model: Description) -> bool:
+    return likelihood_of(model) == "student" and can_forget(model)
