@@ -104,7 +104,7 @@ def test_explained_columns_sum_to_the_mean(run, sales):
 @pytest.mark.parametrize(
     "command", ["predict m sales.csv --explain", "show m --difference price=1 price=2"]
 )
-@pytest.mark.parametrize("options", ["--adaptive", "--by store"])
+@pytest.mark.parametrize("options", ["--adaptive", "--adaptive --by store"])
 def test_a_model_without_one_curve_says_so(run, sales, command, options):
     run("fit", "sales.csv", "-f", "sales ~ price", "-o", "m", *options.split())
     assert ("Adaptive" if options == "--adaptive" else "--by") in run(

@@ -15,6 +15,7 @@ What relates one array to another, such as a covariance being positive, is said 
 
 import json
 import math
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -40,6 +41,7 @@ VALUE = Range(-2e100, 2e100)
 WEIGHT = Range(0.0, 1e50)
 SUM = Range(-1e300, 1e300)
 SIZE = Range(0.0, 1e300)
+FINITE = Range(-sys.float_info.max, sys.float_info.max)
 PROBABILITY = Range(0.0, 1.0)
 COUNT = Range(0, 2**53, whole=True)
 # The latest time learned, which is minus infinity until there is one.

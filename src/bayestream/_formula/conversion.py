@@ -3,16 +3,12 @@
 import itertools
 from dataclasses import dataclass
 from functools import reduce
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayestream._formula.expressions import Atom, columns_in
 from bayestream._formula.inputs import MISSING
-from bayestream._formula.layout import Block, Identity, indicator_of
-
-if TYPE_CHECKING:
-    from bayestream._formula.design import Design
+from bayestream._formula.layout import Block, Identity, Layout, indicator_of
 
 
 @dataclass(frozen=True)
@@ -42,7 +38,7 @@ class Conversion:
         return self.apply(np.eye(len(self.positions)))
 
 
-def conversion(old: "Design", new: "Design") -> Conversion:
+def conversion(old: Layout, new: Layout) -> Conversion:
     positions, mixtures = np.full(old.size, -1, dtype=np.intp), []
     for block, start in zip(old.blocks, old.starts.values(), strict=True):
         identity, emerged = _successor(block, new)
@@ -73,11 +69,11 @@ def conversion(old: "Design", new: "Design") -> Conversion:
     return Conversion(positions, tuple(mixtures), new.size)
 
 
-def _recoded(name: str, old: "Design", new: "Design") -> list[int]:
+def _recoded(name: str, old: Layout, new: Layout) -> list[int]:
     return list(map(new.codes[name].__getitem__, old.levels[name]))
 
 
-def _successor(block: Block, new: "Design") -> tuple[Identity, set[str]]:
+def _successor(block: Block, new: Layout) -> tuple[Identity, set[str]]:
     """The block's identity in a wider design, and the categories that it has only there.
 
     A column that was always missing may turn out to be a category. Its indicator is then a level.
@@ -85,7 +81,7 @@ def _successor(block: Block, new: "Design") -> tuple[Identity, set[str]]:
     emerged = {
         atom: names[0]
         for atom in block.indicators
-        if len(names := columns_in(atom.argument)) == 1 and names[0] in new.categories
+        if len(names := columns_in(atom.argument)) == 1 and names[0] in new.levels
     }
     if not emerged:
         return block.identity, set()
@@ -93,13 +89,16 @@ def _successor(block: Block, new: "Design") -> tuple[Identity, set[str]]:
     return (powers, block.identity[1] | set(emerged.values())), set(emerged.values())
 
 
-def mean_filling(design: "Design", sums: np.ndarray, weight: float) -> np.ndarray | None:
+def mean_filling(
+    design: Layout, gaps: frozenset[str], sums: np.ndarray, weight: float
+) -> np.ndarray | None:
     """The matrix F for which `X @ F` has each missing number at the mean of those present.
 
     In X it is 0, which means nothing if the origin is arbitrary, so a prior belongs on `X @ F`.
 
     Args:
         design: That of X.
+        gaps: The columns that have lacked a value.
         sums: The weighted sum of each column of X.
         weight: The rows' total weight.
 
@@ -108,7 +107,7 @@ def mean_filling(design: "Design", sums: np.ndarray, weight: float) -> np.ndarra
     """
     means: dict[Atom, tuple[Atom, float]] = {}
     for atom in {atom for block in design.blocks for atom in block.powers if atom.shape == "plain"}:
-        indicator = indicator_of(atom.argument, design.gaps)
+        indicator = indicator_of(atom.argument, gaps)
         own, absent = (
             design.starts.get(Block(((a, 1),)).identity) for a in (atom, indicator or atom)
         )

@@ -1,7 +1,6 @@
 """A formula, with what the rows have settled about its columns."""
 
 import bisect
-import itertools
 import warnings
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -29,7 +28,7 @@ from bayestream._formula.groups import Group, groups_of
 from bayestream._formula.inputs import MISSING, OFFSET, Inputs
 from bayestream._formula.kinds import SETTLED, Kind, folded
 from bayestream._formula.knots import Span, covering
-from bayestream._formula.layout import Block, Identity, Levels
+from bayestream._formula.layout import Block, Layout, Levels
 from bayestream._formula.program import Compiler
 from bayestream._formula.public_holidays import Holidays
 from bayestream._formula.smooths import Smooth
@@ -50,7 +49,7 @@ _STATE = {
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
+class Design(Layout):
     """Maps named columns to the columns of a matrix. New levels make a new design.
 
     The matrix has a column for every level, and its order depends only on which columns there
@@ -255,28 +254,9 @@ class Design:
         return self._plan.categories
 
     @cached_property
-    def codes(self) -> dict[str, dict[str, int]]:
-        """For each category, the position of each level."""
-        return {name: dict(zip(known, itertools.count())) for name, known in self.levels.items()}
-
-    @cached_property
     def blocks(self) -> tuple[Block, ...]:
         """In the order of the matrix. The intercept, if there is one, is column 0."""
         return self._plan.blocks_over(self.spans)
-
-    @cached_property
-    def block_of(self) -> dict[Identity, Block]:
-        return {block.identity: block for block in self.blocks}
-
-    @cached_property
-    def starts(self) -> dict[Identity, int]:
-        """The first column of each block, in the order of `blocks`."""
-        sizes = (block.size(self.levels) for block in self.blocks)
-        return dict(zip(self.block_of, itertools.accumulate(sizes, initial=0), strict=False))
-
-    def columns_of(self, identity: Identity) -> np.ndarray:
-        """Where a block is in the matrix."""
-        return self.starts[identity] + np.arange(self.block_of[identity].size(self.levels))
 
     @property
     def has_intercept(self) -> bool:
@@ -302,38 +282,12 @@ class Design:
     @cached_property
     def smooths(self) -> tuple[Smooth, ...]:
         """Each curve and surface, in the order of `terms`."""
-        return smooths_of(self)
+        return smooths_of(self, self.terms) if self.smoothed else ()
 
     @property
     def smoothed(self) -> Mapping[str, Expression]:
         """The smooths' arguments, by their names in `spans`."""
         return self._plan.smoothed
-
-    @cached_property
-    def indicators(self) -> np.ndarray:
-        """Whether each column is one for a missing number."""
-        flags = np.array([bool(block.indicators) for block in self.blocks], dtype=bool)
-        return np.repeat(flags, [block.size(self.levels) for block in self.blocks])
-
-    @cached_property
-    def size(self) -> int:
-        """The number of columns."""
-        return sum(block.size(self.levels) for block in self.blocks)
-
-    @cached_property
-    def columns(self) -> list[tuple[Block, tuple[str, ...]]]:
-        """Each column of the matrix, as its block and its cell of that."""
-        return [(block, cell) for block in self.blocks for cell in block.cells(self.levels)]
-
-    @cached_property
-    def positions(self) -> dict[Any, int]:
-        """Where each column is, by its block's identity and its cell."""
-        return {(block.identity, cell): at for at, (block, cell) in enumerate(self.columns)}
-
-    @cached_property
-    def names(self) -> tuple[str, ...]:
-        """The coefficients' names, in the order of the matrix."""
-        return tuple(block.name(cell) for block, cell in self.columns)
 
     @cached_property
     def display_order(self) -> np.ndarray:
@@ -354,7 +308,7 @@ class Design:
 
     def mean_filling(self, sums: np.ndarray, weight: float) -> np.ndarray | None:
         """The map that puts each missing number at its column's mean; see `mean_filling`."""
-        return mean_filling(self, sums, weight) if self.gaps else None
+        return mean_filling(self, self.gaps, sums, weight) if self.gaps else None
 
     @cached_property
     def inputs(self) -> Inputs:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,11 +14,8 @@ from bayestream._core.errors import FormulaError
 from bayestream._formula.expressions import Expression, Factor, columns_in, render
 from bayestream._formula.formula import Formula
 from bayestream._formula.knots import CURVE_PIECES, Knots, Span, curve_octaves, margin_pieces
-from bayestream._formula.layout import Block, blocks_of
+from bayestream._formula.layout import Block, Layout, blocks_of
 from bayestream._formula.smooths import Smooth, written_out
-
-if TYPE_CHECKING:
-    from bayestream._formula.design import Design
 
 
 class Term(NamedTuple):
@@ -106,7 +103,7 @@ def plan_of(
     return Plan(categories, owners, tuple(blocks), smoothed)
 
 
-def terms_of(design: "Design", plan: Plan) -> tuple[Term, ...]:
+def terms_of(design: Layout, plan: Plan) -> tuple[Term, ...]:
     terms = []
     for factors, owned in itertools.groupby(plan.owners, plan.owners.__getitem__):
         blocks = tuple(design.block_of[block.identity] for block in owned)
@@ -117,9 +114,9 @@ def terms_of(design: "Design", plan: Plan) -> tuple[Term, ...]:
     return tuple(terms)
 
 
-def smooths_of(design: "Design") -> tuple[Smooth, ...]:
+def smooths_of(design: Layout, terms: tuple[Term, ...]) -> tuple[Smooth, ...]:
     smooths = []
-    for term in design.terms if design.smoothed else ():
+    for term in terms:
         for block in (block for block in term.blocks if block.knots):
             size = math.prod(knots.size for knots in block.knots)
             cells = itertools.product(*(design.levels[name] for name in block.categories))

@@ -14,7 +14,8 @@ import numpy as np
 
 from bayestream._core import container, undo
 from bayestream._core.container import Arrays
-from bayestream._core.errors import DataError, FormatError, MergeError, SettingError
+from bayestream._core.errors import DataError, MergeError, SettingError
+from bayestream._core.schema import COUNT, ListOf, MapOf, Maybe, read_json
 from bayestream._distributions.predictive import OneRow, Predictive, with_target_function
 from bayestream._formula.design import Design
 from bayestream._formula.rows import read_rows
@@ -38,6 +39,14 @@ HEADER_KEYS = (
     "state",
     "reading",
 )
+# The design and the state have schemas of their own.
+_HEADER = {
+    "rows": COUNT,
+    "skipped": COUNT,
+    "skipped_by_column": MapOf(COUNT),
+    "state": MapOf(object),
+    "reading": Maybe(MapOf(ListOf(str))),
+}
 
 
 class Model(ABC):
@@ -244,11 +253,9 @@ class Model(ABC):
 
     def _fill(self, header: Mapping[str, Any], arrays: Arrays) -> None:
         """Fill a blank model from its `_contents`."""
-        counts = [header["rows"], header["skipped"], *header["skipped_by_column"].values()]
-        if not all(type(count) is int and 0 <= count < 2**63 for count in counts):
-            raise FormatError("The model file is malformed: a count of rows is impossible.")
+        read_json(_HEADER, header, "header")
         self._restore(header, arrays)
-        self._reading = dict(header.get("reading", {}))
+        self._reading = dict(header.get("reading") or {})
 
     def to_bytes(self) -> bytes:
         """The model in the versioned format that `from_bytes` reads."""
@@ -291,7 +298,13 @@ class Model(ABC):
     def _description(self) -> Description:
         reason, details = self._why_not_mergeable(), tuple(self._repr_parts())
         return Description(
-            self._kind, self._settings(), self._design, details, reason, bool(reason)
+            self._kind,
+            self._settings(),
+            self._design,
+            details,
+            reason,
+            bool(reason),
+            explains=hasattr(self, "explain"),
         )
 
     def _outcomes(self, table: Table, y: Any, weight: Any) -> tuple[np.ndarray, np.ndarray]:

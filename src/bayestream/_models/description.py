@@ -17,6 +17,7 @@ class Outcome(StrEnum):
 
     NUMBER = "number"
     COUNT = "count"
+    AMOUNT = "amount"
     YES_OR_NO = "yes_or_no"
     NOTHING = "nothing"
 
@@ -38,6 +39,7 @@ class Description:
         delay: The rows by which it takes targets to be late; None if it has no such setting.
         forgetting: How its rows age, if it has the common settings for that.
         forecasts: Whether it has `future` and `forecast`, and predicts each row at its own lead.
+        explains: Whether it has `explain`.
         reads_any_column: Whether it may read columns that its formula does not name.
     """
 
@@ -54,6 +56,7 @@ class Description:
     delay: int | None = None
     forgetting: Forgetting | None = None
     forecasts: bool = False
+    explains: bool = False
     reads_any_column: bool = False
 
     @property

@@ -97,6 +97,12 @@ def member(model: Model, key: Any) -> Model:
     return model._member(key)
 
 
+def keys(model: Any) -> list[Any]:
+    """A `PerKey`'s keys as text, in order; a tuple each, if it has several key columns."""
+    with model._lock:
+        return list(model._keys.sorted())
+
+
 def key_labels(model: Model) -> Mapping[str, Collection[str]]:
     """For each key column, the labels that it has had."""
     return model._key_labels()

@@ -12,7 +12,6 @@ from bayestream._core.errors import DataWarning
 from bayestream._formula.expansion import expand
 from bayestream._jit import interpreter
 from bayestream._models import interface, registry
-from bayestream._models.base import Model
 from bayestream._models.description import Outcome
 
 _LINE = "y ~ x + z + label"
@@ -61,7 +60,7 @@ def rehearse(kind: str) -> None:
             _use(registry.model_class(registry.KEYED)(build(), "key"))
 
 
-def _use(model: Model) -> None:
+def _use(model: Any) -> None:
     description, stretches = interface.describe(model), _stretches()
     predicts = description.outcome is not Outcome.NOTHING
     first = next(stretches)
@@ -78,7 +77,7 @@ def _use(model: Model) -> None:
         later = next(stretches)
         prediction = model.predict(later)
         prediction.interval(), prediction.logpdf(later[str(description.target)])
-        if hasattr(model, "explain"):
+        if description.explains:
             model.explain(later)
     interface.summary(model)
     if description.why_not_mergeable is None and not description.merges_by_key:

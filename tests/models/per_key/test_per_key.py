@@ -1,3 +1,6 @@
+import copy
+from uuid import UUID
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -40,7 +43,7 @@ def test_each_key_has_its_own_model_once_it_has_enough_rows(new):
     assert_allclose(replay, expected, 1e-7)
     strangers = table.assign(till="new")
     assert_allclose(figures(models.predict(strangers)), figures(pooled.predict(table)), 1e-7)
-    assert list(models.keys()) == ["0", "1", "2"]
+    assert list(models.keys()) == [0, 1, 2]
 
 
 def giants_and_a_small_item(rows):
@@ -100,7 +103,7 @@ def test_several_columns_are_one_key():
     expected = figures(bs.Regression("y ~ a").learn(rows).predict(rows))
     for model in (models, bs.from_bytes(models.to_bytes()), models["north", 1]):
         assert_allclose(figures(model.predict(rows)), expected, 1e-7)
-    assert list(models)[:2] == [("north", "0"), ("north", "1")]
+    assert list(models)[:2] == [("north", 0), ("north", 1)]
     assert interface.skipped_by_column(models) == {"till": 1}
     assert np.isnan(models.predict_one(table.iloc[7].to_dict()).mean)
 
@@ -238,3 +241,61 @@ def test_a_key_keeps_the_spelling_that_format_1_gave_it(value, saved):
     models.learn([row, row]).learn_one(row)
     assert list(models) == [saved]
     assert models[value].rows == len(TABLE) + 3
+
+
+DAYS = pd.date_range("2024-01-01", periods=2)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        ["10", "9"],
+        [10, 9],
+        [0.5, 2.0],
+        np.array([0.1, 0.2], np.float32),
+        [True, False],
+        pd.Categorical([10, 9]),
+        DAYS,
+        DAYS.tz_localize("Asia/Tokyo"),
+        DAYS.date,
+        [UUID(int=1), UUID(int=2)],
+    ],
+    ids=lambda given: repr(given[0]),
+)
+def test_keys_come_back_in_their_own_type(given):
+    keys = pd.DataFrame({"k": given})
+    table = keys.merge(pd.DataFrame({"t": range(5), "y": [1, 3, 2, 4, 3]}), how="cross")
+    blank = bs.PerKey(bs.Forecaster("y", time="t"), "k")
+    models = bs.from_bytes((blank + copy.deepcopy(blank).learn(table)).to_bytes())
+    assert set(models) == set(keys.k.array)
+    assert all(key in models for key in models)
+    assert len(models.future(3).merge(keys)) == len(models.forecast(3).dropna()) == 6
+
+
+def test_a_later_key_of_another_type_makes_all_of_them_text():
+    models = bs.PerKey(bs.Regression("y ~ 1"), "k").learn({"k": [7], "y": [1]})
+    assert list(models.learn({"k": ["8"], "y": [1]})) == [7, 8]
+    assert list(models.learn({"k": ["007"], "y": [1]})) == ["007", "7", "8"]
+
+
+@pytest.mark.parametrize(
+    "new",
+    [
+        lambda: bs.Regression("y ~ a + shop"),
+        lambda: bs.Regression("y ~ s(a) + (1 | shop)"),
+        lambda: bs.Forecaster("y ~ a", time="when"),
+    ],
+)
+def test_each_row_is_explained_by_the_model_that_predicts_it(new):
+    table = linear_table(130).assign(till=lambda t: t.till.mask(t.index.isin([7, 124]), 5))
+    models = bs.PerKey(new(), "till").learn(table[:120])
+    rows = table[120:].assign(till=lambda t: t.till.mask(t.index == 122))
+    rows = rows if "Forecaster" in repr(models) else rows.replace({"till": {0: 99}})
+    parts = models.explain(rows)
+    assert parts.index.equals(rows.index)
+    assert parts.loc[122].isna().all()
+    is_judged = ~rows.till.isin([5]) if "Forecaster" in repr(models) else slice(None)
+    assert_allclose(
+        parts.sum(axis=1, skipna=False)[is_judged], models.predict(rows).mean[is_judged]
+    )
+    assert list(models.explain(rows[:0])) == list(parts)

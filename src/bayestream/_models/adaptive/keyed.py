@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from bayestream._core import undo
-from bayestream._core.container import Arrays, require, shaped
+from bayestream._core.container import Arrays
+from bayestream._core.schema import COUNT, Array, read_arrays
 from bayestream._distributions.predictive import Predictive
 from bayestream._formula.columns import Column
 from bayestream._formula.design import Design
@@ -172,8 +173,7 @@ class Adaptives(Pooling[Adaptive]):
         self._states = self._new_states(count)
         if "layouts" not in arrays:
             saving.restored(self._states, arrays)
-            require(shaped(arrays, "rows", count) >= 0, "a key's count of rows is negative")
-            return arrays["rows"]
+            return read_arrays({"rows": Array(count, of=COUNT, dtype=np.int64)}, arrays)["rows"]
         # Format 1 has a model for each key, with a design of its own.
         rows = np.zeros(count, np.int64)
         for slot, model in enumerate(saved_models(self.shared, count, arrays)):

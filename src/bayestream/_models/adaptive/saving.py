@@ -3,13 +3,18 @@
 The order of the fields in COLUMN, RUNNING and FORECAST is part of that layout.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 
-from bayestream._core.container import Arrays, require, shaped
+from bayestream._core.container import Arrays
+from bayestream._core.schema import COUNT, FINITE, VALUE, Array, Range, read_arrays, require
 from bayestream._jit.vectors import LANES
 from bayestream._models.adaptive.kernels.state import (
+    COLUMN,
+    FORECAST,
     OPENING_ROWS,
-    TIME,
+    RUNNING,
     WEIGHT,
     Bank,
     State,
@@ -17,16 +22,42 @@ from bayestream._models.adaptive.kernels.state import (
     triangle,
 )
 
-_COUNTS = "learned", "scored", "errors", "gaps", "repeats", "surprises"
-_SIZES = (
-    "gap",
-    "fast_size",
-    "medium_size",
-    "base_size",
-    "usual_size",
-    "line_errors",
-    "line_memories",
-)
+_SCALE = FINITE._replace(least=0.0)
+_TALLY = COUNT._replace(whole=False)
+# The fields of the records that are more than just finite.
+_RANGES = {
+    "learned": COUNT,
+    **dict.fromkeys(("scored", "errors", "gaps", "repeats", "surprises"), _TALLY),
+    **dict.fromkeys(("fast_size", "medium_size", "base_size", "usual_size"), _SCALE),
+    **dict.fromkeys(("gap", "line_errors", "line_memories", "inverse_scale", "moves"), _SCALE),
+    **dict.fromkeys(("centre", "last", "last_target", "clock"), VALUE),
+    # The weight is its exponential.
+    "log_weight": Range(-800.0, 120.0),
+}
+
+
+def _fields(record: np.dtype, ranges: Mapping[str, Range]) -> list[Range]:
+    """The range of each number in a record."""
+    widths = {name: record[name].itemsize // 8 for name in record.names or ()}
+    return [ranges.get(name, FINITE) for name, width in widths.items() for _ in range(width)]
+
+
+def _schema(state: State) -> dict[str, Array]:
+    """The arrays of a filter of this size, or of as many filters as it has."""
+    keys = state.cursor.shape[:-1]
+    # The columns, the target, the weight, and the time, which is NaN if the model has none.
+    row = [*[VALUE] * (state.size + 1), _SCALE, VALUE._replace(nan=True)]
+    banks = {
+        name: Array(*keys, 1 + bank.mean.shape[-2] + bank.covariance.shape[-2], LANES, of=FINITE)
+        for name, bank in _banks(state).items()
+    }
+    return banks | {
+        "columns": Array(*keys, state.size, of=_fields(COLUMN, _RANGES)),
+        "running": Array(*keys, 1, of=_fields(RUNNING, _RANGES)),
+        "opening": Array("opening rows", of=row),
+        "waiting": Array(*keys, state.delay, of=row),
+        "forecasts": Array(*keys, state.delay, of=_fields(FORECAST, {})),
+    }
 
 
 def _banks(state: State) -> dict[str, Bank]:
@@ -63,43 +94,21 @@ def arrays_of(state: State) -> Arrays:
 
 def restored(state: State, arrays: Arrays) -> State:
     """Fill a new state from saved arrays, which must have its shapes, and return it."""
-
-    def fill(name: str, array: np.ndarray) -> None:
-        array[...] = shaped(arrays, name, *array.shape)
-
+    saved = read_arrays(_schema(state), arrays)
     for name, bank in _banks(state).items():
-        *count, size, _ = bank.mean.shape
-        saved = shaped(arrays, name, *count, 1 + size + bank.covariance.shape[-2], LANES)
-        bank.probability[...] = saved[..., 0, :]
-        bank.mean[...], bank.covariance[...] = np.split(saved[..., 1:, :], [size], axis=-2)
-    fill("columns", numbers(state.columns))
-    fill("running", numbers(state.running))
-    opening, unscreened = _opening(state)
-    opening[unscreened] = shaped(arrays, "opening", int(unscreened.sum()), opening.shape[-1])
-    fill("waiting", state.waiting[..., 1:, :])
-    fill("forecasts", numbers(state.forecasts)[..., 1:-1, :])
-    _check(state)
-    return state
-
-
-def _check(state: State) -> None:
-    records = [numbers(array) for array in (state.columns, state.running, state.forecasts)]
-    # A row has no time, NaN, if the model has none.
-    rows = [array[..., :TIME] for array in (state.opening, state.waiting)]
-    for array in (*state.line, *state.correction, *state.noise, *records, *rows):
-        require(np.isfinite(array), "a number in it is not finite")
-    for name, bank in _banks(state).items():
-        chances, size = bank.probability, bank.mean.shape[-2]
+        size = bank.mean.shape[-2]
+        bank.probability[...] = chances = saved[name][..., 0, :]
+        bank.mean[...], bank.covariance[...] = np.split(saved[name][..., 1:, :], [size], axis=-2)
         are_chances = (chances >= 0).all() and (abs(chances.sum(axis=-1) - 1) < 1e-6).all()
         require(are_chances, f"the probabilities of its {name} are impossible")
         diagonal = np.arange(size) if name == "noise" else triangle(np.arange(1, size + 1)) - 1
         require(bank.covariance[..., diagonal, :] >= 0, f"a variance of its {name} is negative")
-    running, columns = state.running, state.columns
-    require(columns["centre"][..., : int(state.intercept)] == 0, "its intercept has a centre")
-    for name in _COUNTS:
-        require((running[name] >= 0) & (running[name] < 2**53), f"its {name!r} is impossible")
-    require(running["learned"] % 1 == 0, "its count of rows is not whole")
-    sizes = [columns["inverse_scale"], columns["moves"], *(row[..., -1] for row in rows)]
-    for array in (*sizes, *(running[name] for name in _SIZES)):
-        require(array >= 0, "a scale or a weight in it is negative")
-    require(np.diff(running["knots"]) >= 0, "its quantiles are out of order")
+    numbers(state.columns)[...], numbers(state.running)[...] = saved["columns"], saved["running"]
+    require(state.columns["centre"][..., : int(state.intercept)] == 0, "its intercept has a centre")
+    require(np.diff(state.running["knots"]) >= 0, "its quantiles are out of order")
+    opening, unscreened = _opening(state)
+    require(len(saved["opening"]) == unscreened.sum(), "it lacks some of its opening rows")
+    opening[unscreened] = saved["opening"]
+    state.waiting[..., 1:, :] = saved["waiting"]
+    numbers(state.forecasts)[..., 1:-1, :] = saved["forecasts"]
+    return state

@@ -11,8 +11,9 @@ from typing import Self
 
 import numpy as np
 
-from bayestream._core.container import Arrays, shaped
-from bayestream._core.errors import FormatError, MergeError
+from bayestream._core.container import Arrays
+from bayestream._core.errors import MergeError
+from bayestream._core.schema import FINITE, Array, read_arrays, require
 from bayestream._distributions.families import Family, Normal
 from bayestream._jit.vectors import LANES, aligned_zeros, padded
 from bayestream._models.grid.kernels import updates
@@ -123,10 +124,10 @@ class NormalSummary(Belief):
 
     def restored(self, arrays: Arrays) -> Self:
         twin = self.copy()
-        for name, array in twin.arrays().items():
-            array[...] = shaped(arrays, name, *array.shape)
-        if not np.isfinite(twin.state).all():
-            raise FormatError("The model file is malformed: its summary is not finite.")
+        own = twin.arrays()
+        schema = {name: Array(*array.shape, of=FINITE) for name, array in own.items()}
+        for name, array in read_arrays(schema, arrays).items():
+            own[name][...] = array
         return twin
 
 
@@ -201,9 +202,9 @@ class CellTable(Belief):
         return {self._name: self._values.reshape(self.lattice.shape)}
 
     def restored(self, arrays: Arrays) -> Self:
-        values = shaped(arrays, self._name, *self.lattice.shape).reshape(-1)
-        if not (self._impossible <= values.min() and self._impossible < values.max() < math.inf):
-            raise FormatError(f"The model file is malformed: {self._name!r} gives no posterior.")
+        cells = Array(*self.lattice.shape, of=FINITE._replace(least=self._impossible))
+        values = read_arrays({self._name: cells}, arrays)[self._name].reshape(-1)
+        require(values.max() > self._impossible, f"{self._name!r} gives no posterior")
         twin = copy.copy(self)
         twin.state = self._padded(values)
         return twin

@@ -8,8 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayestream._core.container import Arrays, shaped
-from bayestream._core.errors import DataError, FormatError, MergeError, SettingError
+from bayestream._core.container import Arrays
+from bayestream._core.errors import DataError, MergeError, SettingError
+from bayestream._core.schema import FINITE, Array, read_arrays, require
 from bayestream._distributions.families import Family, Student, family_named
 from bayestream._distributions.posterior import by_name
 from bayestream._distributions.predictive import Predictive
@@ -294,9 +295,9 @@ class Grid(RowModel):
 
     def _set_state(self, state: Mapping[str, Any], arrays: Arrays) -> None:
         if "log_prior" in arrays:
-            saved = shaped(arrays, "log_prior", *self._lattice.shape).astype(np.float64).ravel()
-            if not math.isfinite(saved.max()):
-                raise FormatError("The model file is malformed: its prior is no distribution.")
+            cells = Array(*self._lattice.shape, of=FINITE._replace(least=-math.inf))
+            saved = read_arrays({"log_prior": cells}, arrays)["log_prior"].ravel()
+            require(saved.max() > -math.inf, "its prior is no distribution")
             self._has_prior = True
             if not np.array_equal(saved, self._prior.log_prior):
                 self._start_from(saved)

@@ -1,8 +1,7 @@
 """Which keys there are, and where each one's model is kept."""
 
-import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import repeat
 from typing import Any, NamedTuple, TypeAlias
@@ -10,13 +9,16 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from bayestream._core import undo
-from bayestream._core.container import require
+from bayestream._core.container import Arrays, json_as_array
 from bayestream._core.errors import DataError
+from bayestream._core.schema import ListOf, read_json, require
 from bayestream._formula import values
 from bayestream._formula.columns import Column
 from bayestream._formula.design import warn_of_case_twins
 from bayestream._formula.kinds import folded
 from bayestream._formula.table import Table
+from bayestream._models.per_key import key_types
+from bayestream._models.per_key.key_types import KeyType
 
 MAX_KEYS = 1_000_000
 
@@ -26,7 +28,6 @@ Key: TypeAlias = str | tuple[str, ...]
 Labels: TypeAlias = Mapping[str, Collection[str]]
 
 _NO_LABELS: Labels = {}
-_WHOLE_NUMBER = re.compile(r"0|-?[1-9]\d{0,17}", re.ASCII)
 
 
 class RowKeys(NamedTuple):
@@ -64,12 +65,17 @@ class RowKeys(NamedTuple):
 
     def groups(self) -> list[tuple[Key, np.ndarray]]:
         """Each key with the positions of its rows, in order."""
-        order = np.argsort(self.codes, kind="stable")
-        starts = np.searchsorted(self.codes[order], np.arange(len(self.labels)))
-        return list(zip(self.labels, np.split(order, starts)[1:], strict=True))
+        return [(self.labels[code], rows) for code, rows in rows_by_code(self.codes) if code >= 0]
 
     def take(self, rows: np.ndarray) -> "RowKeys":
         return RowKeys(self.labels, self.codes[rows])
+
+
+def rows_by_code(codes: np.ndarray) -> list[tuple[int, np.ndarray]]:
+    """Each distinct code, with the positions at which it stands, in order."""
+    order = np.argsort(codes, kind="stable")
+    distinct, starts = np.unique(codes[order], return_index=True)
+    return list(zip(distinct.tolist(), np.split(order, starts)[1:], strict=True))
 
 
 class KeyedTable(NamedTuple):
@@ -108,6 +114,7 @@ class Keys:
     Attributes:
         columns: The columns that hold the keys.
         slots: The slot of each key, in the order of the slots.
+        types: That of each column; None until it has had a key, and in files before format 3.
     """
 
     def __init__(self, columns: tuple[str, ...]) -> None:
@@ -116,6 +123,7 @@ class Keys:
         # For each column: its labels, and one label for each way to spell them.
         self._labels: list[dict[str, int]] = [{} for _ in columns]
         self._by_folded: list[dict[str, str]] = [{} for _ in columns]
+        self.types: list[KeyType | None] = [None] * len(columns)
 
     def __len__(self) -> int:
         return len(self.slots)
@@ -151,13 +159,34 @@ class Keys:
         """The labels that each column has had."""
         return dict(zip(self.columns, self._labels, strict=True))
 
-    def as_columns(self, keys: Sequence[Key]) -> dict[str, np.ndarray]:
-        """The keys as a table's columns: of whole numbers where all labels are, else of text."""
-        table = {}
-        for at, (column, labels) in enumerate(self.labels().items()):
-            kind = np.int64 if all(map(_WHOLE_NUMBER.fullmatch, labels)) else object
-            table[column] = np.array([parts_of(key)[at] for key in keys], dtype=kind)
-        return table
+    def note_types(self, table: Table) -> None:
+        """Remember the type of each key column, from the first rows that have one."""
+        if None in self.types and len(table):
+            self._take_types(key_types.type_of(table.column(name)) for name in self.columns)
+
+    def _take_types(self, types: Iterable[KeyType | None]) -> None:
+        undo.keep_attributes(self)
+        self.types = [own or other for own, other in zip(self.types, types, strict=True)]
+
+    def _typed(self, keys: Sequence[Key], unknown: KeyType) -> list[list[Any]]:
+        """For each column, the keys' values in it."""
+        columns = []
+        for at, (labels, own) in enumerate(zip(self._labels, self.types, strict=True)):
+            value_of = dict(zip(labels, (own or unknown).values(labels), strict=True))
+            columns.append([value_of[parts_of(key)[at]] for key in keys])
+        return columns
+
+    def as_given(self, keys: Sequence[Key]) -> list[Any]:
+        """The keys in the types of their columns."""
+        columns = self._typed(keys, key_types.TEXT)
+        return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
+
+    def as_columns(self, keys: Sequence[Key]) -> dict[str, Any]:
+        """The keys as a table's columns, each an array of its own type."""
+        import pandas as pd
+
+        columns = self._typed(keys, key_types.NUMBER)
+        return {name: pd.Series(own).array for name, own in zip(self.columns, columns, strict=True)}
 
     def newcomers(self, keys: Sequence[Key]) -> list[Key]:
         """Those of the keys that are new. Raises if they are too many, and changes nothing."""
@@ -194,16 +223,22 @@ class Keys:
     def admit(self, other: "Keys") -> np.ndarray:
         """Add the other's keys that are new, and give the slot here of each of its keys."""
         self.add(self.newcomers(list(other.slots)))
+        self._take_types(other.types)
         return np.array([self.slots[key] for key in other.slots], dtype=np.intp)
 
-    def restore(self, saved: Any) -> None:
-        """Take on the keys of a file."""
-        keys = [key if len(self.columns) == 1 else tuple(key) for key in saved]
-        shape = (str,) * len(self.columns)
-        is_text = all(tuple(map(type, parts_of(key))) == shape for key in keys)
-        require(is_text, "a key is not text")
-        self.add(keys)
-        require(len(self) == len(keys), "it holds a key twice")
+    def arrays(self) -> Arrays:
+        return {"keys": json_as_array(list(self.slots)), "key_types": json_as_array(self.types)}
+
+    def restore(self, arrays: Arrays) -> None:
+        """Take on saved `arrays`."""
+        count = len(self.columns)
+        saved = read_json(ListOf(str if count == 1 else [str] * count), arrays["keys"], "keys")
+        self.add(saved if count == 1 else list(map(tuple, saved)))
+        require(len(self) == len(saved), "it holds a key twice")
+        if "key_types" in arrays:
+            types = read_json([key_types.SCHEMA] * count, arrays["key_types"], "keys' types")
+            self.types = [own and KeyType(*own) for own in types]
+            require(all(o.name == "time" for o in self.types if o and o.zone), "a key has a zone")
 
     def owners(self, keys: RowKeys, new: Sequence[Key] = ()) -> np.ndarray:
         """Each row's slot, as it will be once the new keys are added; -1 if it has none."""

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 
 from bayestream._core import undo
-from bayestream._core.container import Arrays, array_as_json, json_as_array
+from bayestream._core.container import Arrays
 from bayestream._core.errors import DataError, MergeError, SettingError
 from bayestream._distributions.predictive import Predictive
 from bayestream._formula.columns import Column
 from bayestream._formula.design import Design
 from bayestream._formula.kinds import Kind
 from bayestream._formula.rows import read_weights
-from bayestream._formula.table import Table, one_row
+from bayestream._formula.table import Table, as_table, one_row
 from bayestream._models.base import Model
 from bayestream._models.description import Description, Passes, Timetable
 from bayestream._models.per_key.keys import Key, KeyedTable, Keys, RowKeys
@@ -37,9 +37,10 @@ class PerKey(Model):
     """One copy of a model for each value of a column, and a pooled one for keys that are new.
 
     `models[value]` gives a key's model as it stands, which is then independent of this one.
-    `models.keys()` and `len(models)` say which exist. Keys are text: `3`, `3.0` and `"3"` are one.
-    With several key columns, a key is a tuple. A row with no key is skipped, and its prediction is
-    NaN. A `Forecaster` has no pooled model: a series never gets another's level.
+    `models.keys()` and `len(models)` say which exist. `3`, `3.0` and `"3"` are one key, which comes
+    back in the type that its column first had. With several key columns, a key is a tuple. A row
+    with no key is skipped, and its prediction is NaN. A `Forecaster` has no pooled model: a series
+    never gets another's level.
 
     Args:
         model: A model that has seen no rows. It is not changed.
@@ -91,13 +92,13 @@ class PerKey(Model):
         undo.keep_attributes(self._members)
         undo.keep_attributes(self._shared)
 
-    def keys(self) -> KeysView[Key]:
-        """The keys that have a model, as text, sorted."""
+    def keys(self) -> KeysView[Any]:
+        """The keys that have a model, sorted."""
         return KeysView(self)  # type: ignore[arg-type]
 
-    def __iter__(self) -> Iterator[Key]:
+    def __iter__(self) -> Iterator[Any]:
         with self._lock:
-            return iter(self._keys.sorted())
+            return iter(self._keys.as_given(self._keys.sorted()))
 
     def __len__(self) -> int:
         return len(self._keys)
@@ -130,6 +131,17 @@ class PerKey(Model):
         with self._lock:
             future = self.future(steps)
             return self.predict(future).table(level, quantiles=quantiles, beside=future)
+
+    def explain(self, data: Any) -> "pd.DataFrame":
+        """For a model that has `explain`: that of the model which predicts each row."""
+        import pandas as pd
+
+        if not hasattr(self._shared, "explain"):
+            raise SettingError(f"{self._shared._kind} has no explain, so neither has its PerKey.")
+        with self._lock:
+            table = as_table(data)
+            parts = self._members.explain(self._without_keys(table), self._keys.of_rows(table))
+        return parts.set_axis(data.index) if isinstance(data, pd.DataFrame) else parts
 
     def _learn_table(self, table: Table, y: Any, weight: Any) -> None:
         self._teach(self._members.learn, table, y, weight)
@@ -185,6 +197,7 @@ class PerKey(Model):
         rows = self._keyed(table, weight)
         self._before_change()
         result = verb(rows.table, y, rows.weights, rows.keys)
+        self._keys.note_types(table)
         self._recount(rows.lacking)
         return result
 
@@ -263,11 +276,11 @@ class PerKey(Model):
         state, shared = self._shared._state()
         arrays = {f"pooled.{name}": array for name, array in shared.items()}
         arrays |= {f"each.{name}": array for name, array in self._members.arrays().items()}
-        return state, arrays | {"keys": json_as_array(list(self._keys.slots))}
+        return state, arrays | self._keys.arrays()
 
     def _restore(self, header: Mapping[str, Any], arrays: Arrays) -> None:
         self._shared._restore(header, _under("pooled.", arrays))
-        self._keys.restore(array_as_json(arrays["keys"]))
+        self._keys.restore(arrays)
         self._members.restore(_under("each.", arrays))
         self._follow_shared()
 

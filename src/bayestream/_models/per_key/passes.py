@@ -88,6 +88,7 @@ class KeyedPasses:
         if POOLED not in self._finished:
             self._read_into(part, POOLED, rows.table, rows.weights)
         if self._census is None:
+            part.census.keys.note_types(table)
             part.census.add(rows, interface.outcomes(self._model, table, None, weight)[0])
         with data_warnings.muted():
             for key, own in rows.keys.groups():

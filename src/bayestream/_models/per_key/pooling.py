@@ -16,7 +16,7 @@ from bayestream._formula.table import Table, one_row
 from bayestream._models import interface
 from bayestream._models.description import Outcome
 from bayestream._models.per_key.keys import Keys, RowKeys
-from bayestream._models.per_key.members import Member, Members
+from bayestream._models.per_key.members import POOLED_SLOT, Member, Members
 from bayestream._models.per_key.standing import OWN, UNDECIDED, Standing
 
 # A young key's own interval of this level must leave out the pool's mean to contradict it.
@@ -96,20 +96,34 @@ class Pooling(Members[Member]):
         return self._with_pooled(own, chosen, take(pooled, chosen))
 
     def predict(self, table: Table, noise: bool, keys: RowKeys) -> Predictive:
+        own, rows, pooled = self._own_or_pooled(table, noise, keys)
+        if pooled is None:
+            return own
+        # The same model answers for the curve as for an observation.
+        pooled = pooled if noise else self.shared.predict(table.take(rows), noise=False)
+        return self._with_pooled(own, rows, pooled)
+
+    def answerers(self, table: Table, keys: RowKeys) -> np.ndarray:
+        owners = self.keys.owners(keys)
+        owners[self._own_or_pooled(table, True, keys)[1]] = POOLED_SLOT
+        return owners
+
+    def _own_or_pooled(
+        self, table: Table, noise: bool, keys: RowKeys
+    ) -> tuple[Predictive, np.ndarray, Predictive | None]:
+        """Each row's own prediction; the rows that the pool answers; and its answers, if any."""
         owners = self.keys.owners(keys)
         own = self._predict(table, noise, owners)
         settled = self._standing.is_grown(owners) & is_bounded(own)
         rows = np.flatnonzero(~settled & (keys.codes >= 0))
         if not len(rows):
-            return own
-        # The same model answers for the curve as for an observation.
+            return own, rows, None
         part = table.take(rows)
         pooled = self.shared.predict(part)
         young = take(own, rows) if noise else self._predict(part, True, owners[rows])
         verdicts = self._judge(owners[rows], is_bounded(young), self._expected(pooled))
         chosen = np.flatnonzero(_leans_on_pool(verdicts, young, pooled))
-        pooled = pooled if noise else self.shared.predict(part, noise=False)
-        return self._with_pooled(own, rows[chosen], take(pooled, chosen))
+        return own, rows[chosen], take(pooled, chosen) if len(chosen) else None
 
     def _judge(self, *arrays: np.ndarray) -> np.ndarray:
         # A model with hardly more rows than terms can fit them by luck, and be far too sure.
@@ -167,10 +181,10 @@ class Pooling(Members[Member]):
         self._standing.absorb(other._standing, places)
 
     def arrays(self) -> Arrays:
-        return self._arrays() | {"standing": self._standing.array(len(self.keys))}
+        return self._arrays() | self._standing.arrays(len(self.keys))
 
     def restore(self, arrays: Arrays) -> None:
-        self._standing.restore(arrays.get("standing"), self._restore(arrays))
+        self._standing.restore(arrays, self._restore(arrays))
 
 
 def targets_of(rows: Rows) -> np.ndarray:

@@ -11,7 +11,8 @@ from typing import Any, Self
 import numpy as np
 
 from bayestream._core import undo
-from bayestream._core.container import Arrays, array_as_json, json_as_array, require, shaped
+from bayestream._core.container import Arrays, json_as_array
+from bayestream._core.schema import COUNT, Array, ListOf, MapOf, read_arrays, read_json
 from bayestream._distributions.predictive import Patchwork, Predictive
 from bayestream._formula import data_warnings
 from bayestream._formula.columns import Column
@@ -19,13 +20,15 @@ from bayestream._formula.rows import read_rows
 from bayestream._formula.table import Table
 from bayestream._models import interface
 from bayestream._models.base import AnyModel, Model
-from bayestream._models.per_key.keys import Key, Keys, RowKeys
+from bayestream._models.per_key.keys import Key, Keys, RowKeys, rows_by_code
 from bayestream._models.per_key.members import check_room
 from bayestream._models.per_key.pooling import Pooling
 from bayestream._models.per_key.standing import Standing
 
 # What a model takes in Python's objects, besides its arrays.
 _OVERHEAD_BYTES = 4_096
+# The rest of a layout is the model's to check.
+_LAYOUTS = ListOf({"shapes": MapOf(ListOf(COUNT))})
 
 
 class Separate(Pooling[Model]):
@@ -82,11 +85,9 @@ class Separate(Pooling[Model]):
 
     def _predict(self, table: Table, noise: bool, owners: np.ndarray) -> Predictive:
         read_rows(interface.describe(self.shared).design, table, every_level=False).check()
-        order = np.argsort(owners, kind="stable")
-        slots, starts = np.unique(owners[order], return_index=True)
         patches = [
             (rows, self._models[slot].predict(table.take(rows), noise=noise))
-            for slot, rows in zip(slots.tolist(), np.split(order, starts)[1:], strict=True)
+            for slot, rows in rows_by_code(owners)
             if slot >= 0
         ]
         return Patchwork(len(table), patches)
@@ -134,8 +135,10 @@ class Separate(Pooling[Model]):
 
 def saved_models(template: AnyModel, count: int, arrays: Arrays) -> Iterator[AnyModel]:
     """The models that `Separate` saved."""
-    layouts, counts = array_as_json(arrays["layouts"]), shaped(arrays, "counts", count, 3)
-    require((counts[:, 0] >= 0) & (counts[:, 0] < len(layouts)), "a key has no layout")
+    layouts = read_json(_LAYOUTS, arrays["layouts"], "list of layouts")
+    # Each key's layout, its rows and those that it skipped.
+    fields = [COUNT._replace(most=len(layouts) - 1), COUNT, COUNT]
+    counts = read_arrays({"counts": Array(count, of=fields, dtype=np.int64)}, arrays)["counts"]
     used: dict[str, int] = defaultdict(int)
     for kept, rows, skipped in counts.tolist():
         own = {}

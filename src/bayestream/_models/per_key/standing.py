@@ -10,7 +10,8 @@ from typing import Self
 import numpy as np
 
 from bayestream._core import undo
-from bayestream._core.container import require
+from bayestream._core.container import Arrays
+from bayestream._core.schema import COUNT, SIZE, VALUE, Array, read_arrays, require
 from bayestream._jit.compiler import inlined, kernel
 
 # The columns of a tally.
@@ -172,15 +173,14 @@ class Standing:
         joined[:, _SQUARES] += share * ours[:, _WEIGHT] * gap * gap
         self._tally[at] = joined
 
-    def array(self, count: int) -> np.ndarray:
-        return self._tally[: count + 1]
+    def arrays(self, count: int) -> Arrays:
+        return {"standing": self._tally[: count + 1]}
 
-    def restore(self, saved: np.ndarray | None, rows: np.ndarray) -> None:
-        """Take on a saved tally. Format 1 has none, and then only each key's rows are known."""
+    def restore(self, arrays: Arrays, rows: np.ndarray) -> None:
+        """Take on saved `arrays`. Format 1 has none, and then only each key's rows are known."""
         self._tally = np.zeros((len(rows) + 1, 4))
         self._tally[:, _ROWS] = np.append(rows.sum(), rows)
-        if saved is not None:
-            require(saved.shape == self._tally.shape, "its tally of keys has the wrong shape")
-            sound = np.isfinite(saved).all() and (saved[:, [_WEIGHT, _SQUARES]] >= 0).all()
-            require(sound and (saved[1:, _ROWS] == rows).all(), "its tally of keys is impossible")
+        schema = {"standing": Array(len(rows) + 1, of=[COUNT, SIZE, VALUE, SIZE], optional=True)}
+        for saved in read_arrays(schema, arrays).values():
+            require(saved[1:, _ROWS] == rows, "its two counts of a key's rows differ")
             self._tally[:] = saved
