@@ -122,7 +122,8 @@ _TABLE = (
     Setting(
         "likelihood",
         "NAME",
-        "bernoulli for yes or no, poisson or negative_binomial for counts, student for numbers "
+        "bernoulli for yes or no, poisson or negative_binomial for counts, gamma for positive "
+        "amounts, tweedie for amounts that may be 0, student for numbers "
         "with outliers, or normal.",
         lambda name: name.lower().replace("-", "_"),
     ),

@@ -144,6 +144,8 @@ def _ratio_of(description: Any) -> str | None:
             return "odds ratio"
         case Outcome.COUNT, _:
             return "rate ratio"
+        case Outcome.AMOUNT, _:
+            return "mean ratio"
         case _, ("log", _):
             return "ratio"
     return None

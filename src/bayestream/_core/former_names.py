@@ -9,10 +9,12 @@ from typing import Any
 _MOVED = {
     "bayestream._core.families": "bayestream._distributions.families",
     "bayestream._core.predictive": "bayestream._distributions.predictive",
-    "bayestream._core.scales": "bayestream._distributions.scales",
+    "bayestream._core.scales": "bayestream._distributions.predictive",
     "bayestream._core.student": "bayestream._distributions.student",
     "bayestream._engines": "bayestream._hosts.engines",
     "bayestream._errors": "bayestream._core.errors",
+    "bayestream._models.glm.likelihoods": "bayestream._distributions.families",
+    "bayestream._models.glm.predictive": "bayestream._distributions.marginal",
     "bayestream._piecewise": "bayestream._models.adaptive.predictive",
     "bayestream._predictive": "bayestream._distributions.predictive",
     "bayestream._priors": "bayestream._models.priors",

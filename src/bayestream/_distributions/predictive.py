@@ -3,18 +3,22 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from bayestream._core.errors import DataError, SettingError
+from bayestream._distributions.scales import SCALES
 
 if TYPE_CHECKING:
     import pandas as pd
 
 # Quantiles in the general rule for the CRPS; enough for a relative error of about 1e-4.
 _CRPS_NODES = 96
+# A log-Student has no moments, so this much is left out on each side.
+_TRIMMED, _MOMENT_NODES = 1e-4, 24
 
 AnyPredictive = TypeVar("AnyPredictive", bound="Predictive")
 
@@ -121,8 +125,6 @@ class Predictive(ABC):
         Quantiles are exact. A log-Student has no moments, so `mean` and `std` leave out the outer
         0.01% on each side.
         """
-        from bayestream._distributions.scales import SCALES, OriginalScale
-
         function = getattr(self, "_target_function", None)
         if function is None:
             return self
@@ -343,3 +345,64 @@ class Patchwork(Predictive):
     def _sample(self, n: int, generator: np.random.Generator) -> np.ndarray:
         with np.errstate(invalid="ignore"):
             return self._gather(lambda part, _: part._sample(n, generator), np.zeros((n, 1)))
+
+
+class OriginalScale(Predictive):
+    """The distribution of the raw target, given that of a function of it."""
+
+    def __init__(self, transformed: Predictive, function: str) -> None:
+        self._transformed, self._function = transformed, function
+
+    def _undone(self, values: Any) -> Any:
+        with np.errstate(over="ignore"):
+            return SCALES[self._function].inverse(values)
+
+    @cached_property
+    def _moments(self) -> tuple[Any, Any]:
+        """By Gauss and Legendre's rule over normal scores, in which quantiles are smooth."""
+        from scipy import special
+
+        nodes, weights = np.polynomial.legendre.leggauss(_MOMENT_NODES)
+        scores = nodes * special.ndtri(_TRIMMED)
+        weights *= np.exp(-(scores**2) / 2)
+        median = self._quantile(np.asarray(0.5))
+        first, second = np.zeros((2, *np.shape(median)))
+        with np.errstate(all="ignore"):
+            for q, weight in zip(special.ndtr(scores), weights / weights.sum(), strict=True):
+                gap = self._quantile(np.asarray(q)) - median
+                first, second = first + weight * gap, second + weight * gap * gap
+            moments = median + first, np.where(np.isinf(second), np.inf, np.sqrt(second - first**2))
+        return moments if np.ndim(median) else (float(moments[0]), float(moments[1]))
+
+    @property
+    def mean(self) -> Any:  # type: ignore[override]
+        return self._moments[0]
+
+    @property
+    def std(self) -> Any:
+        return self._moments[1]
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return np.shape(self._transformed.mean)
+
+    def _quantile(self, q: np.ndarray) -> Any:
+        return self._undone(quantile_at(self._transformed, q))
+
+    def _at(self, y: np.ndarray, method: Callable[[Any], Any], below: float) -> Any:
+        scale = SCALES[self._function]
+        with np.errstate(all="ignore"):
+            found = method(scale.forward(np.maximum(y, scale.lowest)))
+            return np.where((y < scale.lowest) & ~np.isnan(found), below, found)
+
+    def _cdf(self, y: np.ndarray) -> Any:
+        return self._at(y, self._transformed.cdf, 0.0)
+
+    def _logpdf(self, y: np.ndarray) -> Any:
+        scale, density = SCALES[self._function], self._at(y, self._transformed.logpdf, -np.inf)
+        with np.errstate(all="ignore"):
+            return np.where(np.isneginf(density), density, density + scale.log_slope(y))
+
+    def sample(self, n: int, seed: Any = None) -> np.ndarray:
+        draws: np.ndarray = self._undone(self._transformed.sample(n, seed))
+        return draws

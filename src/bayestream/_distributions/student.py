@@ -7,7 +7,7 @@ import numpy as np
 
 from bayestream._distributions.predictive import Predictive, check_level
 
-# From here on, the series in `_standard_quantile` is exact to rounding for |z| up to 6.
+# From here on, the series in `standard_quantile` is exact to rounding for |z| up to 6.
 _MANY_DEGREES = 5_000
 _SERIES_REACH = 6
 # A model whose rows have faded can have a band that is finite only in name. One degree of freedom,
@@ -15,7 +15,7 @@ _SERIES_REACH = 6
 _FEWEST_DEGREES = 0.999
 
 
-def _standard_quantile(q: np.ndarray, degrees: Any) -> np.ndarray:
+def standard_quantile(q: np.ndarray, degrees: Any) -> np.ndarray:
     """SciPy's quantile, which is slow, or where as good, Fisher's series around the Normal."""
     from scipy import special
 
@@ -93,7 +93,7 @@ class StudentT(Predictive):
             return self.mean + np.where(np.isinf(self.scale), unknown, self.scale * standard)
 
     def _quantile(self, q: np.ndarray) -> Any:
-        return self._spread(_standard_quantile(q, self._degrees), q)
+        return self._spread(standard_quantile(q, self._degrees), q)
 
     def interval(self, level: float = 0.95) -> tuple[Any, Any]:
         tail, scale = check_level(level), self.scale
@@ -104,7 +104,7 @@ class StudentT(Predictive):
                 scale *= -float(special.stdtrit(self.degrees_of_freedom, tail))
             return self.mean - scale, self.mean + scale
         with np.errstate(invalid="ignore", over="ignore"):
-            reach = -scale * _standard_quantile(np.asarray(tail), self._degrees)
+            reach = -scale * standard_quantile(np.asarray(tail), self._degrees)
         reach[np.isinf(scale)] = math.inf
         return self.mean - reach, self.mean + reach
 

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from bayestream._core.errors import DataWarning
+from bayestream._distributions.families import FOR_GLMS, FOR_GRIDS
+from bayestream._distributions.families.sockets import LOG_DENSITY, SITE
 from bayestream._formula.expansion import expand
 from bayestream._jit import interpreter
 from bayestream._models import interface, registry
@@ -52,6 +54,10 @@ def has_cache() -> bool:
 def rehearse(kind: str) -> None:
     """Compile the kernels of a kind of model, alone and with keys, or load them from the cache."""
     interpreter.always_compile()
+    for family in FOR_GLMS.values() if kind == "GLM" else ():
+        SITE.address(family.site)
+    for family in FOR_GRIDS.values() if kind == "Grid" else ():
+        LOG_DENSITY.address(family.log_density)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DataWarning)
         for settings in KINDS[kind]:

@@ -15,6 +15,8 @@ MERGEABLE = {
         time="when",
     ),
     "glm_negative_binomial": lambda: bs.GLM(f"{_COUNT} + shop", likelihood="negative_binomial"),
+    "glm_gamma": lambda: bs.GLM("exp(y / 4) ~ a + b", likelihood="gamma", noise="~ c"),
+    "glm_tweedie": lambda: bs.GLM("I(y * (y > 3)) ~ a + b + shop", likelihood="tweedie"),
     "glm_student": lambda: bs.GLM("y ~ a*b + shop", likelihood="student"),
     "glm_normal": lambda: bs.GLM("y ~ a + b", likelihood="normal", noise="~ c + shop"),
     "per_key_glm": lambda: bs.PerKey(bs.GLM("y ~ a + b", likelihood="normal"), "till"),
@@ -26,4 +28,6 @@ _WHOLE = {
         "A whole number has no density, and its cdf steps; see test_predictive.py."
     )
 }
-EXEMPT = dict.fromkeys(["glm_bernoulli", "glm_poisson", "glm_negative_binomial"], _WHOLE)
+EXEMPT = dict.fromkeys(["glm_bernoulli", "glm_poisson", "glm_negative_binomial"], _WHOLE) | {
+    "glm_tweedie": dict.fromkeys(_WHOLE, "Its cdf steps at 0; see test_families.py.")
+}

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-LIKELIHOODS = "bernoulli", "poisson", "negative_binomial", "student", "normal"
+LIKELIHOODS = "bernoulli", "poisson", "negative_binomial", "gamma", "tweedie", "student", "normal"
 # Those of the intercept, `a` and `b`.
 COEFFICIENTS = np.array([-0.5, 0.8, -0.4])
 
@@ -20,6 +20,12 @@ def simulated(likelihood, rows, seed=0, coefficients=COEFFICIENTS):
     elif likelihood in ("poisson", "negative_binomial"):
         truth = np.exp(truth)
         y = rng.poisson(truth * (1 if likelihood == "poisson" else rng.gamma(2, 0.5, rows)))
+    elif likelihood == "gamma":
+        truth = np.exp(truth)
+        y = truth * rng.gamma(2, 0.5, rows)
+    elif likelihood == "tweedie":
+        truth = np.exp(truth)
+        y = rng.gamma(rng.poisson(1.5 * np.sqrt(truth)), np.sqrt(truth) / 1.5)
     else:
         y = truth + (rng.standard_t(4, rows) if likelihood == "student" else rng.normal(size=rows))
     shop = rng.choice(["north", "south", "west"], rows, p=[0.6, 0.3, 0.1])

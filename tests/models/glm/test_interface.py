@@ -18,7 +18,7 @@ RISKS = simulated("bernoulli", 200)
     [
         ({"likelihood": "logistic"}, "Did you mean 'bernoulli'"),
         ({"likelihood": lambda params, row: 0}, "use Grid"),
-        ({"likelihood": "poisson", "noise": "~ a"}, "'normal' and 'student'"),
+        ({"likelihood": "poisson", "noise": "~ a"}, "numbers and amounts"),
         ({"likelihood": "poisson", "prior": "ridge"}, "'auto', 'flat' or a NormalPrior"),
         ({"likelihood": "normal", "noise": "y ~ a"}, "noise"),
     ],
@@ -37,6 +37,8 @@ def test_a_setting_that_cannot_work_is_named(settings, message):
         ("bernoulli", "yes", "maybe"),
         ("poisson", 3, -1),
         ("negative_binomial", 3, 2.5),
+        ("gamma", 0.1, 0),
+        ("tweedie", 0, -0.1),
     ],
 )
 def test_an_impossible_target_names_its_row_and_nothing_is_learned(likelihood, good, bad, verb):

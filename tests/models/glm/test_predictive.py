@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 from bayestream._distributions.families import Bernoulli, NegativeBinomial, Poisson
+from bayestream._distributions.marginal import Counts, Curve, YesOrNo, numbers
 from bayestream._distributions.predictive import crps, reported
-from bayestream._models.glm.predictive import Counts, Curve, YesOrNo, numbers
 
 SCORES = np.linspace(-12, 12, 24_001)
 MASS = special.softmax(-(SCORES**2) / 2)

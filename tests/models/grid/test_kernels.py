@@ -7,7 +7,8 @@ from models.grid.dense import DEGREES, FAMILIES, Case, log_density, rows
 from numpy.testing import assert_allclose
 from scipy import special
 
-from bayestream._distributions.families import family_named
+from bayestream._distributions.families import FOR_GRIDS, Student
+from bayestream._distributions.families.sockets import LOG_DENSITY
 from bayestream._jit import elementary
 from bayestream._jit.vectors import LANES, aligned_zeros, load, padded, store
 from bayestream._models.grid.kernels import updates
@@ -88,13 +89,17 @@ def test_absorbing_logs(kind, keep):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_absorbing_rows(name, kind, keep):
     case, table = Case(name, noise_axis=name in FAMILIES[:3]), rows(name, 6)
-    lattice, family = Lattice(case.axes), family_named(name, DEGREES)
+    lattice, family = (
+        Lattice(case.axes),
+        Student(DEGREES) if name == "student" else FOR_GRIDS[name](),
+    )
     belief = prior = np.random.default_rng(3).dirichlet(np.ones(lattice.size))
     for row in table.itertuples():
         belief = plain_step(keep, prior, belief, log_density(case.law(row.x), row.y).ravel(), row.w)
     rule, state, probabilities = start(kind, keep, prior)
     matrix = np.column_stack([table.x, np.ones(6), table.y])
     scratch = np.empty(lattice.cells.places.shape[1]), aligned_zeros(len(state) + LANES)
-    arguments = family.code, family.degrees, lattice.cells, matrix, np.array(table.w), *scratch
+    density = LOG_DENSITY.address(family.log_density)
+    arguments = density, family.degrees, lattice.cells, matrix, np.array(table.w), *scratch
     assert updates.absorb_rows(rule, state, *arguments) == -1
     assert_allclose(probabilities(state)[: lattice.size], belief, rtol=1e-9)

@@ -6,8 +6,10 @@ slopes of the rows themselves, the whole fold is off in proportion.
 
 import numpy as np
 
+from bayestream._distributions.families.base import Sample
+from bayestream._distributions.families.sockets import INFORMATION, SCORE, VARIANCE
 from bayestream._models.glm.fitting import Fit
-from bayestream._models.glm.kernels.sites import CURVATURE, SLOPE, VARIANCE
+from bayestream._models.glm.kernels.sites import sites_of
 from bayestream._models.glm.memory import Memory
 
 # Standard errors of the sample that are taken off its estimate, so that chance raises no alarm.
@@ -24,6 +26,10 @@ UNSETTLED = (
 def faults_of(memory: Memory, fit: Fit) -> dict[str, str]:
     """What to warn of, by its kind."""
     faults = {} if fit.has_settled else {"unsettled": UNSETTLED}
+    if memory.kept:
+        own = memory.targets, memory.rows.offsets, memory.weights, memory.count - memory.design.size
+        if misfit := memory.settings.likelihood.misfit(Sample(*own)):
+            faults["misfit"] = misfit
     if fit.is_separated:
         faults["separated"] = (
             "The inputs separate the outcomes, or a level has no event, so no finite coefficients "
@@ -50,8 +56,8 @@ def proven_gap(memory: Memory, fit: Fit) -> float:
     sample = slice(len(audit))
     now, then = fit.predictors[:, sample].copy(), memory.predictors[:, sample]
     now[VARIANCE] = np.nan_to_num(now[VARIANCE], posinf=0.0) * settings.averages(memory.design)
-    slopes = settings.likelihood.sites(memory.targets[sample], now, fit.shape)[SLOPE:-1:2]
-    assumed = audit.sites[SLOPE::2] - audit.sites[CURVATURE::2] * (now[::2] - then[::2])
+    slopes = sites_of(settings.likelihood, memory.targets[sample], now, fit.shape)[SCORE:-1:2]
+    assumed = audit.sites[SCORE::2] - audit.sites[INFORMATION::2] * (now[::2] - then[::2])
     weights = memory.weights[sample]
     standing_for = np.maximum(weights, audit.threshold) * (weights > 0)
     # A row that was sure to be sampled stands only for itself, and adds no doubt.
@@ -60,7 +66,7 @@ def proven_gap(memory: Memory, fit: Fit) -> float:
     # What the parabolas miss is partly made up by the coupling.
     made_up = np.zeros((len(slopes), len(memory.rows)))
     if memory.pulls is not None:
-        made_up[:] = memory.pulls.at(fit.predictors, fit.shape.value)[0]
+        made_up[:] = memory.pulls.at(fit.predictors, fit.shape.shape)[0]
     parts = fit.estimates, memory.expanded, slopes - assumed, made_up
     for estimate, rows, errors, extra in zip(*parts, strict=True):
         loadings = estimate.loadings(rows)

@@ -11,6 +11,7 @@ from functools import partial, reduce
 
 import numpy as np
 
+from bayestream._distributions.families.sockets import VARIANCE
 from bayestream._formula.design import Design
 from bayestream._formula.rows import Rows
 from bayestream._jit import threads
@@ -19,7 +20,6 @@ from bayestream._models.glm.audit import UNSETTLED
 from bayestream._models.glm.estimates import Dense
 from bayestream._models.glm.fitting import EXACT, ROUGH, Fit, fit
 from bayestream._models.glm.kernels.sifting import Mesh
-from bayestream._models.glm.kernels.sites import VARIANCE
 from bayestream._models.glm.memory import AUDITED, SURPRISE, Memory, Settings, draws_for
 from bayestream._models.glm.sifting import sifted
 

@@ -12,11 +12,18 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from bayestream._distributions.families.base import Family
+from bayestream._distributions.families.sockets import (
+    CENTRE,
+    LOG_NOISE,
+    NOISE_SCORE,
+    SCORE,
+    Nuisance,
+)
 from bayestream._formula.design import Design
 from bayestream._linear.centring import centring_of
 from bayestream._models.glm.estimates import Expanded
-from bayestream._models.glm.kernels.sites import CENTRE, LOG_NOISE, NOISE_SLOPE, SLOPE
-from bayestream._models.glm.likelihoods import Likelihood, Shape
+from bayestream._models.glm.kernels.sites import sites_of
 
 # The step of the differences, in the log of the noise and in the shape.
 _STEP = 1e-5
@@ -60,26 +67,26 @@ class Coupling:
 
     def added(
         self,
-        likelihood: Likelihood,
+        likelihood: Family,
         rows: Sequence[Expanded],
         y: np.ndarray,
         weights: np.ndarray,
         point: np.ndarray,
-        shape: Shape,
+        shape: Nuisance,
     ) -> "Coupling":
         """With more rows, which are folded at this point and this shape."""
-        sites, louder = likelihood.sites(y, point, shape), point.copy()
+        sites, louder = sites_of(likelihood, y, point, shape), point.copy()
         louder[LOG_NOISE] += _STEP
-        heavier = shape._replace(value=shape.value and shape.value + _STEP)
+        heavier = shape._replace(shape=shape.shape and shape.shape + _STEP)
         by_noise, by_shape = (
-            (sites - likelihood.sites(y, *moved)) * (weights / _STEP)
+            (sites - sites_of(likelihood, y, *moved)) * (weights / _STEP)
             for moved in ((louder, shape), (point, heavier))
         )
         curve, noise = (self.columns(at, own, point[2 * at]) for at, own in enumerate(rows))
         upper, (first, second, third) = np.zeros_like(self.products), self._blocks
-        upper[first, second] = curve.T @ (noise * by_noise[SLOPE, :, None])
-        upper[first, third] = np.outer(by_shape[SLOPE] @ curve, [1, shape.value])
-        upper[second, third] = np.outer(by_shape[NOISE_SLOPE] @ noise, [1, shape.value])
+        upper[first, second] = curve.T @ (noise * by_noise[SCORE, :, None])
+        upper[first, third] = np.outer(by_shape[SCORE] @ curve, [1, shape.shape])
+        upper[second, third] = np.outer(by_shape[NOISE_SCORE] @ noise, [1, shape.shape])
         return replace(self, products=self.products + upper + upper.T)
 
     def scaled(self, factor: float) -> "Coupling":

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from bayestream._distributions.families.base import Family
+from bayestream._distributions.families.sockets import SITE, VARIANCE
 from bayestream._formula.expansion import TILE, Program
 from bayestream._formula.rows import registers_for
 from bayestream._jit.compiler import entry_point
@@ -23,7 +25,6 @@ from bayestream._models.glm.estimates import (
 from bayestream._models.glm.fitting import Fit
 from bayestream._models.glm.kernels import replay as kernels
 from bayestream._models.glm.kernels.beliefs import Belief, Regressors, fill_moments
-from bayestream._models.glm.kernels.sites import VARIANCE
 
 _one_row: list[Callable[..., bool]] = []
 
@@ -82,13 +83,15 @@ class Filter:
         room: The most rows that it will learn.
     """
 
-    def __init__(self, fit: Fit, code: int, room: int) -> None:
-        self.fit, self._code = fit, code
+    def __init__(self, fit: Fit, family: Family, room: int) -> None:
+        self.fit = fit
+        address = SITE.address(family.site)
+        self._likelihood = kernels.Likelihood(address, fit.shape, family.support, family.has_noise)
         self._tracks = [_Track(estimate, room) for estimate in fit.estimates]
 
     @property
     def _state(self) -> tuple[Any, ...]:
-        return self._code, *self.fit.shape, self._tracks[0].belief, self._tracks[-1].belief
+        return self._likelihood, self._tracks[0].belief, self._tracks[-1].belief
 
     def replay(self, rows: Sequence[Expanded], outcomes: np.ndarray) -> tuple[np.ndarray, bool]:
         """The predictors of rows, each from before it is learned.

@@ -11,17 +11,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayestream._formula.rows import Rows
-from bayestream._linear.summary import Summary
-from bayestream._models.glm.estimates import Estimate, added, estimate_of
-from bayestream._models.glm.kernels.sites import (
+from bayestream._distributions.families.base import SHAPE_STEPS, Sample
+from bayestream._distributions.families.sockets import (
     CENTRE,
-    CURVATURE,
+    INFORMATION,
     LOG_NOISE,
     NOISE_VARIANCE,
     VARIANCE,
+    Nuisance,
 )
-from bayestream._models.glm.likelihoods import SHAPE_STEPS, Shape
+from bayestream._formula.rows import Rows
+from bayestream._linear.summary import Summary
+from bayestream._models.glm.estimates import Estimate, added, estimate_of
+from bayestream._models.glm.kernels.sites import sites_of
 from bayestream._models.glm.memory import Memory, expanded, working_rows
 
 # A fit ends once a round moves it by less than this, in standard deviations. The rough one is for
@@ -53,7 +55,7 @@ class Fit:
     """
 
     estimates: tuple[Estimate, ...]
-    shape: Shape
+    shape: Nuisance
     predictors: np.ndarray
     noise_doubt: float = math.inf
     has_settled: bool = True
@@ -65,9 +67,9 @@ class Fit:
         return np.vstack([estimate.moments(own) for estimate, own in pairs])
 
     @property
-    def common(self) -> tuple[float, float]:
+    def common(self) -> tuple[float, float, float]:
         """What predictions take from it besides each row's predictors."""
-        return self.shape.value, self.noise_doubt
+        return self.shape.shape, self.noise_doubt, self.shape.reference
 
 
 def fit(memory: Memory, tolerance: float = EXACT) -> Fit:
@@ -77,8 +79,8 @@ def fit(memory: Memory, tolerance: float = EXACT) -> Fit:
         estimates = tuple(
             estimate_of(own, own, settings.prior_of(at), 1.0) for at, (own, _) in pairs
         )
-        return Fit(estimates, Shape(memory.shape), memory.predictors)
-    may_separate = settings.prior == "flat" and settings.likelihood.predictors == 1
+        return Fit(estimates, Nuisance(memory.shape), memory.predictors)
+    may_separate = settings.prior == "flat" and settings.likelihood.may_separate
     if not may_separate or tolerance == EXACT:
         found = _Rounds(memory, tolerance, is_firth=False).run(stop_runaway=may_separate)
         if not found.is_separated:
@@ -92,9 +94,14 @@ class _Rounds:
         self._likelihood, self._weights = memory.settings.likelihood, memory.kept_weights
         self._averages = memory.settings.averages(memory.design)
         self._kept = kept = slice(len(memory.audit), None)
-        own = memory.targets[kept] - memory.rows.offsets[kept], self._weights[kept]
-        self._floor = self._likelihood.floor(*own, memory.weight)
-        self._estimates: list[Estimate | None] = [None] * self._likelihood.predictors
+        own = memory.targets[kept], memory.rows.offsets[kept], self._weights[kept]
+        sample = Sample(*own, memory.count - memory.design.size)
+        self._floor = (
+            self._likelihood.floor(sample),
+            max(memory.mean_of(memory.targets), 0.0),
+        )
+        self._largest = self._likelihood.largest_shape(sample)
+        self._estimates: list[Estimate | None] = [None] * (1 + self._likelihood.has_noise)
         self._is_prior_held = False
 
     def _start(self) -> tuple[np.ndarray, float]:
@@ -105,8 +112,15 @@ class _Rounds:
         shape = memory.shape if is_warm else likelihood.shapes[1]
         if known.all():
             return memory.predictors, shape
-        cold = likelihood.start(memory.targets, self._weights, memory.rows.offsets)
-        if likelihood.predictors > 1 and known.any():
+        cold = likelihood.initial_predictors(
+            Sample(
+                memory.targets,
+                memory.rows.offsets,
+                self._weights,
+                memory.count - memory.design.size,
+            )
+        )
+        if likelihood.has_noise and known.any():
             cold[LOG_NOISE] = memory.predictors[LOG_NOISE, known].mean()
         return np.where(known, memory.predictors, cold), shape
 
@@ -137,7 +151,7 @@ class _Rounds:
             self._hold_back(point, step)
             mixed = mixing.after(point, step, scales, shape_move, new_shape, shape_scale)
             if mixed is not None:
-                least, _, most = self._likelihood.shapes
+                least, most = self._likelihood.shapes[0], self._largest
                 new_shape = min(max(mixed[1], least, shape / 3), most, shape * 3)
                 mixed[0][VARIANCE::2] = np.maximum(mixed[0][VARIANCE::2], step[VARIANCE::2] / 2)
                 step = mixed[0]
@@ -146,28 +160,39 @@ class _Rounds:
         estimates = tuple(estimate for estimate in self._estimates if estimate is not None)
         doubt = self._memory.mean_of(found[NOISE_VARIANCE]) if len(found) > 2 else math.inf
         outcome = size < max(self._tolerance, _HARMLESS), is_runaway or self._is_firth
-        return Fit(estimates, Shape(new_shape, self._floor), found, doubt, *outcome)
+        return Fit(estimates, Nuisance(new_shape, *self._floor), found, doubt, *outcome)
 
     def _hold_back(self, point: np.ndarray, step: np.ndarray) -> None:
-        self._likelihood.hold_back(self._memory.targets, point, step)
+        self._likelihood.limit_step(self._memory.targets, point, step)
 
-    def _observed(self, point: np.ndarray, shape: Shape) -> tuple[np.ndarray, np.ndarray]:
+    def _observed(self, point: np.ndarray, shape: Nuisance) -> tuple[np.ndarray, np.ndarray]:
         """The targets and the weights, with a prior's pseudo-observations among them.
 
         The default prior has one, shared by all rows: half an event, and half a non-event. Firth's
         (1993, "Bias reduction of maximum likelihood estimates") has one for each coefficient.
         """
         memory, weights = self._memory, self._weights
-        if self._likelihood.predictors > 1 or not (
+        if not self._likelihood.may_separate or not (
             self._is_firth or memory.settings.prior == "auto"
         ):
             return memory.targets, weights
         if self._is_firth:
-            sites = self._likelihood.sites(memory.targets, self._counted(point), shape)
-            leverages = self._likelihood.leverages(sites[CURVATURE] * point[VARIANCE], weights)
+            sites = sites_of(self._likelihood, memory.targets, self._counted(point), shape)
+            leverages = self._likelihood.leverages(sites[INFORMATION] * point[VARIANCE], weights)
             shares = np.minimum(leverages, np.maximum(weights, 1))
         else:
-            shares = weights / weights.sum() / (1 + np.abs(point[CENTRE]) / _PSEUDO_REACH)
+            shares = (
+                weights
+                / weights.sum()
+                / (
+                    1
+                    + np.abs(
+                        point[CENTRE]
+                        - math.log(shape.reference or 1.0) * self._likelihood.has_noise
+                    )
+                    / _PSEUDO_REACH
+                )
+            )
         y, weights, kept = memory.targets.copy(), weights.copy(), self._kept
         y[kept], weights[kept] = self._likelihood.with_half_events(
             y[kept], weights[kept], shares[kept]
@@ -180,12 +205,12 @@ class _Rounds:
 
     def _round(self, point: np.ndarray, value: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The predictors that the parabolas give; the next point; and how much each move counts."""
-        memory, shape = self._memory, Shape(value, self._floor)
+        memory, shape = self._memory, Nuisance(value, *self._floor)
         y, weights = self._observed(point, shape)
         found, step, scales = np.empty_like(point), point.copy(), np.zeros_like(point)
         for at, rows in enumerate(memory.expanded):
             own = slice(2 * at, 2 * at + 2)
-            sites = self._likelihood.sites(y, self._counted(step), shape)
+            sites = sites_of(self._likelihood, y, self._counted(step), shape)
             if memory.pulls is not None:
                 slopes = memory.pulls.at(step, value)[0][at]
                 sites[2 * at] += slopes / np.where(weights > 0, weights, math.inf)
@@ -196,11 +221,11 @@ class _Rounds:
             # Only a row that no longer counts for anything can be left open.
             step[own] = np.where(np.isinf(found[own]), point[own], found[own])
             scales[2 * at] = np.sqrt(precisions)
-            if len(point) == 2:
+            if at == 0 and self._likelihood.outcome != "number":
                 self._steady(point, step, sites[-1])
                 scales[VARIANCE] = scales[CENTRE] / 2 if self._averages else 0.0
             if at == 0 and (len(point) > 2 or self._is_firth):
-                scales[VARIANCE] = np.sqrt(weights) * sites[CURVATURE]
+                scales[VARIANCE] = np.sqrt(weights) * sites[INFORMATION]
         return found, step, scales
 
     def _estimate(self, predictor: int, summary: Summary, point: np.ndarray) -> Estimate:
@@ -221,7 +246,7 @@ class _Rounds:
 
     def _unit(self, point: np.ndarray) -> float:
         """The noise's typical variance, or 1 on the scale of a link."""
-        if len(point) == 2:
+        if self._likelihood.outcome != "number":
             return 1.0
         return math.exp(2 * (self._weights @ point[LOG_NOISE]) / self._weights.sum())
 
@@ -230,18 +255,18 @@ class _Rounds:
         if not value:
             return 0.0, 0.0
         memory, likelihood, kept = self._memory, self._likelihood, self._kept
-        trials, shape = value * np.exp(SHAPE_STEPS), Shape(value, self._floor)
-        logs = likelihood.log_likelihoods(
+        trials, shape = value * np.exp(SHAPE_STEPS), Nuisance(value, *self._floor)
+        logs = likelihood.shape_log_likelihoods(
             memory.targets[kept], self._counted(point)[:, kept], shape
         )
-        totals = (logs - logs[1]) @ self._weights[kept] + likelihood.log_prior(trials)
+        totals = (logs - logs[1]) @ self._weights[kept] + likelihood.shape_log_prior(trials)
         pull = 0.0 if memory.pulls is None else memory.pulls.at(point, value)[1]
         totals += (memory.profile[0] + pull) * trials - memory.profile[1] * trials**2 / 2
         slope = (totals[2] - totals[0]) / (2 * SHAPE_STEPS[2])
         curvature = max(
             (2 * totals[1] - totals[0] - totals[2]) / SHAPE_STEPS[2] ** 2, abs(slope), 0.1
         )
-        least, _, most = likelihood.shapes
+        least, most = likelihood.shapes[0], self._largest
         return min(max(value * math.exp(slope / curvature), least), most), math.sqrt(curvature)
 
 

@@ -15,6 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from bayestream._distributions.families.base import SHAPE_STEPS, Family
+from bayestream._distributions.families.sockets import INFORMATION, SCORE, VARIANCE, Nuisance
 from bayestream._formula import held
 from bayestream._formula.columns import Column
 from bayestream._formula.design import Design
@@ -25,8 +27,7 @@ from bayestream._linear.tuning import Prior
 from bayestream._models.forgetting import Forgetting
 from bayestream._models.glm.coupling import Coupling, Pulls
 from bayestream._models.glm.estimates import Expanded, added
-from bayestream._models.glm.kernels.sites import CURVATURE, SLOPE, VARIANCE
-from bayestream._models.glm.likelihoods import SHAPE_STEPS, Likelihood, Shape
+from bayestream._models.glm.kernels.sites import sites_of
 
 # Rows kept exactly: this many, or more if the design is wide. See benchmarks/glm_gaps.py.
 KEPT, _KEPT_PER_COLUMN = 2_048, 8
@@ -41,7 +42,7 @@ _WIDEST_FOLD = 4.0
 
 @dataclass(frozen=True)
 class Settings:
-    likelihood: Likelihood
+    likelihood: Family
     prior: Prior
     forgetting: Forgetting
 
@@ -128,7 +129,7 @@ class Memory:
     @classmethod
     def empty(cls, settings: Settings, design: Design) -> "Memory":
         columns = [Column("", np.empty(0), None)] * (len(design.inputs) + 2)
-        none = np.empty((2 * settings.likelihood.predictors, 0))
+        none = np.empty((2 * (1 + settings.likelihood.has_noise), 0))
         summaries = tuple(map(Summary.empty, settings.designs(design)))
         parts = np.empty(0), none, Audit(np.empty(0), none), summaries, summaries
         return cls(
@@ -202,7 +203,8 @@ class Memory:
         """With its rows added to the `spreads`, or to earlier ones."""
         weights, zeros = np.array(self.rows.weights), np.zeros(len(self.rows))
         # The target's centre is only to keep digits, and only numbers can be far from zero.
-        targets = zeros if self.design.noise is None else self.targets - self.rows.offsets
+        is_number = self.settings.likelihood.outcome == "number"
+        targets = self.targets - self.rows.offsets if is_number else zeros
         parts = zip(earlier or self.spreads, self.expanded, (targets, zeros), strict=False)
         spreads = tuple(added(summary, rows, weights, y) for summary, rows, y in parts)
         return self.but(spreads=spreads)
@@ -321,7 +323,7 @@ class Memory:
     def _fold_points(self, predictors: np.ndarray) -> np.ndarray:
         """The predictors, with no more doubt than a parabola can stand for."""
         point = predictors.copy()
-        if self.settings.likelihood.predictors == 1:
+        if self.settings.likelihood.outcome != "number":
             np.minimum(point[VARIANCE], self.settings.widest_fold(self.design), out=point[VARIANCE])
         else:
             point[VARIANCE][np.isinf(point[VARIANCE])] = 0.0
@@ -340,14 +342,16 @@ class Memory:
         folded_at = self.predictors[:, : len(self.audit)]
         return Pulls(self.coupling, self.expanded, self.kept_weights, folded_at)
 
-    def leverages(self, predictors: np.ndarray, shape: Shape) -> np.ndarray:
-        sites = self.settings.likelihood.sites(self.targets, self._fold_points(predictors), shape)
+    def leverages(self, predictors: np.ndarray, shape: Nuisance) -> np.ndarray:
+        sites = sites_of(
+            self.settings.likelihood, self.targets, self._fold_points(predictors), shape
+        )
         return self.weights * _influence(sites[:-1], predictors)
 
     def folded_at(
         self,
         predictors: np.ndarray,
-        shape: Shape,
+        shape: Nuisance,
         least: float = 0.0,
         draws: np.ndarray | None = None,
     ) -> "Memory":
@@ -360,10 +364,10 @@ class Memory:
             draws: For the audit, a uniform one for each kept row, if they are already made.
         """
         if self.kept <= self.room and not least:
-            return self.starting_from(predictors, shape.value)
+            return self.starting_from(predictors, shape.shape)
         likelihood, first, y = self.settings.likelihood, len(self.audit), self.targets
         point = self._fold_points(predictors)
-        sites = likelihood.sites(y, point, shape)[:-1]
+        sites = sites_of(likelihood, y, point, shape)[:-1]
         leverages = self.weights * _influence(sites, predictors)
         kept = first + np.flatnonzero(leverages[first:] >= least)
         if (spare := len(kept) - self.room) > 0:
@@ -389,7 +393,7 @@ class Memory:
             audit=audit,
             folded=folded,
             coupling=coupling,
-            shape=shape.value,
+            shape=shape.shape,
             profile=self.profile + _profile(likelihood, y, weights, point, shape),
             folded_weight=self.folded_weight + float(weights.sum()),
         )
@@ -397,7 +401,7 @@ class Memory:
 
 def _influence(sites: np.ndarray, predictors: np.ndarray) -> np.ndarray:
     """Each row's leverage, for a weight of 1."""
-    firmness = np.maximum(sites[CURVATURE::2], np.square(sites[SLOPE::2] / SURPRISE))
+    firmness = np.maximum(sites[INFORMATION::2], np.square(sites[SCORE::2] / SURPRISE))
     return np.einsum("ij,ij->j", firmness, predictors[VARIANCE::2])
 
 
@@ -411,7 +415,9 @@ def working_rows(
     rows: Expanded, weights: np.ndarray, centres: np.ndarray, sites: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The weights and the targets of the least-squares problem that has these parabolas."""
-    return weights * sites[CURVATURE], centres - rows.rows.offsets + sites[SLOPE] / sites[CURVATURE]
+    return weights * sites[INFORMATION], centres - rows.rows.offsets + sites[SCORE] / sites[
+        INFORMATION
+    ]
 
 
 def draws_for(targets: np.ndarray, count: int) -> np.ndarray:
@@ -421,16 +427,16 @@ def draws_for(targets: np.ndarray, count: int) -> np.ndarray:
 
 
 def _profile(
-    likelihood: Likelihood, y: np.ndarray, weights: np.ndarray, predictors: np.ndarray, shape: Shape
+    likelihood: Family, y: np.ndarray, weights: np.ndarray, predictors: np.ndarray, shape: Nuisance
 ) -> np.ndarray:
     """Near 0, where the shape makes no difference, the log-likelihood is a parabola in it."""
-    if not shape.value:
+    if not shape.shape:
         return np.zeros(2)
     rows = np.flatnonzero(weights)
-    totals = likelihood.log_likelihoods(y[rows], predictors[:, rows], shape) @ weights[rows]
+    totals = likelihood.shape_log_likelihoods(y[rows], predictors[:, rows], shape) @ weights[rows]
     bend, slope, _ = np.polyfit(np.expm1(SHAPE_STEPS), totals - totals[1], 2)
-    curvature = 2 * abs(bend) / shape.value**2
-    return np.array([slope / shape.value + curvature * shape.value, curvature])
+    curvature = 2 * abs(bend) / shape.shape**2
+    return np.array([slope / shape.shape + curvature * shape.shape, curvature])
 
 
 def _fade(forgetting: Forgetting, earlier: float, later: float) -> float:

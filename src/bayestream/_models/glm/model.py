@@ -11,7 +11,9 @@ from typing import Any, Self
 import numpy as np
 
 from bayestream._core.container import Arrays
-from bayestream._core.errors import DataWarning, MergeError, SettingError, setting
+from bayestream._core.errors import DataError, DataWarning, MergeError, SettingError, setting
+from bayestream._distributions.families import FOR_GLMS, family_named
+from bayestream._distributions.families.base import Family
 from bayestream._distributions.predictive import Predictive
 from bayestream._formula.design import Design
 from bayestream._formula.expansion import COMPLETE, NO_INPUT
@@ -19,14 +21,13 @@ from bayestream._formula.rows import Rows
 from bayestream._formula.table import Table, as_table, one_row
 from bayestream._linear.solution import Solution
 from bayestream._models import priors
-from bayestream._models.description import Description, Passes
+from bayestream._models.description import Description, Outcome, Passes
 from bayestream._models.effects import Effects
 from bayestream._models.forgetting import Forgetting
 from bayestream._models.glm import saving
 from bayestream._models.glm.audit import faults_of
 from bayestream._models.glm.batch import Batch, batch_of
 from bayestream._models.glm.fitting import Fit, fit
-from bayestream._models.glm.likelihoods import likelihood_named
 from bayestream._models.glm.memory import Memory, Settings
 from bayestream._models.glm.passes import GLMPasses, complete_rows
 from bayestream._models.glm.posterior import GLMPosterior, curve_of, estimates_of
@@ -72,11 +73,14 @@ class GLM(Effects):
         max_gap: Any = None,
     ) -> None:
         self._forgetting = Forgetting(half_life, None, time, max_gap)
-        self._name, self._likelihood = likelihood, likelihood_named(likelihood)
+        self._name, self._likelihood = (
+            likelihood,
+            family_named(likelihood, FOR_GLMS, " For a function of your own, use Grid.")(),
+        )
         self._noise, self._prior = noise, _checked_prior(prior)
-        if noise is not None and self._likelihood.predictors == 1:
+        if noise is not None and self._likelihood.has_noise is False:
             raise SettingError(
-                f"{setting('noise')} is for the likelihoods 'normal' and 'student'. Under "
+                f"{setting('noise')} is for numbers and amounts. Under "
                 f"{likelihood!r}, the spread follows from the mean."
             )
         super().__init__(formula, time)
@@ -84,9 +88,9 @@ class GLM(Effects):
             formula,
             time,
             missing=missing,
-            yes_no=likelihood == "bernoulli",
+            yes_no=self._likelihood.outcome == Outcome.YES_OR_NO,
             subtracts_offset=False,
-            noise_formula="~ 1" if noise is None and self._likelihood.predictors > 1 else noise,
+            noise_formula="~ 1" if noise is None and self._likelihood.has_noise else noise,
         )
         settings = Settings(self._likelihood, quadratic_prior(self._prior), self._forgetting)
         self._stream = Stream(Memory.empty(settings, self._design))
@@ -115,7 +119,7 @@ class GLM(Effects):
         with self._lock:
             curve, rows = self._read_curve(as_table(data))
             assert isinstance(curve, Solution)
-            return self._likelihood.family.mean(curve.curves(rows, n, seed))
+            return self._likelihood.mean(curve.curves(rows, n, seed))
 
     def _whole(self) -> tuple[Memory, Fit]:
         memory, found = self._stream.whole()
@@ -138,7 +142,7 @@ class GLM(Effects):
         self._check_rows(rows, self._stream.clock, in_order=True)
 
     def _check_rows(self, rows: Rows, clock: float, in_order: bool) -> None:
-        self._likelihood.check(rows, self._name)
+        _check_targets(rows, self._likelihood)
         if rows.design.time is not None:
             complete, kind = (
                 np.flatnonzero(rows.status == COMPLETE),
@@ -217,7 +221,7 @@ class GLM(Effects):
         return predictive
 
     def _replay(self, rows: Rows) -> Predictive:
-        results, start = np.empty((2 * self._likelihood.predictors + 2, len(rows))), 0
+        results, start = np.empty((2 * (1 + self._likelihood.has_noise) + 3, len(rows))), 0
         folded = self._stream.memory.folded
         for part in rows.stretches(self._design) if rows.design.smoothed else [rows]:
             self._adopt(part.design)
@@ -226,7 +230,7 @@ class GLM(Effects):
                 start += self._stream.replay(part, start - first, results[:, start:stop])
         if self._stream.memory.folded is not folded and len(self._stream.memory.audit):
             self._warn(faults_of(self._stream.memory, self._stream.filter.fit), only=["gap"])
-        return self._likelihood.predict(results[:-2], results[-2:], noise=True)
+        return self._likelihood.predict(results[:-3], results[-3:], noise=True)
 
     def _learn_quickly(self, row: Mapping[str, Any], y: Any, weight: Any) -> bool:
         is_learned = self._stream.learn_quickly(row, y, weight)
@@ -282,7 +286,7 @@ class GLM(Effects):
 
     def _description(self) -> Description:
         own = super()._description()
-        return replace(own, outcome=self._likelihood.outcome, forgetting=self._forgetting)
+        return replace(own, outcome=Outcome(self._likelihood.outcome), forgetting=self._forgetting)
 
     def _estimates(self, level: float) -> dict[str, Any]:
         return estimates_of(self.posterior, level)
@@ -321,3 +325,16 @@ def _checked_prior(prior: Any) -> priors.Prior:
     ):
         return prior
     raise SettingError(f"A GLM's prior is 'auto', 'flat' or a NormalPrior; got {prior!r:.80}.")
+
+
+def _check_targets(rows: Rows, family: Family) -> None:
+    """Raise for an invalid row, or for a target that cannot be."""
+    rows.check()
+    formula, y = rows.design.formula, rows.inputs[-2].array
+    if formula.target is not None and formula.target[0] != "column":
+        y = rows.targets()
+    wrong = ~family.allows(y, rows.weights) & (rows.status == COMPLETE)
+    if wrong.any():
+        row = int(np.argmax(wrong))
+        cause = f"a {family.name} target is {family.targets}, but this is {y[row]:.15g}."
+        raise DataError(cause, formula.target_column or "y", row)

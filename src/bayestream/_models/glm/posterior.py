@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bayestream._distributions.families.sockets import LOG_NOISE
 from bayestream._distributions.posterior import by_name
 from bayestream._formula.design import Design
 from bayestream._linear.posterior import QuadraticPosterior, structure_of
 from bayestream._linear.solution import Solution
 from bayestream._models.description import Outcome
 from bayestream._models.glm.fitting import Fit
-from bayestream._models.glm.kernels.sites import LOG_NOISE
-from bayestream._models.glm.likelihoods import std_ratio
 from bayestream._models.glm.memory import Memory
 
 if TYPE_CHECKING:
@@ -50,18 +49,15 @@ class GLMPosterior(NoisePosterior):
         self._likelihood, self._design, self._fit = memory.settings.likelihood, memory.design, fit
         self._has_noise = len(fit.estimates) > 1
         self._log_noise = memory.mean_of(fit.predictors[LOG_NOISE]) if self._has_noise else math.nan
+        self._parameters = self._likelihood.parameters(fit.shape, self._log_noise)
 
     @property
     def noise_std(self) -> float | None:  # type: ignore[override]
         """The noise's standard deviation, or its geometric mean over the rows if it changes.
 
-        None for yes/no outcomes and counts.
+        None for yes/no outcomes, counts and amounts.
         """
-        return (
-            math.exp(self._log_noise) * std_ratio(self._fit.shape.value)
-            if self._has_noise
-            else None
-        )
+        return self._parameters.get("noise_std")
 
     @cached_property
     def noise(self) -> NoisePosterior | None:
@@ -71,13 +67,18 @@ class GLMPosterior(NoisePosterior):
 
     @property
     def dispersion(self) -> float | None:
-        """For a negative binomial, a in: variance = mean + a × mean²."""
-        return None if self._has_noise else self._fit.shape.value or None
+        """The a in a variance of mean + a × mean² for counts, or of a × mean^power for amounts."""
+        return self._parameters.get("dispersion")
+
+    @property
+    def power(self) -> float | None:
+        """Tweedie's, between 1 and 2."""
+        return self._parameters.get("power")
 
     @property
     def noise_degrees_of_freedom(self) -> float | None:
         """For Student-t noise. The fewer they are, the heavier its tails."""
-        return 1 / self._fit.shape.value if self._has_noise and self._fit.shape.value else None
+        return self._parameters.get("noise_degrees_of_freedom")
 
     @property
     def groups(self) -> dict[str, dict[str, float]]:
@@ -116,14 +117,9 @@ class GLMPosterior(NoisePosterior):
         return ratios
 
     def _facts(self) -> dict[str, Any]:
-        is_yes_or_no = self._likelihood.outcome is Outcome.YES_OR_NO
-        facts = {
-            "positive_label": self._design.positive_label if is_yes_or_no else None,
-            "noise_std": self.noise_std,
-            "noise_degrees_of_freedom": self.noise_degrees_of_freedom,
-            "dispersion": self.dispersion,
-        }
-        return {name: fact for name, fact in facts.items() if fact is not None}
+        is_yes_or_no = self._likelihood.outcome == Outcome.YES_OR_NO
+        label = self._design.positive_label if is_yes_or_no else None
+        return ({} if label is None else {"positive_label": label}) | self._parameters
 
     def _notes(self) -> list[str]:
         facts = self._facts()

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from bayestream._core.container import Arrays, require, shaped
+from bayestream._distributions.families.sockets import INFORMATION, LOG_NOISE, VARIANCE
 from bayestream._formula import held
 from bayestream._formula.design import Design
 from bayestream._formula.expansion import LARGEST_VALUE
 from bayestream._formula.rows import Rows
 from bayestream._linear.summary import Summary
 from bayestream._models.glm.coupling import Coupling
-from bayestream._models.glm.kernels.sites import CURVATURE, LOG_NOISE, VARIANCE
 from bayestream._models.glm.memory import AUDITED, Audit, Memory, Settings
 from bayestream._models.glm.stream import MOST_WAITING, Stream
 
@@ -78,7 +78,7 @@ def restored(
     kept, weights = rows("held.", count), numbers("held.weights", count, least=0.0)
     require((weights <= kept.weights).all() and weights[audited:].all(), "a weight is impossible")
     sites = numbers("audit.sites", width, audited)
-    require((sites[CURVATURE::2] >= 0).all(), "a curvature is negative")
+    require((sites[INFORMATION::2] >= 0).all(), "a curvature is negative")
     audit = Audit(numbers("audit.priorities", audited, least=0.0), sites, threshold)
     predictors = shaped(arrays, "held.predictors", width, count) if count else empty.predictors
     _check_predictors(predictors.astype(np.float64), audited)

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from bayestream._distributions.families.sockets import SITE
 from bayestream._linear.summary import Summary
 from bayestream._models.glm.estimates import Dense, Products, new_belief, plain_regressors
 from bayestream._models.glm.kernels.sifting import Mesh, sift
@@ -32,7 +33,7 @@ def sifted(
         spreads_like: If the rows' spreads are wanted, a summary with suitable centres.
         span: Which rows to read.
     """
-    rows, code = memory.rows, memory.settings.likelihood.code
+    rows, code = memory.rows, SITE.address(memory.settings.likelihood.site)
     belief, is_aside = new_belief(*estimate.mean_and_root), np.zeros(len(rows), dtype=bool)
     folded, spreads = Products(estimate.summary), spreads_like and Products(spreads_like)
     offsets = rows.offsets

@@ -100,7 +100,7 @@ class Stream:
             last = (
                 self.whole()[1] if is_whole else fit(self.memory, ROUGH if self.is_rough else EXACT)
             )
-            own = Filter(last, self.memory.settings.likelihood.code, self._due)
+            own = Filter(last, self.memory.settings.likelihood, self._due)
             if self.count:
                 rows = expanded(self._waiting_rows())
                 own.replay(rows, self._outcomes(rows[0].rows, rows[0].matrix, 0, self.memory.clock))
@@ -148,7 +148,7 @@ class Stream:
         predictors, is_stuck = own.replay(parts, outcomes)
         count = predictors.shape[1]
         predictors[:, rows.status[:count] == NO_INPUT] = np.nan
-        results[:-2, :count], results[-2:, :count].T[:] = predictors, own.fit.common
+        results[:-3, :count], results[-3:, :count].T[:] = predictors, own.fit.common
         complete = np.flatnonzero(rows.status[:count] == COMPLETE)
         learned = rows if len(complete) == len(rows) else rows.take(complete)
         self.count += len(complete)
@@ -196,7 +196,7 @@ class Stream:
             predictors = own.at(memory.expanded, self._widening(self.count, self.clock))
         shape = own.fit.shape
         if memory.kept > memory.room and (is_stuck or not memory.settings.likelihood.is_canonical):
-            found = fit(memory.starting_from(predictors, shape.value), ROUGH)
+            found = fit(memory.starting_from(predictors, shape.shape), ROUGH)
             predictors, shape = found.predictors, found.shape
         self.memory, self.is_rough = memory.folded_at(predictors, shape), True
         self._waiting, self._packed, self.count, self._whole = (), [], 0, None

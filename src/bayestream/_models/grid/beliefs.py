@@ -15,6 +15,7 @@ from bayestream._core.container import Arrays
 from bayestream._core.errors import MergeError
 from bayestream._core.schema import FINITE, Array, read_arrays, require
 from bayestream._distributions.families import Family, Normal
+from bayestream._distributions.families.sockets import LOG_DENSITY
 from bayestream._jit.vectors import LANES, aligned_zeros, padded
 from bayestream._models.grid.kernels import updates
 from bayestream._models.grid.kernels.factor import rotate_in
@@ -164,8 +165,9 @@ class CellTable(Belief):
     def learn(self, family: Family, rows: np.ndarray, weights: np.ndarray) -> int | None:
         cells = self.lattice.cells
         scratch = np.empty(cells.places.shape[1]), aligned_zeros(len(self.state) + LANES)
+        density = LOG_DENSITY.address(family.log_density)
         impossible: int = updates.absorb_rows(
-            self._rule, self.state, family.code, family.degrees, cells, rows, weights, *scratch
+            self._rule, self.state, density, family.degrees, cells, rows, weights, *scratch
         )
         return None if impossible < 0 else impossible
 

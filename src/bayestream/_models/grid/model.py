@@ -11,7 +11,7 @@ import numpy as np
 from bayestream._core.container import Arrays
 from bayestream._core.errors import DataError, MergeError, SettingError
 from bayestream._core.schema import FINITE, Array, read_arrays, require
-from bayestream._distributions.families import Family, Student, family_named
+from bayestream._distributions.families import FOR_GRIDS, Family, Student, family_named
 from bayestream._distributions.posterior import by_name
 from bayestream._distributions.predictive import Predictive
 from bayestream._formula.design import Design
@@ -31,7 +31,6 @@ from bayestream._models.grid.posterior import GridPosterior
 from bayestream._models.grid.predictive import Curve, Observations
 from bayestream._models.row_model import RowModel
 
-_OUTCOMES: Mapping[Any, Outcome] = {"bernoulli": Outcome.YES_OR_NO, "poisson": Outcome.COUNT}
 _IMPOSSIBLE = (
     "its likelihood is zero in every cell that the prior and the earlier rows allow. Check the "
     "row, or widen the axes."
@@ -73,9 +72,10 @@ class Grid(RowModel):
         super().__init__(formula)
         self._design.require_plain(self._kind)
         self._likelihood = likelihood
-        self._family = (
-            None if callable(likelihood) else family_named(likelihood, degrees_of_freedom)
-        )
+        self._family: Family | None = None
+        if not callable(likelihood):
+            kind = family_named(likelihood, FOR_GRIDS, " Or give a function f(params, row).")
+            self._family = Student(degrees_of_freedom) if kind is Student else kind()
         self._change_probability = checks.change_probability(change_probability)
         self._lattice = Lattice(axes, checks.noise_std(noise_std))
         if self._family and not self._design.awaits_dot:
@@ -210,9 +210,7 @@ class Grid(RowModel):
         return Observations(forecasts)
 
     def _description(self) -> Description:
-        outcome = (
-            _OUTCOMES.get(self._likelihood, Outcome.NUMBER) if self._family else Outcome.NOTHING
-        )
+        outcome = Outcome(self._family.outcome) if self._family else Outcome.NOTHING
         # Only its author knows which columns a likelihood function reads.
         return replace(super()._description(), outcome=outcome, reads_any_column=not self._family)
 

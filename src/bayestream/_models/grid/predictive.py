@@ -8,9 +8,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bayestream._distributions.predictive import Predictive, check_level
+from bayestream._distributions.search import ROUNDING
 from bayestream._models.grid.forecasts import Forecasts
 from bayestream._models.grid.mixtures import Mixtures
-from bayestream._models.grid.quantiles import ROUNDING, quantiles
+from bayestream._models.grid.quantiles import quantiles
 from bayestream._models.grid.scores import crps
 
 # Takes mixtures, values, and in rising order the row of the mixtures that each value is for.

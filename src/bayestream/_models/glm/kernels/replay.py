@@ -1,23 +1,26 @@
 """Predicting each row and then learning it, between two fits: an assumed-density filter."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayestream._distributions.families import BERNOULLI
+from bayestream._distributions.families.sockets import (
+    CENTRE,
+    INFORMATION,
+    LOG_NOISE,
+    NOISE_INFORMATION,
+    NOISE_SCORE,
+    NOISE_VARIANCE,
+    SCORE,
+    VARIANCE,
+    Nuisance,
+    Support,
+    site_at,
+)
 from bayestream._formula.expansion import COMPLETE, expand_packed
 from bayestream._jit.compiler import inlined, kernel, routine, shared
 from bayestream._models.glm.kernels.beliefs import moments, update
-from bayestream._models.glm.kernels.sites import (
-    CENTRE,
-    LOG_NOISE,
-    NOISE_VARIANCE,
-    VARIANCE,
-    discrete_site,
-    is_discrete,
-    number_site,
-)
 
 # The rows of an array of outcomes. A weight of 0 is not learned. Forgetting widens every variance
 # of the beliefs by one factor, which is given as it stands before the row and with it.
@@ -27,22 +30,41 @@ TARGET, WEIGHT, WIDENING_BEFORE, WIDENING = range(4)
 _SMALL_MOVE = 0.5
 _MOST_STEPS = 60
 
+# A single row whose predictor has this many times the noise's variance takes the long way, where
+# its inputs are checked.
+_SUSPECT_VARIANCE = 1e6
+
+
+class Likelihood(NamedTuple):
+    """A family as these kernels take it. `site` is the address of its plug-in."""
+
+    site: int
+    nuisance: Nuisance
+    support: Support
+    has_noise: bool
+
+
+@inlined
+def _site(own: Likelihood, y: float, centre: float, variance: float, log_noise: float) -> Any:
+    shape, floor, reference = own.nuisance
+    return site_at(own.site, y, centre, variance, log_noise, shape, floor, reference)
+
 
 @routine
 def _settled_site(
-    family: int, dispersion: float, y: float, weight: float, centre: float, variance: float
+    own: Likelihood, y: float, weight: float, centre: float, variance: float, log_noise: float
 ) -> tuple[float, float]:
-    """As `_site`, by iterating on the one predictor, with no step so long that it overshoots."""
+    """By iterating on the one predictor, with no step so long that it overshoots."""
     mean, spread = centre, min(variance, 1.0)
-    if family != BERNOULLI and y > 0.0:
-        # From above, Newton's method would bring a log rate down by only 1 a step.
+    if own.support.highest == math.inf and y > 0.0:
+        # From above, Newton's method would bring a log mean down by only 1 a step.
         mean = min(centre, math.log(y) + 3.0)
     precision = 0.0
     for _ in range(_MOST_STEPS):
-        slope, curvature, skew = discrete_site(family, dispersion, y, mean, spread)
-        precision = weight * curvature
+        score, information, _, _, skew = _site(own, y, mean, spread, log_noise)
+        precision = weight * information
         narrower = variance / (1.0 + precision * variance)
-        step = narrower * (weight * slope - (mean - centre) / variance)
+        step = narrower * (weight * score - (mean - centre) / variance)
         wider = min(narrower - spread, 1.0 + spread) / 2.0
         limit = 1.0 + math.sqrt(spread) / 2.0
         mean += min(max(step, -limit), limit) - skew * wider / 2.0
@@ -53,51 +75,47 @@ def _settled_site(
 
 
 @inlined
-def _site(
-    family: int, dispersion: float, y: float, weight: float, centre: float, variance: float
+def _mean_site(
+    own: Likelihood, y: float, weight: float, centre: float, variance: float, log_noise: float
 ) -> tuple[float, float]:
-    """The slope at the centre, and the curvature, of the parabola that stands for a row."""
-    slope, curvature, _ = discrete_site(family, dispersion, y, centre, variance)
-    if variance * (weight * (abs(slope) + curvature) + 0.25) < _SMALL_MOVE:
-        return weight * slope, weight * curvature
-    return _settled_site(family, dispersion, y, weight, centre, variance)
-
-
-@routine
-def _number_sites(
-    tails: float, floor: float, residual: float, weight: float, variance: float, log_noise: float
-) -> tuple[float, float, float, float]:
-    """The parabolas for the curve and the log noise, judged by what the curve leaves of a row."""
-    clean = number_site(tails, floor, 0.0, 0.0, log_noise)[1]
-    left = 1.0 / (1.0 + weight * clean * variance)
-    sites = number_site(tails, floor, residual * left, variance * left, log_noise)
-    # The curve's slope is linear in the residual, but for how far the row is trusted.
-    return weight * sites[0] / left, weight * sites[1], weight * sites[2], weight * sites[3]
+    """The score at the centre, and the information, of the quadratic that stands for a row."""
+    if own.support.lowest == -math.inf:
+        # The score is linear in the residual, but for how far the row is trusted. That is judged
+        # by what the curve would leave of the residual.
+        left = 1.0 / (1.0 + weight * _site(own, y, y, 0.0, log_noise)[INFORMATION] * variance)
+        site = _site(own, (y - centre) * left, 0.0, variance * left, log_noise)
+        return weight * site[SCORE] / left, weight * site[INFORMATION]
+    site = _site(own, y, centre, variance, log_noise)
+    if variance * (weight * (abs(site[SCORE]) + site[INFORMATION]) + 0.25) < _SMALL_MOVE:
+        return weight * site[SCORE], weight * site[INFORMATION]
+    return _settled_site(own, y, weight, centre, variance, log_noise)
 
 
 @shared
 def _replay(state: Any, rows: Any, outcomes: np.ndarray, predictors: np.ndarray) -> None:
-    (family, shape, floor, curve, noise), (curve_rows, noise_rows) = state, rows
+    (own, curve, noise), (curve_rows, noise_rows) = state, rows
+    log_noise = doubt = 0.0
     for row in range(predictors.shape[1]):
         y, weight = outcomes[TARGET, row], outcomes[WEIGHT, row]
         before, widening = outcomes[WIDENING_BEFORE, row], outcomes[WIDENING, row]
         centre, variance, of_levels = moments(curve, curve_rows, row)
         predictors[CENTRE, row], predictors[VARIANCE, row] = centre, variance * before
-        if is_discrete(family):
-            if not weight > 0.0:
-                continue
-            slope, precision = _site(family, shape, y, weight, centre, variance * widening)
-        else:
+        if own.has_noise:
             log_noise, doubt, _ = moments(noise, noise_rows, row)
             predictors[LOG_NOISE, row], predictors[NOISE_VARIANCE, row] = log_noise, doubt * before
-            if not weight > 0.0:
-                continue
-            slope, precision, pull, firmness = _number_sites(
-                shape, floor, y - centre, weight, variance * widening, log_noise
+        if not weight > 0.0:
+            continue
+        score, precision = _mean_site(own, y, weight, centre, variance * widening, log_noise)
+        if own.has_noise:
+            narrower = variance * widening / (1.0 + precision * variance * widening)
+            site, faded = (
+                _site(own, y, centre + narrower * score, narrower, log_noise),
+                weight * widening,
             )
-            update(noise, noise_rows, row, (doubt, 0.0), pull * widening, firmness * widening)
+            of_noise = faded * site[NOISE_SCORE], faded * site[NOISE_INFORMATION]
+            update(noise, noise_rows, row, (doubt, 0.0), of_noise[0], of_noise[1])
         update(
-            curve, curve_rows, row, (variance, of_levels), slope * widening, precision * widening
+            curve, curve_rows, row, (variance, of_levels), score * widening, precision * widening
         )
 
 
@@ -106,7 +124,7 @@ def replay(state: Any, rows: Any, outcomes: np.ndarray, predictors: np.ndarray) 
     """Fill in each row's predictors from the rows before it, then learn it.
 
     Args:
-        state: The family's code, its shape and floor, and a `Belief` for the curve and the noise.
+        state: A `Likelihood`, and a `Belief` for the curve and the noise.
         rows: The `Regressors` of each belief.
         outcomes: With a column a row; see `TARGET`.
         predictors: The result.
@@ -131,10 +149,14 @@ def one_row(
     state, rows, outcomes, predictors = arguments
     if expand_packed(packed, program, registers, spoilt, matrix, status) != COMPLETE:
         return False
-    family, y = state[0], matrix[0, program.size]
-    is_possible = y == np.floor(y) and 0.0 <= y <= (1.0 if family == BERNOULLI else math.inf)
-    if weight >= 0.0 and is_discrete(family) and not is_possible:
-        return False
+    (own, curve, noise), y = state, matrix[0, program.size]
+    if weight >= 0.0:
+        lowest, highest, is_whole = own.support
+        if not lowest <= y <= highest or (is_whole and y != np.floor(y)):
+            return False
+        unit = math.exp(2.0 * noise.mean[0]) if lowest == -math.inf else 1.0
+        if moments(curve, rows[0], 0)[1] > _SUSPECT_VARIANCE * unit:
+            return False
     outcomes[TARGET, 0], outcomes[WEIGHT, 0] = y, weight
     outcomes[WIDENING_BEFORE, 0], outcomes[WIDENING, 0] = widenings
     _replay(state, rows, outcomes, predictors)

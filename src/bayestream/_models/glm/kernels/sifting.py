@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayestream._distributions.families.sockets import site_at
 from bayestream._jit.compiler import kernel
 from bayestream._models.glm.kernels.beliefs import Belief, Regressors, fill_moments
-from bayestream._models.glm.kernels.sites import discrete_site
 
 
 class Mesh(NamedTuple):
@@ -42,7 +42,9 @@ def sift(
     for row in range(len(weights)):
         centre, variance, weight = targets[row], precisions[row], weights[row]
         y = rows.matrix[row, len(belief.mean)]
-        slope, curvature, _ = discrete_site(family, 0.0, y, centre, min(variance, mesh.widest))
+        slope, curvature, _, _, _ = site_at(
+            family, y, centre, min(variance, mesh.widest), 0.0, 0.0, 0.0, 1.0
+        )
         leverage = weight * variance * max(curvature, slope * slope / mesh.surprise**2)
         is_aside[row] = leverage >= mesh.leverage or weight > mesh.priority * draws[row]
         precisions[row] = 0.0 if is_aside[row] else weight * curvature

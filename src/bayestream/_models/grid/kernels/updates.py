@@ -125,7 +125,7 @@ def absorb_logs(rule: Rule, state: np.ndarray, logs: np.ndarray, weight: float) 
 def absorb_rows(
     rule: Rule,
     state: np.ndarray,
-    family: int,
+    density: int,
     degrees: float,
     cells: Cells,
     rows: np.ndarray,
@@ -136,7 +136,7 @@ def absorb_rows(
     """Learn rows of a built-in family. Returns the first that is impossible, or -1."""
     mass = _mass(rule, state)
     for index in range(len(rows)):
-        log_likelihood(family, degrees, cells, rows[index], along, logs)
+        log_likelihood(density, degrees, cells, rows[index], along, logs)
         mass = _absorb(rule, state, logs, weights[index], mass)
         if mass == 0:
             return index

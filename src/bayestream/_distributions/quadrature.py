@@ -7,19 +7,22 @@ within it, and gets the trapezoid rule on nodes that crowd round the turn (Trefe
 
 import math
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from scipy import special
 
-from bayestream._distributions.families import Discrete
+from bayestream._distributions.search import find_roots
+
+if TYPE_CHECKING:
+    from bayestream._distributions.families.links import Linked
 
 # Standard Normal nodes, and weights that sum to 1.
 Rule: TypeAlias = tuple[np.ndarray, np.ndarray]
 
 _ROWS_AT_ONCE = 4_096
 _CROWDED = np.linspace(-1, 1, 97)
-_NEWTON_STEPS = 60
+_LAST_STEP = 1e-7
 
 
 def hermite(count: int) -> Rule:
@@ -65,7 +68,7 @@ def _crowded(middle: np.ndarray, width: np.ndarray, reach: np.ndarray) -> Rule:
 
 
 def log_probability(
-    family: Discrete, y: np.ndarray, centre: np.ndarray, spread: np.ndarray, noise: np.ndarray
+    family: "Linked", y: np.ndarray, centre: np.ndarray, spread: np.ndarray, noise: np.ndarray
 ) -> np.ndarray:
     """The log of a discrete outcome's probability, averaged over the predictor."""
 
@@ -90,28 +93,22 @@ def log_probability(
 
 
 def _peak(
-    family: Discrete, y: np.ndarray, centre: np.ndarray, spread: np.ndarray, noise: np.ndarray
+    family: "Linked", y: np.ndarray, centre: np.ndarray, spread: np.ndarray, noise: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Where likelihood times density is highest, and its width there, in units of the spread."""
     # The peak lies between the Normal's centre and the likelihood's own, which bracket Newton.
     own = (family.link(y) - centre) / spread
     low, high = np.fmax(np.fmin(own, 0.0), -1e6), np.fmin(np.fmax(own, 0.0), 1e6)
-    peak, last = np.zeros(len(y)), high - low
-    for _ in range(_NEWTON_STEPS):
-        slope, curvature = family.derivatives(y, centre + spread * peak, noise)
-        rise, sharpness = spread * slope - peak, spread**2 * curvature + 1
-        step = rise / sharpness
-        moving = ~(np.abs(step) * np.sqrt(sharpness) < 1e-6) & (low < high)
-        if not moving.any():
-            break
-        low, high = np.where(rise > 0, peak, low), np.where(rise > 0, high, peak)
-        inside = (low <= peak + step) & (peak + step <= high) & (np.abs(step) <= last / 2)
-        step = np.where(inside, step, (low + high) / 2 - peak) * moving
-        peak, last = peak + step, np.abs(step)
-    return peak, 1 / np.sqrt(sharpness)
+
+    def fall(peak: np.ndarray, at: Any) -> tuple[np.ndarray, np.ndarray]:
+        score, information = family.derivatives(y[at], centre[at] + spread[at] * peak, noise[at])
+        return peak - spread[at] * score, spread[at] ** 2 * information + 1
+
+    peak = find_roots(fall, np.zeros(len(y)), low, high, _LAST_STEP)
+    return peak, 1 / np.sqrt(fall(peak, ...)[1])
 
 
-def probability_of_yes(family: Discrete, centre: np.ndarray, spread: np.ndarray) -> np.ndarray:
+def probability_of_yes(family: "Linked", centre: np.ndarray, spread: np.ndarray) -> np.ndarray:
     """The mean of the logistic function, with all its digits however small it is."""
 
     def narrow(rule: Rule, centre: np.ndarray, spread: np.ndarray) -> np.ndarray:
@@ -135,7 +132,7 @@ def one_probability_of_yes(centre: float, spread: float) -> float | None:
 
 
 def count_cdf(
-    family: Discrete, y: np.ndarray, centre: np.ndarray, spread: np.ndarray, noise: np.ndarray
+    family: "Linked", y: np.ndarray, centre: np.ndarray, spread: np.ndarray, noise: np.ndarray
 ) -> np.ndarray:
     """The chance of at most `y`, a whole number of 0 or more.
 

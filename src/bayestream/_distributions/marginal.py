@@ -1,4 +1,4 @@
-"""What a GLM expects of new rows, with the doubt about its coefficients averaged in.
+"""A GLM's posterior predictive distributions, with the linear predictor integrated out.
 
 Each row's predictor is a Normal with a `centre` and a `spread`. The centre is NaN for a row that
 lacks an input, and the spread is infinite where the model knows too little.
@@ -7,24 +7,28 @@ lacks an input, and the spread is infinite where the model knows too little.
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from scipy import special
 
-from bayestream._distributions.families import Bernoulli, Discrete
+from bayestream._distributions import quadrature
 from bayestream._distributions.predictive import OneRow, Predictive
-from bayestream._distributions.student import StudentT
-from bayestream._models.glm import quadrature
+from bayestream._distributions.search import ROUNDING, count_quantiles
+from bayestream._distributions.student import StudentT, standard_quantile
+
+if TYPE_CHECKING:
+    from bayestream._distributions.families.gamma import Gamma
+    from bayestream._distributions.families.links import Linked
 
 # Past this spread, a rate's 95% interval spans a factor of 100,000, and its mean says nothing.
 _WIDEST_LOG_RATE = 3.0
-# A probability that rounding has left a hair short of a level still reaches it.
-_ROUNDING = 1 - 1e-12
 # The CRPS of a count is summed between these quantiles, in at most this many pieces.
 _CRPS_TAIL, _CRPS_PIECES = 1e-4, 96
 # With this variance in its log, the noise's 95% interval spans a factor of 2,500: it is unknown.
 _UNKNOWN_NOISE = 4.0
+# Under an amount's family it is so from this variance, which half a degree of freedom leaves.
+_UNKNOWN_DISPERSION = 1.0
 # A log variance with this standard deviation gives a Cauchy's tails. Past it the tails stay, and
 # the scale grows by enough to keep the 95% interval that of the exact mixture.
 _CAUCHY_REACH, _WIDENING_PAST_CAUCHY = 2.0, 1.4
@@ -35,7 +39,7 @@ class _OfPredictor(Predictive):
     """A distribution that follows from a Normal predictor. It is worked out only when asked for."""
 
     def __init__(
-        self, family: Discrete, centre: np.ndarray, spread: np.ndarray, noise: Any
+        self, family: "Linked", centre: np.ndarray, spread: np.ndarray, noise: Any
     ) -> None:
         self._family, self._centre, self._spread = family, centre, spread
         self._noise = np.broadcast_to(noise, centre.shape)
@@ -46,25 +50,19 @@ class _OfPredictor(Predictive):
 
     @cached_property
     def mean(self) -> np.ndarray:  # type: ignore[override]
-        family, centre, spread = self._family, self._centre, self._spread
-        unknown = np.isinf(spread)
         with np.errstate(all="ignore"):
-            if isinstance(family, Bernoulli):
-                return quadrature.probability_of_yes(family, *self._even_if(unknown))
-            return family.mean(centre + np.where(unknown, 0.0, spread**2 / 2))
+            return self._family.mean_over(self._centre, self._spread)
 
-    def _even_if(self, unknown: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The centres and spreads, with even odds for these rows."""
-        if not unknown.any():
-            return self._centre, self._spread
-        return self._centre * ~unknown, np.where(unknown, 0.0, self._spread)
+    @property
+    def _parameters(self) -> tuple[np.ndarray, ...]:
+        return self._centre, self._spread, self._noise
 
     def _take(self, rows: np.ndarray) -> Self:
-        return type(self)(self._family, self._centre[rows], self._spread[rows], self._noise[rows])
+        return type(self)(self._family, *(own[rows] for own in self._parameters))
 
     def _ask(self, query: Callable[..., np.ndarray], values: Any, unknown: Any) -> np.ndarray:
         """Answer for values that broadcast against the rows; `unknown` for an infinite spread."""
-        parts = np.broadcast_arrays(values, self._centre, self._spread, self._noise)
+        parts = np.broadcast_arrays(values, *self._parameters)
         present = ~np.isnan(parts[0]) & ~np.isnan(parts[1])
         answers, known = np.where(present, unknown, np.nan), present & np.isfinite(parts[2])
         with np.errstate(all="ignore"):
@@ -76,44 +74,37 @@ class _OfPredictor(Predictive):
 
 
 class Curve(_OfPredictor):
-    """The distribution of a probability or a rate itself."""
+    """The distribution of a probability, a rate or a mean amount itself."""
 
     @cached_property
     def std(self) -> np.ndarray:
-        centre, spread = self._centre, self._spread
         with np.errstate(all="ignore"):
-            if not isinstance(self._family, Bernoulli):
-                return self.mean * np.sqrt(np.expm1(spread**2))
-            return np.where(np.isinf(spread), self.mean, quadrature.spread_of_yes(centre, spread))
+            return self._family.std_over(self._centre, self._spread)
+
+    @property
+    def _largest(self) -> float:
+        return self._family.support.highest
 
     def _quantile(self, q: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
             score = special.ndtri(q)
             reach = np.where((score == 0) | (self._spread == 0), 0.0, score * self._spread)
             predictor = self._centre + reach
-            return np.where(
-                predictor == math.inf, self._family.largest_mean, self._family.mean(predictor)
-            )
+            return np.where(predictor == math.inf, self._largest, self._family.mean(predictor))
 
     def _scores(self, y: np.ndarray) -> np.ndarray:
-        return (
-            self._family.link(np.clip(y, 0, self._family.largest_mean)) - self._centre
-        ) / self._spread
+        return (self._family.link(np.clip(y, 0, self._largest)) - self._centre) / self._spread
 
     def _cdf(self, y: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
             inside = special.ndtr(self._scores(y))
-        return np.where(
-            (y <= 0) | (y >= self._family.largest_mean), (y > 0) + 0 * self._centre, inside
-        )
+        return np.where((y <= 0) | (y >= self._largest), (y > 0) + 0 * self._centre, inside)
 
     def _logpdf(self, y: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
-            slope = y * (1 - y / self._family.largest_mean)
+            slope = y * (1 - y / self._largest)
             inside = -(self._scores(y) ** 2 + math.log(math.tau)) / 2 - np.log(self._spread * slope)
-        return np.where(
-            (y <= 0) | (y >= self._family.largest_mean), self._centre - math.inf, inside
-        )
+        return np.where((y <= 0) | (y >= self._largest), self._centre - math.inf, inside)
 
     def _sample(self, n: int, generator: np.random.Generator) -> np.ndarray:
         return self._family.mean(self._predictors(n, generator))
@@ -132,7 +123,7 @@ class YesOrNo(_OfPredictor):
         return np.sqrt(self.mean * self._no)
 
     def _quantile(self, q: np.ndarray) -> np.ndarray:
-        return ((self._no < q * _ROUNDING) | (q == 1)) + 0 * self.mean
+        return ((self._no < q * ROUNDING) | (q == 1)) + 0 * self.mean
 
     def _cdf(self, y: np.ndarray) -> np.ndarray:
         return (
@@ -186,6 +177,79 @@ class Counts(_OfPredictor):
         return self._family.draw(np.nan_to_num(predictors), noise, generator) + 0 * predictors
 
 
+class Amounts(_OfPredictor):
+    """An amount: the member of its family that has the mean and the variance of the mixture."""
+
+    _family: "Gamma"
+
+    def __init__(
+        self, family: "Gamma", centre: np.ndarray, spread: np.ndarray, noise: Any, shape: Any
+    ) -> None:
+        super().__init__(family, centre, spread, noise)
+        self._shapes = np.broadcast_to(shape, centre.shape)
+
+    @property
+    def _parameters(self) -> tuple[np.ndarray, ...]:
+        return *super()._parameters, self._shapes
+
+    @cached_property
+    def std(self) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return self.mean * np.sqrt(_excess(self._spread, self._noise))
+
+    def _matched(self, method: Callable[..., Any], values: Any, unknown: Any) -> np.ndarray:
+        """Ask a method of the family, which takes values, predictors and noises."""
+
+        def query(family: "Gamma", values: np.ndarray, *row: np.ndarray) -> Any:
+            centre, spread, noise, shape = row
+            own = centre + spread**2 / 2, np.sqrt(_excess(spread, noise))
+            return method(family.with_shape(shape), values, *own)
+
+        return self._ask(query, values, unknown)
+
+    def _quantile(self, q: np.ndarray) -> np.ndarray:
+        return self._matched(
+            type(self._family).quantile, q, np.where(q > 0.5, math.inf, (q == 0.5) * self.mean)
+        )
+
+    def _cdf(self, y: np.ndarray) -> np.ndarray:
+        return self._matched(
+            type(self._family).cdf, y, np.where(y < 0, 0.0, np.where(y == math.inf, 1.0, 0.5))
+        )
+
+    def _logpdf(self, y: np.ndarray) -> np.ndarray:
+        return self._matched(type(self._family).logpdf, y, -math.inf)
+
+    def _crps(self, y: np.ndarray) -> np.ndarray:
+        scores = self._matched(type(self._family).crps, np.where(np.isinf(y), 0.0, y), math.inf)
+        return np.where(np.isinf(y), scores + math.inf, scores)
+
+    def _sample(self, n: int, generator: np.random.Generator) -> np.ndarray:
+        return self._matched(
+            lambda family, _, *row: family.draw(*row, generator), np.zeros((n, 1)), math.nan
+        )
+
+
+def amounts(family: "Gamma", predictors: np.ndarray, common: Any, noise: bool) -> Predictive:
+    """An amount or its mean, widened by the doubt about the noise as a Student-t would be."""
+    (centre, variance, log_noise, doubt), (shape, usual, reference) = predictors, common
+    with np.errstate(all="ignore"):
+        # With nothing but zeros, even the unit of an amount is unknown.
+        is_unknown = (np.where(noise, doubt, usual) > _UNKNOWN_DISPERSION) | (reference == 0)
+        spread = np.sqrt(variance) * student_widening(0.5 / np.minimum(doubt, usual))
+        is_unknown |= spread > _WIDEST_LOG_RATE
+        spread = np.where(is_unknown, math.inf, spread) + 0 * centre
+        if not noise:
+            return Curve(family, centre, spread, 0.0)
+        own = np.exp(log_noise + 2 * doubt - shape * (centre - np.log(reference)) / 2)
+    return Amounts(family, centre, spread, own, shape)
+
+
+def student_widening(degrees: np.ndarray) -> np.ndarray:
+    """What gives a Normal the 95% interval of a Student-t."""
+    return standard_quantile(np.asarray(0.975), degrees) / special.ndtri(0.975)
+
+
 class LazyRow(OneRow):
     """One row whose mean is known. The rest is worked out only if it is asked for."""
 
@@ -210,31 +274,21 @@ def _excess(spread: np.ndarray, noise: np.ndarray) -> np.ndarray:
 
 
 def _count_quantile(
-    family: Discrete, q: np.ndarray, centre: np.ndarray, spread: np.ndarray, noise: np.ndarray
+    family: "Linked", q: np.ndarray, centre: np.ndarray, spread: np.ndarray, noise: np.ndarray
 ) -> np.ndarray:
-    """From a guess, step outwards by doubling until the level is bracketed, then bisect."""
     rate = family.mean(centre)
     relative = np.sqrt(1 / (rate + 1) + noise**2)
     score = special.ndtri(q) / np.hypot(relative, spread)
     # Wilson and Hilferty's cube for the count, times a log-Normal for its rate.
     cube = np.maximum(1 - relative**2 / 9 + score * relative**2 / 3, 0) ** 3
-    guess = np.floor(np.clip((rate + 0.5) * cube * np.exp(score * spread**2), 0, 1e300))
-    short, enough = np.full(len(q), -1.0), np.where(q == 0, 0.0, math.inf)
-    active = np.flatnonzero((q > 0) & (q < 1))
-    trial, stride = guess[active], np.maximum(np.floor(guess[active] / 1_000), 1)
-    while len(active):
-        cdf = quadrature.count_cdf(family, trial, centre[active], spread[active], noise[active])
-        reached = cdf >= q[active] * _ROUNDING
-        enough[active[reached]], short[active[~reached]] = trial[reached], trial[~reached]
-        low, high = short[active], enough[active]
-        middle = np.floor(low + (high - low) / 2)
-        trial = np.where(reached, np.maximum(high - stride, middle), np.fmin(low + stride, middle))
-        between = (low < trial) & (trial < high)
-        active, trial, stride = active[between], trial[between], 2 * stride[between]
-    return enough
+    return count_quantiles(
+        lambda y, at: quadrature.count_cdf(family, y, centre[at], spread[at], noise[at]),
+        q,
+        (rate + 0.5) * cube * np.exp(score * spread**2),
+    )
 
 
-def _count_crps(family: Discrete, y: np.ndarray, *row: np.ndarray) -> np.ndarray:
+def _count_crps(family: "Linked", y: np.ndarray, *row: np.ndarray) -> np.ndarray:
     """The sum of (cdf - [y ≤ k])² over counts k: term by term, or if many, by trapezoids."""
     first, last = (
         _count_quantile(family, np.full(len(y), q), *row) for q in (_CRPS_TAIL, 1 - _CRPS_TAIL)

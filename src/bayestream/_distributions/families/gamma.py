@@ -1,0 +1,118 @@
+"""Positive amounts, with the log link.
+
+A GLM fits them by quasi-likelihood (Wedderburn 1974), which rests only on the mean μ and on
+
+    Var y = σ² μ² (m / μ)^k,
+
+so the mean is right whatever the distribution. Here σ is the noise, m the mean of all the targets,
+and k is 0; Tweedie's family learns it. The noise comes from Pearson's residuals.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from bayestream._distributions import marginal
+from bayestream._distributions.families.base import Sample, chance_fit
+from bayestream._distributions.families.links import Linked, expected_at_one_rate, limit_log_step
+from bayestream._distributions.families.sockets import (
+    CENTRE,
+    LARGEST_LOG,
+    LEAST_INFORMATION,
+    LEAST_SHARE,
+    LEAST_SPARE,
+    LOG_NOISE,
+    Nuisance,
+    Support,
+)
+from bayestream._distributions.predictive import Predictive
+from bayestream._jit.compiler import shared
+
+
+@shared
+def _site(
+    y: float, centre: float, variance: float, log_noise: float, k: float, floor: float, m: float
+) -> tuple[float, float, float, float, float]:
+    """Fisher scoring. Doubt about the predictor counts as a Poisson's does at k = 1, not at 0."""
+    log_mean = min(max(centre + k * variance / 2.0, -LARGEST_LOG), LARGEST_LOG)
+    log_information = k * (log_mean - math.log(m or 1.0)) - 2.0 * log_noise
+    information = max(math.exp(min(log_information, LARGEST_LOG)), LEAST_INFORMATION)
+    residual = min(y * math.exp(-log_mean), 1e50) - 1.0
+    seen = (residual * residual + floor * floor) * information
+    spare = max(1.0 - variance * information, LEAST_SPARE)
+    # A squared residual tells less of the noise than a Normal's would, by its excess kurtosis.
+    efficiency = 2.0 / (2.0 + (2.0 - k) * (3.0 - 2.0 * k) / information)
+    score, information = information * residual, information * max(1.0, LEAST_SHARE * residual)
+    return score, information, efficiency * (seen - spare), efficiency * (seen + spare), k
+
+
+class Gamma(Linked):
+    """The noise is the coefficient of variation."""
+
+    name = "gamma"
+    outcome = "amount"
+    support = Support(math.ulp(0.0), math.inf, False)
+    targets = "above 0 (for amounts that may be 0, there is 'tweedie')"
+    site = staticmethod(_site)
+    has_noise = True
+    ratio = "mean ratio"
+
+    def with_shape(self, shape: Any) -> "Gamma":
+        """The member of the family whose k is this, or for each row one of these."""
+        return self
+
+    def variance(self, predictor: np.ndarray, noise: Any) -> np.ndarray:
+        return np.square(noise * self.mean(predictor))
+
+    def cdf(self, y: np.ndarray, predictor: np.ndarray, noise: Any) -> np.ndarray:
+        size = 1 / np.square(noise)
+        return special.gammainc(size, size * np.maximum(y, 0) / self.mean(predictor))
+
+    def logpdf(self, y: np.ndarray, predictor: np.ndarray, noise: Any) -> np.ndarray:
+        size = 1 / np.square(noise)
+        logs = gamma_log_density(size, size * y / self.mean(predictor)) - np.log(y)
+        return np.where(self.allows(y), logs, -math.inf)
+
+    def quantile(self, q: np.ndarray, predictor: np.ndarray, noise: Any) -> np.ndarray:
+        size = 1 / np.square(noise)
+        return self.mean(predictor) * special.gammaincinv(size, q) / size
+
+    def crps(self, y: np.ndarray, predictor: np.ndarray, noise: Any) -> np.ndarray:
+        """E|X - y| - E|X - X'| / 2, in closed form (Scheuerer and Möller 2015)."""
+        size, mean = 1 / np.square(noise), self.mean(predictor)
+        above = 1 - 2 * special.gammainc(size + 1, size * np.maximum(y, 0) / mean)
+        half_gap = special.poch(size, 0.5) / (size * math.sqrt(math.pi))
+        return y * (2 * self.cdf(y, predictor, noise) - 1) + mean * (above - half_gap)
+
+    def draw(self, predictor: np.ndarray, noise: Any, generator: np.random.Generator) -> Any:
+        variance = np.square(noise)
+        return self.mean(predictor) * generator.gamma(1 / variance, variance, predictor.shape)
+
+    def initial_predictors(self, sample: Sample) -> np.ndarray:
+        y, expected = sample.y, expected_at_one_rate(sample, 0.0 if sample.y.any() else 0.5)
+        squares = np.average(np.square(y / expected - 1), weights=sample.weights)
+        start = np.zeros((4, len(y)))
+        start[CENTRE] = np.log(expected)
+        start[LOG_NOISE] = math.log(squares + self.floor(sample) ** 2) / 2
+        return start
+
+    def limit_step(self, y: np.ndarray, old: np.ndarray, new: np.ndarray) -> None:
+        with np.errstate(divide="ignore"):
+            limit_log_step(y, np.log(y), old, new)
+        np.clip(new[LOG_NOISE], old[LOG_NOISE] - 2, old[LOG_NOISE] + 2, out=new[LOG_NOISE])
+
+    def floor(self, sample: Sample) -> float:
+        return chance_fit(sample.spare)
+
+    def parameters(self, nuisance: Nuisance, log_noise: float) -> dict[str, float]:
+        return {"dispersion": math.exp(2 * log_noise) * nuisance.reference**nuisance.shape}
+
+    def predict(self, predictors: np.ndarray, common: Any, noise: bool) -> Predictive:
+        return marginal.amounts(self, predictors, common, noise)
+
+
+def gamma_log_density(size: np.ndarray, scaled: np.ndarray) -> np.ndarray:
+    """That of the log of a gamma variable whose scale is 1, at the log of `scaled`."""
+    return special.xlogy(size, scaled) - scaled - special.gammaln(size)
