@@ -8,7 +8,7 @@ EXTRAS = plot,serve,sklearn,river,holidays,kafka
 PYTEST = $(BIN)/pytest --numprocesses auto --dist worksteal
 BENCHMARKS = library groups smooths logistic grid scaling command_line first_use stream service
 
-.PHONY: example test test-quick test-bounds lint docs test-install benchmark constraints
+.PHONY: example test test-quick test-bounds test-fresh test-avx2 lint docs test-install benchmark constraints
 
 example: .venv/ready
 	$(BIN)/python examples/forecast_co2.py
@@ -22,6 +22,17 @@ test-quick: .venv/ready-to-develop
 # Kernels check no index unless they are compiled again with this setting.
 test-bounds: .venv/ready-to-develop
 	NUMBA_BOUNDSCHECK=1 $(PYTEST) tests/models/test_laws.py
+
+# To repeat a run that failed, give it the seed that it printed: `make test-fresh SEED=123`.
+SEED ?= $(shell date +%s)
+test-fresh: .venv/ready-to-develop
+	$(PYTEST) tests/models/test_laws.py --hypothesis-profile fresh --hypothesis-seed $(SEED)
+
+# Narrower vectors round differently. Most laptops have these, and most servers wider ones.
+test-avx2: .venv/ready-to-develop
+	NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma OPENBLAS_CORETYPE=Haswell \
+		NPY_DISABLE_CPU_FEATURES="X86_V4 AVX512_ICL AVX512_SPR" \
+		$(PYTEST) tests/models/test_laws.py tests/models/test_model_files.py
 
 lint: .venv/ready-to-develop
 	$(BIN)/ruff check .

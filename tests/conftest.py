@@ -20,6 +20,8 @@ settings.register_profile(
     max_examples=25,
     suppress_health_check=[HealthCheck.too_slow],
 )
+# For `make test-fresh`, which also gives the seed.
+settings.register_profile("fresh", settings.get_profile("seeded"), derandomize=False)
 settings.load_profile("seeded")
 # Hypothesis also draws constants from whichever of our modules a worker has imported so far, which
 # makes the examples depend on the order of the tests. It has no setting to turn that off.

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from models.clauses import DICT_AS_TABLE
 
 import bayestream as bs
 
@@ -65,8 +66,9 @@ ORDERED = {
     "per_key_window": lambda: bs.PerKey(bs.Regression("y ~ a + shop", window=20), "till"),
     "per_key_adaptive": lambda: bs.PerKey(bs.Adaptive("y ~ a + b"), "shop", min_rows=5),
 }
-# Laws that a case need not keep, by its name and then the law's, each with the reason.
-EXEMPT = {}
+# Laws that a case need not keep, by its name and then the law's or a clause's, with the reason.
+_RETUNED = {DICT_AS_TABLE: "For a later row, `predict` tunes the prior again. A replay does not."}
+EXEMPT = {"event_time": _RETUNED, "per_key_event_time": _RETUNED}
 
 # A model's own folder of tests adds its cases in a `cases.py`, under these same three names.
 for _file in sorted(Path(__file__).parent.glob("models/*/cases.py")):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from models.clauses import DICT_AS_TABLE, EXACT_FROM_FIRST_ROW
 from numpy.testing import assert_allclose
 from samples import EXEMPT, MERGEABLE, MODELS, ORDERED, coarse_grids, figures, linear_table
 
@@ -26,10 +27,18 @@ cuts = st.lists(st.integers(0, ROWS), min_size=1, max_size=4).map(sorted)
 
 @pytest.fixture(autouse=True)
 def _skip_where_exempt(request):
-    for name, laws in EXEMPT.items():
-        reason = laws.get(request.node.originalname)
-        if reason and request.node.callspec.params.get("new") is MODELS[name]:
-            pytest.skip(reason)
+    if reason := exemptions(request.node.callspec.params.get("new")).get(request.node.originalname):
+        pytest.skip(reason)
+
+
+def exemptions(new):
+    return next((laws for name, laws in EXEMPT.items() if MODELS[name] is new), {})
+
+
+@pytest.fixture
+def sample(request):
+    """The same rows on every run, unless the run has a seed of its own."""
+    return linear_table(ROWS, int(request.config.getoption("hypothesis_seed") or 0))
 
 
 @st.composite
@@ -83,8 +92,7 @@ def test_a_replay_cut_saved_and_resumed_predicts_as_one_that_never_stopped(new, 
         parts.append(figures(model.predict_then_learn(piece, weight="w")))
         model = bs.from_bytes(model.to_bytes())
     whole = figures(new().predict_then_learn(table, weight="w"))
-    # On its first rows a smooth's evidence is nearly flat, so rounding moves where the search ends.
-    first, resumed = 16 * ("s(" in repr(model)), np.vstack(parts)
+    first, resumed = 16 * (EXACT_FROM_FIRST_ROW in exemptions(new)), np.vstack(parts)
     assert_allclose(resumed[:first], whole[:first], 1e-2, 1e-2)
     assert_allclose(resumed[first:], whole[first:], 1e-7, 1e-8)
 
@@ -105,10 +113,9 @@ def test_predicting_changes_nothing(new, table):
 
 
 @every_model
-def test_a_replay_never_sees_the_row_that_it_predicts(new):
-    table = linear_table(ROWS)
-    changed = table.assign(y=table.y + 9 * (table.index >= 60))
-    first, second = (figures(new().predict_then_learn(rows)) for rows in (table, changed))
+def test_a_replay_never_sees_the_row_that_it_predicts(new, sample):
+    changed = sample.assign(y=sample.y + 9 * (sample.index >= 60))
+    first, second = (figures(new().predict_then_learn(rows)) for rows in (sample, changed))
     assert_allclose(first[:61], second[:61], rtol=1e-12)
     assert not np.allclose(first[61:], second[61:])
 
@@ -133,18 +140,17 @@ def test_a_model_that_depends_on_order_refuses_to_merge(new):
 
 
 @mergeable
-def test_a_weight_of_two_is_the_row_twice(new):
-    table = linear_table(ROWS)
-    twice = new().learn(table.loc[table.index.repeat(2)])
-    weighted = new().learn(table, weight=np.full(ROWS, 2))
+def test_a_weight_of_two_is_the_row_twice(new, sample):
+    twice = new().learn(sample.loc[sample.index.repeat(2)])
+    weighted = new().learn(sample, weight=np.full(ROWS, 2))
     assert_allclose(figures(weighted.predict(PROBE)), figures(twice.predict(PROBE)), 1e-7)
     assert weighted.rows == ROWS
 
 
 @every_model
 @pytest.mark.parametrize("verb", ["learn", "predict_then_learn"])
-def test_a_call_that_raises_leaves_the_model_as_it_was(new, verb):
-    model = new().learn(linear_table(ROWS))
+def test_a_call_that_raises_leaves_the_model_as_it_was(new, verb, sample):
+    model = new().learn(sample)
     before, bad = model.to_bytes(), PROBE.assign(till=7)
     bad.iloc[9, bad.columns.get_loc("a")] = np.inf
     with pytest.raises(bs.DataError, match=r"column 'a', row 9"):
@@ -155,9 +161,8 @@ def test_a_call_that_raises_leaves_the_model_as_it_was(new, verb):
 
 
 @every_model
-def test_a_missing_value_is_skipped_in_learning_and_nan_in_predicting(new):
-    table = linear_table(ROWS)
-    holed = table.assign(a=table.a.mask(table.index == 4))
+def test_a_missing_value_is_skipped_in_learning_and_nan_in_predicting(new, sample):
+    holed = sample.assign(a=sample.a.mask(sample.index == 4))
     model = new().learn(holed)
     assert (model.rows, model.skipped) == (ROWS - 1, 1)
     later = holed.assign(when=holed.when + np.timedelta64(ROWS, "h"))
@@ -167,8 +172,8 @@ def test_a_missing_value_is_skipped_in_learning_and_nan_in_predicting(new):
 
 @every_model
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
-def test_a_copy_is_equal_and_independent(new, clone):
-    model = new().learn(linear_table(ROWS))
+def test_a_copy_is_equal_and_independent(new, clone, sample):
+    model = new().learn(sample)
     twin = clone(model)
     assert_alike(twin, model)
     before = model.to_bytes()
@@ -177,8 +182,8 @@ def test_a_copy_is_equal_and_independent(new, clone):
 
 
 @every_model
-def test_the_predictive_is_one_coherent_distribution(new):
-    predictive = new().learn(linear_table(ROWS)).predict(linear_table(ROWS + 3, seed=5)[-3:])
+def test_the_predictive_is_one_coherent_distribution(new, sample):
+    predictive = new().learn(sample).predict(linear_table(ROWS + 3, seed=5)[-3:])
     for q in (0.02, 0.3, 0.5, 0.9):
         point, step = predictive.quantile(q), 1e-5
         assert_allclose(predictive.cdf(point), q, atol=1e-6)
@@ -190,13 +195,12 @@ def test_the_predictive_is_one_coherent_distribution(new):
 
 
 @every_model
-def test_one_dict_gives_plain_floats_and_the_model_prints_on_one_line(new):
-    model = new().learn(linear_table(ROWS))
+def test_one_dict_gives_plain_floats_and_the_model_prints_on_one_line(new, sample):
+    model = new().learn(sample)
     one = model.predict_one(PROBE.iloc[0].to_dict())
     results = one.mean, one.std, *one.interval(), one.quantile(0.2), one.cdf(1), one.logpdf(1)
     assert {type(result) for result in results} == {float}
-    # Where rows fade with time, `predict` tunes the prior again for a later row. A replay does not.
-    slack = 0.02 * one.std if "time=" in repr(model) else 0
+    slack = 0.02 * one.std * (DICT_AS_TABLE in exemptions(new))
     assert one.mean == pytest.approx(model.predict(PROBE).mean[0], rel=1e-6, abs=slack)
     assert "\n" not in repr(model)
     assert f"{ROWS} rows" in repr(model)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayestream._core.container import require, shaped
+from bayestream._core.schema import SUM, Array, read_arrays, require
 from bayestream._distributions.student import StudentT
 from bayestream._formula.expansion import COMPLETE, NO_INPUT
 from bayestream._models import registry
@@ -79,8 +79,8 @@ class Textbook(RowModel):
         return {}, {"products": self._products}
 
     def _set_state(self, state, arrays):
-        products = self._products = shaped(arrays, "products", *self._products.shape)
-        require(np.isfinite(products), "a cross-product is not finite")
+        schema = {"products": Array(*self._products.shape, of=SUM)}
+        products = self._products = read_arrays(schema, arrays)["products"]
         lowest = np.linalg.eigvalsh(products + products.T)[0]
         require(lowest >= -1e-9 * products.trace(), "no rows have its cross-products")
 
