@@ -13,7 +13,7 @@ from bayestream._distributions.predictive import Predictive
 from bayestream._formula.columns import Column
 from bayestream._formula.expansion import COMPLETE
 from bayestream._formula.table import Table
-from bayestream._models.forecaster.kernels.layout import ROWS
+from bayestream._models.forecaster.aggregation import Aggregated
 from bayestream._models.forecaster.model import Forecaster
 from bayestream._models.forecaster.predictive import Forecast
 from bayestream._models.per_key.keys import Keys, RowKeys
@@ -33,21 +33,23 @@ class Forecasters(Members[Forecaster]):
         shared._most_series = math.inf
 
     def learn(self, table: Table, y: Any, weights: Column, keys: RowKeys) -> None:
-        self._teach(table, y, weights, keys, False)
+        with (steps := self.shared._aggregated(table, y, weights, keys.codes)).located():
+            self._teach(steps, keys, False)
 
     def replay(self, table: Table, y: Any, weights: Column, keys: RowKeys) -> Predictive:
-        return self._teach(table, y, weights, keys, True)._without(keys.codes < 0)
+        with (steps := self.shared._aggregated(table, y, weights, keys.codes)).located():
+            return steps.for_each_row(self._teach(steps, keys, True))
 
-    def _teach(
-        self, table: Table, y: Any, weights: Column, keys: RowKeys, replay: bool
-    ) -> Forecast:
-        rows = self.shared._accept(table, y, weights)
+    def _teach(self, steps: Aggregated, keys: RowKeys, replay: bool) -> Forecast:
+        keys = keys if steps.sources is None else keys.take(steps.sources)
+        rows = self.shared._accept(steps.table, steps.y, steps.weight)
         learned = keys.among((rows.status == COMPLETE) & (rows.weights > 0))
         self.keys.add(self.keys.newcomers(learned))
+        owners = self.keys.owners(keys)
         with _naming(keys):
-            forecast = self.shared._teach(rows, self.keys.owners(keys), len(self.keys), replay)
+            forecast = self.shared._teach(rows, owners, len(self.keys), replay, self.keys.slots)
         self.shared._count(rows)
-        return forecast
+        return forecast._without(keys.codes < 0) if replay else forecast
 
     def predict(self, table: Table, noise: bool, keys: RowKeys) -> Predictive:
         rows = self.shared._read(table)
@@ -63,7 +65,7 @@ class Forecasters(Members[Forecaster]):
     def copy_of(self, slot: int) -> Forecaster:
         model = self.shared._blank()
         model._design, model._panel = self.shared._design, self.shared._panel.only(slot)
-        model._rows = int(model._panel.states[0, 0, ROWS])
+        model._rows = int(model._panel.rows[0])
         return model
 
     def absorb(self, other: Self, places: np.ndarray) -> None:

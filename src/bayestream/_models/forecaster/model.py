@@ -2,15 +2,18 @@
 
 import datetime as dt
 import math
+import warnings
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bayestream._core import undo
 from bayestream._core.container import Arrays, require
-from bayestream._core.errors import DataError, FormulaError, SettingError
+from bayestream._core.errors import DataWarning, FormulaError
+from bayestream._distributions.predictive import Predictive
 from bayestream._formula import values
 from bayestream._formula.design import Design
 from bayestream._formula.expansion import COMPLETE, NO_INPUT
@@ -18,21 +21,22 @@ from bayestream._formula.formula import completed
 from bayestream._formula.rows import Rows
 from bayestream._formula.table import Table, as_table
 from bayestream._models.description import Description, Timetable
-from bayestream._models.forecaster import clocks as clock
-from bayestream._models.forecaster import parts, saving
+from bayestream._models.forecaster import future, parts, saving
+from bayestream._models.forecaster.aggregation import Aggregated
 from bayestream._models.forecaster.kernels import layout as at
 from bayestream._models.forecaster.outlook import Outlook
 from bayestream._models.forecaster.panel import Panel
 from bayestream._models.forecaster.plan import harmonics_of, tabled_seasons
 from bayestream._models.forecaster.predictive import Forecast
 from bayestream._models.forecaster.reading import (
+    Times,
     check_inputs,
     inputs_in,
     is_dated,
     places_in,
     readings_of,
-    zone_of,
 )
+from bayestream._models.forecaster.schedule import Readings
 from bayestream._models.forecaster.settings import Settings
 from bayestream._models.forecaster.steps import DAY
 from bayestream._models.row_model import RowModel
@@ -42,8 +46,6 @@ if TYPE_CHECKING:
 
     from bayestream._models.per_key.keys import Keys
     from bayestream._models.per_key.members import Members
-
-MOST_FUTURE_ROWS = 50_000_000
 
 
 class Forecaster(RowModel):
@@ -64,6 +66,11 @@ class Forecaster(RowModel):
         zone: Seasons follow this wall clock. By default, the time column's own zone.
         floor: The least that the series can be, or None. `"auto"` is 0 for as long as the series
             has never been negative.
+        absent: What a step with no row means: `"zero"`, that nothing happened, or `"unknown"`.
+            `"auto"` is `"unknown"`, but refuses to forecast counts that clearly lack their zeros.
+        combine: Joins the rows of one step, which must come in one call: `"sum"` for transactions,
+            which implies `absent="zero"`; `"mean"` for readings; or `"last"` for revisions. Times
+            between steps need `every`.
     """
 
     _kind = "Forecaster"
@@ -77,8 +84,10 @@ class Forecaster(RowModel):
         seasons: Sequence[float] | None = None,
         zone: str | None = None,
         floor: float | str | None = "auto",
+        absent: str = "auto",
+        combine: str | None = None,
     ) -> None:
-        self._given = Settings.checked(time, every, seasons, zone, floor)
+        self._given = Settings.checked(time, every, seasons, zone, floor, absent, combine)
         super().__init__(completed(formula), time)
         self._design.require_plain(self._kind)
         if self._design.formula.target_column in (None, time):
@@ -87,6 +96,7 @@ class Forecaster(RowModel):
                 f"'sales ~ price'; got {formula!r:.80}."
             )
         self._panel = Panel(self._given, inputs_in(self._design))
+        self._panel.design = self._design
         # A `PerKey` keeps all its series in one such model.
         self._most_series = 1.0
 
@@ -100,13 +110,21 @@ class Forecaster(RowModel):
                 return latest
             return values.EPOCH + dt.timedelta(milliseconds=round(latest * DAY))
 
-    def future(self, steps: int) -> "pd.DataFrame":
-        """A data frame of the next times, to fill with inputs and give to `predict`."""
+    def future(self, steps: int, *, origin: str = "own") -> "pd.DataFrame":
+        """A data frame of the next times, to fill with inputs and give to `predict`.
+
+        `origin` matters only in a `PerKey`.
+        """
         with self._lock:
-            return self._future(np.arange(self._panel.count), steps)
+            return self._future(np.arange(self._panel.count), steps, origin)
 
     def forecast(
-        self, steps: int, level: float = 0.95, *, quantiles: Iterable[float] = ()
+        self,
+        steps: int,
+        level: float = 0.95,
+        *,
+        quantiles: Iterable[float] = (),
+        origin: str = "own",
     ) -> "pd.DataFrame":
         """`future` with `mean`, `std`, `lower` and `upper`, for a model with no inputs.
 
@@ -114,10 +132,11 @@ class Forecaster(RowModel):
             steps: How far ahead.
             level: The probability between `lower` and `upper`.
             quantiles: Each adds a column: `[0.05, 0.975]` adds `q5` and `q97_5`.
+            origin: As for `future`.
         """
         with self._lock:
-            future = self.future(steps)
-            return self.predict(future).table(level, quantiles=quantiles, beside=future)
+            ahead = self.future(steps, origin=origin)
+            return self.predict(ahead).table(level, quantiles=quantiles, beside=ahead)
 
     def explain(self, data: Any) -> "pd.DataFrame":
         """A data frame of `level`, `trend`, each season and each term, which sum to the mean.
@@ -151,45 +170,53 @@ class Forecaster(RowModel):
         index = data.index if isinstance(data, pd.DataFrame) else None
         return pd.DataFrame(found, index, names)
 
-    def _future(self, slots: np.ndarray, steps: int) -> "pd.DataFrame":
-        import pandas as pd
-
-        panel, time = self._panel, self._given.time
-        if isinstance(steps, bool) or not isinstance(steps, Integral) or steps < 1:
-            raise SettingError(
-                f"The horizon is a whole number of steps, from 1; got {steps!r:.80}."
-            )
-        if panel.calendar is None or not panel.count:
-            raise DataError("The model has learned no rows, so it has no time to go on from.")
-        if not panel.knows_step:
-            cause = (
-                "the step cannot be told from one time. Learn more rows, or give every (--every)."
-            )
-            raise DataError(cause, time)
-        most = panel.calendar.most_steps(clock.LONGEST_HORIZON_YEARS)
-        if steps > (most := min(most, MOST_FUTURE_ROWS // len(slots))):
-            raise SettingError(
-                f"The horizon is {steps:,} steps of {panel.calendar.step.every}, and the limit for "
-                f"{len(slots):,} series is {most:,}."
-            )
-        rows = panel.states[slots, 0, at.ROWS]
-        return pd.DataFrame(
-            {time: panel.calendar.next_times(panel.clocks[slots], rows, int(steps))}
-        )
+    def _future(self, slots: np.ndarray, steps: int, origin: str = "own") -> "pd.DataFrame":
+        return future.times_after(self._panel, slots, steps, origin)
 
     def _read(self, table: Table, outcome: tuple[Any, Any] | None = None) -> Rows:
         if outcome is None and table.names:
             check_inputs(self._design, table)
         return super()._read(table, outcome)
 
-    def _teach(self, rows: Rows, owners: np.ndarray, count: int, replay: bool) -> Forecast:
+    def _aggregated(self, table: Table, y: Any, weight: Any, series: Any = 0) -> Aggregated:
+        given = Aggregated(table, y, weight)
+        if self._given.combine is None:
+            return given
+        return self._panel.aggregated(given, np.broadcast_to(series, len(table)))
+
+    def _learn_table(self, table: Table, y: Any, weight: Any) -> None:
+        with (steps := self._aggregated(table, y, weight)).located():
+            super()._learn_table(steps.table, steps.y, steps.weight)
+
+    def _replay_table(self, table: Table, y: Any, weight: Any) -> Predictive:
+        with (steps := self._aggregated(table, y, weight)).located():
+            return steps.for_each_row(super()._replay_table(steps.table, steps.y, steps.weight))
+
+    def _teach(
+        self, rows: Rows, owners: np.ndarray, count: int, replay: bool, keys: Iterable[Any] = ()
+    ) -> Forecast:
         """Learn rows of the first `count` series. An owner is -1 if its series is not one."""
         readings = readings_of(rows, owners, self._given, learning=True)
-        kind = is_dated(rows.design), zone_of(rows)
-        places, forecasts = self._panel.learn(readings, count, *kind, replay)
+        lesson = self._panel.learn(readings, count, Times.of_rows(rows, readings), replay)
+        if len(lesson.strays.ticks):
+            self._uncount(lesson.strays, list(keys))
         if not replay:
-            return Forecast(forecasts, self._given)
-        return self._forecast_of(rows, places, forecasts)
+            return Forecast(lesson.forecasts, self._given)
+        return self._forecast_of(rows, lesson.places, lesson.forecasts)
+
+    def _uncount(self, strays: Readings, keys: Sequence[Any]) -> None:
+        """Count rows that gave way to later ones as skipped, and say so."""
+        assert self._panel.calendar is not None
+        time, count = self._given.time, int(np.count_nonzero(strays.weights))
+        self._rows, self._skipped = self._rows - count, self._skipped + count
+        self._skipped_by_column = self._skipped_by_column + Counter({time: count})
+        for slot, tick in zip(strays.owners.tolist(), strays.ticks.tolist(), strict=True):
+            whose = f"For {keys[slot]!r:.80}, the" if keys else "The"
+            message = (
+                f"{whose} row whose {time!r} is {self._panel.calendar.text(tick)} is left out, as "
+                "the rows that came after it contradict that time."
+            )
+            warnings.warn(message, DataWarning, stacklevel=2)
 
     def _teach_one(self, rows: Rows, replay: bool) -> Forecast:
         count = int(self._panel.count > 0 or ((rows.status == COMPLETE) & (rows.weights > 0)).any())
@@ -208,6 +235,7 @@ class Forecaster(RowModel):
         readings = readings_of(rows, np.where(owners < panel.count, owners, -1), self._given)
         if not len(readings.ticks):
             return panel, None
+        readings = readings._replace(ticks=panel.labels_of(Times.of_rows(rows, readings)))
         panel = panel.ready_for(readings)
         return panel, panel.predict(readings, noise)
 
@@ -228,17 +256,19 @@ class Forecaster(RowModel):
 
     def _panel_under(self, design: Design, wider: Design) -> Panel:
         places, inputs = places_in(design, wider), inputs_in(wider)
-        if np.array_equal(places, np.arange(inputs)):
-            return self._panel
-        return self._panel.with_inputs(places, inputs)
+        is_same = np.array_equal(places, np.arange(inputs))
+        panel = self._panel if is_same else self._panel.with_inputs(places, inputs)
+        panel.design = wider
+        return panel
 
     def _widen(self, design: Design) -> None:
+        undo.keep_attributes(self._panel)
         self._panel = self._panel_under(self._design, design)
 
     def _timetable(self, table: Table, series: np.ndarray) -> Timetable:
         rows = self._read(table)
         readings, positions = readings_of(rows, series, self._given), np.full(len(rows), math.nan)
-        panel = self._panel.on_calendar_of(readings, is_dated(rows.design))
+        panel = self._panel.on_calendar_of(readings, Times.of_rows(rows, readings))
         if panel.calendar is not None:
             origins = np.full(series.max(initial=0) + 1, math.inf)
             np.minimum.at(origins, readings.owners, readings.ticks)
@@ -258,7 +288,7 @@ class Forecaster(RowModel):
         )
 
     def _latest_time(self) -> float:
-        latest = float(self._panel.clocks[:, clock.LATEST].max(initial=-math.inf))
+        latest = self._panel.latest
         return latest / DAY if is_dated(self._design) else latest
 
     def _settings(self) -> dict[str, Any]:
@@ -282,7 +312,7 @@ class Forecaster(RowModel):
         return {
             "every": calendar.step.every,
             "seasons": ", ".join(f"{length:.5g}" for length in seasons) or "none",
-            "latest": calendar.text(self._panel.clocks[:, clock.LATEST].max()),
+            "latest": calendar.text(self._panel.latest),
         }
 
     def _repr_parts(self) -> list[str]:

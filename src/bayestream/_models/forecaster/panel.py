@@ -40,6 +40,10 @@ class Panel(Timeline):
     def states(self) -> np.ndarray:
         return self._states[: self.count]
 
+    @property
+    def rows(self) -> np.ndarray:
+        return self.states[:, 0, at.ROWS]
+
     def hold(self, states: np.ndarray) -> None:
         self._states, self._borrowers = states, weakref.WeakSet()
 

@@ -1,11 +1,15 @@
 """From a design's rows to a panel's."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from bayestream._core.errors import DataError, suggestion
+from bayestream._formula import zones
+from bayestream._formula.columns import Column
 from bayestream._formula.design import Design
 from bayestream._formula.expansion import COMPLETE, NO_INPUT
-from bayestream._formula.kinds import Kind
+from bayestream._formula.kinds import SETTLED, Kind
 from bayestream._formula.rows import Rows
 from bayestream._formula.table import Table
 from bayestream._models.forecaster.schedule import Readings
@@ -67,9 +71,44 @@ def readings_of(
         raise DataError(f"{cause} Correct it, or lower floor.", design.formula.target_column, row)
     ticks = np.rint(rows.times * DAY) if is_dated(design) else np.array(rows.times)
     readings = Readings(np.arange(len(rows)), owners, ticks, inputs, values, weights)
-    return readings.take((rows.status != NO_INPUT) & (owners >= 0) & ~np.isnan(ticks))
+    # A step whose row lacks an input is not one of the zeros.
+    is_kept = (rows.status != NO_INPUT) | (learning and settings.fills_zeros)
+    return readings.take(is_kept & (owners >= 0) & ~np.isnan(ticks))
 
 
-def zone_of(rows: Rows) -> str | None:
-    """The time column's own zone."""
-    return rows.inputs[list(rows.design.kinds).index(str(rows.design.time))].zone
+class Times(NamedTuple):
+    """A table's time column.
+
+    Attributes:
+        ticks: NaN where a time is missing.
+        is_dated: Whether they are dates.
+        zone: The column's own, if it has one.
+    """
+
+    ticks: np.ndarray
+    is_dated: bool
+    zone: str | None
+
+    @classmethod
+    def of(cls, design: Design, table: Table) -> "Times":
+        column, kind = table.column(str(design.time)), design.kinds[str(design.time)]
+        kind = kind if kind in SETTLED else column.kind(kind)
+        times = column.quantities(kind)
+        if np.isinf(times).any():
+            raise DataError("the time is infinite.", column.name, int(np.isinf(times).argmax()))
+        if kind is not Kind.DATE:
+            return cls(times, False, None)
+        return cls(np.rint(times * DAY), True, zones.own_zone(column.zone, column.distinct or ()))
+
+    @classmethod
+    def of_rows(cls, rows: Rows, readings: Readings) -> "Times":
+        column = rows.inputs[list(rows.design.kinds).index(str(rows.design.time))]
+        return cls(
+            readings.ticks, is_dated(rows.design), zones.own_zone(column.zone, column.written)
+        )
+
+
+def time_column(name: str, ticks: np.ndarray, is_dated: bool, zone: str | None) -> Column:
+    if is_dated:
+        return Column(name, ticks / DAY, Kind.DATE, zone=zone)
+    return Column(name, ticks, Kind.NUMBER)

@@ -5,12 +5,12 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from bayestream._core.errors import DataError, DataWarning
+from bayestream._core.errors import DataError, DataWarning, setting
 from bayestream._models.forecaster import clocks as clock
 from bayestream._models.forecaster.clocks import Calendar
 from bayestream._models.forecaster.kernels.layout import Steps
 from bayestream._models.forecaster.settings import Settings
-from bayestream._models.forecaster.steps import DAY, Step, looks_like_dates, step_between
+from bayestream._models.forecaster.steps import DAY, HOUR, Step, looks_like_dates, step_between
 
 # With `every` given, a time within this share of a step of one is taken for it.
 _JITTER = 1 / 3
@@ -45,20 +45,57 @@ class Readings(NamedTuple):
     def followed_by(self, other: "Readings") -> "Readings":
         if not len(self.ticks):
             return other
+        if not len(other.ticks):
+            return self
         return Readings(*map(np.concatenate, zip(self, other, strict=True)))
+
+    def kept(self) -> "Readings":
+        """The rows as a later call has them."""
+        return self._replace(places=np.full(len(self.ticks), -1))
+
+    def moved(self, slots: int) -> "Readings":
+        """The rows of series that are now so many slots further on."""
+        return self._replace(owners=self.owners + slots)
+
+    def of_series(self, slot: int) -> "Readings":
+        """One series' rows, for a panel of its own."""
+        return self.take(self.owners == slot).moved(-slot)
 
     def refuse(self, row: int, column: str, cause: str) -> NoReturn:
         raise DataError(cause, column, int(self.places[row]) if self.places[row] >= 0 else None)
 
 
+def times_only(owners: np.ndarray, ticks: np.ndarray, inputs: int) -> Readings:
+    """Rows with nothing to learn."""
+    nothing = np.zeros(len(ticks))
+    return Readings(
+        np.full(len(ticks), -1), owners, ticks, np.zeros((len(ticks), inputs)), nothing, nothing
+    )
+
+
 def no_readings(inputs: int) -> Readings:
-    whole, numbers = np.empty(0, dtype=np.intp), np.empty(0)
-    return Readings(whole, whole, numbers, np.empty((0, inputs)), numbers, numbers)
+    return times_only(np.empty(0, dtype=np.intp), np.empty(0), inputs)
+
+
+def distinct(rows: Readings) -> Readings:
+    """One row for each series and time."""
+    return rows.take(np.unique(rows.owners + 1j * rows.ticks, return_index=True)[1])
 
 
 def starts_of(owners: np.ndarray) -> np.ndarray:
     """Where each run of one series starts."""
     return np.flatnonzero(np.diff(owners, prepend=-1))
+
+
+def ends_of(owners: np.ndarray) -> np.ndarray:
+    """The last row of each run of one series."""
+    return np.flatnonzero(np.diff(owners, append=-1))
+
+
+def after_the_last(chosen: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """Which rows have no chosen row at or after them in their series' run."""
+    counts, ends = np.cumsum(chosen), ends_of(owners)
+    return np.asarray(~chosen & (counts == np.repeat(counts[ends], np.diff(ends, prepend=-1))))
 
 
 def by_time(rows: Readings) -> Readings:
@@ -75,11 +112,11 @@ def by_arrival(rows: Readings) -> Readings:
     So a row without a target is predicted where it stands, as it would be in a call of its own.
     """
     rows = rows.take(np.argsort(rows.owners, kind="stable"))
-    before = _learned_before(rows)
+    before = learned_before(rows)
     return by_time(rows) if (rows.ticks <= rows.ticks[before])[before >= 0].any() else rows
 
 
-def _learned_before(rows: Readings) -> np.ndarray:
+def learned_before(rows: Readings) -> np.ndarray:
     """For each row, the last one before it that its series learns, or -1."""
     before = np.full(len(rows.ticks), -1)
     learned = np.flatnonzero(rows.weights[:-1] > 0)
@@ -89,9 +126,12 @@ def _learned_before(rows: Readings) -> np.ndarray:
     return before
 
 
-def step_of(rows: Readings, time: str, is_dated: bool) -> tuple[Step | None, int]:
-    """The step that the rows show, and how many gaps show it; None if no series has two times."""
-    rows = by_time(rows)
+def step_of(rows: Readings, time: str, calendar: Calendar) -> tuple[Step | None, int]:
+    """The step that the rows show, and how many gaps show it; None if no series has two times.
+
+    The calendar gives the zone, and whether the times are dates.
+    """
+    rows, is_dated = by_time(rows), calendar.step.is_dated
     pairs = np.flatnonzero((np.diff(rows.owners) == 0) & (np.diff(rows.ticks) > 0))
     if not len(pairs):
         return None, 0
@@ -100,19 +140,39 @@ def step_of(rows: Readings, time: str, is_dated: bool) -> tuple[Step | None, int
             0,
             time,
             f"{rows.ticks[0]:.0f} looks like a date, but it is a number, so the turn of a year "
-            "would be a gap. Give dates (--date-format), or every=1 if these are plain numbers.",
+            f"would be a gap. Give dates (--date-format), or {setting('every', 1)} if these are "
+            "plain numbers.",
         )
     earlier, later = rows.ticks[pairs], rows.ticks[pairs + 1]
+    if (later - earlier).min() >= DAY - HOUR:
+        # Dates are told by their own calendar: a month from Berlin starts on the 31st in UTC.
+        earlier, later = calendar.wall(earlier), calendar.wall(later)
     if (step := step_between(earlier, later, is_dated)) is None:
-        odd, text = (later - earlier).argmin(), Calendar(Step(1.0, is_dated), None, None).text
+        odd = pairs[(later - earlier).argmin()]
+        first, second = map(calendar.text, rows.ticks[odd : odd + 2])
+        every = setting("every", _round_step(float(np.median(later - earlier)), is_dated))
         rows.refuse(
-            pairs[odd] + 1,
+            odd + 1,
             time,
-            f"the step cannot be told, as the times are not evenly spaced: {text(later[odd])} "
-            f"follows {text(earlier[odd])}. Give every (--every), or first sum the rows to one "
-            "for each step.",
+            f"the step cannot be told, as the times are not evenly spaced: {second} follows "
+            f"{first}. Give a step, such as {every}, {_how_to_combine('with ')}",
         )
     return step, len(pairs)
+
+
+def _round_step(gap: float, is_dated: bool) -> str | float:
+    """A step to suggest for times that are about so far apart."""
+    if not is_dated:
+        return float(f"{gap:.1g}")
+    steps = ("1s", "1min", "1h", "1d", "1w", "1mo")
+    return next((one for one in steps if Step.of(one, True).length > 0.8 * gap), "1y")
+
+
+def _how_to_combine(opening: str) -> str:
+    return (
+        f"{opening}{setting('combine', 'sum')} for transactions, {setting('combine', 'mean')} for "
+        f"readings, or {setting('combine', 'last')} for revisions."
+    )
 
 
 def scheduled(rows: Readings, clocks: np.ndarray, calendar: Calendar, settings: Settings) -> Steps:
@@ -123,23 +183,25 @@ def scheduled(rows: Readings, clocks: np.ndarray, calendar: Calendar, settings: 
     origins = clocks[slots, clock.ORIGIN]
     origins = np.where(np.isnan(origins), firsts, origins)
     origins = np.repeat(origins, np.diff(bounds))
-    before = _learned_before(rows)
-    latest = np.where(before < 0, clocks[rows.owners, clock.LATEST], rows.ticks[before])
+    latest = latest_before(rows, clocks)
     # A series that has learned nothing has no clock to check a row against.
     origins = np.where(np.isnan(latest), rows.ticks, origins)
     positions = calendar.positions(rows.ticks, origins)
     leads, step = positions - calendar.positions(latest, origins), calendar.step
-    slack = max(step.slack, _JITTER * step.length) if settings.every else None
     limits = map(calendar.most_steps, (clock.LONGEST_GAP_YEARS, clock.LONGEST_HORIZON_YEARS))
     is_far = leads > np.where(rows.weights > 0, *limits)
-    is_off = ~step.fits(rows.ticks - origins, slack)
+    is_off = ~calendar.fits(origins, rows.ticks, jitter_of(settings))
     if (wrong := (leads < 1) | is_far | is_off).any():
         row = int(wrong.argmax())
-        cause = _fault(calendar, rows.ticks[row], latest[row], leads[row], rows.weights[row] > 0)
-        rows.refuse(row, settings.time, cause)
+        is_new = learned_before(rows)[row] >= 0
+        when = rows.ticks[row], latest[row], leads[row]
+        rows.refuse(
+            row, settings.time, _fault(calendar, settings, *when, rows.weights[row], is_new)
+        )
     history = positions - leads
     is_odd = (history >= _SOME_HISTORY) & (leads > _SUSPECT_RATIO * history) & (rows.weights > 0)
-    for at in np.flatnonzero(is_odd & (rows.ticks - latest >= _SUSPECT_GAP) & step.is_dated)[:1]:
+    is_odd &= (rows.ticks - latest >= _SUSPECT_GAP) & (rows.places >= 0) & step.is_dated
+    for at in np.flatnonzero(is_odd)[:1]:
         message = (
             f"Column {settings.time!r} jumps from {calendar.text(latest[at])} to "
             f"{calendar.text(rows.ticks[at])}, and that series now goes on from there. If the year "
@@ -150,27 +212,61 @@ def scheduled(rows: Readings, clocks: np.ndarray, calendar: Calendar, settings: 
     return Steps(slots, bounds, positions.astype(np.int64), phases, rows.inputs)
 
 
-def _fault(calendar: Calendar, tick: float, latest: float, lead: float, is_learned: bool) -> str:
+def jitter_of(settings: Settings) -> float:
+    return _JITTER if settings.every else 0.0
+
+
+def latest_before(rows: Readings, clocks: np.ndarray) -> np.ndarray:
+    """For each row, the latest time that its series has learned by then; NaN if there is none."""
+    before = learned_before(rows)
+    return np.where(before < 0, clocks[rows.owners, clock.LATEST], rows.ticks[before])
+
+
+def _fault(
+    calendar: Calendar,
+    settings: Settings,
+    tick: float,
+    latest: float,
+    lead: float,
+    weight: float,
+    follows_new_row: bool,
+) -> str:
+    """Why a time cannot follow the latest, and the way through."""
     time, last, every = calendar.text(tick), calendar.text(latest), calendar.step.every
-    years = clock.LONGEST_GAP_YEARS if is_learned else clock.LONGEST_HORIZON_YEARS
-    if tick == latest and is_learned:
+    years = clock.LONGEST_GAP_YEARS if weight else clock.LONGEST_HORIZON_YEARS
+    if tick <= latest and not weight:
         return (
-            f"the time {time} is repeated. A series has one row at a time: sum such rows, or name "
-            "what tells them apart with PerKey (--by). If the clocks went back, give the times "
-            "with their zone."
+            f"the time {time} is not after {last}, the latest that was learned. For the past, use "
+            "predict_then_learn or evaluate."
+        )
+    if tick == latest and follows_new_row:
+        return (
+            f"the time {time} is repeated. Name what tells such rows apart with PerKey (--by), or "
+            f"{_how_to_combine('join them: ')} If the clocks went back, give the times with their "
+            "zone."
         )
     if tick <= latest:
-        way_out = "Leave out the rows up to it, or learn them all in a new model."
-        way_out = way_out if is_learned else "For the past, use predict_then_learn or evaluate."
-        return f"the time {time} is not after {last}, the latest that was learned. {way_out}"
+        together = "" if settings.combine else f", with {setting('combine', 'last')}"
+        return (
+            f"the time {time} is not after {last}, the latest that was learned, and a step cannot "
+            "be unlearned. Leave out the rows up to it; or to revise them, give the old and the "
+            f"new rows together to a new model{together}."
+        )
     if lead > (limit := calendar.most_steps(years)):
-        what = "a gap" if is_learned else "the horizon"
+        what = "a gap" if weight else "the horizon"
         return (
             f"the time {time} is {lead:,.0f} steps of {every} after {last}, and the limit on "
             f"{what} is {limit:,}. Is one of the two mistyped?"
         )
+    fault = (
+        f"the time {time} does not fall on a step of its own: it follows {last}, and the step is"
+    )
+    if not weight:
+        return f"{fault} {every}. Correct it, or take the times from future."
+    if every == "1w" and calendar.text(tick).partition(" ")[0].endswith("-01-01"):
+        ways = f"{setting('every', '52/y')} or {setting('every', '53/y')}"
+        return f"{fault} 1w. For weeks that are counted from 1 January, give {ways}."
+    given = "" if settings.every else f"{setting('every', every)} with "
     return (
-        f"the time {time} does not fall on a step of its own: it follows {last}, and the step is "
-        f"{every}. Correct it, sum the rows to one for each step, or give the right step as every "
-        "(--every)."
+        f"{fault} {every}. Correct it, or {_how_to_combine(f'join the rows of each step: {given}')}"
     )

@@ -20,9 +20,13 @@ class Settings(NamedTuple):
     seasons: tuple[float, ...] | None
     zone: str | None
     floor: float | str | None
+    absent: str = "auto"
+    combine: str | None = None
 
     @classmethod
-    def checked(cls, time: Any, every: Any, seasons: Any, zone: Any, floor: Any) -> "Settings":
+    def checked(
+        cls, time: Any, every: Any, seasons: Any, zone: Any, floor: Any, absent: Any, combine: Any
+    ) -> "Settings":
         if not isinstance(time, str):
             raise SettingError(f"time must name a column of dates or numbers; got {time!r:.80}.")
         if zone is not None:
@@ -36,12 +40,27 @@ class Settings(NamedTuple):
             raise SettingError(
                 f'{setting("floor")} must be a number, None or "auto"; got {floor!r:.80}.'
             )
-        return cls(time, checked_every(every), _checked_seasons(seasons), zone, floor)
+        _check_word("absent", absent, ("auto", "zero", "unknown"))
+        if combine is not None:
+            _check_word("combine", combine, ("sum", "mean", "last"))
+        every, seasons = checked_every(every), _checked_seasons(seasons)
+        return cls(time, every, seasons, zone, floor, absent, combine)
+
+    @property
+    def fills_zeros(self) -> bool:
+        """Whether a step with no row had nothing."""
+        return self.absent == "zero" or (self.absent == "auto" and self.combine == "sum")
 
     @property
     def base(self) -> float:
         """What the series is measured from."""
         return self.floor if isinstance(self.floor, float) else 0.0
+
+
+def _check_word(name: str, value: Any, words: tuple[str, ...]) -> None:
+    if not (isinstance(value, str) and value in words):
+        listed = f"{', '.join(words[:-1])} or {words[-1]}"
+        raise SettingError(f"{setting(name)} must be {listed}; got {value!r:.80}.")
 
 
 def _is_number(value: Any) -> bool:
