@@ -7,7 +7,6 @@ import numpy as np
 from bayestream._formula import calendars
 from bayestream._models.forecaster.steps import (
     DAY,
-    HOUR,
     MONTH,
     WEEK,
     YEAR,
@@ -103,6 +102,12 @@ class Calendar(NamedTuple):
         else:
             starts = wall - (wall - _FIRST_MONDAY) % step.length
         return self.from_wall(starts, self.own_zone is None and step.length >= DAY)
+
+    def are_other_labels(self, ticks: np.ndarray) -> bool:
+        """Whether distinct, sorted times are whole steps apart, yet not where steps start."""
+        first = ticks[:1]
+        are_apart = self.fits(first, ticks).all() and np.diff(self.positions(ticks, first)).all()
+        return bool(are_apart and self.floor(first) != first)
 
     def fits(self, earlier: np.ndarray, later: np.ndarray, jitter: float = 0.0) -> np.ndarray:
         """Whether each pair of times is whole steps apart, give or take this share of a step."""

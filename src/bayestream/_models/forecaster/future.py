@@ -30,7 +30,7 @@ def times_after(panel: Timeline, slots: np.ndarray, steps: Any, origin: Any) -> 
         cause = "the step cannot be told from one time."
         raise DataError(f"{cause} Learn more rows, or give {setting('every')}.", time)
     most = min(calendar.most_steps(LONGEST_HORIZON_YEARS), MOST_FUTURE_ROWS // len(slots))
-    if steps > most:
+    if int(steps) > most:
         raise SettingError(
             f"The horizon is {steps:,} steps of {calendar.step.every}, and the limit for "
             f"{len(slots):,} series is {most:,}."

@@ -183,10 +183,8 @@ class Timeline(ABC):
             return ticks
         calendar = self._calendar_for(times)
         shown = self.clocks[:1, clock.ORIGIN] if self.count else np.unique(ticks[is_known])
-        are_labels = len(shown) > 1 or self.count > 0 or self.settings.combine == "last"
-        are_labels = are_labels and calendar.fits(shown[:1], shown).all()
-        are_labels = are_labels and np.diff(calendar.positions(shown, shown[:1])).all()
-        if are_labels and (calendar.floor(shown[:1]) != shown[0]).any():
+        is_telling = len(shown) > 1 or self.count > 0 or self.settings.combine == "last"
+        if is_telling and calendar.are_other_labels(shown):
             return ticks
         return np.where(is_known, calendar.floor(np.nan_to_num(ticks)), np.nan)
 
