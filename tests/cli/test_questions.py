@@ -93,6 +93,12 @@ def test_a_smooth_is_shown_as_one_line(run, sales):
     assert sum(line.startswith("s(price)") for line in printed.splitlines()) == 1
 
 
+def test_each_key_s_predictions_are_explained(run, sales):
+    run("fit", "sales.csv", "-f", "sales ~ price", "--by", "store", "-o", "m")
+    table = written(run("predict", "m", "sales.csv", "--explain"))
+    assert_allclose(table.baseline + table.effect_price, table["mean"])
+
+
 def test_explained_columns_sum_to_the_mean(run, sales):
     run("fit", "sales.csv", "-f", "sales ~ s(price) + store", "-o", "m")
     table = written(run("predict", "m", "sales.csv", "--explain"))

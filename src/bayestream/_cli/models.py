@@ -155,7 +155,9 @@ def model_of_key(model: Any, labels: Sequence[str], path: Path) -> Any:
     key = tuple(labels) if len(labels) > 1 else labels[0]
     if key in model:
         return model[key]
-    keys = list(model.keys())
+    from bayestream._models import interface
+
+    keys = list(interface.keys(model))
     listed = ", ".join(map(repr, keys[:_KEYS_LISTED])) + ", …" * (len(keys) > _KEYS_LISTED)
     hint = suggestion(key, keys) if isinstance(key, str) else ""
     raise SettingError(f"{path} has no key {key!r}. Its keys are {listed or 'none'}.{hint}")
@@ -302,7 +304,11 @@ def curve_scale(description: "Description") -> str | None:
     """What a model's terms add up to, if it is not the raw target."""
     from bayestream._models.description import Outcome
 
-    links = {Outcome.YES_OR_NO: "the log of the odds", Outcome.COUNT: "the log of the rate"}
+    links = {
+        Outcome.YES_OR_NO: "the log of the odds",
+        Outcome.COUNT: "the log of the rate",
+        Outcome.AMOUNT: "the log of the mean",
+    }
     return links.get(description.outcome, description.transformed_target)
 
 

@@ -112,9 +112,8 @@ def predict(
 
 def _check_explained(model: Any) -> None:
     description = describe(model)
-    if not hasattr(model, "explain"):
-        made = "that was made with --by" if description.keys else f"of the kind {description.kind}"
-        raise SettingError(f"--explain cannot split the predictions of a model {made}.")
+    if not description.explains:
+        raise SettingError(f"--explain cannot split the predictions of {description.kind} models.")
     if scale := curve_scale(description):
         say(f"The columns of --explain sum to {scale}.")
 

@@ -61,7 +61,7 @@ class Scores:
                 self._scale = function
         self.predictions, self.all_targets = predictions, targets
         self.outcome = description.outcome
-        self._is_lumpy = may_have_atoms(description, targets)
+        self._is_lumpy = may_have_atoms(description)
         std = predictions.std
         self.scored = np.isfinite(std) & ~np.isnan(targets) & (weights > 0)
         self.scored[:warm_up] = False
@@ -167,17 +167,28 @@ def label_columns(totals: Totals, outcome: Outcome) -> dict[str, np.ndarray]:
     return {name: totals[name] for name in names} | rmse | {name: totals[name] for name in risks}
 
 
-def may_have_atoms(description: Description, values: np.ndarray) -> bool:
-    """Whether any of the values may have a probability of its own, and not only a density.
+def may_have_atoms(description: Description) -> bool:
+    """Whether a value may have a probability of its own, and not only a density.
 
-    A forecast may be of counts, or rest on its floor, series by series. An amount may be exactly 0.
+    A forecast may be of counts, or rest on its floor, series by series.
     """
-    return description.outcome is not Outcome.NUMBER or description.forecasts or 0 in values
+    return description.outcome is not Outcome.NUMBER or description.forecasts
 
 
-def share_covered(predictions: Predictive, values: np.ndarray, level: float) -> np.ndarray:
-    """`Scores.covered`, for any values: the ends of the intervals, say, before outcomes come."""
-    return _overlap(_chance_below(predictions, values), predictions.cdf(values), check_level(level))
+def ends_covered(
+    predictions: Predictive, fields: Figures, description: Description, level: float
+) -> dict[str, np.ndarray]:
+    """What `Scores.covered` would give an outcome at the `lower` or the `upper` of the fields.
+
+    With these, a host can score a late outcome though it has not kept the whole prediction.
+    """
+    if not may_have_atoms(description) or description.outcome is Outcome.YES_OR_NO:
+        return {}
+    tail, ends = check_level(level), {f"{end}_covered": fields[end] for end in ("lower", "upper")}
+    return {
+        name: _overlap(_chance_below(predictions, end), predictions.cdf(end), tail)
+        for name, end in ends.items()
+    }
 
 
 def _chance_below(predictions: Predictive, values: np.ndarray) -> np.ndarray:

@@ -103,6 +103,11 @@ def keys(model: Any) -> list[Any]:
         return list(model._keys.sorted())
 
 
+def unsorted_keys(model: Any) -> Collection[Any]:
+    """The same in the order they came, as a view that costs nothing; none for a plain model."""
+    return model._keys.slots.keys() if describe(model).keys else ()
+
+
 def key_labels(model: Model) -> Mapping[str, Collection[str]]:
     """For each key column, the labels that it has had."""
     return model._key_labels()

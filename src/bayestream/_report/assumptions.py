@@ -82,7 +82,7 @@ class Assumptions:
     def _on_weights(self, model: Description) -> Finding | None:
         weights = self._weights
         # A rate's weight is its exposure, and a share's is its number of trials.
-        is_rate = model.outcome is not Outcome.NUMBER and not self.target.is_whole
+        is_rate = model.outcome in (Outcome.COUNT, Outcome.YES_OR_NO) and not self.target.is_whole
         if is_rate or likelihood_of(model) == "tweedie" or not _has_model_based_intervals(model):
             return None
         are_large = weights.mean("value") >= _LARGE_WEIGHT and weights.mean("one") < _HARDLY_EVER

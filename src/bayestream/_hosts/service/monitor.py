@@ -114,7 +114,7 @@ class Monitor:
             "recent": recent.scores(),
             "latency": latency,
             "latest": recent.latest(key),
-            "reliability": recent.reliability() if is_yes_or_no else None,
+            "reliability": recent.reliability(key) if is_yes_or_no else None,
             "held": None if rules.id is None else self._held | {"most": rules.hold},
-            "alerts": rules.alert and alerts | {"under": rules.alert},
+            "alerts": rules.alert and alerts | {"under": rules.alert, "id": rules.id},
         }

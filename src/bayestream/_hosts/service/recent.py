@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from bayestream._evaluation.totals import Reliability, Totals
 from bayestream._hosts.live.runs import keys_of
 from bayestream._hosts.service.batches import WATCHED, Lesson
 from bayestream._models.description import Description
 
 # How many of the latest rows count as recent, and how many rows and alerts the page shows.
 RECENT, _DRAWN, _ALERTS_LISTED = 1000, 200, 10
-_RELIABILITY_BINS, _LEAST_IN_A_BIN = 10, 10
 _ROW = np.dtype(
-    [(name, float) for name in ("target", "mean", "lower", "upper", "weight", "time")]
+    [(name, float) for name in ("target", "mean", "lower", "upper", "time", "weight", "covered")]
     + [("key", object)]
 )
 
@@ -50,46 +50,41 @@ class Recent:
 
     def scores(self) -> dict[str, float]:
         rows = self._rows
-        if not len(rows):
-            return {"rows": 0, "rmse": math.nan, "coverage": math.nan}
-        is_inside = (rows["lower"] <= rows["target"]) & (rows["target"] <= rows["upper"])
-        squares = (rows["target"] - rows["mean"]) ** 2
-        return {
-            "rows": len(rows),
-            "rmse": math.sqrt(np.average(squares, weights=rows["weight"])),
-            "coverage": float(np.average(is_inside, weights=rows["weight"])),
-        }
+        figures = {"square": (rows["target"] - rows["mean"]) ** 2, "covered": rows["covered"]}
+        mean = Totals().add(rows["weight"], figures).mean
+        return {"rows": len(rows), "rmse": math.sqrt(mean("square")), "coverage": mean("covered")}
 
     def latest(self, key: Sequence[str]) -> list[tuple[float, ...]]:
         """The target, mean, interval and time of the latest rows: the key's, if one is given."""
-        rows = self._rows
-        if key:
-            rows = rows[np.array([one == tuple(key) for one in rows["key"]], dtype=bool)]
         latest: list[tuple[float, ...]]
-        latest = rows[["target", "mean", "lower", "upper", "time"]][-_DRAWN:].tolist()
+        latest = self._of(key)[["target", "mean", "lower", "upper", "time"]][-_DRAWN:].tolist()
         return latest
 
-    def reliability(self) -> list[list[float]]:
-        """For each group of like probabilities: their mean, the share of yes, and the weight."""
-        rows = np.sort(self._rows[["mean", "target", "weight"]], order="mean", kind="stable")
-        ranks = np.searchsorted(rows["mean"], rows["mean"])
-        bins = ranks * min(_RELIABILITY_BINS, len(rows) // _LEAST_IN_A_BIN) // max(len(rows), 1)
-        groups = (rows[bins == one] for one in np.unique(bins))
-        return [
-            [
-                *(np.average(one[name], weights=one["weight"]) for name in ("mean", "target")),
-                one["weight"].sum(),
-            ]
-            for one in groups
-        ]
+    def reliability(self, key: Sequence[str]) -> list[list[float]]:
+        """Likewise, each group of like risks, with the columns of `Evaluation.reliability`."""
+        if not len(rows := self._of(key)):
+            return []
+        columns = Reliability().add(rows["mean"], rows["target"], rows["weight"]).columns()
+        groups: list[list[float]] = np.column_stack(list(columns.values())).tolist()
+        return groups
+
+    def _of(self, key: Sequence[str]) -> np.ndarray:
+        rows = self._rows
+        return rows[np.array([one == tuple(key) for one in rows["key"]], bool)] if key else rows
 
 
 def _rows_of(lesson: Lesson, about: Description, places: np.ndarray) -> np.ndarray:
+    fields = lesson.answers.fields
     rows, table = np.empty(len(places), _ROW), lesson.answers.table.take(places)
     rows["target"], rows["weight"] = lesson.targets[places], lesson.weights[places]
     for name in ("mean", "lower", "upper"):
-        rows[name] = lesson.answers.fields[WATCHED + name][places]
-    rows["time"] = np.nan
+        rows[name] = fields[WATCHED + name][places]
+    covered = 1.0 * (rows["lower"] <= rows["target"]) * (rows["target"] <= rows["upper"])
+    for end in ("lower", "upper"):
+        if (shares := fields.get(f"{WATCHED}{end}_covered")) is not None:
+            is_at_end = (rows["target"] == rows[end]) & ~np.isnan(shares[places])
+            covered = np.where(is_at_end, shares[places], covered)
+    rows["covered"], rows["time"] = covered, np.nan
     if about.forecasts and about.time:
         rows["time"] = table.column(about.time).quantities(about.design.kinds[about.time])
     codes, keys = keys_of(table, about.keys)

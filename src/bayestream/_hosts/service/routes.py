@@ -5,12 +5,9 @@ applied, and its checks would cost more than a prediction does.
 """
 
 import asyncio
-import base64
-import hashlib
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
-from importlib.resources import files
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -19,7 +16,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from bayestream._core.errors import Error
 from bayestream._hosts.outputs import Outputs
-from bayestream._hosts.service import messages, parameters, views
+from bayestream._hosts.service import live_page, messages, parameters, views
 from bayestream._hosts.service.batches import Batch
 from bayestream._hosts.service.guard import OPEN_ROUTES, TOKEN_VARIABLE, read_body
 from bayestream._hosts.service.messages import RefusalError, answer, as_json, refusal
@@ -27,7 +24,6 @@ from bayestream._hosts.service.monitor import Monitor
 from bayestream._hosts.service.parameters import FORECAST, LEVEL, OUTPUTS, outputs_of
 from bayestream._hosts.service.scheduler import Scheduler
 from bayestream._models import interface
-from bayestream._models.description import Outcome
 from bayestream._store.journal import Receipt
 
 _REFUSALS = {
@@ -73,7 +69,8 @@ def make_app(scheduler: Scheduler, monitor: Monitor, usual: Outputs, *, forecast
         exception_handlers={Error: refuse},
         generate_unique_id_function=lambda route: route.name,
     )
-    page, policy = _page()
+    page, policy = live_page.document()
+    figures = live_page.LivePage(scheduler, monitor, usual.level)
 
     # Routes are tried in order, so the busiest comes first.
     @app.post(
@@ -126,17 +123,16 @@ def make_app(scheduler: Scheduler, monitor: Monitor, usual: Outputs, *, forecast
         """Give rows, latency, and recent error and coverage, for Prometheus."""
         return Response(monitor.exposition(), media_type=CONTENT_TYPE_LATEST)
 
-    @app.get("/", response_class=HTMLResponse, **_documented(None, [], 403))
-    async def live_page() -> Response:
+    @app.get("/", name="live_page", response_class=HTMLResponse, **_documented(None, [], 403))
+    async def front_page() -> Response:
         """Show the same figures and the coefficients, live."""
         return HTMLResponse(page, headers={"Content-Security-Policy": policy})
 
     @app.get("/page.json", include_in_schema=False)
     async def page_figures(request: Request) -> Response:
-        chosen = map(request.query_params.getlist, ("key", "find"))
-        shown = await scheduler.read(views.picture, usual.level, *chosen)
-        status = monitor.status(shown["key"], shown["outcome"] is Outcome.YES_OR_NO)
-        return answer({"model": shown, **status})
+        query = request.query_params
+        sought = (query.get(name, "") for name in ("find_key", "find"))
+        return answer(await figures.figures(query.getlist("key"), *sought))
 
     _document_token(app.openapi())
     return app
@@ -155,19 +151,3 @@ def _document_token(document: dict[str, Any]) -> None:
     for path in document["paths"].keys() - OPEN_ROUTES:
         for operation in document["paths"][path].values():
             operation["security"] = [{}, {"token": []}]
-
-
-def _page() -> tuple[str, str]:
-    """The live page, and a policy that lets it run its one script and talk only to this server."""
-    folder = files("bayestream._hosts.service") / "page"
-    page, style, *scripts = (
-        (folder / name).read_text("utf-8")
-        for name in ("page.html", "page.css", "charts.js", "page.js")
-    )
-    script = "\n".join(scripts)
-    page = page.replace("</style>", f"{style}</style>").replace("</script>", f"{script}</script>")
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    return page, (
-        f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; "
-        "img-src data:; connect-src 'self'; form-action 'none'; frame-ancestors 'none'"
-    )

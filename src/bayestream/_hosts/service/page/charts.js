@@ -2,13 +2,22 @@
 // Numbers as text, and the three charts. A chart is redrawn whole, in its own pixels.
 const DAY_MS = 86400e3, DIGIT_WIDTH = 9, EDGE = 10, AXIS_HEIGHT = 22;
 
+const wholeDigits = (number) => Math.floor(Math.log10(Math.abs(number))) + 1;
+
+// So many significant digits, but every whole one until a number is too long to read.
 function figure(number, digits = 4) {
   if (!Number.isFinite(number)) return "–";
   const size = Math.abs(number);
-  if (size >= 1e7 || (size < 1e-4 && size > 0)) {
+  if (size >= 1e9 || (size < 1e-4 && size > 0)) {
     return number.toExponential(digits - 1).replace(/\.?0*e\+?/, "e");
   }
-  return number.toLocaleString("en-GB", { maximumSignificantDigits: digits });
+  return number.toLocaleString("en-GB", { maximumSignificantDigits: Math.max(digits, wholeDigits(size)) });
+}
+
+// The digits that these numbers need, for a gap of this size between them to show two of its own.
+function digitsFor(numbers, gap, least = 4) {
+  const needed = wholeDigits(Math.max(...numbers.map(Math.abs))) - wholeDigits(gap) + 2;
+  return Number.isFinite(needed) ? Math.min(Math.max(needed, least), 15) : least;
 }
 
 const percent = (share, digits = 4) => figure(100 * share, digits) + "%";
@@ -94,17 +103,13 @@ function drawFan(svg, { steps, is_dated }, rows) {
   path("hits", ...dots(past));
 }
 
-// Groups are [mean probability, share of yes, weight].
+// Groups are [rows, mean risk, share of yes, lower, upper].
 function drawReliability(svg, groups) {
-  // Wilson's interval at 95%, which stays honest for a share of 0 or 1.
-  const bars = groups.map(([said, share, count]) => {
-    const pull = 1.96 ** 2 / count, reach = Math.sqrt(pull * share * (1 - share) + pull ** 2 / 4);
-    return [-reach, reach].map((gap) => [said, (share + pull / 2 + gap) / (1 + pull)]);
-  });
+  const bars = groups.map(([, risk, , lower, upper]) => [[risk, lower], [risk, upper]]);
   const range = [0, Math.min(1, 1.1 * Math.max(...bars.flat(2)))];
   const marks = ticks(range, 5).map(([tick]) => [tick, percent(tick)]);
   const path = axes(svg, range, range, marks, marks);
   path("ideal", range.map((end) => [end, end]));
   path("bars", ...bars);
-  path("groups", ...dots(groups));
+  path("groups", ...dots(groups.map(([, risk, share]) => [risk, share])));
 }

@@ -1,5 +1,6 @@
 // Asks the server for its figures, and shows them. All of it goes in as text, never as markup.
-const MOST_COEFFICIENTS = 200, PAUSE_MS = 1000, OVERDUE_MS = 3000, GIVE_UP_MS = 60000;
+const MOST_SPREADS = 200, PAUSE_MS = 1000, OVERDUE_MS = 3000, GIVE_UP_MS = 60000;
+const HELD = "What you have selected is held still. Click elsewhere to let it go on.";
 const $ = (selector) => document.querySelector(selector);
 const count = (number) => number.toLocaleString("en-GB");
 const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
@@ -42,15 +43,18 @@ function reveal(selector, isShown) {
   return Boolean(isShown);
 }
 
-const whose = ({ keys, key }) => key.map((label, at) => `${keys[at].column} = ${label}`).join(", ");
-const titled = (title, model) => model.key.length ? `${title} for ${whose(model)}` : title;
-const ofShown = (title, model) => model.keys.length && !model.key.length ? `${title} of the pooled model` : titled(title, model);
+const labelled = (columns, labels) => labels.map((label, at) => `${columns[at]} = ${label}`);
+const whose = ({ key_columns, key }) => labelled(key_columns, key).join(", ");
+// A title that says whose figures these are: a key's, or with none chosen, as `otherwise` has it.
+const titled = (title, model, otherwise = "for all keys") =>
+  model.key.length ? `${title} for ${whose(model)}` : model.key_columns.length ? `${title} ${otherwise}` : title;
+const ofShown = (title, model) => titled(title, model, "of the pooled model");
 
 function showFigures({ model, recent, level, latency, predicted, held, alerts, started_at }) {
   document.title = model.formula ?? "bayestream";
   put("formula", document.title);
   put("since", `The server started on ${clock(started_at)}. Recent figures count from then`
-    + (model.keys.length ? ", over all keys." : "."));
+    + (model.key_columns.length ? ", over all keys." : "."));
   put("rows", count(model.rows));
   put("skipped", `in the model's life; ${count(model.skipped)} skipped for a missing value`);
   put("predicted", count(predicted));
@@ -60,7 +64,7 @@ function showFigures({ model, recent, level, latency, predicted, held, alerts, s
   reveal("#coverage-card", !isRisk);
   put("coverage", recent.coverage === null ? "–" : (100 * recent.coverage).toFixed(1) + "%");
   put("level", `inside the ${percent(level, 10)} interval`
-    + (model.outcome === "count" ? "; counts run higher, as the ends are included" : ""));
+    + (model.outcome === "count" ? "; a count at either end is covered in part" : ""));
   if (reveal("#held-card", held)) {
     put("held", count(held.now));
     put("held-note", `of ${count(held.most)} at most; ${count(held.joined)} joined and `
@@ -79,94 +83,119 @@ function showFigures({ model, recent, level, latency, predicted, held, alerts, s
 
 function showAlerts({ model, alerts }) {
   if (!reveal("#alerts", alerts)) return;
-  put("alerts-caption", `Outcomes with a chance under ${figure(alerts.under)} of being so far out`
+  put("alerts-caption", `Outcomes of ${model.target} with a chance under ${figure(alerts.under)} of being so far out`
     + (alerts.latest.length ? ", newest first." : ". There have been none since the start."));
-  const rows = alerts.latest.map(({ at, id, key, target, mean, tail, learned }) => [
-    [clock(at), id, ...key].filter(Boolean).join(" · "),
-    figure(target), figure(mean), tail < 1e-8 ? "< 1e-8" : figure(tail, 2), learned ? "yes" : "no",
-  ]);
-  fill($("#alerts table"), rows.length ? [["row", "outcome", "predicted", "tail", "learned"], ...rows] : []);
+  const rows = alerts.latest.map(({ at, id, key, target, mean, tail, learned }) => {
+    const names = [...id === null ? [] : [`${alerts.id} = ${id}`], ...labelled(model.key_columns, key)];
+    const digits = digitsFor([target, mean], target - mean);
+    return [[clock(at), ...names].join(" · "), figure(target, digits), figure(mean, digits),
+      tail < 1e-8 ? "< 1e-8" : figure(tail, 2), learned ? "yes" : "no"];
+  });
+  const predicted = model.outcome === "yes_or_no" ? "risk" : "predicted";
+  fill($("#alerts table"), rows.length ? [["row", model.target, predicted, "tail", "learned"], ...rows] : []);
 }
 
 function showKeys({ model }) {
-  if (!reveal("#keys", model.keys.length)) return;
-  const blank = () => $("#key-column").content.firstElementChild.cloneNode(true);
-  children($("#key-columns"), model.keys.length, blank).forEach((part, at) => {
-    const { column, labels, count: total } = model.keys[at], [caption, search, list] = part.children;
-    write(caption, `${column} has ${counted(total, "value")}`
-      + (labels.length < total ? `, of which ${count(labels.length)} are listed.` : "."));
-    search.hidden = labels.length === total && !search.value;
-    children(list, labels.length, () => document.createElement("button")).forEach((button, place) => {
-      write(button, labels[place]);
-      button.ariaPressed = labels[place] === model.key[at];
-      button.onclick = () => choose(model.keys.map((other, column) =>
-        column === at ? labels[place] : model.key[column] ?? other.labels[0]));
-    });
+  if (!reveal("#keys", model.key_columns.length)) return;
+  const { count: total, listed } = model.keys;
+  put("keys-caption", `${model.key_columns.join(" / ")} has ${counted(total, "key")}`
+    + (listed.length < total ? `, of which ${count(listed.length)} are listed.` : "."));
+  reveal("#find-key", listed.length < total || $("#find-key").value);
+  children($("#key-list"), listed.length, () => document.createElement("button")).forEach((button, at) => {
+    write(button, listed[at].join(" / "));
+    button.ariaPressed = listed[at].every((label, column) => label === model.key[column]);
+    button.onclick = () => choose(listed[at]);
   });
   reveal("#pool", model.has_pool);
   $("#pool").ariaPressed = !model.key.length;
 }
 
-function showCharts({ model, latest, level, reliability }) {
+function whyNoRows({ model, recent }) {
+  if (!recent.rows) return model.rows ? "No row has been scored since the server started." : "Rows appear here as they are learned.";
+  return `None of the last ${counted(recent.rows, "scored row")} was for ${whose(model)}.`;
+}
+
+// A young key's rows are predicted by another model than the one whose estimates are shown.
+const ifYoung = ({ key, has_pool, shown, min_rows }) => key.length && has_pool && shown?.rows < min_rows
+  ? ` Until this key has ${counted(min_rows, "row")}, the pooled model usually answers for it.` : "";
+
+function showCharts(status) {
+  const { model, latest, level, reliability } = status, fan = model.shown?.fan;
   if (reveal("#latest", !reliability)) {
     put("latest-title", titled("Latest rows", model));
-    put("latest-caption", !latest.length ? "Rows appear here as they are learned."
+    put("latest-caption", (!latest.length ? whyNoRows(status)
       : `The last ${counted(latest.length, "outcome")} of ${model.target}, each with the prediction and the `
-        + `${percent(level, 10)} interval made before it was learned. Misses are red.`);
+        + `${percent(level, 10)} interval made before it was learned. Misses are red.`) + ifYoung(model));
     if (reveal("#latest svg", latest.length)) drawLatest($("#latest svg"), latest);
   }
-  if (reveal("#fan", model.fan)) {
-    const { why_not, steps, is_dated } = model.fan;
+  if (reveal("#fan", fan)) {
+    const { why_not, steps, is_dated } = fan;
     put("fan-title", titled("Forecast", model));
     put("fan-caption", why_not ?? `The next ${steps.length} steps of ${model.target}, with their 50% and `
       + `${percent(level, 10)} intervals, after the recent outcomes.${is_dated ? " Times are in UTC." : ""}`);
-    if (reveal("#fan svg", steps)) drawFan($("#fan svg"), model.fan, latest);
+    if (reveal("#fan svg", steps)) drawFan($("#fan svg"), fan, latest);
   }
   if (reveal("#reliability", reliability)) {
-    put("reliability-caption", !reliability.length ? "Rows appear here as they are learned."
-      : "Recent rows in groups: the probability that was given (across), and the share that were a yes "
-        + "(up), with its 95% interval. True probabilities lie on the dashed line.");
-    if (reveal("#reliability svg", reliability.length)) drawReliability($("#reliability svg"), reliability);
+    const rows = reliability.reduce((sum, [size]) => sum + size, 0);
+    put("reliability-title", titled("Reliability", model));
+    put("reliability-caption", (!rows ? whyNoRows(status)
+      : `The last ${counted(rows, "row")}, in groups: the risk that was given (across), and the share that were `
+        + "a yes (up), with its 95% interval. True risks lie on the dashed line.") + ifYoung(model));
+    if (reveal("#reliability svg", rows)) drawReliability($("#reliability svg"), reliability);
   }
 }
 
-function showCoefficients({ model, level }) {
-  const { coefficients = {}, odds_ratios, rate_ratios, positive_label } = model.shown;
-  const [ratios, heading, link] = odds_ratios ? [odds_ratios, "odds ratio", "odds"] : [rate_ratios, "rate ratio", "rate"];
-  const entries = Object.entries(coefficients)
-    .map(([name, values]) => [name, ratios ? { ...values, [heading]: ratios[name]?.ratio } : values]);
-  if (!reveal("#coefficients", entries.length)) return;
-  // Terms with few levels come first, so that a large category cannot crowd out a slope.
-  const termOf = ([name]) => name.replace(/\[.*?\](?=:|$)/gs, ""), sizes = new Map();
-  for (const term of entries.map(termOf)) sizes.set(term, (sizes.get(term) ?? 0) + 1);
-  const sought = $("#find").value.trim().toLowerCase();
-  const found = entries.filter(([name]) => name.toLowerCase().includes(sought))
-    .sort((one, other) => sizes.get(termOf(one)) - sizes.get(termOf(other)));
-  const fields = Object.keys(entries[0][1]);
-  const isFresh = fill($("#coefficients table"), [["name", ...fields], ...found.slice(0, MOST_COEFFICIENTS)
-    .map(([name, values]) => [name, ...fields.map((field) => figure(values[field], 5))])]);
-  reveal("#find", entries.length > 12 || sought);
-  if (isFresh) put("coefficients-title", ofShown("Coefficients", model));
-  put("shown", !isFresh ? "The table is held still while some of it is selected." : [
-    `For ${ratios ? `the log ${link} of ` : ""}${model.target}${positive_label ? ` = ${positive_label}` : ""}, `
-      + `from ${counted(model.shown.rows, "row")}.`,
-    fields.includes("lower") ? `Intervals are at ${percent(level, 10)}.` : "",
-    found.length < entries.length || found.length > MOST_COEFFICIENTS
-      ? `${count(Math.min(found.length, MOST_COEFFICIENTS))} of ${count(entries.length)} are shown.` : "",
-  ].join(" ").trim());
+// Fills a section with a table of estimates, and returns a remark on any rows that are left out.
+function tabulate(section, title, { count: total, rows }) {
+  const fields = Object.keys(rows[0]?.[1] ?? {});
+  const cells = rows.map(([name, values]) => {
+    const digits = digitsFor([values.lower, values.upper], values.upper - values.lower, 5);
+    return [name, ...fields.map((field) => figure(values[field], field === "std" ? 5 : digits))];
+  });
+  if (fill($(`#${section} table`), rows.length ? [["name", ...fields], ...cells] : [])) put(section + "-title", title);
+  return rows.length < total ? ` ${count(rows.length)} of ${count(total)} are shown.` : "";
+}
+
+function showEstimates({ model, level }) {
+  const { tables = {}, groups = {}, rows, effective_rows, positive_label } = model.shown ?? {};
+  const [ratioName, ratios] = Object.entries(tables).find(([name]) => name.endsWith("_ratios")) ?? [];
+  const link = ratioName?.replace("_ratios", ""), intervals = `Intervals are at ${percent(level, 10)}.`;
+  const { coefficients = { count: 0, rows: [] }, effects = { count: 0, rows: [] } } = tables;
+  const groupNames = Object.keys(groups);
+  if (reveal("#coefficients", !model.shown || coefficients.count || groupNames.length)) {
+    const remark = tabulate("coefficients", ofShown("Coefficients", model), coefficients);
+    const memory = !model.memory ? "" : ` The model forgets: ${model.memory}.`
+      + (effective_rows ? ` About ${counted(Math.round(effective_rows), "row")} are in memory.` : "");
+    put("shown", !model.shown ? "The estimates are being worked out."
+      : `For ${link ? `the log ${link} of ` : ""}${model.target}${positive_label ? ` = ${positive_label}` : ""}, `
+        + `${model.memory ? "after" : "from"} ${counted(rows, "row")}.${memory}`
+        + ("lower" in (coefficients.rows[0]?.[1] ?? {}) ? ` ${intervals}` : "") + remark + ifYoung(model)
+        + (groupNames.length ? ` Search for a level of ${groupNames.join(" or ")} to see its effect.` : ""));
+    reveal("#find", coefficients.count > 12 || groupNames.length || $("#find").value);
+  }
+  if (reveal("#ratios", ratios?.rows.length)) {
+    const title = `${link[0].toUpperCase()}${link.slice(1)} ratios`;
+    put("ratios-caption", `For one unit more of an input, or for a level against another. ${intervals}`
+      + tabulate("ratios", ofShown(title, model), ratios));
+  }
+  if (reveal("#effects", effects.rows.length)) {
+    put("effects-caption", `Each level's distance from the average, on the coefficients' scale. Intervals are at ${percent(level, 10)}.`
+      + tabulate("effects", ofShown("Effects of levels", model), effects));
+  }
 }
 
 // What the model has found besides its coefficients.
 function showSpreads({ model }) {
-  const { noise_std, dispersion, noise_coefficients = {}, groups = {}, smooths = {} } = model.shown;
+  const { noise_std, dispersion, power, noise_coefficients = {}, groups = {}, smooths = {} } = model.shown ?? {};
   const rows = [
     ["Noise, as a standard deviation", noise_std],
-    ["Dispersion of the counts", dispersion],
+    ["Dispersion", dispersion],
+    ["Power of the mean in the variance", power],
     ...Object.entries(noise_coefficients).map(([name, { mean }]) => [`Log of the noise: ${name}`, mean]),
     ...Object.entries(groups).flatMap(([group, spreads]) => Object.entries(spreads)
       .map(([term, spread]) => [`Standard deviation of ${term} across ${group}`, spread])),
     ...Object.entries(smooths).map(([name, { edf }]) => [`Effective degrees of freedom of ${name}`, edf]),
-  ].filter(([, value]) => Number.isFinite(value)).slice(0, MOST_COEFFICIENTS);
+  ].filter(([, value]) => Number.isFinite(value)).slice(0, MOST_SPREADS);
   if (reveal("#spreads", rows.length)
       && fill($("#spreads table"), [["name", "estimate"], ...rows.map(([name, value]) => [name, figure(value)])])) {
     put("spreads-title", ofShown("Other estimates", model));
@@ -175,12 +204,13 @@ function showSpreads({ model }) {
 
 function showState() {
   const isOverdue = askedAt !== null && performance.now() - askedAt > OVERDUE_MS;
-  const text = isOverdue ? "The server is not answering" : state;
+  const isHeld = state === "Live" && isSelected($("main"));
+  const text = isOverdue ? "The server is not answering" : isHeld ? HELD : state;
   const age = answeredAt === null ? 0 : Math.round((Date.now() - answeredAt) / 1000);
   const isStale = answeredAt !== null && (isOverdue || !status);
   // A screen reader would say it again at every change, even to the same words.
   if ($("#state").textContent !== text) $("#state").textContent = text;
-  $("#state").className = text === "Live" ? "live" : "";
+  $("#state").className = text === "Live" ? "live" : text === HELD ? "held" : "";
   $("#age").textContent = !isStale ? ""
     : `These figures are ${age < 120 ? counted(age, "second") : counted(Math.round(age / 60), "minute")} old.`;
   $("main").className = isStale ? "stale" : "";
@@ -188,7 +218,7 @@ function showState() {
 
 // Fetches the figures, and returns the state of the server in words.
 async function ask() {
-  const sought = [...document.querySelectorAll("#keys input")].map((input) => ["find", input.value.trim()]);
+  const sought = [["find_key", $("#find-key").value.trim()], ["find", $("#find").value.trim()]];
   const response = await fetch("page.json?" + new URLSearchParams([...key.map((label) => ["key", label]), ...sought]), {
     headers: token ? { Authorization: "Bearer " + token } : {},
     cache: "no-store",
@@ -196,8 +226,6 @@ async function ask() {
   });
   reveal("#login", response.status === 401);
   if (response.status === 401) return [null, token ? "That token was refused" : "This server needs its token"];
-  // The key may be one of a model that has since been replaced.
-  if (response.status === 422) key = [];
   if (!response.ok) return [null, `The server answered with the error ${response.status}`];
   const figures = await response.json();
   return [figures, figures.failing ? "The last write to disk failed" : "Live"];
@@ -207,17 +235,15 @@ async function refresh() {
   clearTimeout(timer);
   isOutdated = askedAt !== null;
   if (isOutdated || document.hidden) return;
-  const start = askedAt = performance.now();
+  askedAt = performance.now();
   [status, state] = await ask().catch(() => [null, "The server is not answering"]);
   askedAt = null;
-  // The page takes turns at the model with real requests, so it asks less often of a slow one.
-  const pause = status ? Math.min(Math.max(PAUSE_MS, 4 * (performance.now() - start)), 5 * PAUSE_MS) : PAUSE_MS;
   // While the token is awaited, it is the form that starts this again.
-  if ($("#login").hidden) timer = setTimeout(refresh, isOutdated ? 0 : pause);
+  if ($("#login").hidden) timer = setTimeout(refresh, isOutdated ? 0 : PAUSE_MS);
   if (status) {
     answeredAt = Date.now();
     reveal("main", true);
-    for (const show of [showFigures, showAlerts, showKeys, showCharts, showCoefficients, showSpreads]) show(status);
+    for (const show of [showFigures, showAlerts, showKeys, showCharts, showEstimates, showSpreads]) show(status);
   }
   showState();
 }
@@ -235,8 +261,8 @@ $("#login").addEventListener("submit", (event) => {
   refresh();
 });
 $("#pool").addEventListener("click", () => choose([""]));
-$("#keys").addEventListener("input", refresh);
-$("#find").addEventListener("input", () => status && showCoefficients(status));
+$("main").addEventListener("input", refresh);
+document.addEventListener("selectionchange", showState);
 document.addEventListener("visibilitychange", refresh);
 setInterval(showState, PAUSE_MS / 2);
 refresh();
