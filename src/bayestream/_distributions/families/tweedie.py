@@ -35,7 +35,7 @@ _REACH, _STRIDE = 7.0, 0.8
 _MANY_EVENTS = 1e8
 # The logs of the frequencies, in units of the spread, at which the CRPS sums a smooth integrand.
 _LOG_STEP = 0.2
-_LOG_FREQUENCIES = np.arange(-12.0, 12.0, _LOG_STEP)
+_LOG_FREQUENCIES = np.arange(-18.0, 16.0, _LOG_STEP)
 _LAST_STEP = 1e-7
 
 
