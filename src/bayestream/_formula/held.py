@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayestream._core.container import Arrays, require, shaped
-from bayestream._core.errors import DataError, FormatError
+from bayestream._core.container import Arrays
+from bayestream._core.schema import WEIGHT, Array, Range, opening, read_arrays, require
 from bayestream._formula.columns import Column
 from bayestream._formula.design import Design
 from bayestream._formula.expansion import COMPLETE
 from bayestream._formula.inputs import name_of
 from bayestream._formula.level_index import LevelIndex
-from bayestream._formula.rows import LARGEST_WEIGHT, Rows
+from bayestream._formula.rows import Rows
 
 
 def joined(parts: Sequence[Rows], design: Design) -> Rows:
@@ -70,7 +70,9 @@ def arrays_of(rows: Rows, prefix: str) -> Arrays:
 def restored(design: Design, arrays: Arrays, prefix: str, count: int) -> Rows:
     """This many complete rows from `arrays_of`, or a `FormatError`."""
     names = [*map(name_of, design.inputs.keys), design.formula.target_column or "y", "weight"]
-    numbers = shaped(arrays, f"{prefix}inputs", len(names), count).astype(np.float64)
+    # Expanding the rows checks their values.
+    schema = {"inputs": Array(len(names), count, of=Range(-np.inf, np.inf, nan=True))}
+    numbers = read_arrays(schema, arrays, prefix)["inputs"]
     inputs = [Column(name, array, None) for name, array in zip(names, numbers, strict=True)]
     sizes = {design.inputs.position_of_codes(name): len(own) for name, own in design.levels.items()}
     for group in range(len(design.groups)):
@@ -79,12 +81,9 @@ def restored(design: Design, arrays: Arrays, prefix: str, count: int) -> Rows:
         inputs[position], sizes[position] = replace(inputs[position], distinct=labels), len(labels)
     for position, size in sizes.items():
         require(bool(np.isin(numbers[position], np.arange(size)).all()), "a row has no such level")
-    weights = numbers[-1]
-    require(bool(((weights >= 0) & (weights <= LARGEST_WEIGHT)).all()), "a weight is impossible")
+    require(Array(of=WEIGHT).holds(numbers[-1]), "a weight is impossible")
     rows = Rows(design, inputs, count)
-    try:
+    with opening():
         rows.check()
-    except DataError as error:
-        raise FormatError(f"The model file is malformed: {error}") from None
     require(bool((rows.status == COMPLETE).all()), "a row that it holds is incomplete")
     return rows

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayestream._core import container, undo
+from bayestream._core.schema import ListOf, read_json
 from bayestream._formula.coding import factorise
 from bayestream._formula.values import float32_label, level_order
 
@@ -103,9 +104,4 @@ class LevelIndex:
 
     @classmethod
     def from_array(cls, array: np.ndarray) -> "LevelIndex":
-        labels = container.array_as_json(array)
-        is_text = isinstance(labels, list) and set(map(type, labels)) <= {str}
-        container.require(is_text, "a group's levels are not text")
-        index = cls(labels)
-        container.require(len(index._codes) == len(labels), "a group has a level twice")
-        return index
+        return cls(read_json(ListOf(str, distinct=True), array, "list of a group's levels"))

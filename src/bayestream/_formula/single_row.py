@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any, TypeAlias
 
@@ -11,10 +11,12 @@ import numpy as np
 from bayestream._formula import calendars, targets, values
 from bayestream._formula.arithmetic import evaluate
 from bayestream._formula.design import Design
+from bayestream._formula.expansion import TILE, Program
 from bayestream._formula.expressions import Expression, label
 from bayestream._formula.inputs import CLUSTER, MISSING, OFFSET, passes
 from bayestream._formula.kinds import Kind
-from bayestream._formula.rows import LARGEST_WEIGHT
+from bayestream._formula.rows import LARGEST_WEIGHT, registers_for
+from bayestream._jit.vectors import aligned_zeros, padded
 
 # What reading or packing a dict raises if it needs the long way: its checks, or a wider design.
 UNUSUAL = (AttributeError, LookupError, TypeError, ValueError, OverflowError, struct.error)
@@ -22,8 +24,25 @@ UNUSUAL = (AttributeError, LookupError, TypeError, ValueError, OverflowError, st
 _Reader: TypeAlias = Callable[[Any], Sequence[Any]]
 
 
+class RowExpansion:
+    """All that a kernel needs to expand one row under a program, made once for many rows.
+
+    Attributes:
+        pack: Gives the program's inputs as the bytes that `expand_packed` takes first.
+        matrix: Where the row goes.
+        arguments: The rest of those that `expand_packed` takes.
+    """
+
+    def __init__(self, program: Program) -> None:
+        # The registers point into this memory, which must live as long as they do.
+        registers, self._memory = registers_for(program, 1)
+        self.pack = struct.Struct(f"{program.inputs}d").pack
+        self.matrix = aligned_zeros(1, padded(program.size + 1))
+        self.arguments = program, registers, np.zeros((2, TILE)), self.matrix, np.zeros(1, np.int8)
+
+
 class RowReader:
-    """Reads dicts under one design.
+    """Reads dicts under one design, for any model's kernel of single rows.
 
     Attributes:
         time: The position of the time column among the inputs, if there is one.
@@ -31,6 +50,7 @@ class RowReader:
     """
 
     def __init__(self, design: Design) -> None:
+        self._design = design
         self._read, self._target = _reader(design), design.formula.target_column
         self._read_to_learn = _within_knots(design, self._read) if design.smoothed else self._read
         if design.is_clustered:
@@ -38,6 +58,14 @@ class RowReader:
         self._convert_target = _target_converter(design)
         self.time = design.inputs.positions.get(("column", design.time))
         self.offset = design.inputs.positions.get(OFFSET)
+
+    @cached_property
+    def predicting(self) -> RowExpansion:
+        return RowExpansion(self._design.predicting)
+
+    @cached_property
+    def learning(self) -> RowExpansion:
+        return RowExpansion(self._design.learning)
 
     def to_predict(self, row: Any) -> Sequence[Any]:
         # A defaultdict would make up a value for an absent column; its plain copy does not.

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from bayestream._models.adaptive.kernels import bank, correction, line, noise, replay, shape
+from bayestream._models.adaptive.kernels import dlm, kalman, quantiles, replay, stacking, volatility
 from bayestream._models.adaptive.kernels.state import LEVELS, LOGITS, NOISE_REGRESSORS, OPENING_ROWS
 
 
@@ -39,7 +39,7 @@ class Filters:
 
     def reweigh(self, errors, evidence):
         posterior = self.chance / (1 + evidence * errors**2 / 4)
-        switching = bank.SWITCHING * min(evidence, 1)
+        switching = kalman.SWITCHING * min(evidence, 1)
         self.chance = (1 - switching) * posterior / posterior.sum() + switching / 8
 
 
@@ -51,19 +51,19 @@ class Line(Filters):
         self.errors = np.zeros(8)
 
     def after(self, steps):
-        added = steps * np.outer(line.SLOPE_DRIFT, self.inverse**2)
+        added = steps * np.outer(dlm.SLOPE_DRIFT, self.inverse**2)
         if self.intercept:
-            added[:, 0] = steps * line.LEVEL_DRIFT
-        return self.drifted(added, steps * line.SLOPE_DRIFT / line.PRIOR)
+            added[:, 0] = steps * dlm.LEVEL_DRIFT
+        return self.drifted(added, steps * dlm.SLOPE_DRIFT / dlm.PRIOR)
 
     def start(self, x, y):
         if self.intercept:
             self.centre[1:] = self.last[1:] = x[1:]
-            self.mean[:, 0], self.cov[:, 0, 0] = y, line.LEVEL_PRIOR
+            self.mean[:, 0], self.cov[:, 0, 0] = y, dlm.LEVEL_PRIOR
 
     def open(self, j, scale, moves):
         self.cov[:, j, :] = self.cov[:, :, j] = 0
-        self.cov[:, j, j] = line.PRIOR / scale**2
+        self.cov[:, j, j] = dlm.PRIOR / scale**2
         self.inverse[j], self.moves[j], self.far[j] = 1 / scale, moves, 0
 
     def follow(self, j, x, y):
@@ -84,16 +84,16 @@ class Line(Filters):
             if offset and not self.inverse[j]:
                 self.open(j, offset, 0)
             distance = offset * self.inverse[j]
-            self.far[j] = (self.far[j] + 1) * (distance > line.FAR)
-            jitter = distance <= 1 / line.FAR and self.moves[j] >= line.SETTLED_MOVES
-            if self.far[j] > min(self.moves[j], line.FAR_RUN):
+            self.far[j] = (self.far[j] + 1) * (distance > dlm.FAR)
+            jitter = distance <= 1 / dlm.FAR and self.moves[j] >= dlm.SETTLED_MOVES
+            if self.far[j] > min(self.moves[j], dlm.FAR_RUN):
                 self.follow(j, x, y)
             elif self.far[j]:
-                suspicion = max(suspicion, (distance / line.FAR) ** 2)
+                suspicion = max(suspicion, (distance / dlm.FAR) ** 2)
             elif x[j] != self.last[j] and not jitter:
                 self.moves[j] += 1
                 scale = 1 / self.inverse[j]
-                scale += (min(offset, line.SCALE_CLIP * scale) - scale) / (self.moves[j] + 1)
+                scale += (min(offset, dlm.SCALE_CLIP * scale) - scale) / (self.moves[j] + 1)
                 self.inverse[j] = 1 / scale
             self.last[j] = x[j]
         return suspicion
@@ -105,8 +105,8 @@ class Line(Filters):
         self.mean, self.cov = self.mean @ change.T, change @ self.cov @ change.T
 
     def restart_lost(self, errors):
-        self.errors += line.ERROR_RATE * (np.abs(errors) - self.errors)
-        best, lost = self.errors.argmin(), self.errors > line.LOST * self.errors.min()
+        self.errors += dlm.ERROR_RATE * (np.abs(errors) - self.errors)
+        best, lost = self.errors.argmin(), self.errors > dlm.DIVERGED * self.errors.min()
         for part in (self.mean, self.cov, self.errors):
             part[lost] = part[best]
 
@@ -114,9 +114,9 @@ class Line(Filters):
 class Twin:
     def __init__(self, size, intercept, delay):
         self.line = Line(size, intercept)
-        self.correction = Filters(12, correction.PRIOR)
-        self.noise = Filters(NOISE_REGRESSORS + 2 * size, noise.PRIOR)
-        self.knots, self.lead, self.queue = shape.FIRST_KNOTS.copy(), delay + 1, deque()
+        self.correction = Filters(12, stacking.PRIOR)
+        self.noise = Filters(NOISE_REGRESSORS + 2 * size, volatility.PRIOR)
+        self.knots, self.lead, self.queue = quantiles.FIRST_KNOTS.copy(), delay + 1, deque()
         self.sizes, self.recent = np.zeros(3), np.zeros(4)
         self.learned = self.scored = self.errors = self.repeats = self.surprises = self.gaps = 0
         self.usual = self.height = self.spread = self.disagreement = self.leverage = 0.0
@@ -154,9 +154,9 @@ class Twin:
         said.leverage = np.log1p(self.line.chance @ (self.line.after(steps) @ offsets @ offsets))
         outer = np.maximum(np.abs(LOGITS[1:]), np.abs(LOGITS[:-1]))
         gaps = np.diff(self.knots) * (1 + outer / max(self.errors, 1))
-        knots = np.cumsum([0, *np.maximum(gaps, shape.LEAST_SLOPE * np.diff(LOGITS))])
+        knots = np.cumsum([0, *np.maximum(gaps, quantiles.LEAST_SLOPE * np.diff(LOGITS))])
         knots += self.knots[6] - knots[6]
-        skew = shape.MEAN_WEIGHTS @ knots
+        skew = quantiles.MEAN_WEIGHTS @ knots
         said.knots, said.scale, said.disagreement = knots - skew, 0.0, 0.0
         if not said.unit:
             return said
@@ -164,17 +164,19 @@ class Twin:
         said.inputs = np.concatenate([said.lines - said.line, recent]) / said.unit
         said.corrected = said.line + said.unit * self.correction.mean @ said.inputs
         said.centre = self.correction.chance @ said.corrected
-        base = max(self.sizes[2], noise.LEAST_NOISE * said.unit)
-        disagreement = min(np.abs(said.lines - said.line).mean() / base, 1 / noise.LEAST_NOISE)
-        said.disagreement = np.log(disagreement + noise.RATIO_FLOOR)
+        base = max(self.sizes[2], volatility.LEAST_NOISE * said.unit)
+        disagreement = min(np.abs(said.lines - said.line).mean() / base, 1 / volatility.LEAST_NOISE)
+        said.disagreement = np.log(disagreement + volatility.RATIO_FLOOR)
         height = squash((said.centre - self.height) / (self.spread + base)) / 2
-        said.regressors = [1, *np.log(self.sizes[:2] / base + noise.RATIO_FLOOR)]
+        said.regressors = [1, *np.log(self.sizes[:2] / base + volatility.RATIO_FLOOR)]
         said.regressors += [np.log(said.unit / base), height, abs(height)]
         said.regressors += [said.disagreement - self.disagreement]
         said.regressors += [squash((said.leverage - self.leverage) / 2)]
         said.logs = self.noise.mean @ self.noise_inputs(said, x)
-        said.log = np.clip(self.noise.chance @ said.logs, -noise.LOG_REACH, noise.LOG_REACH)
-        said.noise = max(base * np.exp(said.log), noise.LEAST_NOISE * said.unit)
+        said.log = np.clip(
+            self.noise.chance @ said.logs, -volatility.LOG_REACH, volatility.LOG_REACH
+        )
+        said.noise = max(base * np.exp(said.log), volatility.LEAST_NOISE * said.unit)
         novel = np.sum(((self.line.inverse == 0) & (offsets != 0))[int(self.line.intercept) :])
         variance = max(np.exp(said.leverage - self.leverage) / 2, 1)
         said.widening = np.sqrt(variance + novel * (1 + (self.spread / said.noise) ** 2))
@@ -216,7 +218,7 @@ class Twin:
                 self.track(said, min(abs(y - said.centre), limit), share)
         self.line.learn(self.line.after(steps), offsets, y, 1 / share, damping)
         if self.line.intercept:
-            self.line.recentre(x, step(line.CENTRE_RATE, self.learned) / suspicion)
+            self.line.recentre(x, step(dlm.CENTRE_RATE, self.learned) / suspicion)
         if not self.repeats and suspicion == 1:
             self.line.restart_lost(errors / damping)
 
@@ -224,7 +226,7 @@ class Twin:
         error, evidence = abs(y - said.centre), share / self.lead
         self.surprises = (self.surprises + 1) * (error > said.outlier)
         latest = (np.clip(y, said.centre - limit, said.centre + limit) - said.line) / said.widening
-        average = self.recent[3] + correction.AVERAGE_RATE * (latest - self.recent[3])
+        average = self.recent[3] + stacking.AVERAGE_RATE * (latest - self.recent[3])
         self.recent = np.array([latest, *self.recent[:2], average])
         self.line.reweigh((y - said.lines) / said.scale, evidence)
         quantiles = said.mean + said.scale * said.knots
@@ -232,48 +234,52 @@ class Twin:
             return
         self.correction.reweigh((y - said.corrected) / said.scale, evidence)
         if self.surprises <= 1:
-            added = np.outer(correction.DRIFT, np.ones(12))
-            cov = self.correction.drifted(added, correction.DRIFT / correction.PRIOR)
+            added = np.outer(stacking.DRIFT, np.ones(12))
+            cov = self.correction.drifted(added, stacking.DRIFT / stacking.PRIOR)
             target, variance = (y - said.line) / said.unit, said.scale / said.unit / evidence
             self.correction.learn(cov, said.inputs, target, variance, max(error / limit, 1))
             inputs = self.noise_inputs(said, x)
             log = self.noise.chance @ self.noise.mean @ inputs
-            log = np.clip(log, -noise.LOG_REACH, noise.LOG_REACH)
-            target = log + min(error / said.scale * np.exp(said.log - log), noise.SCORE_CLIP) - 1
-            kept = self.noise.cov * (1 - noise.DRIFT / noise.PRIOR)[:, None, None]
-            cov = (kept + noise.DRIFT[:, None, None]) * np.eye(len(inputs))
+            log = np.clip(log, -volatility.LOG_REACH, volatility.LOG_REACH)
+            target = (
+                log + min(error / said.scale * np.exp(said.log - log), volatility.SCORE_CLIP) - 1
+            )
+            kept = self.noise.cov * (1 - volatility.DRIFT / volatility.PRIOR)[:, None, None]
+            cov = (kept + volatility.DRIFT[:, None, None]) * np.eye(len(inputs))
             self.noise.learn(cov, inputs, target, self.lead**0.5 / share)
             self.noise.reweigh(target - said.logs, evidence)
         self.move_knots(said.knots, y <= quantiles, (y - said.centre) / said.scale, share)
         self.track(said, min(error, limit) / said.widening, share)
 
     def move_knots(self, issued, under, error, share):
-        count = self.errors * self.lead / (self.lead + shape.EAGERNESS - 1) + shape.PRIOR_ROWS
-        rate = min(step(shape.RATE, count), shape.LATE_RATE / self.lead)
-        slopes = np.gradient(issued) / np.gradient(LOGITS) + shape.LEAST_STEP_SLOPE
-        gains = np.minimum(share * rate / (LEVELS * (1 - LEVELS)), shape.LARGEST_STEP)
-        past = np.where(under, error - self.knots, self.knots - error) >= shape.OVERSHOOT
+        count = (
+            self.errors * self.lead / (self.lead + quantiles.EAGERNESS - 1) + quantiles.PRIOR_ROWS
+        )
+        rate = min(step(quantiles.RATE, count), quantiles.LATE_RATE / self.lead)
+        slopes = np.gradient(issued) / np.gradient(LOGITS) + quantiles.LEAST_STEP_SLOPE
+        gains = np.minimum(share * rate / (LEVELS * (1 - LEVELS)), quantiles.LARGEST_STEP)
+        past = np.where(under, error - self.knots, self.knots - error) >= quantiles.OVERSHOOT
         knots = self.knots + slopes * gains * (LEVELS - under) * ~past
-        knots = self.knots = np.sort(np.clip(knots, -shape.REACH, shape.REACH))
-        knots[0] = min(knots[0], knots[1] - shape.LEAST_TAIL * (knots[2] - knots[1]))
-        knots[-1] = max(knots[-1], knots[-2] + shape.LEAST_TAIL * (knots[-2] - knots[-3]))
+        knots = self.knots = np.sort(np.clip(knots, -quantiles.REACH, quantiles.REACH))
+        knots[0] = min(knots[0], knots[1] - quantiles.LEAST_TAIL * (knots[2] - knots[1]))
+        knots[-1] = max(knots[-1], knots[-2] + quantiles.LEAST_TAIL * (knots[-2] - knots[-3]))
 
     def track(self, said, size, share):
         self.errors += 1
         if self.errors == 1:
             self.height, share = said.centre, 1
-        slowed = np.array([noise.BASE_RATE, noise.USUAL_RATE]) / self.lead**0.5
-        rates = noise.FAST_RATE, noise.MEDIUM_RATE, *slowed
+        slowed = np.array([volatility.BASE_RATE, volatility.USUAL_RATE]) / self.lead**0.5
+        rates = volatility.FAST_RATE, volatility.MEDIUM_RATE, *slowed
         *rates, slow = (step(rate, self.errors, share) for rate in rates)
         self.sizes += rates * (size - self.sizes)
         if not self.repeats or self.errors == 1:
-            self.sizes[2] = min(self.sizes[2], noise.SIZE_RATIO * self.sizes[1])
+            self.sizes[2] = min(self.sizes[2], volatility.SIZE_RATIO * self.sizes[1])
             self.usual += slow * (size - self.usual)
-            self.usual = min(self.usual, noise.SIZE_RATIO * self.sizes[2])
-        reach = noise.SCORE_CLIP * (self.spread + self.usual)
+            self.usual = min(self.usual, volatility.SIZE_RATIO * self.sizes[2])
+        reach = volatility.SCORE_CLIP * (self.spread + self.usual)
         height = np.clip(said.centre - self.height, -reach, reach)
         self.height += slow * height
         self.spread += slow * (abs(height) - self.spread)
         self.disagreement += slow * (said.disagreement - self.disagreement)
-        rise = min(said.leverage - self.leverage, noise.LOG_REACH)
-        self.leverage += step(noise.BASE_RATE, self.errors, share) * rise
+        rise = min(said.leverage - self.leverage, volatility.LOG_REACH)
+        self.leverage += step(volatility.BASE_RATE, self.errors, share) * rise

@@ -141,7 +141,7 @@ class Adaptives(Pooling[Adaptive]):
         return states, np.where(owners < 0, -1, np.searchsorted(slots, owners))
 
     def _learn_one(self, row: Mapping[str, Any], y: Any, weight: Any, slot: int) -> bool:
-        block = self.shared._row_path.to_learn(row, y, weight)
+        block = driver.block_of(self.shared._reader, row, y, weight)
         if block is None:
             return False
         self.shared._learn_block(block)
@@ -149,7 +149,7 @@ class Adaptives(Pooling[Adaptive]):
         return True
 
     def _predict_one(self, row: Mapping[str, Any], noise: bool, slot: int) -> Predictive | None:
-        block = self.shared._row_path.to_predict(row)
+        block = driver.block_of(self.shared._reader, row)
         if block is None or not noise or self._states.delay:
             return None
         results = np.empty((1, RESULTS))

@@ -13,13 +13,13 @@ from bayestream._core.errors import DataError, FormulaError, SettingError, setti
 from bayestream._distributions.predictive import Predictive
 from bayestream._formula.design import Design
 from bayestream._formula.rows import Rows
+from bayestream._formula.single_row import RowReader
 from bayestream._models.adaptive import saving
 from bayestream._models.adaptive.kernels import driver
 from bayestream._models.adaptive.kernels.driver import Filter
 from bayestream._models.adaptive.kernels.replay import RESULTS
 from bayestream._models.adaptive.kernels.state import State
 from bayestream._models.adaptive.predictive import OnePiecewiseLogistic, predictive_of
-from bayestream._models.adaptive.row_path import RowPath
 from bayestream._models.description import Description
 from bayestream._models.row_model import RowModel
 
@@ -89,7 +89,7 @@ class Adaptive(RowModel):
         return driver.effective_rows(self._filter.current())
 
     def _learn_quickly(self, row: Mapping[str, Any], y: Any, weight: Any) -> bool:
-        block = self._row_path.to_learn(row, y, weight)
+        block = driver.block_of(self._reader, row, y, weight)
         if block is not None:
             self._learn_block(block)
         return block is not None
@@ -101,7 +101,7 @@ class Adaptive(RowModel):
         self._filter.learn(block, results)
 
     def _predict_row(self, row: Mapping[str, Any], noise: bool) -> Predictive:
-        block = self._row_path.to_predict(row) if noise else None
+        block = driver.block_of(self._reader, row) if noise else None
         if block is None:
             return super()._predict_row(row, noise)
         results = np.empty((1, RESULTS))
@@ -114,8 +114,8 @@ class Adaptive(RowModel):
         return Filter(self._new_state(self._design))
 
     @cached_property
-    def _row_path(self) -> RowPath:
-        return RowPath(self._design)
+    def _reader(self) -> RowReader:
+        return RowReader(self._design)
 
     def _new_state(self, design: Design) -> State:
         return driver.new_state(design.size, design.has_intercept, self._delay)
@@ -131,7 +131,7 @@ class Adaptive(RowModel):
             raise DataError(_too_wide(design), widest)
         if "_filter" in vars(self):
             self._filter = self._fitted_to(design)
-        vars(self).pop("_row_path", None)
+        vars(self).pop("_reader", None)
 
     def _learn(self, rows: Rows) -> None:
         self._filter.keep(len(rows))

@@ -8,13 +8,13 @@ import numpy as np
 
 from bayestream._distributions.predictive import OneRow, Predictive, check_level
 from bayestream._distributions.student import StudentT
-from bayestream._models.adaptive.kernels.replay import CURVE_SHARE, MEAN, SCALE
-from bayestream._models.adaptive.kernels.shape import (
+from bayestream._models.adaptive.kernels.quantiles import (
     SQUARE_WEIGHTS,
     TAIL_SHAPE,
     stretched,
     unstretched,
 )
+from bayestream._models.adaptive.kernels.replay import CURVE_SHARE, MEAN, SCALE
 from bayestream._models.adaptive.kernels.state import KNOTS, LOGITS
 
 _WIDTHS = np.diff(LOGITS)

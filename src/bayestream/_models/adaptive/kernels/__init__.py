@@ -1,5 +1,6 @@
-"""The filter behind `Adaptive`, which docs/adaptive.md describes.
+"""The filter behind `Adaptive`, which docs/methods/adaptive.md describes.
 
-A forecast passes through four parts: `line`, `correction`, `noise` and `shape`. The first three are
-each a `bank` of eight Kalman filters. `replay` runs them over rows, and `driver` is the way in.
+A forecast passes through four parts: `dlm`, `stacking`, `volatility` and `quantiles`. The first
+three are each a bank of eight `kalman` filters, which the state calls `line`, `correction` and
+`noise`. `replay` runs them over rows, and `driver` is the way in.
 """

@@ -10,10 +10,18 @@ import numpy as np
 from bayestream._core import undo
 from bayestream._formula.design import Design
 from bayestream._formula.expansion import COMPLETE, NO_INPUT
+from bayestream._formula.single_row import UNUSUAL, RowExpansion, RowReader
 from bayestream._jit.compiler import entry_point
 from bayestream._jit.vectors import LANES
-from bayestream._models.adaptive.kernels import correction, noise, shape
-from bayestream._models.adaptive.kernels.replay import CATCH_UP, LEARN, PREDICT, RESULTS, replay
+from bayestream._models.adaptive.kernels import quantiles, stacking, volatility
+from bayestream._models.adaptive.kernels.replay import (
+    CATCH_UP,
+    LEARN,
+    PREDICT,
+    RESULTS,
+    expand_one,
+    replay,
+)
 from bayestream._models.adaptive.kernels.state import (
     COLUMN,
     CORRECTION_REGRESSORS,
@@ -32,6 +40,7 @@ from bayestream._models.adaptive.kernels.state import (
 
 _EXTRAS = np.array([TARGET, WEIGHT, TIME])
 _NO_MATRIX, _NO_VALUES = np.empty((0, 0)), np.empty(0)
+_COMPLETE = np.array([COMPLETE], dtype=np.int8)
 
 
 def new_state(size: int, intercept: bool, delay: int, *count: int) -> State:
@@ -50,9 +59,9 @@ def new_state(size: int, intercept: bool, delay: int, *count: int) -> State:
         cursor=np.zeros((*count, 1), np.intp),
     )
     diagonal = triangle(np.arange(1, CORRECTION_REGRESSORS + 1)) - 1
-    state.correction.covariance[..., diagonal, :] = correction.PRIOR
-    state.noise.covariance[...] = noise.PRIOR
-    state.running["knots"] = shape.FIRST_KNOTS
+    state.correction.covariance[..., diagonal, :] = stacking.PRIOR
+    state.noise.covariance[...] = volatility.PRIOR
+    state.running["knots"] = quantiles.FIRST_KNOTS
     return state
 
 
@@ -109,6 +118,26 @@ def _replay() -> Callable[..., int]:
     """The kernel, which takes only C-contiguous arrays of these types."""
     block = _NO_MATRIX, np.empty(0, np.int8), _NO_VALUES, _NO_VALUES, _NO_MATRIX
     return entry_point(replay, new_state(1, True, 0), LEARN, *block)
+
+
+@cache
+def _expand_one() -> Callable[..., bool]:
+    return entry_point(expand_one, b"", RowExpansion(Design("y ~ 1").predicting).arguments)
+
+
+def block_of(reader: RowReader, row: Any, *outcome: Any) -> tuple[np.ndarray, ...] | None:
+    """One dict as a block, to learn if `y` and `weight` follow; None if it needs the long way."""
+    try:
+        if outcome:
+            inputs, expansion = reader.to_learn(row, *outcome), reader.learning
+        else:
+            inputs, expansion = reader.to_predict(row), reader.predicting
+        if not _expand_one()(expansion.pack(*inputs), expansion.arguments):
+            return None
+        times = _NO_VALUES if reader.time is None else np.array([float(inputs[reader.time])])
+        return expansion.matrix, _COMPLETE, np.array([float(inputs[-1]) if outcome else 1.0]), times
+    except UNUSUAL:
+        return None
 
 
 class Filter:
@@ -180,7 +209,7 @@ def _caught_up(state: State, count: int) -> State:
 
 
 def restarted(state: State, waiting: int) -> State:
-    """The state as it would be without the opening rows that were struck out as wild.
+    """The state as it would be without the opening rows that were dropped as outliers.
 
     Args:
         state: The filter, which has just learned its opening rows.
@@ -202,7 +231,7 @@ def coefficients(state: State) -> np.ndarray:
     line = average + (state.line.mean - average[:, None]) @ weights[:LANES]
     if state.intercept:
         line[0] += weights[LANES:] @ running["recent_errors"] - line @ state.columns["centre"]
-        line[0] += running["base_size"] * (shape.MEAN_WEIGHTS @ running["knots"])
+        line[0] += running["base_size"] * (quantiles.MEAN_WEIGHTS @ running["knots"])
     return line
 
 

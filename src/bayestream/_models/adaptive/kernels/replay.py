@@ -1,15 +1,22 @@
 """The loop over rows: forecast each, queue it, and learn the one whose target is now known."""
 
 import math
-from typing import TypeAlias
+from typing import Any
 
 import numpy as np
 
-from bayestream._formula.expansion import COMPLETE, NO_INPUT, Program, expand_packed
+from bayestream._formula.expansion import COMPLETE, NO_INPUT, expand_packed
 from bayestream._jit.compiler import inlined, kernel, shared
 from bayestream._jit.memory import copy_into
 from bayestream._jit.vectors import load
-from bayestream._models.adaptive.kernels import bank, correction, line, noise, opening, shape
+from bayestream._models.adaptive.kernels import (
+    dlm,
+    kalman,
+    quantiles,
+    screening,
+    stacking,
+    volatility,
+)
 from bayestream._models.adaptive.kernels.state import (
     KNOTS,
     LEVELS,
@@ -21,9 +28,6 @@ from bayestream._models.adaptive.kernels.state import (
     Record,
     State,
 )
-
-# A program, with the registers and the scratch that it runs in.
-Expansion: TypeAlias = tuple[Program, np.ndarray, np.ndarray, np.ndarray]
 
 # A row of results: the knots in units of the scale, then these. CURVE_SHARE is the share of the
 # variance that is doubt about the curve rather than noise.
@@ -59,25 +63,29 @@ def _steps(running: Record, time: float, otherwise: float) -> float:
 
 
 @inlined
-def _forecast(state: State, row: np.ndarray, time: float, said: Record, out: np.ndarray) -> None:
+def _forecast(state: State, row: np.ndarray, time: float, issued: Record, out: np.ndarray) -> None:
     running, lead = state.running[0], float(len(state.waiting))
     steps = _steps(running, time, lead)
-    curve_share = line.forecast(state, row, steps, said)
-    said.informed, said.unit = running.learned > 0, max(running.usual_size, running.base_size)
-    skew = shape.forecast(running.knots, running.errors, said.knots)
-    if said.unit > 0:
-        correction.forecast(state, 2 * lead / max(steps, 2 * lead), said)
-        noise.forecast(state, said)
-        said.mean = said.centre + skew * said.noise
+    curve_share = dlm.forecast(state, row, steps, issued)
+    issued.informed, issued.unit = running.learned > 0, max(running.usual_size, running.base_size)
+    skew = quantiles.forecast(running.knots, running.errors, issued.knots)
+    if issued.unit > 0:
+        stacking.forecast(state, 2 * lead / max(steps, 2 * lead), issued)
+        volatility.forecast(state, issued)
+        issued.mean = issued.centre + skew * issued.noise
     else:
         # No error has been seen, as the target has not yet moved.
-        said.centre = said.mean = said.line
-        said.noise, said.widening, said.log_disagreement = noise.least(said.line), 1.0, 0.0
+        issued.centre = issued.mean = issued.line
+        issued.noise, issued.widening, issued.log_disagreement = (
+            volatility.least(issued.line),
+            1.0,
+            0.0,
+        )
     for k in range(KNOTS):
-        out[k] = said.knots[k]
-    out[MEAN] = said.mean
-    out[SCALE] = said.noise * said.widening if running.scored >= LEAST_SCORED else math.inf
-    out[CURVE_SHARE] = 1 - (1 - curve_share) / said.widening**2
+        out[k] = issued.knots[k]
+    out[MEAN] = issued.mean
+    out[SCALE] = issued.noise * issued.widening if running.scored >= LEAST_SCORED else math.inf
+    out[CURVE_SHARE] = 1 - (1 - curve_share) / issued.widening**2
 
 
 @inlined
@@ -88,84 +96,86 @@ def _advance(running: Record, row: np.ndarray) -> tuple[float, float]:
     if running.learned > 1 and gap > 0:
         running.gaps += 1
         gap = min(gap, GAP_CLIP * running.gap) if running.gap > 0 else gap
-        running.gap += bank.fading(TYPICAL_RATE, running.gaps, 1.0) * (gap - running.gap)
+        running.gap += kalman.smoothing_rate(TYPICAL_RATE, running.gaps, 1.0) * (gap - running.gap)
     steps = _steps(running, row[TIME], 1.0 if math.isnan(row[TIME]) else 0.0)
     running.clock = 0.0 if math.isnan(row[TIME]) else row[TIME]
     same = running.learned > 1 and row[TARGET] == running.last_target
     running.repeats = running.repeats + 1 if same else 0.0
     running.last_target = row[TARGET]
     log_weight = math.log(row[WEIGHT])
-    rate = bank.fading(TYPICAL_RATE, running.learned, 1.0)
+    rate = kalman.smoothing_rate(TYPICAL_RATE, running.learned, 1.0)
     running.log_weight += rate * (log_weight - running.log_weight)
     share = math.exp(log_weight - running.log_weight)
     return steps, min(max(share, 1 / WEIGHT_RATIO), WEIGHT_RATIO)
 
 
 @inlined
-def _calibrate(state: State, said: Record, target: float, share: float, limit: float) -> None:
+def _calibrate(state: State, issued: Record, target: float, share: float, limit: float) -> None:
     """Learn from how the forecast fared, as it was made: at the lead that the model is used at."""
-    running, error = state.running[0], target - said.centre
+    running, error = state.running[0], target - issued.centre
     # Forecasts made before each other's targets were known err together, so each tells less: of
     # the errors' direction by as much as the lead, and of their size by its square root.
     lead = len(state.waiting)
     evidence, overlap = share / lead, math.sqrt(lead)
-    if said.unit == 0:
+    if issued.unit == 0:
         if error != 0 or running.errors > 0:
-            noise.track(running, said, min(abs(error), limit), share, overlap)
+            volatility.update_means(running, issued, min(abs(error), limit), share, overlap)
         return
-    scale = said.noise * said.widening
-    surprised = abs(error) > OUTLIER * max(said.noise, said.unit) * said.widening
+    scale = issued.noise * issued.widening
+    surprised = abs(error) > OUTLIER * max(issued.noise, issued.unit) * issued.widening
     running.surprises = min(running.surprises + 1, _LONGEST_SURPRISE) if surprised else 0.0
-    believed = said.centre + min(max(error, -limit), limit)
-    correction.remember(running, (believed - said.line) / said.widening)
-    bank.reweigh(state.line, (target - load(said.lines, 0)) / scale, evidence)
-    standardised = (target - said.mean) / scale
-    if running.repeats >= STUCK and said.knots[_LOWER] <= standardised <= said.knots[_UPPER]:
+    believed = issued.centre + min(max(error, -limit), limit)
+    stacking.push_error(running, (believed - issued.line) / issued.widening)
+    kalman.update_probabilities(state.line, (target - load(issued.lines, 0)) / scale, evidence)
+    standardised = (target - issued.mean) / scale
+    if running.repeats >= STUCK and issued.knots[_LOWER] <= standardised <= issued.knots[_UPPER]:
         return
-    misses = target - said.line - said.unit * load(said.corrections, 0)
-    bank.reweigh(state.correction, misses / scale, evidence)
+    misses = target - issued.line - issued.unit * load(issued.corrections, 0)
+    kalman.update_probabilities(state.correction, misses / scale, evidence)
     # While the model catches up with a break, its errors follow a pattern that will not last.
     if running.surprises <= 1:
-        correction.learn(state, said, target, evidence, max(abs(error) / limit, 1.0))
-        noise.learn(state, said, error / scale, share / overlap, evidence)
-    shape.learn(running, said.knots, standardised, error / scale, share, lead)
-    noise.track(running, said, min(abs(error), limit) / said.widening, share, overlap)
+        stacking.learn(state, issued, target, evidence, max(abs(error) / limit, 1.0))
+        volatility.learn(state, issued, error / scale, share / overlap, evidence)
+    quantiles.learn(running, issued.knots, standardised, error / scale, share, lead)
+    volatility.update_means(
+        running, issued, min(abs(error), limit) / issued.widening, share, overlap
+    )
 
 
 @inlined
-def _error_limit(state: State, said: Record) -> float:
+def _error_limit(state: State, issued: Record) -> float:
     """The largest error that is believed of a row."""
     running = state.running[0]
-    if said.unit > 0:
-        return OUTLIER * 2**running.surprises * max(said.noise, said.unit) * said.widening
+    if issued.unit > 0:
+        return OUTLIER * 2**running.surprises * max(issued.noise, issued.unit) * issued.widening
     # Under a long delay, many rows are forecast before any error is known.
-    recent = bank.average(state.line, load(running.line_errors, 0))
+    recent = kalman.average(state.line, load(running.line_errors, 0))
     return OUTLIER**2 * recent if running.learned > OPENING_ROWS and recent > 0 else math.inf
 
 
 @inlined
-def _learn(state: State, row: np.ndarray, said: Record) -> None:
+def _learn(state: State, row: np.ndarray, issued: Record) -> None:
     running, target = state.running[0], row[TARGET]
     steps, share = _advance(running, row)
     if running.learned == 1:
-        line.start(state, row, target)
-    suspicion = line.admit(state, row, target)
-    limit = _error_limit(state, said)
-    errors = target - bank.forecasts(state.line)
+        dlm.start(state, row, target)
+    suspicion = dlm.track_scales(state, row, target)
+    limit = _error_limit(state, issued)
+    errors = target - kalman.forecasts(state.line)
     # What the correction foresaw is no outlier, however far it is from the line.
-    surprise = min(abs(bank.average(state.line, errors)), abs(target - said.centre))
+    surprise = min(abs(kalman.average(state.line, errors)), abs(target - issued.centre))
     damping = suspicion * max(surprise / limit, 1.0)
-    running.scored += said.informed
-    if said.informed and suspicion == 1:
-        _calibrate(state, said, target, share, limit)
+    running.scored += issued.informed
+    if issued.informed and suspicion == 1:
+        _calibrate(state, issued, target, share, limit)
     # A row that far out could move nothing, and might overflow.
     if suspicion < 1e12:
-        shrinkage = line.learn(state, errors, steps, share, damping)
+        shrinkage = dlm.learn(state, errors, steps, share, damping)
         if state.intercept:
-            rate = bank.fading(line.CENTRE_RATE, running.learned, 1 / suspicion)
-            line.recentre(state, shrinkage, rate)
+            rate = kalman.smoothing_rate(dlm.CENTRE_RATE, running.learned, 1 / suspicion)
+            dlm.recentre(state, shrinkage, rate)
         if running.repeats == 0 and suspicion == 1:
-            line.restart_lost(state, errors / damping)
+            dlm.restart_diverged(state, errors / damping)
 
 
 @inlined
@@ -197,8 +207,8 @@ def _run(
                 for k in range(RESULTS):
                     results[at, k] = math.nan
             else:
-                said = state.forecasts[place if verb == LEARN else len(state.waiting)]
-                _forecast(state, matrix[at], time, said, results[at])
+                issued = state.forecasts[place if verb == LEARN else len(state.waiting)]
+                _forecast(state, matrix[at], time, issued, results[at])
             if verb == PREDICT:
                 continue
             _queue(state, matrix[at], weights[at] if status[at] == COMPLETE else 0.0, time)
@@ -209,7 +219,7 @@ def _run(
                 for j in range(len(due)):
                     state.opening[int(running.learned), j] = due[j]
             _learn(state, due, state.forecasts[place])
-            if running.learned == OPENING_ROWS and opening.strike_out_wild_rows(state.opening):
+            if running.learned == OPENING_ROWS and screening.drop_outliers(state.opening):
                 return at + 1
     return -1
 
@@ -314,7 +324,7 @@ def replay_each(
 
 
 @kernel(nogil=False)
-def expand_one(packed: bytes, expansion: Expansion, matrix: np.ndarray) -> bool:
-    """Expand one row of packed doubles into the matrix, and say whether it is complete."""
-    program, registers, spoilt, status = expansion
+def expand_one(packed: bytes, expansion: tuple[Any, ...]) -> bool:
+    """Expand one row of packed doubles as a `RowExpansion` says, and say whether it is complete."""
+    program, registers, spoilt, matrix, status = expansion
     return expand_packed(packed, program, registers, spoilt, matrix, status) == COMPLETE

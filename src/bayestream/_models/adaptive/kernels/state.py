@@ -20,7 +20,7 @@ ERROR_REGRESSORS = 4
 CORRECTION_REGRESSORS = LANES + ERROR_REGRESSORS
 # The noise model has these, and then two for each column.
 NOISE_REGRESSORS = 8
-# Rows kept at the start, until there are enough of them to tell which were wild.
+# Rows kept at the start, until there are enough of them to tell which were outliers.
 OPENING_ROWS = 20
 # A stored row is the design's columns, then these.
 TARGET, WEIGHT, TIME = -3, -2, -1
@@ -62,7 +62,7 @@ RUNNING = _record(
     line_memories=LANES,
     knots=KNOTS,
 )
-# What was said of a row, kept until its target is known.
+# The forecast that was issued for a row, kept until its target is known.
 FORECAST = _record(
     "informed",  # 1 if any row had been learned.
     "unit",  # The larger of `usual_size` and `base_size` at the time; 0 before any error.

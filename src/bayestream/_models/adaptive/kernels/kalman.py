@@ -1,7 +1,14 @@
-"""Eight Kalman filters side by side, each for another speed of drift, and their Bayesian average.
+"""Eight Kalman filters side by side, one to a vector's lane, with dynamic model averaging.
 
-Coefficients follow a random walk. Over a step a covariance moves a share of the way back to its
-prior, rather than growing by a constant, so an input that goes quiet cannot wind it up.
+In units of the noise variance, filter k has coefficients θ ~ N(m, P), and sees y = xᵀθ + ε:
+
+    drift:   P ← δ(P + Q), with the discount δ = 1 / (1 + q / p₀)
+    update:  g = Px,  s = xᵀg + r,  m ← m + g(y − xᵀm) / s,  P ← P − ggᵀ / s
+    average: π_k ← (1 − α) π_k L_k / Σ π L + α / 8
+
+Q holds the drifts q, p₀ is the prior variance, r the row's noise variance, L the likelihood of its
+error and α `SWITCHING`. The discount makes P tend to its prior, rather than grow without end, so
+an input that goes quiet causes no covariance wind-up. See Raftery, Kárný and Ettler (2010).
 """
 
 from typing import Any, TypeAlias
@@ -17,7 +24,7 @@ Lanes: TypeAlias = Any
 # The prior chance, each row, that the right filter is drawn afresh.
 SWITCHING = 0.002
 # Filters are judged by a Cauchy likelihood this many noise units wide. Its tails are so heavy that
-# a wild target, which every filter misses alike, favours none.
+# an outlier, which every filter misses alike, favours none.
 _LIKELIHOOD_WIDTH = 2.0
 # Keeps a likelihood above zero when the error is so large that its square overflows.
 _LEAST_LIKELIHOOD = 1e-300
@@ -51,7 +58,7 @@ def leverages(bank: Bank) -> Lanes:
 
 
 @inlined
-def project(bank: Bank) -> None:
+def set_gain(bank: Bank) -> None:
     """Set the gain to the covariance times the inputs."""
     start = 0
     for j in range(len(bank.inputs)):
@@ -66,12 +73,12 @@ def project(bank: Bank) -> None:
 
 
 @inlined
-def update(bank: Bank, keep: Lanes, errors: Lanes, variance: float, damping: float) -> Lanes:
+def update(bank: Bank, discount: Lanes, errors: Lanes, variance: float, damping: float) -> Lanes:
     """Drift and then learn the inputs, in one pass over the covariance.
 
     Args:
-        bank: With what the drift adds to each variance already added, divided by `keep`.
-        keep: The share of the covariance that outlasts the drift.
+        bank: With what the drift adds to each variance already added, divided by `discount`.
+        discount: The share of the covariance that outlasts the drift.
         errors: The target less each filter's forecast.
         variance: Of this row's noise.
         damping: 1, or what the row's whole effect is divided by.
@@ -80,10 +87,10 @@ def update(bank: Bank, keep: Lanes, errors: Lanes, variance: float, damping: flo
         What the gain, as it is left, must be multiplied by to be the new covariance times the
         inputs.
     """
-    project(bank)
+    set_gain(bank)
     leverage = broadcast(0.0)
     for j in range(len(bank.inputs)):
-        gain = load(bank.gain, (j, 0)) * keep
+        gain = load(bank.gain, (j, 0)) * discount
         store(bank.gain, (j, 0), gain)
         leverage += gain * bank.inputs[j]
     precision = 1 / ((leverage + variance) * damping)
@@ -92,7 +99,7 @@ def update(bank: Bank, keep: Lanes, errors: Lanes, variance: float, damping: flo
         step = load(bank.gain, (j, 0)) * precision
         store(bank.mean, (j, 0), load(bank.mean, (j, 0)) + step * errors)
         for i in range(j + 1):
-            entry = load(bank.covariance, (start + i, 0)) * keep
+            entry = load(bank.covariance, (start + i, 0)) * discount
             store(bank.covariance, (start + i, 0), entry - step * load(bank.gain, (i, 0)))
         start += j + 1
     return 1 - leverage * precision
@@ -122,8 +129,8 @@ def update_diagonal(bank: Bank, rate: Lanes, prior: Lanes, errors: Lanes, varian
 
 
 @inlined
-def reweigh(bank: Bank, errors: Lanes, evidence: float) -> None:
-    """Bayes' rule on the filters, from their errors in noise units and the row's worth."""
+def update_probabilities(bank: Bank, errors: Lanes, evidence: float) -> None:
+    """Bayes' rule on the filters, from their errors in noise units and the row's weight."""
     likelihood = 1 / (1 + errors * errors * (evidence / _LIKELIHOOD_WIDTH**2)) + _LEAST_LIKELIHOOD
     posterior = load(bank.probability, 0) * likelihood
     switching = SWITCHING * min(evidence, 1.0)
@@ -131,12 +138,12 @@ def reweigh(bank: Bank, errors: Lanes, evidence: float) -> None:
 
 
 @inlined
-def fading(rate: float, count: float, share: float) -> float:
-    """The step of a running mean: a plain mean of `count` values until its memory is full."""
+def smoothing_rate(rate: float, count: float, share: float) -> float:
+    """The rate of an exponential moving average that starts as a plain mean of `count` values."""
     return min(share * max(rate, 1 / count), 1.0)
 
 
 @inlined
-def squashed(value: float) -> float:
+def soft_clip(value: float) -> float:
     """Close to the value near zero, and never past ±3."""
     return value / (1 + abs(value) / 3)

@@ -1,11 +1,17 @@
-"""The drifting line: a bank of filters on the design's columns, about their recent means."""
+"""A dynamic linear model: the target on the design's columns, with random-walk coefficients.
+
+    y_t = level_t + (x_t − c_t)ᵀβ_t + ε_t
+
+Each of the eight filters has its own drift of the level and of the slopes β. The centres c are
+moving averages of the columns, so that a drifting slope pivots about where the rows now are.
+"""
 
 import numpy as np
 
 from bayestream._jit.compiler import inlined, routine
 from bayestream._jit.vectors import LANES, load, store
-from bayestream._models.adaptive.kernels import bank
-from bayestream._models.adaptive.kernels.bank import Lanes
+from bayestream._models.adaptive.kernels import kalman
+from bayestream._models.adaptive.kernels.kalman import Lanes
 from bayestream._models.adaptive.kernels.state import Record, State
 
 # A filter a row, in units of the noise variance and of each column's scale: the prior variance of
@@ -35,7 +41,7 @@ FAR_RUN = 20.0
 # After this many moves, a column's scale no longer heeds those that are mere jitter beside it.
 SETTLED_MOVES = 100.0
 # A filter whose recent errors are this many times the best one's restarts from that one.
-LOST = 10.0
+DIVERGED = 10.0
 ERROR_RATE = 0.1
 
 
@@ -46,12 +52,12 @@ def set_inputs(state: State, row: np.ndarray) -> None:
 
 
 @inlined
-def _keep(steps: float) -> Lanes:
+def _discount(steps: float) -> Lanes:
     return 1 / (1 + steps * load(SLOPE_DRIFT, 0) / load(PRIOR, 0))
 
 
 @inlined
-def forecast(state: State, row: np.ndarray, steps: float, said: Record) -> float:
+def forecast(state: State, row: np.ndarray, steps: float, issued: Record) -> float:
     """Forecast a row `steps` after the last one learned; returns the line's share of variance."""
     set_inputs(state, row)
     distance = novelty = 0.0
@@ -59,18 +65,18 @@ def forecast(state: State, row: np.ndarray, steps: float, said: Record) -> float
         offset, inverse_scale = state.line.inputs[j], state.columns[j].inverse_scale
         distance += (offset * inverse_scale) ** 2
         novelty += inverse_scale == 0 and offset != 0
-    lines, level = bank.forecasts(state.line), 1.0 if state.intercept else 0.0
-    leverages = _keep(steps) * (
-        bank.leverages(state.line)
+    lines, level = kalman.forecasts(state.line), 1.0 if state.intercept else 0.0
+    leverages = _discount(steps) * (
+        kalman.leverages(state.line)
         + steps * (distance * load(SLOPE_DRIFT, 0) + level * load(LEVEL_DRIFT, 0))
     )
-    store(said.lines, 0, lines)
-    said.line = bank.average(state.line, lines)
-    leverage = bank.average(state.line, leverages)
+    store(issued.lines, 0, lines)
+    issued.line = kalman.average(state.line, lines)
+    leverage = kalman.average(state.line, leverages)
     # Inputs near the largest allowed can overflow to infinity, and from there to NaN.
-    said.leverage = max(leverage, 0.0) if leverage < 1e200 else 1e200
-    said.novelty = novelty
-    share = 1 - bank.average(state.line, 1 / (1 + leverages))
+    issued.leverage = max(leverage, 0.0) if leverage < 1e200 else 1e200
+    issued.novelty = novelty
+    share = 1 - kalman.average(state.line, 1 / (1 + leverages))
     return max(share, 0.0) if share < 1 else 1.0
 
 
@@ -86,7 +92,7 @@ def start(state: State, row: np.ndarray, target: float) -> None:
 
 
 @routine
-def _open_column(covariance: np.ndarray, columns: np.ndarray, j: int, scale: float) -> None:
+def _set_slope_prior(covariance: np.ndarray, columns: np.ndarray, j: int, scale: float) -> None:
     """Give a slope its prior, for a column of this scale."""
     columns[j].inverse_scale, columns[j].moves, columns[j].far_run = 1 / scale, 0.0, 0.0
     for i in range(len(columns)):
@@ -95,12 +101,12 @@ def _open_column(covariance: np.ndarray, columns: np.ndarray, j: int, scale: flo
 
 
 @inlined
-def _follow_column(state: State, j: int, value: float, target: float) -> None:
+def _reset_column(state: State, j: int, value: float, target: float) -> None:
     """Start afresh with a column that has moved far away for good."""
     line, column = state.line, state.columns[j]
     effects = load(line.mean, (j, 0)) * line.inputs[j]
-    error = target - bank.average(line, bank.forecasts(line))
-    if abs(error) > abs(error + bank.average(line, effects)):
+    error = target - kalman.average(line, kalman.forecasts(line))
+    if abs(error) > abs(error + kalman.average(line, effects)):
         # The slope does not hold out here.
         store(line.mean, (j, 0), effects * 0.0)
         effects *= 0.0
@@ -109,12 +115,12 @@ def _follow_column(state: State, j: int, value: float, target: float) -> None:
         store(line.mean, (0, 0), load(line.mean, (0, 0)) + effects)
         column.centre, line.inputs[j] = value, 0.0
         scale = abs(value - column.last) if value != column.last else 1 / column.inverse_scale
-    _open_column(line.covariance, state.columns, j, scale)
+    _set_slope_prior(line.covariance, state.columns, j, scale)
     column.moves = 1.0
 
 
 @inlined
-def admit(state: State, row: np.ndarray, target: float) -> float:
+def track_scales(state: State, row: np.ndarray, target: float) -> float:
     """Set the inputs and track each column's scale; returns 1, or more for a suspect row."""
     set_inputs(state, row)
     farthest = FAR
@@ -124,11 +130,11 @@ def admit(state: State, row: np.ndarray, target: float) -> float:
             # The square of a smaller scale would be zero.
             if offset < 1e-150:
                 continue
-            _open_column(state.line.covariance, state.columns, j, offset)
+            _set_slope_prior(state.line.covariance, state.columns, j, offset)
         distance = offset * column.inverse_scale
         column.far_run = column.far_run + 1 if distance > FAR else 0.0
         if column.far_run > min(column.moves, FAR_RUN):
-            _follow_column(state, j, row[j], target)
+            _reset_column(state, j, row[j], target)
         elif distance > FAR:
             farthest = max(farthest, distance)
         elif row[j] != column.last and (distance > 1 / FAR or column.moves < SETTLED_MOVES):
@@ -143,17 +149,17 @@ def admit(state: State, row: np.ndarray, target: float) -> float:
 
 @inlined
 def learn(state: State, errors: Lanes, steps: float, share: float, damping: float) -> Lanes:
-    """Learn the admitted row; returns what `bank.update` does."""
+    """Learn the row that `track_scales` has set; returns what `kalman.update` does."""
     running, drift = state.running[0], steps * load(SLOPE_DRIFT, 0)
     for j in range(state.intercept, len(state.columns)):
-        bank.add_variance(state.line, j, drift * state.columns[j].inverse_scale ** 2)
+        kalman.add_variance(state.line, j, drift * state.columns[j].inverse_scale ** 2)
     if state.intercept:
-        bank.add_variance(state.line, 0, steps * load(LEVEL_DRIFT, 0))
+        kalman.add_variance(state.line, 0, steps * load(LEVEL_DRIFT, 0))
         drift += steps * load(LEVEL_DRIFT, 0)
     # The same recursion for a lone coefficient, whose precision is a count of rows.
     memories = load(running.line_memories, 0)
     store(running.line_memories, 0, memories / (1 + memories * drift) + share)
-    return bank.update(state.line, _keep(steps), errors, 1 / share, damping)
+    return kalman.update(state.line, _discount(steps), errors, 1 / share, damping)
 
 
 @inlined
@@ -179,7 +185,7 @@ def recentre(state: State, shrinkage: Lanes, rate: float) -> None:
 
 
 @inlined
-def restart_lost(state: State, errors: Lanes) -> None:
+def restart_diverged(state: State, errors: Lanes) -> None:
     """After a large break, a slow filter would be wrong for ages: let it start from the best."""
     running, line = state.running[0], state.line
     recent = running.line_errors
@@ -190,7 +196,7 @@ def restart_lost(state: State, errors: Lanes) -> None:
         if recent[lane] < recent[best]:
             best = lane
     for lane in range(LANES):
-        if recent[lane] > LOST * recent[best]:
+        if recent[lane] > DIVERGED * recent[best]:
             for j in range(len(line.mean)):
                 line.mean[j, lane] = line.mean[j, best]
             for at in range(len(line.covariance)):

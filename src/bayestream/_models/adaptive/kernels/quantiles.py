@@ -1,7 +1,9 @@
-"""The shape of the standardised errors: their quantiles at fixed levels, tracked as they come.
+"""Quantile tracking: the standardised errors' quantiles at fixed levels, by stochastic gradient.
+
+    q_τ ← q_τ + step × (τ − 1[e ≤ q_τ])
 
 Between these knots, a quantile is linear in the logit of its level, so the density is made of
-pieces of logistic densities. Beyond the outermost, it falls as a power.
+pieces of logistic densities. Beyond the outermost, the tails are generalised Pareto.
 """
 
 import math
@@ -31,7 +33,7 @@ LEAST_SLOPE = 0.005
 # The outermost pieces, which set the tails' scale, are at least this share as long as the next. A
 # Normal's have 0.83; so few errors fall there that they could not be left to the data alone.
 LEAST_TAIL = 0.7
-# Knots stay within this many noise units, so that wild targets cannot drag the mean far.
+# Knots stay within this many noise units, so that outliers cannot drag the mean far.
 REACH = 100.0
 # The shape of the generalised Pareto tails, which fall as Student's t with 5 degrees of freedom.
 TAIL_SHAPE = 0.2

@@ -1,4 +1,4 @@
-"""Judging a stream's first rows in hindsight.
+"""Screening a stream's first rows for outliers, in hindsight, by the median absolute deviation.
 
 Later rows are judged against the scales of the columns and the errors, but the first rows set
 those scales.
@@ -11,8 +11,8 @@ import numpy as np
 from bayestream._jit.compiler import routine
 from bayestream._models.adaptive.kernels.state import OPENING_ROWS, WEIGHT
 
-# An opening value this many median deviations from its column's median is wild.
-_WILD = 100
+# An opening value this many median deviations from its column's median is an outlier.
+_OUTLYING = 100
 
 
 @routine
@@ -39,12 +39,12 @@ def _median(rows: np.ndarray, column: int, centre: float) -> float:
 
 
 @routine
-def strike_out_wild_rows(rows: np.ndarray) -> bool:
-    """Set the weight of any wild row to zero, and say whether there was one."""
+def drop_outliers(rows: np.ndarray) -> bool:
+    """Set the weight of any outlying row to zero, and say whether there was one."""
     found = False
     for column in range(rows.shape[1] + WEIGHT):
         centre = _median(rows, column, math.nan)
-        reach = _WILD * _median(rows, column, centre)
+        reach = _OUTLYING * _median(rows, column, centre)
         for row in range(OPENING_ROWS):
             if abs(rows[row, column] - centre) > reach:
                 rows[row, WEIGHT], found = 0.0, True
