@@ -72,6 +72,7 @@ class Design(Layout):
             needs, or the target itself.
         noise_formula: Terms for the size of the noise, such as `"~ s(x)"`.
         is_noise: Whether the matrix is that of those terms.
+        bare_smooths: Whether `s(x)` is just the column x, for a model that makes its own curves.
         cluster: The column that says which rows may depend on each other. Only learning reads it.
         robust: Whether each row is a cluster of its own.
     """
@@ -90,6 +91,7 @@ class Design(Layout):
     subtracts_offset: bool = True
     noise_formula: str | None = None
     is_noise: bool = False
+    bare_smooths: bool = False
     cluster: str | None = None
     robust: bool = False
 
@@ -151,7 +153,7 @@ class Design(Layout):
     def require_plain(self, model: str, offset: bool = False) -> None:
         """Refuse smooths and groups for a model that has none, and offsets unless it has those."""
         formula = self.formula
-        if formula.has_smooths:
+        if formula.has_smooths and not self.bare_smooths:
             what, instead = "smooths, s()", "write spline(x, lower, upper, n)"
         elif formula.groups:
             what, instead = "groups, (1 | g)", "add the category as a term, or use PerKey (--by)"
@@ -246,7 +248,9 @@ class Design(Layout):
     def _plan(self) -> Plan:
         labelled = frozenset(name for name, kind in self.kinds.items() if kind is Kind.CATEGORY)
         quantities = frozenset(self.settled) - labelled if self.formula.has_dot else frozenset()
-        return plan_of(self.formula, labelled, quantities, self.gaps, self.is_noise)
+        return plan_of(
+            self.formula, labelled, quantities, self.gaps, self.is_noise, self.bare_smooths
+        )
 
     @property
     def categories(self) -> frozenset[str]:

@@ -26,25 +26,29 @@ class Smooth:
     knots: tuple[Knots, ...]
 
 
-def written_out(terms: tuple[Term, ...], quantities: Collection[str]) -> tuple[Term, ...]:
+def written_out(
+    terms: tuple[Term, ...], quantities: Collection[str], bare: bool = False
+) -> tuple[Term, ...]:
     """The terms with each `s()` as its curves and surfaces.
 
     Args:
         terms: As they were parsed.
         quantities: The columns known to hold numbers or dates. `s(.)` leaves the others plain.
+        bare: Whether to leave them all plain.
     """
     return tuple(
         product
         for term in terms
-        for product in itertools.product(*(_pieces(factor, quantities) for factor in term))
+        for product in itertools.product(*(_pieces(factor, quantities, bare) for factor in term))
     )
 
 
-def _pieces(factor: Factor, quantities: Collection[str]) -> list[Factor]:
+def _pieces(factor: Factor, quantities: Collection[str], bare: bool) -> list[Factor]:
     if not factor.is_smooth:
         return [factor]
     is_dot = factor.basis == "s."
     curved = [part for part in factor.argument[1:] if not is_dot or part[1] in quantities]
+    curved = [] if bare else curved
     pieces = [
         Factor("smooth", ("list", part)) if part in curved else Factor("plain", part)
         for part in factor.argument[1:]

@@ -77,6 +77,7 @@ def plan_of(
     quantities: frozenset[str],
     gaps: frozenset[str],
     of_noise: bool,
+    bare_smooths: bool = False,
 ) -> Plan:
     """The layout of a formula's terms, or of its noise's.
 
@@ -86,8 +87,11 @@ def plan_of(
         quantities: The columns under a dot that are known to hold numbers or dates.
         gaps: The columns for which being missing has an effect.
         of_noise: Whether to lay out the noise's terms.
+        bare_smooths: Whether a smooth is just its arguments.
     """
-    both = [written_out(terms, quantities) for terms in (formula.terms, formula.noise)]
+    both = [
+        written_out(terms, quantities, bare_smooths) for terms in (formula.terms, formula.noise)
+    ]
     factors = [factor for terms in both for term in terms for factor in term]
     categories = frozenset(
         factor.name
