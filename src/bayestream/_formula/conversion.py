@@ -8,7 +8,7 @@ import numpy as np
 
 from bayestream._formula.expressions import Atom, columns_in
 from bayestream._formula.inputs import MISSING
-from bayestream._formula.layout import Block, Identity, Layout, indicator_of
+from bayestream._formula.layout import Block, ColumnLayout, Identity, indicator_of
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Conversion:
         return self.apply(np.eye(len(self.positions)))
 
 
-def conversion(old: Layout, new: Layout) -> Conversion:
+def conversion(old: ColumnLayout, new: ColumnLayout) -> Conversion:
     positions, mixtures = np.full(old.size, -1, dtype=np.intp), []
     for block, start in zip(old.blocks, old.starts.values(), strict=True):
         identity, emerged = _successor(block, new)
@@ -69,11 +69,11 @@ def conversion(old: Layout, new: Layout) -> Conversion:
     return Conversion(positions, tuple(mixtures), new.size)
 
 
-def _recoded(name: str, old: Layout, new: Layout) -> list[int]:
+def _recoded(name: str, old: ColumnLayout, new: ColumnLayout) -> list[int]:
     return list(map(new.codes[name].__getitem__, old.levels[name]))
 
 
-def _successor(block: Block, new: Layout) -> tuple[Identity, set[str]]:
+def _successor(block: Block, new: ColumnLayout) -> tuple[Identity, set[str]]:
     """The block's identity in a wider design, and the categories that it has only there.
 
     A column that was always missing may turn out to be a category. Its indicator is then a level.
@@ -90,7 +90,7 @@ def _successor(block: Block, new: Layout) -> tuple[Identity, set[str]]:
 
 
 def mean_filling(
-    design: Layout, gaps: frozenset[str], sums: np.ndarray, weight: float
+    design: ColumnLayout, gaps: frozenset[str], sums: np.ndarray, weight: float
 ) -> np.ndarray | None:
     """The matrix F for which `X @ F` has each missing number at the mean of those present.
 

@@ -47,7 +47,7 @@ class _Watched(NamedTuple):
     Attributes:
         expressions: What the terms are functions of, and then the target.
         columns: Where each is in the matrix, or -1.
-        gaps: What makes a value of each wild.
+        gaps: What makes a value of each an outlier.
     """
 
     expressions: tuple[Expression, ...]
@@ -136,15 +136,15 @@ def _watched(design: Design, of_knots: bool) -> _Watched:
     for block in (*design.blocks, *(block for group in design.groups for block in group.blocks)):
         for atom in block.powers:
             if atom.shape in ("plain", "spline"):
-                gaps[atom.argument] = outliers.WILD_GAP
+                gaps[atom.argument] = outliers.OUTLIER_GAP
                 # A missing number is 0 in the matrix, which is none of its own values.
                 is_whole = design.gaps.isdisjoint(columns_in(atom.argument))
                 if atom.shape == "plain" and block.order[0] == 1 and is_whole:
                     columns[atom.argument] = design.starts.get(block.identity, -1)
     for argument in design.smoothed.values():
-        gaps[argument] = outliers.WILD_GAP_FOR_SMOOTH if of_knots else gaps.get(argument, np.inf)
+        gaps[argument] = outliers.OUTLIER_GAP_FOR_SMOOTH if of_knots else gaps.get(argument, np.inf)
     formula = design.formula
-    if not targets.is_worked_out_first(formula.target):
+    if not targets.is_derived(formula.target):
         target = ("column", formula.target_column)
         # Far targets are the noise, so only codes are looked for.
         gaps[target] = np.inf
@@ -204,15 +204,15 @@ def _value_warning(
     def shown(number: float) -> str:
         return str(values.moment(number).date()) if is_date and abs(number) < 7e5 else f"{number:g}"
 
-    if is_column and not is_date and outliers.is_code(value, numbers):
+    if is_column and not is_date and outliers.is_sentinel(value, numbers):
         return (
             f"Column {name!r} has the value {number_text(value)}, which looks like a code for a "
             f"missing one, but was learned as a number. If it is a code, replace it with NaN, or "
             f"give --na {number_text(value)} on the command line."
         )
-    if gap == np.inf or not (rest := outliers.range_without_wild(value, numbers, gap)):
+    if gap == np.inf or not (rest := outliers.range_without_outliers(value, numbers, gap)):
         return None
-    harm = "can decide its slope" if gap == outliers.WILD_GAP else "leaves its smooth few knots"
+    harm = "can decide its slope" if gap == outliers.OUTLIER_GAP else "leaves its smooth few knots"
     return (
         f"{f'Column {name!r}' if is_column else name} has the value {shown(value)}, while nearly "
         f"all the rest lie from {shown(rest[0])} to {shown(rest[1])}. One such value {harm}. If "

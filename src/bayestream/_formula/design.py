@@ -25,15 +25,15 @@ from bayestream._formula.expressions import Expression, columns_in, label
 from bayestream._formula.factors import MAX_COLUMNS
 from bayestream._formula.formula import Formula, parse
 from bayestream._formula.groups import Group, groups_of
+from bayestream._formula.implied_kinds import implied_kinds, kinds_in
 from bayestream._formula.inputs import MISSING, OFFSET, Inputs
 from bayestream._formula.kinds import SETTLED, Kind, folded
 from bayestream._formula.knots import Span, covering
-from bayestream._formula.layout import Block, Layout, Levels
+from bayestream._formula.layout import Block, ColumnLayout, Levels
 from bayestream._formula.program import Compiler
 from bayestream._formula.public_holidays import Holidays
 from bayestream._formula.smooths import Smooth
-from bayestream._formula.terms import Plan, Term, plan_of, smooths_of, terms_of
-from bayestream._formula.uses import implied_kinds, kinds_in
+from bayestream._formula.terms import Structure, Term, smooths_of, structure_of, terms_of
 from bayestream._formula.values import level_order, moment
 
 _NAMES = ListOf(str, distinct=True)
@@ -49,7 +49,7 @@ _STATE = {
 
 
 @dataclass(frozen=True, eq=False)
-class Design(Layout):
+class Design(ColumnLayout):
     """Maps named columns to the columns of a matrix. New levels make a new design.
 
     The matrix has a column for every level, and its order depends only on which columns there
@@ -190,7 +190,7 @@ class Design(Layout):
     def target_kinds(self) -> dict[str, Kind]:
         """What each column of the target holds. Yes and no may be numbers, booleans or words."""
         target = self.formula.target
-        if target is not None and targets.is_worked_out_first(target):
+        if target is not None and targets.is_derived(target):
             return kinds_in(target)
         return dict.fromkeys(self.formula.target_columns, self.target_kind)
 
@@ -198,7 +198,7 @@ class Design(Layout):
     def target_kind(self) -> Kind:
         """What the outcome holds, whether it comes in its column or as `y`."""
         target = self.formula.target
-        if targets.is_worked_out_first(target):
+        if targets.is_derived(target):
             return self.target_kinds[str(self.formula.target_column)]
         is_bare = target is None or target[0] == "column"
         return Kind.UNKNOWN if self.yes_no and is_bare else Kind.NUMBER
@@ -245,22 +245,22 @@ class Design(Layout):
         return frozenset(self.kinds) - {self.time, *columns_in(self.formula.offset or ("list",))}
 
     @cached_property
-    def _plan(self) -> Plan:
+    def _structure(self) -> Structure:
         labelled = frozenset(name for name, kind in self.kinds.items() if kind is Kind.CATEGORY)
         quantities = frozenset(self.settled) - labelled if self.formula.has_dot else frozenset()
-        return plan_of(
+        return structure_of(
             self.formula, labelled, quantities, self.gaps, self.is_noise, self.bare_smooths
         )
 
     @property
     def categories(self) -> frozenset[str]:
         """The columns and calendar functions that have a column of the matrix for each level."""
-        return self._plan.categories
+        return self._structure.categories
 
     @cached_property
     def blocks(self) -> tuple[Block, ...]:
         """In the order of the matrix. The intercept, if there is one, is column 0."""
-        return self._plan.blocks_over(self.spans)
+        return self._structure.blocks_over(self.spans)
 
     @property
     def has_intercept(self) -> bool:
@@ -281,7 +281,7 @@ class Design(Layout):
     @cached_property
     def terms(self) -> tuple[Term, ...]:
         """The formula's terms in its own order. Each column of the matrix is in just one."""
-        return terms_of(self, self._plan)
+        return terms_of(self, self._structure)
 
     @cached_property
     def smooths(self) -> tuple[Smooth, ...]:
@@ -291,7 +291,7 @@ class Design(Layout):
     @property
     def smoothed(self) -> Mapping[str, Expression]:
         """The smooths' arguments, by their names in `spans`."""
-        return self._plan.smoothed
+        return self._structure.smoothed
 
     @cached_property
     def display_order(self) -> np.ndarray:
@@ -329,7 +329,7 @@ class Design(Layout):
     def learning(self) -> Program:
         """Expands the `inputs`, the raw target and the weight."""
         name, target = self.formula.target_column or "", self.formula.target
-        if target is None or targets.is_worked_out_first(target):
+        if target is None or targets.is_derived(target):
             target = ("column", name)
         if self.has_offset and self.subtracts_offset:
             target = ("-", target, OFFSET)

@@ -23,9 +23,9 @@ MAX_FACTORS = 12
 _MAX_STEPS = 50 * MAX_COLUMNS
 
 # A product of factors. The empty one is the intercept.
-Term: TypeAlias = tuple[Factor, ...]
+Product: TypeAlias = tuple[Factor, ...]
 # Terms in order of appearance. `a:b` and `b:a` are one term, spelt as it first was.
-_Terms: TypeAlias = dict[frozenset[Factor], Term]
+_Terms: TypeAlias = dict[frozenset[Factor], Product]
 
 _REFUSED = {
     "^": "Write poly(x, 2) for x and its square, or I(x^2) for the square alone: outside I(), "
@@ -41,7 +41,7 @@ _ALONE = "An offset or a group is a term of its own: add it with +."
 class GroupTerm(NamedTuple):
     """`(terms | factor)`. A factor of several parts has a level for each mix of theirs."""
 
-    terms: tuple[Term, ...]
+    terms: tuple[Product, ...]
     factor: tuple[Expression, ...]
     correlated: bool
 
@@ -60,11 +60,11 @@ class Formula:
     """
 
     target: Expression | None
-    terms: tuple[Term, ...]
+    terms: tuple[Product, ...]
     has_dot: bool
     groups: tuple[GroupTerm, ...] = ()
     offset: Expression | None = None
-    noise: tuple[Term, ...] = ()
+    noise: tuple[Product, ...] = ()
 
     @property
     def slopes(self) -> list[Factor]:
@@ -91,7 +91,7 @@ class Formula:
     def meaning(self) -> object:
         """A value that is equal for formulas which differ only in their order."""
 
-        def unordered(terms: Iterable[Term]) -> frozenset[object]:
+        def unordered(terms: Iterable[Product]) -> frozenset[object]:
             return frozenset(
                 frozenset(frozenset(part.argument) if part.is_smooth else part for part in term)
                 for term in terms
@@ -157,7 +157,7 @@ def completed(text: str) -> str:
     return f"{text} ~ 1" if isinstance(text, str) and "~" not in text else text
 
 
-def _terms(terms: Iterable[Term]) -> _Terms:
+def _terms(terms: Iterable[Product]) -> _Terms:
     return {frozenset(term): term for term in terms}
 
 
@@ -334,7 +334,7 @@ class _Parser:
         if tokens.at("+", "*", ","):
             tokens.refuse("Write (1 | a) + (1 | b) for crossed groups, or (1 | a/b) for nested.")
 
-    def _check_slopes(self, terms: tuple[Term, ...], start: Token) -> None:
+    def _check_slopes(self, terms: tuple[Product, ...], start: Token) -> None:
         factors = [factor for term in terms for factor in term]
         if self._has_dot or not terms:
             self._tokens.refuse("Name what differs by group, as in (1 | g) or (1 + x | g).", start)

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from bayestream._formula.expressions import Atom, Expression, Factor, columns_in, label, powers_of
-from bayestream._formula.formula import Term
+from bayestream._formula.formula import Product
 from bayestream._formula.knots import Knots
 
 # What a block of columns is, however its term was spelt: its atoms' powers, and its categories.
@@ -102,7 +102,7 @@ class Block:
         return ":".join(words) or "Intercept"
 
 
-class Layout(ABC):
+class ColumnLayout(ABC):
     """Where each column of a matrix is, given its blocks and its categories' levels."""
 
     levels: Levels
@@ -166,8 +166,8 @@ def indicator_of(expression: Expression, gaps: frozenset[str]) -> Atom | None:
 
 
 def blocks_of(
-    terms: tuple[Term, ...], categories: frozenset[str], gaps: frozenset[str] = frozenset()
-) -> dict[Block, Term]:
+    terms: tuple[Product, ...], categories: frozenset[str], gaps: frozenset[str] = frozenset()
+) -> dict[Block, Product]:
     """The blocks in the formula's order, each once, with the term that first brings it.
 
     Args:
@@ -175,7 +175,7 @@ def blocks_of(
         categories: The names of those that have a column for each level.
         gaps: The other columns that have lacked a value, which is to have an effect of its own.
     """
-    blocks: dict[Identity, tuple[Block, Term]] = {}
+    blocks: dict[Identity, tuple[Block, Product]] = {}
     for term in terms:
         for parts in itertools.product(*(_choices(factor, categories, gaps) for factor in term)):
             block = Block(parts)

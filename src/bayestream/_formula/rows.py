@@ -267,7 +267,7 @@ class Rows:
     def _target_expression(self) -> Expression | None:
         """What the kernel makes of the target that it is given, if anything."""
         target = self.design.formula.target
-        return None if not self._learning or targets.is_worked_out_first(target) else target
+        return None if not self._learning or targets.is_derived(target) else target
 
     @property
     def _given(self) -> list[Column]:
@@ -373,12 +373,12 @@ def read_target(
         return column
     if column.name != (name or "y"):
         column = replace(column, name=name or "y")
-    if target is not None and targets.is_worked_out_first(target):
+    if target is not None and targets.is_derived(target):
         others = {one: table.column(one) for one in design.formula.target_columns if one != name}
-        return targets.worked_out(target, {column.name: column} | others, design.holidays, weights)
+        return targets.derived(target, {column.name: column} | others, design.holidays, weights)
     if design.target_kind is Kind.NUMBER:
         return targets.Target(column.name, column.quantities(Kind.NUMBER), Kind.NUMBER)
-    return targets.answers(column, design.yes)
+    return targets.binary(column, design.yes)
 
 
 def read_weights(table: Table, weight: Any) -> Column:

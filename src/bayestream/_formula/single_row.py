@@ -1,4 +1,4 @@
-"""The short way from one dict to a design's inputs, if it holds nothing new or unusual."""
+"""The fast path from one dict to a design's inputs, if it holds nothing new or unusual."""
 
 import struct
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +18,7 @@ from bayestream._formula.kinds import Kind
 from bayestream._formula.rows import LARGEST_WEIGHT, registers_for
 from bayestream._jit.vectors import aligned_zeros, padded
 
-# What reading or packing a dict raises if it needs the long way: its checks, or a wider design.
+# What reading or packing a dict raises if it needs the slow path: its checks, or a wider design.
 UNUSUAL = (AttributeError, LookupError, TypeError, ValueError, OverflowError, struct.error)
 
 _Reader: TypeAlias = Callable[[Any], Sequence[Any]]
@@ -91,7 +91,7 @@ class RowReader:
 
 
 def _refuse(_: Any) -> Any:
-    raise ValueError("The row needs the long way.")
+    raise ValueError("The row needs the slow path.")
 
 
 def _reader(design: Design) -> _Reader:
@@ -166,7 +166,7 @@ def _within_knots(design: Design, read: _Reader) -> _Reader:
 
 def _target_converter(design: Design) -> Callable[[Any], Any] | None:
     target = design.formula.target
-    if design.target_kind is Kind.NUMBER and not targets.is_worked_out_first(target):
+    if design.target_kind is Kind.NUMBER and not targets.is_derived(target):
         return None
     if target is not None and target[0] != "column":
         is_test = target[0] in ("is", "is not")
@@ -175,7 +175,7 @@ def _target_converter(design: Design) -> Callable[[Any], Any] | None:
     def convert(value: Any) -> Any:
         if type(value) is not str:
             return value
-        number, yes = targets.answer(value, design.yes)
+        number, yes = targets.binary_value(value, design.yes)
         return number if yes == design.yes else _refuse(value)
 
     return convert

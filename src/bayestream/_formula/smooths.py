@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from bayestream._formula.expressions import Factor
-from bayestream._formula.formula import Term
+from bayestream._formula.formula import Product
 from bayestream._formula.knots import MOST_SURFACES, Knots
 
 
@@ -26,9 +26,9 @@ class Smooth:
     knots: tuple[Knots, ...]
 
 
-def written_out(
-    terms: tuple[Term, ...], quantities: Collection[str], bare: bool = False
-) -> tuple[Term, ...]:
+def with_smooths_expanded(
+    terms: tuple[Product, ...], quantities: Collection[str], bare: bool = False
+) -> tuple[Product, ...]:
     """The terms with each `s()` as its curves and surfaces.
 
     Args:

@@ -18,10 +18,10 @@ from bayestream._formula.expressions import (
     parts_of,
     quoted,
 )
+from bayestream._formula.implied_kinds import kinds_in
 from bayestream._formula.inputs import tested
 from bayestream._formula.kinds import Kind
 from bayestream._formula.public_holidays import Holidays
-from bayestream._formula.uses import kinds_in
 
 # Each word for 1, with its word for 0.
 ANSWERS = {"yes": "no", "true": "false", "y": "n", "t": "f"}
@@ -44,14 +44,14 @@ def label_tests(expression: Expression | None) -> list[Expression]:
     return [part for part in parts_of(expression or ("list",)) if part[0] in ("is", "is not")]
 
 
-def is_worked_out_first(expression: Expression | None) -> bool:
+def is_derived(expression: Expression | None) -> bool:
     """Whether the kernel gets the target's final values, as it cannot work them out."""
     if expression is None:
         return False
     return bool(derived_in(expression)) or len(set(columns_in(expression))) > 1
 
 
-def worked_out(
+def derived(
     expression: Expression,
     columns: Mapping[str, Column],
     holidays: Mapping[str, Holidays],
@@ -80,7 +80,7 @@ def worked_out(
     return Target(name, np.where(is_undefined, np.nan, result), Kind.NUMBER)
 
 
-def answer(value: object, yes: str | None) -> tuple[float, str | None]:
+def binary_value(value: object, yes: str | None) -> tuple[float, str | None]:
     """A yes or no as 1 or 0, and the word for yes from now on. Numbers stay as they are."""
     if not isinstance(value, str) or values.is_missing(value):
         return values.number(value), yes
@@ -92,7 +92,7 @@ def answer(value: object, yes: str | None) -> tuple[float, str | None]:
     raise ValueError(value)
 
 
-def answers(column: Column, yes: str | None) -> Target:
+def binary(column: Column, yes: str | None) -> Target:
     """A yes/no target.
 
     Args:
@@ -105,7 +105,7 @@ def answers(column: Column, yes: str | None) -> Target:
     numbers = np.full(len(distinct) + 1, math.nan)
     for code, row in _first_rows(codes):
         try:
-            numbers[code], yes = answer(distinct[code], yes)
+            numbers[code], yes = binary_value(distinct[code], yes)
         except ValueError:
             raise DataError(_why_not(column.name, distinct[code], yes), column.name, row) from None
     return Target(column.name, numbers[codes], Kind.NUMBER, yes=yes)

@@ -14,8 +14,8 @@ from bayestream._core.errors import FormulaError
 from bayestream._formula.expressions import Expression, Factor, columns_in, render
 from bayestream._formula.formula import Formula
 from bayestream._formula.knots import CURVE_PIECES, Knots, Span, curve_octaves, margin_pieces
-from bayestream._formula.layout import Block, Layout, blocks_of
-from bayestream._formula.smooths import Smooth, written_out
+from bayestream._formula.layout import Block, ColumnLayout, blocks_of
+from bayestream._formula.smooths import Smooth, with_smooths_expanded
 
 
 class Term(NamedTuple):
@@ -35,7 +35,7 @@ class Term(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class Structure:
     """A design's layout, as far as it does not depend on its levels or its knots.
 
     Attributes:
@@ -71,14 +71,14 @@ class Plan:
 
 
 @lru_cache(maxsize=64)
-def plan_of(
+def structure_of(
     formula: Formula,
     labelled: frozenset[str],
     quantities: frozenset[str],
     gaps: frozenset[str],
     of_noise: bool,
     bare_smooths: bool = False,
-) -> Plan:
+) -> Structure:
     """The layout of a formula's terms, or of its noise's.
 
     Args:
@@ -90,7 +90,8 @@ def plan_of(
         bare_smooths: Whether a smooth is just its arguments.
     """
     both = [
-        written_out(terms, quantities, bare_smooths) for terms in (formula.terms, formula.noise)
+        with_smooths_expanded(terms, quantities, bare_smooths)
+        for terms in (formula.terms, formula.noise)
     ]
     factors = [factor for terms in both for term in terms for factor in term]
     categories = frozenset(
@@ -104,12 +105,12 @@ def plan_of(
         raise FormulaError(f"Two different terms would both be named {clashes[0]!r}.")
     blocks = sorted(owners, key=lambda block: (block.smooth is not None, block.order))
     smoothed = {render(part): part for f in factors if f.is_smooth for part in f.argument[1:]}
-    return Plan(categories, owners, tuple(blocks), smoothed)
+    return Structure(categories, owners, tuple(blocks), smoothed)
 
 
-def terms_of(design: Layout, plan: Plan) -> tuple[Term, ...]:
+def terms_of(design: ColumnLayout, structure: Structure) -> tuple[Term, ...]:
     terms = []
-    for factors, owned in itertools.groupby(plan.owners, plan.owners.__getitem__):
+    for factors, owned in itertools.groupby(structure.owners, structure.owners.__getitem__):
         blocks = tuple(design.block_of[block.identity] for block in owned)
         name = ":".join(dict.fromkeys(factor.name for factor in factors)) or "Intercept"
         columns = np.concatenate([design.columns_of(block.identity) for block in blocks])
@@ -118,7 +119,7 @@ def terms_of(design: Layout, plan: Plan) -> tuple[Term, ...]:
     return tuple(terms)
 
 
-def smooths_of(design: Layout, terms: tuple[Term, ...]) -> tuple[Smooth, ...]:
+def smooths_of(design: ColumnLayout, terms: tuple[Term, ...]) -> tuple[Smooth, ...]:
     smooths = []
     for term in terms:
         for block in (block for block in term.blocks if block.knots):

@@ -97,7 +97,7 @@ class Members(ABC, Generic[Member]):
     def predict_quickly(
         self, row: Mapping[str, Any], noise: bool, slot: int | None
     ) -> Predictive | None:
-        """Predict an ordinary row, whose key may be new; None if it needs the long way."""
+        """Predict an ordinary row, whose key may be new; None if it needs the slow path."""
         return None
 
     @abstractmethod

@@ -58,7 +58,7 @@ class Pooling(Members[Member]):
 
     @abstractmethod
     def _predict_one(self, row: Mapping[str, Any], noise: bool, slot: int) -> Predictive | None:
-        """A row's prediction by its own model; None if it needs the long way."""
+        """A row's prediction by its own model; None if it needs the slow path."""
 
     def _absorb(self, other: Self, places: np.ndarray) -> None:
         """Merge the keys' own models. The pooled ones are merged already."""

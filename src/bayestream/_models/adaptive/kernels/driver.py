@@ -126,7 +126,7 @@ def _expand_one() -> Callable[..., bool]:
 
 
 def block_of(reader: RowReader, row: Any, *outcome: Any) -> tuple[np.ndarray, ...] | None:
-    """One dict as a block, to learn if `y` and `weight` follow; None if it needs the long way."""
+    """One dict as a block, to learn if `y` and `weight` follow; None if it needs the slow path."""
     try:
         if outcome:
             inputs, expansion = reader.to_learn(row, *outcome), reader.learning
