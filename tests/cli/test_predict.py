@@ -1,6 +1,7 @@
 """`predict`, and the command as a process."""
 
 import io
+import json
 import os
 import signal
 import subprocess
@@ -167,3 +168,21 @@ def test_commands_do_not_import_what_they_do_not_need(arguments, heavy, model):
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "click" in imported
     assert heavy not in imported
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        (1 + 4e-16, "1"),
+        (1 / 3, "0.3333333333"),
+        (-2e-7 / 3, "-6.666666667e-8"),
+        (1e8 + 1 / 3, "100000000.333333"),
+    ],
+)
+def test_csv_has_digits_for_people_and_json_lines_has_them_all(run, value, text):
+    prior = bs.NormalPrior(mean=value, std=1)
+    bs.Regression("y ~ 1", prior=prior, noise_std=1).save("m")
+    assert run("predict", "m", piped="x\n5\n").stdout.splitlines()[1].split(",")[1] == text
+    assert (
+        json.loads(run("predict", "m", "--format", "jsonl", piped="x\n5\n").stdout)["mean"] == value
+    )

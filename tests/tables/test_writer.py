@@ -50,7 +50,7 @@ def objects_of(path):
 def test_csv_cells_are_copied_exactly(copy):
     cells = ["007", "1.50", "NA", "", "-3", "-1,5", "+4e-2", "-$5", "-", 'a "b",\nc', "é ", "a;=b"]
     rows = rows_of(copy("out.csv", csv_of([("k", "v"), *(("r", cell) for cell in cells)])))
-    assert rows == [["k", "v", "mean"], *(["r", cell, "0.30000000000000004"] for cell in cells)]
+    assert rows == [["k", "v", "mean"], *(["r", cell, "0.3"] for cell in cells)]
 
 
 @pytest.mark.parametrize("cell", ["=1+1", "+A1", "-2+3", "-1-2", "@SUM(A1)", "\t=1", "\r=1"])

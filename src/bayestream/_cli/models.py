@@ -11,7 +11,7 @@ from bayestream._cli import settings
 from bayestream._cli.messages import announce_compiling, say
 from bayestream._cli.settings import SETTINGS, flag
 from bayestream._core.errors import FormatError, FormulaError, SettingError, suggestion
-from bayestream._core.words import counted
+from bayestream._core.words import counted, listed
 from bayestream._formula.kinds import Kind
 from bayestream._models import registry
 from bayestream._store.locking import InUseError, refuse_if_held
@@ -158,9 +158,9 @@ def model_of_key(model: Any, labels: Sequence[str], path: Path) -> Any:
     from bayestream._models import interface
 
     keys = list(interface.keys(model))
-    listed = ", ".join(map(repr, keys[:_KEYS_LISTED])) + ", …" * (len(keys) > _KEYS_LISTED)
+    names = listed([*map(repr, keys)] or ["none"], _KEYS_LISTED)
     hint = suggestion(key, keys) if isinstance(key, str) else ""
-    raise SettingError(f"{path} has no key {key!r}. Its keys are {listed or 'none'}.{hint}")
+    raise SettingError(f"{path} has no key {key!r}. Its keys are {names}.{hint}")
 
 
 def check_up_to_date(path: Path) -> None:

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import click
 
-from bayestream._cli.options import OUTPUT_FILE
+from bayestream._cli.options import OUTPUT_FILE, together
 from bayestream._core.errors import SettingError
 
 
@@ -18,7 +19,8 @@ def _held(_context: click.Context, _option: click.Parameter, given: Sequence[str
     return {name.strip(): value for name, value in pairs} or None
 
 
-_VIEW_OPTIONS = [
+# Named as the arguments of `bayestream.plot` are. What is not given is None.
+view_options = together(
     click.option(
         "-x",
         metavar="COLUMN",
@@ -42,7 +44,7 @@ _VIEW_OPTIONS = [
         callback=lambda _context, _option, names: names or None,
         help="A coefficient or a grid's axis to draw. Repeatable.",
     ),
-]
+)
 
 
 def output_option(description: str) -> Any:
@@ -52,11 +54,23 @@ def output_option(description: str) -> Any:
     )
 
 
-def view_options(command: Any) -> Any:
-    """Options named as the arguments of `bayestream.plot` are. What is not given is None."""
-    for option in reversed(_VIEW_OPTIONS):
-        command = option(command)
-    return command
+def check_picture(path: Path) -> None:
+    """Refuse, before any work is done, a picture that could not be drawn."""
+    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise SettingError(f"{path}: a picture's name ends in .png, .svg or .pdf.")
+    plotting()
+
+
+def save_picture(figure: Any, path: Path, dpi: int) -> None:
+    from matplotlib import pyplot
+
+    from bayestream._store.storage import atomic_write
+
+    try:
+        with atomic_write(path) as file:
+            figure.savefig(file, format=path.suffix.lower().removeprefix("."), dpi=dpi)
+    finally:
+        pyplot.close(figure)
 
 
 def plotting() -> Any:

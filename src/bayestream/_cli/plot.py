@@ -17,7 +17,6 @@ from bayestream._tables.options import ReadOptions
 if TYPE_CHECKING:
     from bayestream._formula.table import Table
 
-_FORMATS = ("png", "svg", "pdf")
 _OF_THE_MODEL_ALONE = ("coefficients", "grid")
 _FLAGS = {"x": "-x", "parameters": "--parameter", "terms": "--term"}
 
@@ -66,11 +65,7 @@ def plot(
     One input varies, and the rest stay at their typical values in DATA; over time, each row has its
     own. With - or no file, DATA is standard input.
     """
-    from bayestream._store.storage import atomic_write
-
-    suffix = output.suffix.lower().removeprefix(".")
-    if suffix not in _FORMATS:
-        raise SettingError(f"{output}: a picture's name ends in .png, .svg or .pdf.")
+    pictures.check_picture(output)
     if kind in _OF_THE_MODEL_ALONE and data:
         raise SettingError(f"--kind {kind} draws the model alone, so it takes no DATA.")
     options.check_output(output, path, *data)
@@ -92,13 +87,7 @@ def plot(
         paths, request = options.files_or_pipe(data), request_for(whole, learning=kind != "effects")
         with whole_table(paths, request, recall(whole, reading)) as table:
             drawn = draw(model, _rows_of_key(table, whole, key) if key else table, **arguments)
-    from matplotlib import pyplot
-
-    try:
-        with atomic_write(output) as file:
-            drawn.figure.savefig(file, format=suffix, dpi=dpi)
-    finally:
-        pyplot.close(drawn.figure)
+    pictures.save_picture(drawn.figure, output, dpi)
 
 
 def _rows_of_key(table: "Table", model: Any, key: tuple[str, ...]) -> "Table":

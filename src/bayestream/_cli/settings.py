@@ -123,8 +123,7 @@ _TABLE = (
         "likelihood",
         "NAME",
         "bernoulli for yes or no, poisson or negative_binomial for counts, gamma for positive "
-        "amounts, tweedie for amounts that may be 0, student for numbers "
-        "with outliers, or normal.",
+        "amounts, tweedie for amounts that may be 0, student for numbers with outliers, or normal.",
         lambda name: name.lower().replace("-", "_"),
     ),
     Setting(

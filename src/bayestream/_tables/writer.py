@@ -36,6 +36,10 @@ _WHOLE = r"^-?(?:0|[1-9]\d{0,17})$"
 _DECIMAL = r"^-?(?:(?:0|[1-9]\d{0,14})|(?:0|[1-9]\d*)?\.\d+(?:e[-+]?\d\d?)?|\de[-+]\d\d?)$"
 # Several times as fast as gzip's default, for files about a tenth larger.
 _GZIP_LEVEL = 1
+# CSV is read by people, so its results have so many significant digits. A large one gets more, to
+# keep so many decimals, up to all that a float can be trusted with.
+_DIGITS, _DECIMALS, _MOST_DIGITS = 10, 6, 15
+_LARGEST_EXACT_POWER = 22
 
 
 class Writer:
@@ -82,6 +86,9 @@ class _DelimitedWriter(Writer):
         self._delimiter = delimiter
         self._names: list[str] | None = None
 
+    def write(self, block: Block, results: Mapping[str, np.ndarray]) -> None:
+        super().write(block, {name: _rounded(values) for name, values in results.items()})
+
     def _write(self, block: Block, added: dict[str, pa.Array]) -> None:
         if self._names is None:
             self._names = block.names
@@ -89,6 +96,20 @@ class _DelimitedWriter(Writer):
             self._file.write(csv_lines(header, self._delimiter))
         columns = block.columns if block.names == self._names else _in_order(block, self._names)
         self._file.write(csv_lines([*columns, *added.values()], self._delimiter))
+
+
+def _rounded(values: np.ndarray) -> np.ndarray:
+    """The floats nearest to shorter decimals, which is how they will then be written."""
+    if values.dtype.kind != "f":
+        return values
+    with np.errstate(all="ignore"):
+        whole_digits = np.floor(np.log10(np.abs(values))) + 1
+        decimals = np.minimum(
+            np.maximum(_DIGITS - whole_digits, _DECIMALS), _MOST_DIGITS - whole_digits
+        )
+        is_exact = (decimals >= 0) & (decimals <= _LARGEST_EXACT_POWER)
+        scale = 10.0 ** np.where(is_exact, decimals, 0)
+        return np.where(is_exact, np.rint(values * scale) / scale, values)
 
 
 def _in_order(block: Block, names: list[str]) -> list[pa.Array]:

@@ -1,4 +1,4 @@
-"""Pictures of what a model believes, and films of it learning.
+"""Pictures of a model's posterior, and films of it learning.
 
 Functions draw on the Matplotlib axes or figure that you give them, or on new ones, and return
 them. None needs a display, and none changes a model or Matplotlib's settings.

@@ -17,7 +17,7 @@ from bayestream._core.words import counted
 from bayestream._distributions.predictive import check_level
 from bayestream._models.description import Cells
 from bayestream.plot import _kinds, _rows, _surface
-from bayestream.plot._band import ENDLESS, Bands, curve_source, draw_curves
+from bayestream.plot._band import UNBOUNDED, Bands, curve_source, draw_curves
 from bayestream.plot._canvas import AS_TEXT, Entry, key, on_axis, shown, tidy
 from bayestream.plot._film import Film
 from bayestream.plot._replay import Stream, checked_stops, schedule
@@ -111,7 +111,7 @@ def animate(
     lines = sum(len(label) + _KEY_LETTERS for _, label in entries) / _LETTERS_AN_INCH / size[0]
     columns = math.ceil(len(entries) / max(math.ceil(lines), 1))
     key(figure, entries, loc="outside lower center", ncols=columns, columnspacing=1.2)
-    # Laid out once, so that nothing but the belief moves.
+    # Laid out once, so that nothing but the posterior moves.
     figure.draw_without_rendering()
     figure.set_layout_engine("none")
     with film.recording() as record, warnings.catch_warnings():
@@ -139,7 +139,7 @@ class _BandView:
         sweep = self._sweep
         bands = Bands(model, sweep, self._level)
         entries = [*_rows.draw(ax, sweep, stop), bands.draw(ax, _COLOUR)]
-        entries += [entry for entry in bands.entries(_COLOUR) if entry[1] != ENDLESS]
+        entries += [entry for entry in bands.entries(_COLOUR) if entry[1] != UNBOUNDED]
         if self._curves and np.isfinite(bands.inner).all():
             with sweep.table() as table:
                 # One seed for all frames, so that each curve moves smoothly.
@@ -148,7 +148,7 @@ class _BandView:
                 )
             draw_curves(ax, sweep, draws, _COLOUR)
         if np.isinf(bands.outer).any():
-            ax.text(0.5, 0.95, ENDLESS, transform=ax.transAxes, ha="center", va="top")
+            ax.text(0.5, 0.95, UNBOUNDED, transform=ax.transAxes, ha="center", va="top")
         ax.set(xlim=on_axis(sweep.kind, sweep.ends + _overhang(sweep)), ylim=self._limits)
         _rows.label_axes(ax, sweep)
         return entries

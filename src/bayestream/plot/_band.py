@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from bayestream._core.errors import SettingError
-from bayestream._core.words import percent
+from bayestream._core.words import counted, percent
 from bayestream._distributions.predictive import check_level, is_bounded
 from bayestream._formula.kinds import Kind
 from bayestream._models import interface
@@ -28,7 +28,7 @@ _DASHED: dict[str, Any] = {"linewidth": 0.9, "linestyle": (0, (4, 2))}
 _FINE = 1_000
 # How many times the height of everything else a band may be before it is cut off.
 _FLARE = 8
-ENDLESS = "Infinite band: too few rows"
+UNBOUNDED = "Infinite band: too few rows"
 
 
 def band(
@@ -144,11 +144,11 @@ class Bands:
                 ax.plot(
                     places, end, color=colour, label=unless_taken(ax, self._outer_name), **_DASHED
                 )
-        if (endless := np.isinf(outer).any(axis=0)).any():
+        if (unbounded := np.isinf(outer).any(axis=0)).any():
             fill(
                 (0, 1),
-                ENDLESS,
-                where=endless,
+                UNBOUNDED,
+                where=unbounded,
                 transform=ax.get_xaxis_transform(),
                 **_hatched(colour),
             )
@@ -166,7 +166,7 @@ class Bands:
         entries = [
             (inner, self._inner_name, np.isfinite(self.inner).any()),
             (outer, self._outer_name, self._has_outer),
-            (Patch(linewidth=0, **_hatched(colour)), ENDLESS, np.isinf(self.outer).any()),
+            (Patch(linewidth=0, **_hatched(colour)), UNBOUNDED, np.isinf(self.outer).any()),
         ]
         return [(handle, name) for handle, name, is_drawn in entries if is_drawn]
 
@@ -223,7 +223,7 @@ def curves(
         draws = source.sample_curves(table, n, seed)
     ax = axes_or_new(ax)
     entries = _rows.draw(ax, sweep)
-    name = f"{n:,} draw{'s' * (n != 1)} from the {'posterior' if source.rows else 'prior'}"
+    name = f"{counted(n, 'draw')} from the {'posterior' if source.rows else 'prior'}"
     line = draw_curves(ax, sweep, draws, color)
     line.set_label(label or name)
     _rows.finish(ax, sweep, [*entries, (line, label or name)])

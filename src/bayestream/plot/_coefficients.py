@@ -97,11 +97,11 @@ def _draw(
         np.array([estimate.get(field, np.nan) for estimate in estimates])
         for field in ("mean", "lower", "upper")
     )
-    rows, endless = np.arange(len(estimates)) + offset, np.isinf(lower) | np.isinf(upper)
-    [dots] = ax.plot(np.where(endless, np.nan, mean), rows, "o", markersize=4.5, label=label)
-    finite = np.isfinite(lower) & ~endless
+    rows, unbounded = np.arange(len(estimates)) + offset, np.isinf(lower) | np.isinf(upper)
+    [dots] = ax.plot(np.where(unbounded, np.nan, mean), rows, "o", markersize=4.5, label=label)
+    finite = np.isfinite(lower) & ~unbounded
     ax.hlines(rows[finite], lower[finite], upper[finite], color=dots.get_color(), linewidth=1.6)
-    for row in rows[endless]:
+    for row in rows[unbounded]:
         ax.axhline(row, color=dots.get_color(), linewidth=1, linestyle=":")
     return dots
 

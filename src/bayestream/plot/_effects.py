@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy.spatial import KDTree
 
-from bayestream._core.errors import DataError, SettingError, suggestion
+from bayestream._core.errors import DataError, SettingError
 from bayestream._core.words import percent
 from bayestream._distributions.predictive import check_level, list_of
 from bayestream._formula.columns import Column
@@ -116,12 +116,7 @@ def _chosen(terms: Any, own: dict[str, Term], groups: dict[str, str]) -> list[li
     aliases = {factor: name for name, factor in groups.items()} | {n: n for n in [*own, *groups]}
     asked = []
     for entry in list_of(terms):
-        for name in list_of(entry):
-            if name not in aliases:
-                raise SettingError(
-                    f"The model has no term {name!r}.{suggestion(str(name), aliases)} It has "
-                    f"{_kinds.listing([*own, *groups])}."
-                )
+        _kinds.check_among(list_of(entry), aliases, "term")
         names = list(dict.fromkeys(aliases[name] for name in list_of(entry)))
         if len(names) != 1 and not (names and groups.keys().isdisjoint(names)):
             raise SettingError(f"A panel has one group, or one term or more; got {entry!r:.80}.")

@@ -1,4 +1,4 @@
-"""A model's inputs as a picture needs them: their ranges, typical values and made-up rows."""
+"""A model's inputs as a picture needs them: their ranges, typical values and synthetic rows."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -36,7 +36,7 @@ def columns_of(model: Any, table: Table, rows: Rows) -> dict[str, Column]:
 
 
 @contextmanager
-def made_up(columns: Mapping[str, Column], count: int) -> Iterator[Table]:
+def synthetic_table(columns: Mapping[str, Column], count: int) -> Iterator[Table]:
     """A table of such columns. An error about its rows must not seem to be about the data."""
     coded = {
         name: replace(column, array=np.fmax(column.array, -1).astype(np.intp))
@@ -46,7 +46,7 @@ def made_up(columns: Mapping[str, Column], count: int) -> Iterator[Table]:
     try:
         yield Table(columns, {**columns, **coded}.__getitem__, count)
     except DataError as error:
-        raise DataError(error.cause, error.column) from None
+        raise error.at(None) from None
 
 
 def present_in(column: Column) -> np.ndarray:

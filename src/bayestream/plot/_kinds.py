@@ -1,11 +1,14 @@
 """Which of a model's parts a picture shows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from bayestream._core.errors import SettingError, suggestion
+from bayestream._core.words import listed
 from bayestream._models import interface
 from bayestream._models.description import Cells, Outcome
+
+_MOST_LISTED = 12
 
 
 def pooled(model: Any) -> Any:
@@ -81,14 +84,14 @@ def chosen(parameters: Sequence[str] | None, names: Sequence[str]) -> list[str]:
     asked = [parameters] if isinstance(parameters, str) else list(dict.fromkeys(parameters))
     if not asked:
         raise SettingError("Choose at least one parameter to draw.")
-    for name in asked:
-        if name not in names:
-            raise SettingError(
-                f"The model has no parameter {name!r}.{suggestion(str(name), names)} It has "
-                f"{listing(names)}."
-            )
+    check_among(asked, names, "parameter")
     return asked
 
 
-def listing(names: Sequence[str]) -> str:
-    return (", ".join(names[:12]) or "none") + ", …" * (len(names) > 12)
+def check_among(asked: Iterable[Any], names: Collection[str], noun: str) -> None:
+    for name in asked:
+        if name not in names:
+            raise SettingError(
+                f"The model has no {noun} {name!r}.{suggestion(str(name), names)} It has "
+                f"{listed(list(names) or ['none'], _MOST_LISTED)}."
+            )

@@ -35,8 +35,7 @@ class Stream:
         try:
             yield self.table.take(rows), None if self.y is None else self.y.take(rows)
         except DataError as error:
-            row = None if error.row is None else start + error.row
-            raise DataError(error.cause, error.column, row) from None
+            raise error.at(None if error.row is None else start + error.row) from None
 
     def replay(self, model: Any, stops: Sequence[int]) -> Iterator[Any]:
         """One copy of the model, each time that it has learned the rows before a stop."""

@@ -46,9 +46,9 @@ def draw(ax: Axes, sweep: Sweep, stop: int | None = None) -> list[Entry]:
     rows = drawable(sweep, stop)
     # Each row keeps its own random number, so that it stays put from one frame to the next.
     places = sweep.row_places[:stop]
-    lots = np.random.default_rng(0).random((len(places), 2))
+    draws = np.random.default_rng(0).random((len(places), 2))
     if sweep.kind is Kind.CATEGORY:
-        places = places + (lots[:, 1] - 0.5) * LEVEL_WIDTH * 0.7
+        places = places + (draws[:, 1] - 0.5) * LEVEL_WIDTH * 0.7
     entries: list[Entry] = []
     alike = sweep.alike[rows]
     for group, name, pale in [(rows[alike], "Data", False), (rows[~alike], "Other levels", True)]:
@@ -56,7 +56,7 @@ def draw(ax: Axes, sweep: Sweep, stop: int | None = None) -> list[Entry]:
             continue
         if len(group) > MAX_POINTS:
             name = f"{name}: {MAX_POINTS:,} of {len(group):,} rows"
-            group = group[np.argpartition(lots[group, 0], MAX_POINTS)[:MAX_POINTS]]
+            group = group[np.argpartition(draws[group, 0], MAX_POINTS)[:MAX_POINTS]]
         style = _dots(min(len(rows), MAX_POINTS), pale)
         style["label"] = unless_taken(ax, name)
         ax.scatter(on_axis(sweep.kind, places[group]), sweep.row_targets[group], **style)

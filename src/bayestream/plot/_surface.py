@@ -19,8 +19,12 @@ from bayestream._models.description import Cells
 from bayestream.plot import _kinds
 from bayestream.plot._canvas import INK, Entry
 
-BELIEF = LinearSegmentedColormap.from_list("belief", ["white", "#b3d2ea", "#3a8ac4", "#08306b"])
-EVIDENCE = LinearSegmentedColormap.from_list("evidence", ["white", "#fbd3a4", "#ee8335", "#8c2d04"])
+POSTERIOR_COLOURS = LinearSegmentedColormap.from_list(
+    "posterior", ["white", "#b3d2ea", "#3a8ac4", "#08306b"]
+)
+LIKELIHOOD_COLOURS = LinearSegmentedColormap.from_list(
+    "likelihood", ["white", "#fbd3a4", "#ee8335", "#8c2d04"]
+)
 _TRUTH = "#d62728"
 _OUTLINE = 0.7
 # Cells drawn along one axis: about one for each pixel.
@@ -52,16 +56,16 @@ class Surface:
             density = density / widths
         return density
 
-    def densest(self, level: float) -> float:
-        """The density at the rim of the smallest region that holds this much of the mass."""
+    def hpd_threshold(self, level: float) -> float:
+        """The density at the edge of the highest-density region that holds this much mass."""
         density = self.density.ravel()
         order = np.argsort(-density)
         held = np.cumsum(self.mass.ravel()[order])
         last = int(np.searchsorted(held, level * held[-1]))
-        # Between the last cell inside and the first outside, so that one cell still has a rim.
-        rim = float(density[order[last : last + 2]].mean())
+        # Between the last cell inside and the first outside, so that one cell still has an edge.
+        threshold = float(density[order[last : last + 2]].mean())
         # Cells that tie but for rounding, as under a uniform prior, are all inside.
-        return rim * (1 - 1e-8)
+        return threshold * (1 - 1e-8)
 
 
 def posterior_of(grid: Cells, warn: bool = True) -> Surface:
@@ -126,7 +130,7 @@ def draw(
     likelihood: bool = False,
     upright: bool = False,
 ) -> list[Entry]:
-    """A heat map of two axes or a profile of one, with the densest region that holds `level`.
+    """A heat map of two axes or a profile of one, with the highest-density region of `level`.
 
     Args:
         ax: Where to draw.
@@ -138,13 +142,13 @@ def draw(
         upright: Whether a profile's axis runs up the side.
     """
     names, heights = list(surface.axes), surface.mass if likelihood else surface.density
-    colours = EVIDENCE if likelihood else BELIEF
-    rim = None if level is None else surface.densest(level)
+    colours = LIKELIHOOD_COLOURS if likelihood else POSTERIOR_COLOURS
+    threshold = None if level is None else surface.hpd_threshold(level)
     borders, heights = _in_sight(surface, heights, limits)
     if len(names) == 1:
-        entries = _profile(ax, borders[0], heights, colours(0.7), rim, upright)
+        entries = _profile(ax, borders[0], heights, colours(0.7), threshold, upright)
     else:
-        entries = _heat_map(ax, borders, heights, colours, rim)
+        entries = _heat_map(ax, borders, heights, colours, threshold)
     axes = [ax.yaxis] if upright else [ax.xaxis, ax.yaxis]
     for name, axis in zip(names, axes, strict=False):
         (ax.set_xlim if axis is ax.xaxis else ax.set_ylim)(limits[name])
@@ -177,15 +181,15 @@ def _in_sight(
 
 
 def _heat_map(
-    ax: Axes, borders: list[np.ndarray], heights: np.ndarray, colours: Any, rim: float | None
+    ax: Axes, borders: list[np.ndarray], heights: np.ndarray, colours: Any, threshold: float | None
 ) -> list[Any]:
     ax.pcolormesh(
         *borders, heights.T, cmap=colours, vmin=0, vmax=heights.max() or 1, rasterized=True
     )
-    if rim is None or min(heights.shape) < 2 or not heights.min() < rim < heights.max():
+    if threshold is None or min(heights.shape) < 2 or not heights.min() < threshold < heights.max():
         return []
     centres = [(ends[:-1] + ends[1:]) / 2 for ends in borders]
-    ax.contour(*centres, heights.T, [rim], colors=INK, linewidths=_OUTLINE)
+    ax.contour(*centres, heights.T, [threshold], colors=INK, linewidths=_OUTLINE)
     return [Line2D([], [], color=INK, linewidth=_OUTLINE)]
 
 
@@ -194,14 +198,14 @@ def _profile(
     borders: np.ndarray,
     heights: np.ndarray,
     colour: Any,
-    rim: float | None,
+    threshold: float | None,
     upright: bool,
 ) -> list[Any]:
     """Steps, since that is all that the grid knows."""
     style: dict[str, Any] = {"orientation": "horizontal" if upright else "vertical"}
-    inside = heights if rim is None else np.where(heights >= rim, heights, 0)
+    inside = heights if threshold is None else np.where(heights >= threshold, heights, 0)
     ax.stairs(inside, borders, fill=True, facecolor=colour, alpha=0.3, **style)
     ax.stairs(heights, borders, baseline=None, color=colour, linewidth=1.1, **style)
     (ax.set_xlim if upright else ax.set_ylim)(0, 1.08 * (heights.max() or 1))
     (ax.set_xticks if upright else ax.set_yticks)([])
-    return [] if rim is None else [Patch(facecolor=colour, alpha=0.3)]
+    return [] if threshold is None else [Patch(facecolor=colour, alpha=0.3)]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bayestream._core.errors import SettingError, suggestion
+from bayestream._core.errors import SettingError
 from bayestream._formula.columns import Column
 from bayestream._formula.design import Design
 from bayestream._formula.expressions import columns_in
@@ -97,12 +97,7 @@ class Sweep:
     def _choose(self, x: str | None, at: Mapping[str, Any]) -> str:
         """The input to vary: by default the first that is not a category."""
         names = list(self._inputs)
-        for name in [*at, *([] if x is None else [x])]:
-            if name not in names:
-                raise SettingError(
-                    f"The model has no input {name!r}.{suggestion(str(name), names)} Its inputs "
-                    f"are {_kinds.listing(names)}."
-                )
+        _kinds.check_among([*at, *([] if x is None else [x])], names, "input")
         free = [name for name in names if name not in at]
         free.sort(key=lambda name: self._inputs[name].declared is Kind.CATEGORY)
         if x in at or (names and not free):
@@ -178,7 +173,7 @@ class Sweep:
             if name in self._own:
                 array = np.where(self._sources < 0, array, column.array[self._sources])
             columns[name] = replace(column, array=array, distinct=labels)
-        return _inputs.made_up(columns, count)
+        return _inputs.synthetic_table(columns, count)
 
     @property
     def follows_rows(self) -> bool:

@@ -1,4 +1,4 @@
-"""A term's effect at made-up rows: along its numbers, and for each mix of its levels."""
+"""A term's partial effect at synthetic rows: along its numbers, and for each mix of its levels."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -75,7 +75,7 @@ def effect_of(
         value = _inputs.typical(column, is_clock=False)
         made[column.name] = replace(column, array=np.full(len(chosen), value))
         remarks.append(f"{column.name} = {_inputs.written(column, value)}")
-    with _inputs.made_up(made, len(chosen)) as table:
+    with _inputs.synthetic_table(made, len(chosen)) as table:
         band = interface.term_band(model, table, [term.name for term in terms])
     heights = np.reshape([band.mean, *band.interval(level)], (3, *shape))
     return Effect(axes, places, list(factors), cells, heights, remarks)
