@@ -180,6 +180,22 @@ _TABLE = (
         canonical=_same,
         of_series=True,
     ),
+    Setting(
+        "absent",
+        "auto|zero|unknown",
+        "What a step with no row means: that nothing happened, or that its value is unknown.  "
+        "[default: unknown, unless zeros were clearly left out]",
+        click.Choice(["auto", "zero", "unknown"], case_sensitive=False),
+        of_series=True,
+    ),
+    Setting(
+        "combine",
+        "sum|mean|last",
+        "Join the rows of one step: sum transactions, average readings, or let the last revision "
+        "win. Times between steps need --every.",
+        click.Choice(["sum", "mean", "last"], case_sensitive=False),
+        of_series=True,
+    ),
 )
 SETTINGS = {setting.name: setting for setting in _TABLE}
 

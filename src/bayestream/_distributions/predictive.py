@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from numbers import Real
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 _CRPS_NODES = 96
 # A log-Student has no moments, so this much is left out on each side.
 _TRIMMED, _MOMENT_NODES = 1e-4, 24
+# The most numbers in a sample or in a table of forecasts: 800 MB.
+MOST_NUMBERS = 10**8
+_BATCH_ROWS = 2**17
 
 AnyPredictive = TypeVar("AnyPredictive", bound="Predictive")
 
@@ -28,6 +31,18 @@ def check_level(level: float) -> float:
     if not 0 < level < 1:
         raise SettingError(f"A level lies between 0 and 1, such as 0.95; got {level!r}.")
     return (1 - level) / 2
+
+
+def checked_draws(n: Any, width: int) -> int:
+    """How many draws to make, each of so many numbers."""
+    if isinstance(n, bool) or not isinstance(n, Integral) or n < 0:
+        raise SettingError(f"n is a whole number of draws, 0 or more; got {n!r:.80}.")
+    if int(n) * width > MOST_NUMBERS:
+        raise SettingError(
+            f"{n:,} draws of {width:,} numbers are past the limit of {MOST_NUMBERS:,} numbers. "
+            "Draw fewer at a time, with different seeds."
+        )
+    return int(n)
 
 
 class Predictive(ABC):
@@ -115,6 +130,7 @@ class Predictive(ABC):
 
     def sample(self, n: int, seed: Any = None) -> np.ndarray:
         """Draws of shape (n, rows), independent from row to row."""
+        n = checked_draws(n, math.prod(self._shape))
         if np.isinf(self.quantile(0.75)).any():
             raise DataError("The model has seen too few rows to draw from: its band is infinite.")
         return self._sample(n, np.random.default_rng(seed))
@@ -221,7 +237,26 @@ def _joined(data: Any, results: "pd.DataFrame") -> "pd.DataFrame":
         raise DataError(f"beside has {len(rows):,} rows, for {len(results):,} predictions.")
     for name in results.columns.intersection(rows.columns):
         raise DataError("the table beside the predictions already has it. Rename it first.", name)
-    return rows.assign(**{name: results[name].to_numpy() for name in results})
+    return pd.concat([rows, results.set_axis(rows.index)], axis=1)
+
+
+def table_in_batches(
+    predict: Callable[[Any], Predictive], rows: "pd.DataFrame", level: float, quantiles: Any
+) -> "pd.DataFrame":
+    """`predict(rows).table(beside=rows)`, in little more memory than the result takes."""
+    import pandas as pd
+
+    names = field_names(level, quantiles := list_of(quantiles))
+    if len(rows) * len(names) > MOST_NUMBERS:
+        raise SettingError(
+            f"{len(rows):,} rows of {len(names):,} numbers are past the limit of {MOST_NUMBERS:,} "
+            "numbers. Ask for fewer steps or quantiles."
+        )
+    results = np.empty((len(names), len(rows)))
+    for start in range(0, len(rows), _BATCH_ROWS):
+        fields = fields_of(predict(rows.iloc[start : start + _BATCH_ROWS]), level, quantiles)
+        results[:, start : start + _BATCH_ROWS] = list(fields.values())
+    return _joined(rows, pd.DataFrame(results.T, columns=names, copy=False))
 
 
 def with_target_function(predictive: AnyPredictive, function: str | None) -> AnyPredictive:

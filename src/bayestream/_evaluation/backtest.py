@@ -1,6 +1,5 @@
 """Forecasts from rolling origins, beside what happened and beside seasonal naive's."""
 
-import copy
 import math
 from collections.abc import Callable, Sequence
 from numbers import Integral
@@ -13,11 +12,11 @@ from bayestream._core.errors import DataError, SettingError
 from bayestream._distributions.predictive import Patchwork, crps, take
 from bayestream._distributions.student import StudentT
 from bayestream._evaluation.leads import Leads
-from bayestream._evaluation.replay import moved
 from bayestream._evaluation.scores import Scores
 from bayestream._formula.kinds import Kind
 from bayestream._formula.rows import read_target
 from bayestream._formula.table import Table
+from bayestream._formula.zones import own_zone
 from bayestream._models import interface
 from bayestream._models.base import Model
 from bayestream._models.description import Description
@@ -99,26 +98,21 @@ def backtest(
     """
     about = interface.describe(model)
     series = RowKeys.of(table, about.keys).codes if about.keys else np.zeros(len(table), np.intp)
-    positions, seasons = interface.timetable(model, table, series)
+    if y is not None:
+        table = table.with_columns({str(about.target): table.beside(str(about.target), y)})
+    given = table
+    table, sources, positions, seasons, rolling = interface.timetable(model, given, series)
     period = round(seasons[0]) if seasons else 1
-    targets, _ = interface.outcomes(model, table, y, None)
-    panel = _Panel(series, positions, targets, horizon + 4 * period)
-    raw = read_target(about.design, table, y)
-    rolling, learned = copy.deepcopy(model), panel.starts
-
-    def learn(learner: Model, rows: np.ndarray) -> None:
-        try:
-            learner.learn(table.take(rows), raw.take(rows))
-        except DataError as error:
-            raise moved(error, rows) from None
-
+    targets, _ = interface.outcomes(model, table, None, None)
+    panel = _Panel(series[sources], positions, targets, horizon + 4 * period)
+    learned = panel.starts
     # One pass finds any fault first, and names it as one of the table and not of a forecast.
-    learn(model, panel.rows)
+    model.learn(given)
     about = interface.describe(model)
     patches, origins, ahead, count = [], [], [], 0
     for lasts in _origins(panel, seasons, horizon, warm_up):
         ends = np.maximum(lasts + 1, learned)
-        learn(rolling, panel.rows[_ranges(learned, ends)])
+        rolling.learn(table.take(panel.rows[_ranges(learned, ends)]))
         reached = np.where(ends > learned, panel.after(panel.places[lasts] + horizon), ends)
         learned, rows = ends, _ranges(ends, reached)
         prediction = take(rolling.predict(table.take(panel.rows[rows])), np.arange(len(rows)))
@@ -137,10 +131,10 @@ def backtest(
     predictions = Patchwork(count, patches)
     scores = Scores(predictions, panel.targets[rows], np.ones(count), about, 0, original_scale)
     if original_scale:
-        panel.targets = raw.array[panel.rows]
+        panel.targets = read_target(about.design, table, None).array[panel.rows]
     times = _times(table.take(panel.rows), about)
     return scores, Leads(
-        rows=panel.rows[rows],
+        rows=sources[panel.rows[rows]],
         steps=panel.places[rows] - panel.places[lasts],
         baseline_crps=_seasonal_naive_crps(panel, lasts, rows, period),
         series=np.searchsorted(panel.ends, rows, "right"),
@@ -169,8 +163,9 @@ def _times(table: Table, about: Description) -> pd.Index:
     times = column.quantities(kind)
     if kind is not Kind.DATE:
         return pd.Index(times if (times % 1).any() else times.astype(np.int64), name=name)
+    zone = own_zone(column.zone, column.distinct or ())
     stamps = pd.DatetimeIndex(np.rint(times * 86_400_000).astype("datetime64[ms]"), name=name)
-    return stamps.tz_localize("UTC").tz_convert(column.zone) if column.zone else stamps
+    return stamps.tz_localize("UTC").tz_convert(zone) if zone else stamps
 
 
 def _ranges(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayestream._core.errors import DataError, DataWarning, SettingError
+from bayestream._core.errors import DataError, DataWarning, SettingError, setting
 from bayestream._distributions.predictive import Predictive, take
 from bayestream._evaluation.scores import Scores
 from bayestream._formula.columns import Column
 from bayestream._formula.kinds import Kind
 from bayestream._formula.rows import read_target, read_weights
 from bayestream._formula.table import Table
+from bayestream._formula.zones import common_zone
 from bayestream._models import interface
 from bayestream._models.base import Model
 
@@ -63,6 +64,11 @@ class Replay:
 
     def run(self, table: Table, y: Any = None, weight: Any = None) -> Scores:
         """Predict and score the next rows, and learn those whose targets fall due."""
+        if interface.describe(self._model).combines_rows:
+            raise SettingError(
+                f"With {setting('combine')}, a forecast is of a whole step and not of a row. Score "
+                f"it in a back-test, with {setting('horizon', 1)} or more."
+            )
         if self._lag and len(table):
             targets = read_target(interface.describe(self._model).design, table, y).array
             new = _Waiting(table, targets, read_weights(table, weight).array)
@@ -143,7 +149,8 @@ def joined_column(parts: Sequence[Column]) -> Column:
     name, declared = parts[0].name, [part.declared for part in parts]
     kind = next((one for one in (Kind.DATE, Kind.CATEGORY) if one in declared), declared[-1])
     if all(part.distinct is None and part.array.dtype == parts[0].array.dtype for part in parts):
-        return Column(name, np.concatenate([part.array for part in parts]), kind)
+        zone = common_zone((part.zone, part.array) for part in parts)
+        return Column(name, np.concatenate([part.array for part in parts]), kind, zone=zone)
     index: dict[Any, int] = {}
     codes = []
     for part in parts:

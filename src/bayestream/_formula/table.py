@@ -96,6 +96,15 @@ class Table:
             self.names, lambda name: self.column(name).take(rows), length, aside=self.aside
         )
 
+    def with_columns(self, columns: Mapping[str, Column]) -> "Table":
+        """The table with these columns, which replace any of their names."""
+        names = [*self.names, *(name for name in columns if name not in self)]
+
+        def fetch(name: str) -> Column:
+            return columns[name] if name in columns else self.column(name)
+
+        return Table(names, fetch, len(self), aside=self.aside)
+
 
 def as_table(data: Any) -> Table:
     """Wrap a data frame, a dict of columns, a list of rows or a 2-D array."""

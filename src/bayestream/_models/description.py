@@ -9,6 +9,7 @@ import numpy as np
 
 from bayestream._formula.design import Design
 from bayestream._formula.kinds import Kind
+from bayestream._formula.table import Table
 from bayestream._models.forgetting import Forgetting
 
 
@@ -39,6 +40,7 @@ class Description:
         delay: The rows by which it takes targets to be late; None if it has no such setting.
         forgetting: How its rows age, if it has the common settings for that.
         forecasts: Whether it has `future` and `forecast`, and predicts each row at its own lead.
+        combines_rows: Whether it joins the rows of one step, which must then come in one call.
         explains: Whether it has `explain`.
         reads_any_column: Whether it may read columns that its formula does not name.
     """
@@ -56,6 +58,7 @@ class Description:
     delay: int | None = None
     forgetting: Forgetting | None = None
     forecasts: bool = False
+    combines_rows: bool = False
     explains: bool = False
     reads_any_column: bool = False
 
@@ -115,15 +118,21 @@ class Cells(NamedTuple):
 
 
 class Timetable(NamedTuple):
-    """Rows on a forecaster's clock.
+    """A table as a forecaster learns it, with one row for each series and step.
 
     Attributes:
+        table: The rows: combined, and with their zeros, if the model's settings say so.
+        sources: For each, a row of the given table: the last of its step, or the one before it.
         positions: Each row's step, counted within its series; NaN if it has no time.
         seasons: Their lengths in steps.
+        model: A copy of the model that takes these rows as they are.
     """
 
+    table: Table
+    sources: np.ndarray
     positions: np.ndarray
     seasons: tuple[float, ...]
+    model: Any
 
 
 class Passes(Protocol):

@@ -4,6 +4,7 @@ Models keep these operations private, so that they stay off the public surface. 
 only one outside the models that calls them.
 """
 
+import copy
 from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -53,7 +54,7 @@ def uncount_skipped(model: Model, rows: int) -> None:
 
 def timetable(model: Model, table: Table, series: np.ndarray) -> Timetable:
     """Where the rows stand in their series, which are numbered from 0, or -1 for none."""
-    return model._timetable(table, series)
+    return copy.deepcopy(model)._timetable(table, series)
 
 
 def clock(model: Model) -> float:

@@ -98,3 +98,13 @@ def test_another_model_has_no_forecasts(client):
     answer = client.get("/forecast?horizon=2")
     assert answer.status_code == 404
     assert "--forecaster" in answer.json()["detail"]
+
+
+def test_an_answer_that_would_be_too_large_is_refused(serving):
+    rows = [{"k": key, "t": step, "y": step} for key in range(100) for step in range(3)]
+    quantiles = "&".join(f"quantile={q / 101}" for q in range(1, 101))
+    with serving(bs.PerKey(bs.Forecaster("y", time="t"), "k").learn(rows)) as client:
+        answer = client.get(f"/forecast?horizon=2000&{quantiles}")
+        assert (answer.status_code, "fewer quantiles" in answer.text) == (422, True)
+        many = client.post(f"/predict?{quantiles}", json={"rows": [{"k": 1, "t": 9}] * 20_000})
+        assert (many.status_code, "fewer quantiles" in many.text) == (422, True)

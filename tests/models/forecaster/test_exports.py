@@ -230,3 +230,36 @@ def test_days_are_summed_into_half_months():
 def test_a_refusal_names_the_way_through(times, way):
     with pytest.raises(bs.DataError, match=way):
         one().learn({"t": times, "y": np.ones(len(times))})
+
+
+@pytest.mark.parametrize("step", ["D", "h", "ME", "W"])
+def test_series_that_end_on_different_dates_can_start_together(step):
+    table = sales(step, rates=[20, 30, 40], steps=60)
+    last = table.t.max()
+    model = many().learn(table[(table.item != 1) | (table.t < table.t.iloc[50])])
+    together = model.forecast(3, origin="latest")
+    assert list(together.t) == list(pd.date_range(last, periods=4, freq=step)[1:]) * 3
+    assert model.future(3).t.min() < last
+    assert_allclose(together["mean"][3:6], model[1].forecast(13)["mean"][-3:])
+    with pytest.raises(ValueError, match="origin"):
+        model.future(3, origin="first")
+
+
+def test_a_back_test_scores_the_steps_and_not_the_orders():
+    full = sales(rates=[0.5, 3], steps=60)
+    lines = full.loc[full.index.repeat(full.y)].assign(y=1).sample(frac=1, random_state=0)
+    model = many(every="1d", combine="sum")
+    found, expected = bs.evaluate(model, lines, horizon=3), bs.evaluate(many(), full, horizon=3)
+    assert_frame_equal(found.table(), expected.table())
+    with pytest.raises(ValueError, match="horizon=1"):
+        bs.evaluate(model, lines)
+
+
+def test_the_size_of_a_table_or_a_sample_is_checked_first():
+    model = many().learn(sales(rates=[20] * 50, steps=9))
+    with pytest.raises(ValueError, match="fewer steps or quantiles"):
+        model.forecast(30_000, quantiles=np.linspace(0.01, 0.99, 99))
+    for prediction in (model.predict(model.future(2)), bs.Regression("y ~ 1").predict({"y": [1]})):
+        for n in (-1, 2.5, 10**12):
+            with pytest.raises(ValueError, match="draws"):
+                prediction.sample(n)

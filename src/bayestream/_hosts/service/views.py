@@ -9,9 +9,22 @@ from bayestream._hosts.service.messages import MOST_ROWS, RefusalError, Row, as_
 from bayestream._models import interface
 from bayestream._models.base import Model
 
+# An answer is built in memory, where each of its numbers takes about 200 bytes.
+_MOST_NUMBERS = 2_000_000
+
+
+def check_answer(rows: int, outputs: Outputs, fewer: str) -> None:
+    if rows > MOST_ROWS:
+        cause = f"That is {rows:,} rows, and an answer may have {MOST_ROWS:,}."
+        raise SettingError(f"{cause} Ask for fewer {fewer}.")
+    if (numbers := rows * (4 + len(outputs.quantiles))) > _MOST_NUMBERS:
+        cause = f"That is {numbers:,} numbers, and an answer may have {_MOST_NUMBERS:,}."
+        raise SettingError(f"{cause} Ask for fewer quantiles, or fewer {fewer}.")
+
 
 def predictions(model: Model, body: bytes, outputs: Outputs) -> list[Row]:
     rows = parse_rows(body)
+    check_answer(len(rows), outputs, "rows at a time")
     if len(rows) == 1:
         return [outputs.fields(model.predict_one(rows[0]))]
     return as_rows(outputs.fields(model.predict(rows)))
@@ -26,9 +39,7 @@ def forecasts(model: Model, horizon: int, key: Sequence[str], outputs: Outputs) 
         if not model.rows:
             raise RefusalError(404, f"No row has been learned for the key {chosen!r:.200}.")
     series = interface.estimates(model, outputs.level)["keys"] if about.keys and not key else 1
-    if horizon * series > MOST_ROWS:
-        cause = f"That is {horizon * series:,} rows, and an answer may have {MOST_ROWS:,}."
-        raise SettingError(f"{cause} Ask for fewer steps, or for one series with key=.")
+    check_answer(horizon * series, outputs, "steps, or for one series with key=")
     ahead = future(model, horizon)
     rows = as_rows(outputs.fields(model.predict(ahead)))
     return [chosen | when | row for when, row in zip(ahead.to_dict("records"), rows, strict=True)]

@@ -52,6 +52,11 @@ class Aggregated(NamedTuple):
     sources: np.ndarray | None = None
     targets: np.ndarray | None = None
 
+    @property
+    def rows(self) -> np.ndarray:
+        """`sources`, even if the rows are the caller's own."""
+        return np.arange(len(self.table)) if self.sources is None else self.sources
+
     @contextmanager
     def located(self) -> Iterator[None]:
         """Restate an error about one of these rows as about the caller's."""
@@ -72,28 +77,19 @@ class Aggregated(NamedTuple):
     def with_zeros(
         self, design: Design, times: Times, before: np.ndarray, ticks: np.ndarray
     ) -> "Aggregated":
-        """With more rows of 0 at these times, each otherwise like the row before it."""
+        """Unweighted rows, with more of 0 at these times, each otherwise like the row before it."""
         count, target = len(self.table), str(design.formula.target_column)
         rows = np.append(np.arange(count), before)
-        given = self.table.column(target) if self.y is None else self.table.beside(target, self.y)
-        outcomes = np.append(given.quantities(Kind.NUMBER), np.zeros(len(ticks)))
+        outcomes = np.append(
+            self.table.column(target).quantities(Kind.NUMBER), np.zeros(len(ticks))
+        )
         own = {
             target: Column(target, outcomes, Kind.NUMBER),
             str(design.time): time_column(
                 str(design.time), np.append(times.ticks, ticks), *times[1:]
             ),
         }
-        table = Table(
-            dict.fromkeys([*self.table.names, target]),
-            lambda name: own[name] if name in own else self.table.column(name).take(rows),
-            len(rows),
-            aside=self.table.aside,
-        )
-        weights = read_weights(self.table, self.weight)
-        weights = Column(weights.name, np.append(weights.array, np.ones(len(ticks))), Kind.NUMBER)
-        return Aggregated(
-            table, None, weights, rows if self.sources is None else self.sources[rows]
-        )
+        return Aggregated(self.table.take(rows).with_columns(own), None, None, self.rows[rows])
 
 
 def aggregated(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayestream._core.errors import DataError, SettingError
-from bayestream._distributions.predictive import Patchwork, Predictive
+from bayestream._distributions.predictive import Patchwork, Predictive, checked_draws
 from bayestream._formula import values
 from bayestream._formula.columns import read_column
 from bayestream._models.forecaster.kernels import layout as at
@@ -53,6 +53,7 @@ class JointPredictive(Predictive):
 
     def sample(self, n: int, seed: Any = None) -> np.ndarray:
         """Paths of shape (n, rows). A series' rows move together, and series are independent."""
+        n = checked_draws(n, len(self._fields))
         if (self._fields[:, at.FAMILY] == at.UNKNOWN).any():
             raise DataError("A series has had no rows to draw from: its band is infinite.")
         return self._sample(n, np.random.default_rng(seed))

@@ -57,9 +57,9 @@ class Forecasters(Members[Forecaster]):
             forecast = self.shared._predict_series(rows, self.keys.owners(keys), noise)
         return forecast._without(keys.codes < 0)
 
-    def future(self, steps: int) -> "tuple[np.ndarray, pd.DataFrame]":
+    def future(self, steps: int, origin: str) -> "tuple[np.ndarray, pd.DataFrame]":
         slots = np.array([self.keys.slots[key] for key in self.keys.sorted()], dtype=np.intp)
-        times = self.shared._future(slots, steps)
+        times = self.shared._future(slots, steps, origin)
         return np.repeat(slots, steps), times
 
     def copy_of(self, slot: int) -> Forecaster:

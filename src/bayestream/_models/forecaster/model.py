@@ -13,7 +13,7 @@ import numpy as np
 from bayestream._core import undo
 from bayestream._core.container import Arrays, require
 from bayestream._core.errors import DataWarning, FormulaError
-from bayestream._distributions.predictive import Predictive
+from bayestream._distributions.predictive import Predictive, table_in_batches
 from bayestream._formula import values
 from bayestream._formula.design import Design
 from bayestream._formula.expansion import COMPLETE, NO_INPUT
@@ -135,8 +135,9 @@ class Forecaster(RowModel):
             origin: As for `future`.
         """
         with self._lock:
-            ahead = self.future(steps, origin=origin)
-            return self.predict(ahead).table(level, quantiles=quantiles, beside=ahead)
+            return table_in_batches(
+                self.predict, self.future(steps, origin=origin), level, quantiles
+            )
 
     def explain(self, data: Any) -> "pd.DataFrame":
         """A data frame of `level`, `trend`, each season and each term, which sum to the mean.
@@ -170,7 +171,7 @@ class Forecaster(RowModel):
         index = data.index if isinstance(data, pd.DataFrame) else None
         return pd.DataFrame(found, index, names)
 
-    def _future(self, slots: np.ndarray, steps: int, origin: str = "own") -> "pd.DataFrame":
+    def _future(self, slots: np.ndarray, steps: int, origin: str) -> "pd.DataFrame":
         return future.times_after(self._panel, slots, steps, origin)
 
     def _read(self, table: Table, outcome: tuple[Any, Any] | None = None) -> Rows:
@@ -266,15 +267,19 @@ class Forecaster(RowModel):
         self._panel = self._panel_under(self._design, design)
 
     def _timetable(self, table: Table, series: np.ndarray) -> Timetable:
-        rows = self._read(table)
-        readings, positions = readings_of(rows, series, self._given), np.full(len(rows), math.nan)
-        panel = self._panel.on_calendar_of(readings, Times.of_rows(rows, readings))
-        if panel.calendar is not None:
-            origins = np.full(series.max(initial=0) + 1, math.inf)
-            np.minimum.at(origins, readings.owners, readings.ticks)
-            found = panel.calendar.positions(readings.ticks, origins[readings.owners])
-            positions[readings.places] = found
-        return Timetable(positions, panel.seasons)
+        """It changes this model, which is a copy, into one that takes the rows as they are."""
+        steps = self._aggregated(table, None, None, series)
+        with steps.located():
+            rows, owners = self._read(steps.table, (None, None)), series[steps.rows]
+            readings = readings_of(rows, owners, self._given, learning=True)
+            times = Times.of(rows.design, steps.table)
+            panel = self._panel.on_calendar_of(readings, times._replace(ticks=readings.ticks))
+        if self._given.fills_zeros and readings.weights.any():
+            steps = steps.with_zeros(rows.design, times, *panel.absent_steps(readings))
+        positions = panel.positions_of(Times.of(rows.design, steps.table), series[steps.rows])
+        absent = "unknown" if self._given.fills_zeros else self._given.absent
+        self._given = self._panel.settings = self._given._replace(absent=absent, combine=None)
+        return Timetable(steps.table, steps.rows, positions, panel.seasons, self)
 
     def _new_members(self, keys: "Keys", min_rows: int) -> "Members[Any]":
         from bayestream._models.forecaster.keyed import Forecasters
@@ -303,7 +308,9 @@ class Forecaster(RowModel):
         require(self._panel.count <= self._most_series, "it holds more than one series")
 
     def _description(self) -> Description:
-        return replace(super()._description(), forecasts=True)
+        return replace(
+            super()._description(), forecasts=True, combines_rows=bool(self._given.combine)
+        )
 
     def _estimates(self, level: float) -> dict[str, Any]:
         calendar, seasons = self._panel.calendar, self._panel.seasons

@@ -513,6 +513,18 @@ class Timeline(ABC):
         blank._meet(rows, times)
         return blank
 
+    def positions_of(self, times: Times, series: np.ndarray) -> np.ndarray:
+        """Each time's step, counted from the first of its series; NaN if it has no series."""
+        positions, rows = (
+            np.full(len(series), np.nan),
+            np.flatnonzero((series >= 0) & ~np.isnan(times.ticks)),
+        )
+        if self.calendar is not None:
+            origins = np.full(series.max(initial=0) + 1, np.inf)
+            np.minimum.at(origins, series[rows], times.ticks[rows])
+            positions[rows] = self.calendar.positions(times.ticks[rows], origins[series[rows]])
+        return positions
+
     def latest_steps(self, slots: np.ndarray) -> np.ndarray:
         """These series' latest times, in steps on a scale that they share."""
         assert self.calendar is not None

@@ -119,7 +119,7 @@ class Members(ABC, Generic[Member]):
     def restore(self, arrays: Arrays) -> None:
         """Take on saved `arrays`, checking them. The keys and `shared` are already restored."""
 
-    def future(self, steps: int) -> "tuple[np.ndarray, pd.DataFrame]":
+    def future(self, steps: int, origin: str) -> "tuple[np.ndarray, pd.DataFrame]":
         """Each key's next times, in the order of `keys.sorted()`, and the slot of each row."""
         raise SettingError("Only a PerKey of a Forecaster has future and forecast.")
 

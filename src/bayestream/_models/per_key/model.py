@@ -13,7 +13,7 @@ import numpy as np
 from bayestream._core import undo
 from bayestream._core.container import Arrays
 from bayestream._core.errors import DataError, MergeError, SettingError
-from bayestream._distributions.predictive import Predictive
+from bayestream._distributions.predictive import Predictive, table_in_batches
 from bayestream._formula.columns import Column
 from bayestream._formula.design import Design
 from bayestream._formula.kinds import Kind
@@ -115,22 +115,34 @@ class PerKey(Model):
                 raise KeyError(value)
             return self._members.copy_of(slot)
 
-    def future(self, steps: int) -> "pd.DataFrame":
-        """For a `Forecaster`: a data frame of each key's next times, to fill with inputs."""
+    def future(self, steps: int, *, origin: str = "own") -> "pd.DataFrame":
+        """For a `Forecaster`: a data frame of each key's next times, to fill with inputs.
+
+        Args:
+            steps: How many times for each key.
+            origin: `"own"` starts each series after its own last row, and `"latest"` after the
+                latest time of any. `absent="zero"` implies `"latest"`.
+        """
         with self._lock:
-            slots, times = self._members.future(steps)
+            slots, times = self._members.future(steps, origin)
             columns = self._keys.as_columns(list(self._keys.slots))
         for at, (name, labels) in enumerate(columns.items()):
             times.insert(at, name, labels[slots])
         return times
 
     def forecast(
-        self, steps: int, level: float = 0.95, *, quantiles: Iterable[float] = ()
+        self,
+        steps: int,
+        level: float = 0.95,
+        *,
+        quantiles: Iterable[float] = (),
+        origin: str = "own",
     ) -> "pd.DataFrame":
         """For a `Forecaster` with no inputs: `future`, with its predictions."""
         with self._lock:
-            future = self.future(steps)
-            return self.predict(future).table(level, quantiles=quantiles, beside=future)
+            return table_in_batches(
+                self.predict, self.future(steps, origin=origin), level, quantiles
+            )
 
     def explain(self, data: Any) -> "pd.DataFrame":
         """For a model that has `explain`: that of the model which predicts each row."""
@@ -306,7 +318,9 @@ class PerKey(Model):
         self._follow_shared()
 
     def _timetable(self, table: Table, series: np.ndarray) -> Timetable:
-        return self._shared._timetable(self._without_keys(table), series)
+        found = self._shared._timetable(self._without_keys(table), series)
+        keys = {name: table.column(name).take(found.sources) for name in self._keys.columns}
+        return found._replace(table=found.table.with_columns(keys), model=self)
 
     def _latest_time(self) -> float:
         return self._members.latest_time()
