@@ -123,3 +123,10 @@ def test_impossible_holidays_are_refused(change):
     state["holidays"]["SE"] |= change
     with pytest.raises(bs.FormatError):
         design.restored(state)
+
+
+def test_a_saved_list_that_ends_early_goes_on_with_the_installed_one():
+    saved = {"years": [2020, 2020], "days": {"Founder's Day": "18300"}}
+    days = np.array(["2020-02-08", "2020-07-04", "2021-02-08", "2021-07-04"], "datetime64[D]")
+    flags = public_holidays.restored("US", saved).flags(values.days_of_array(days))
+    assert_array_equal(flags, [1, 0, 0, 1])

@@ -1,7 +1,7 @@
 """Public holidays, as a table that a model keeps.
 
 The `holidays` package changes between versions: Sweden's Sundays were once holidays, and now are
-not. So a model saves the table under which it learned, and never asks the package again.
+not. So a model saves the table under which it learned, and asks the package only for later years.
 """
 
 import re
@@ -84,6 +84,11 @@ class Holidays:
         """1 on a holiday, 0 on any other day, and NaN for NaN."""
         return (self.codes(days) >= 0) + 0.0 * days
 
+    def by_day(self) -> dict[int, str]:
+        """Each holiday's name, by its day since 1970."""
+        places = np.flatnonzero(self._code_of_day >= 0).tolist()
+        return {self._first_day + at: self.names[self._code_of_day[at]] for at in places}
+
     def days_unlike(self, other: "Holidays") -> np.ndarray:
         """The days, of the years that both know, that are a holiday in only one."""
         first, last = max(self.years[0], other.years[0]), min(self.years[1], other.years[1])
@@ -100,7 +105,9 @@ def _new_year(year: int) -> int:
 
 def restored(place: str, state: Any) -> Holidays:
     """From a `state` that fits `SCHEMA`."""
-    return _checked(Holidays(place, tuple(state["years"]), tuple(state["days"].items())))
+    saved = _checked(Holidays(place, tuple(state["years"]), tuple(state["days"].items())))
+    # Some governments name their holidays only a year or two ahead.
+    return saved if saved.years[1] == LAST_YEAR else _continued(saved, installed(place))
 
 
 # Each key's model brings the same table, which is then checked and held only once.
@@ -113,6 +120,24 @@ def _checked(holidays: Holidays) -> Holidays:
 
 
 @lru_cache(maxsize=64)
+def _continued(saved: Holidays, newer: Holidays) -> Holidays:
+    """The saved table, followed by the years that only the newer one has."""
+    if not newer.years[0] <= saved.years[1] < newer.years[1]:
+        return saved
+    end = _new_year(saved.years[1] + 1)
+    later = {day: name for day, name in newer.by_day().items() if day >= end}
+    return _tabled(saved.place, (saved.years[0], newer.years[1]), saved.by_day() | later)
+
+
+def _tabled(place: str, years: tuple[int, int], names: dict[int, str]) -> Holidays:
+    days_of = defaultdict(list)
+    for day, name in sorted(names.items()):
+        days_of[name].append(day)
+    gaps = {name: " ".join(map(str, np.diff(days, prepend=0))) for name, days in days_of.items()}
+    return Holidays(place, years, tuple(sorted(gaps.items())))
+
+
+@lru_cache(maxsize=64)
 def installed(place: str) -> Holidays:
     """As the installed package has them; ValueError if it does not know the place."""
     calendar, years, names_on = _empty_calendar(place), [], {}
@@ -122,17 +147,14 @@ def installed(place: str) -> Holidays:
             calendar.get(EPOCH.date().replace(year=year))
         if not any(warning.category is UserWarning for warning in heard):
             years.append(year)
-    for date in sorted(calendar):
+    for date in list(calendar):
         if years[0] <= date.year <= years[-1]:
             names = [_REMARK.sub("", name) for name in calendar.get_list(date)]
             names_on[(date - EPOCH.date()).days] = names
     counts = Counter(name for names in names_on.values() for name in names)
-    days_of = defaultdict(list)
-    for day, names in names_on.items():
-        # Of two holidays on one day, the rarer says more: Christmas rather than Sunday.
-        days_of[min(names, key=counts.__getitem__)].append(day)
-    gaps = {name: " ".join(map(str, np.diff(days, prepend=0))) for name, days in days_of.items()}
-    return Holidays(place, (years[0], years[-1]), tuple(sorted(gaps.items())))
+    # Of two holidays on one day, the rarer says more: Christmas rather than Sunday.
+    rarest = {day: min(names, key=counts.__getitem__) for day, names in names_on.items()}
+    return _tabled(place, (years[0], years[-1]), rarest)
 
 
 def check_place(place: str) -> None:
