@@ -102,7 +102,7 @@ class BayesianRegressor(_Estimator, base.MiniBatchRegressor):
     """Bayesian linear regression with an intercept, learned noise and nothing to tune or scale.
 
     Features may appear and vanish, and an absent one is zero. Text gets an indicator for each of
-    its values. A row with None or NaN in it is skipped, and its prediction is NaN.
+    its values. A row with None or NaN in it is skipped, and has no prediction.
 
     Args:
         prior: As for `Regression`.
@@ -144,10 +144,10 @@ class BayesianRegressor(_Estimator, base.MiniBatchRegressor):
             else Regression(prior=prior, noise_std=noise_std, half_life=half_life, window=window)
         )
 
-    def predict_one(self, x: Mapping[Any, Any]) -> float:
-        """The predicted mean."""
+    def predict_one(self, x: Mapping[Any, Any]) -> float | None:  # type: ignore[override]
+        """The predicted mean. With a missing value it is None, which River's scores pass over."""
         mean: float = self._predictive(x).mean
-        return mean
+        return None if math.isnan(mean) else mean
 
     def predict_dist_one(self, x: Mapping[Any, Any]) -> Predictive:
         """The distribution of a new observation.
@@ -158,7 +158,7 @@ class BayesianRegressor(_Estimator, base.MiniBatchRegressor):
         return _Distribution(self._predictive(x), self.model.rows)
 
     def predict_many(self, X: Any) -> Any:
-        """What `predict_one` gives for each row, as a series of the table's own library."""
+        """What `predict_one` gives for each row, or NaN, as a series of the table's library."""
         frame = nw.from_native(X, eager_only=True)
         return _like(frame, {"mean": self._means(frame)}).get_column("mean").to_native()
 
@@ -167,7 +167,7 @@ class BayesianClassifier(_Estimator, base.MiniBatchClassifier):
     """Bayesian logistic regression for True and False, with nothing to tune or scale.
 
     Features may appear and vanish, and an absent one is zero. Text gets an indicator for each of
-    its values. A row with None or NaN in it is skipped: its probabilities are NaN, its label None.
+    its values. A row with None or NaN in it is skipped: it has no probabilities, and no label.
 
     Args:
         prior: As for `GLM`.
@@ -182,9 +182,12 @@ class BayesianClassifier(_Estimator, base.MiniBatchClassifier):
         super().__init__(GLM(likelihood="bernoulli", prior=prior, half_life=half_life))
 
     def predict_proba_one(self, x: Mapping[Any, Any], **_: Any) -> dict[Any, float]:
-        """The probabilities of False and of True, with the coefficients' doubt averaged in."""
+        """The probabilities of False and of True, with the coefficients' doubt averaged in.
+
+        With a missing value there are none: River's scores pass over an empty dict, but not NaN.
+        """
         chance = self._predictive(x).mean
-        return {False: 1 - chance, True: chance}
+        return {} if math.isnan(chance) else {False: 1 - chance, True: chance}
 
     def predict_one(self, x: Mapping[Any, Any], **_: Any) -> bool | None:
         """The likelier label."""

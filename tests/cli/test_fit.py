@@ -10,7 +10,7 @@ import bayestream as bs
 from bayestream._core import container
 from bayestream._models import interface
 from bayestream._store.locking import sole_writer
-from bayestream._tables import sources
+from bayestream._tables import text as text_reader
 
 FORMULA = "sales ~ price + store"
 
@@ -130,8 +130,8 @@ def test_warnings_are_plain_lines_and_labels_cannot_drive_the_terminal(run):
 
 
 def test_a_warning_that_every_block_gives_is_said_once(run, monkeypatch):
-    monkeypatch.setattr(sources, "BLOCK_BYTES", 64)
-    monkeypatch.setattr(sources, "_BLOCK_BYTES_PER_COLUMN", 0)
+    monkeypatch.setattr(text_reader, "BLOCK_BYTES", 64)
+    monkeypatch.setattr(text_reader, "_BLOCK_BYTES_PER_COLUMN", 0)
     text = "t,y\n" + "".join(f"{time},1\n" for time in range(200, 0, -1))
     done = run("fit", "-f", "y ~ 1", "--time", "t", "--half-life", 2, piped=text)
     assert done.stderr.count("too old to count") == 1

@@ -10,7 +10,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import bayestream as bs
-from bayestream._tables import sources
+from bayestream._tables import text as text_reader
 
 RISK = ("-f", "late ~ x + route", "--likelihood", "bernoulli")
 
@@ -31,7 +31,7 @@ def means(found, section="coefficients"):
 
 
 def test_files_sorted_by_the_outcome_give_the_batch_fit(run, run_json, monkeypatch):
-    monkeypatch.setattr(sources, "BLOCK_BYTES", 200_000)
+    monkeypatch.setattr(text_reader, "BLOCK_BYTES", 200_000)
     table = trips(40_000).sort_values("late")
     table.loc[table.index[:3], "x"] = -999
     table[:25_000].to_csv("a.csv", index=False)

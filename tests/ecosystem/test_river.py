@@ -93,7 +93,7 @@ def test_text_is_an_indicator_for_each_value_and_a_date_is_days():
 def test_a_missing_value_is_not_an_absent_one(adaptive, key, null):
     model = taught([({"a": 1, "shop": "north"}, 2)], adaptive=adaptive)
     x = {"a": 2, "shop": "north", key: null}
-    assert math.isnan(model.predict_one(x))
+    assert model.predict_one(x) is None
     model.learn_one(x, 3)
     model.learn_one({"a": 2}, null)
     assert (model.model.rows, model.model.skipped) == (1, 2)
@@ -168,7 +168,7 @@ def test_tables_equal_their_rows_in_turn(adaptive, library):
     new = table.drop(columns="b").assign(shop=["north", None] * 20)
     series = batched.predict_many(library(new))
     assert type(series) is type(library(new)["a"])
-    assert_allclose(series, [looped.predict_one(x) for x in new.to_dict("records")])
+    assert_allclose(series, np.array(list(map(looped.predict_one, new.to_dict("records"))), float))
     assert batched.predict_many(new).index.equals(new.index)
 
 
@@ -204,3 +204,16 @@ def test_progressive_validation_of_pipelines():
 def test_settings_that_do_not_go_together_are_named(settings):
     with pytest.raises(bs.Error, match=list(settings)[-1]):
         BayesianRegressor(**settings)
+
+
+@pytest.mark.parametrize("kind", ["regressor", "classifier"])
+def test_a_missing_input_does_not_spoil_a_progressive_score(kind):
+    from river import evaluate, metrics
+
+    from bayestream.river import BayesianClassifier
+
+    rows = [({"x": None if at == 20 else at % 5}, at % 5 > 1) for at in range(40)]
+    model, metric = BayesianRegressor(), metrics.MAE()
+    if kind == "classifier":
+        model, metric = BayesianClassifier(), metrics.LogLoss()
+    assert 0 < evaluate.progressive_val_score(rows, model, metric).get() < 0.7

@@ -74,7 +74,7 @@ def test_a_third_label_is_refused_and_a_missing_value_is_skipped():
     model.learn_one({"b": None}, True)
     assert (model.model.rows, model.model.skipped) == (30, 1)
     assert model.predict_one({"b": math.nan}) is None
-    assert np.isnan(list(model.predict_proba_one({"b": None}).values())).all()
+    assert model.predict_proba_one({"b": None}) == {}
 
 
 @pytest.mark.parametrize("library", [pd.DataFrame, pl.from_pandas])
@@ -88,7 +88,8 @@ def test_tables_equal_their_rows_in_turn(library):
     batched.learn_many(library(table), y)
     chances = batched.predict_proba_many(library(table))
     assert type(chances) is type(library(table))
-    assert_allclose(chances.to_numpy(), [list(looped.predict_proba_one(x).values()) for x in rows])
+    each = [list(looped.predict_proba_one(x).values()) or [np.nan] * 2 for x in rows]
+    assert_allclose(chances.to_numpy(), each)
     assert batched.predict_many(library(table)).to_list() == list(map(looped.predict_one, rows))
     assert batched.predict_proba_many(table).index.equals(table.index)
 

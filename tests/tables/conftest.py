@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from bayestream._formula.kinds import Kind
-from bayestream._tables import sources
+from bayestream._tables import text as text_reader
 from bayestream._tables.options import ReadOptions, Request
 from bayestream._tables.reader import read_batches
 
@@ -43,5 +43,5 @@ def read(tmp_path):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Blocks of a few rows, so that short files cross many boundaries."""
-    monkeypatch.setattr(sources, "BLOCK_BYTES", 64)
-    monkeypatch.setattr(sources, "_BLOCK_BYTES_PER_COLUMN", 0)
+    monkeypatch.setattr(text_reader, "BLOCK_BYTES", 64)
+    monkeypatch.setattr(text_reader, "_BLOCK_BYTES_PER_COLUMN", 0)

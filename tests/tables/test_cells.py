@@ -1,8 +1,6 @@
 """Numbers, dates and labels as people write them."""
 
-import dataclasses
 import io
-import json
 import sys
 from types import SimpleNamespace
 
@@ -11,10 +9,10 @@ import pytest
 from bayestream import DataWarning
 from bayestream._formula.kinds import Kind
 from bayestream._tables import reader
-from bayestream._tables.converter import Converter, Decisions
+from bayestream._tables.converter import Converter
 from bayestream._tables.date_formats import checked
 from bayestream._tables.delimited import parse_delimited
-from bayestream._tables.layout import Layout, detect_layout
+from bayestream._tables.layout import detect_layout
 from bayestream._tables.options import ReadOptions, Request
 from bayestream._tables.problems import FileError
 
@@ -326,17 +324,15 @@ def test_a_late_contradiction_is_refused(read, small_blocks):
         read(column("1.200|" * 50 + "1,5"))
 
 
-def test_decisions_resume_from_json_and_survive_a_bad_block():
+def test_decisions_resume_and_survive_a_bad_block():
     request, options = Request({"x": Kind.UNKNOWN, "y": Kind.NUMBER}), ReadOptions()
     layout = detect_layout(b"Title\nx;y\n", request.kinds, options, "feed")
-    layout = Layout(**json.loads(json.dumps(dataclasses.asdict(layout))))
     assert (layout.header_bytes, layout.first_row) == (10, 3)
     converter = Converter(request, options)
     with pytest.raises(FileError):
         converter.convert(parse_delimited(b"01/13/2024;oops\n", layout, 3, "feed"))
     converter.convert(parse_delimited(b"13/01/2024;1,5\n", layout, 4, "feed"))
 
-    saved = json.dumps(dataclasses.asdict(converter.decisions), allow_nan=False)
-    resumed = Converter(request, options, Decisions(**json.loads(saved)))
+    resumed = Converter(request, options, converter.decisions.copy())
     data = resumed.convert(parse_delimited(b"01/02/2024;1.200\n", layout, 5, "feed")).data
     assert (str(data["x"][0])[:10], data["y"][0]) == ("2024-02-01", 1200)

@@ -2,9 +2,13 @@
 
 import datetime
 import io
+import json
+import subprocess
+import sys
 from decimal import Decimal
 
 import openpyxl
+import pandas as pd
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
@@ -165,6 +169,63 @@ def test_a_folder_of_something_else(name, message, read, tmp_path):
     (tmp_path / name).write_text("x,y\n1,2\n")
     with pytest.raises(FileError, match=message):
         read(tmp_path)
+
+
+def write_parts(folder, **parts):
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, value in parts.items():
+        parquet.write_table(pa.table({"y": [value]}), folder / f"{name}.parquet")
+
+
+def test_linked_partitions_are_read_once_each(read, tmp_path):
+    write_parts(tmp_path / "sales/year=2024", part=2)
+    write_parts(tmp_path / "archive", part=1)
+    (tmp_path / "sales/year=2023").symlink_to(tmp_path / "archive")
+    assert read(tmp_path / "sales", "year y") == {"year": [2023, 2024], "y": [1, 2]}
+    for target, cause in ((".", "twice"), ("year=2024", "twice"), ("gone", "leads nowhere")):
+        (link := tmp_path / "sales/latest").symlink_to(target)
+        with pytest.raises(FileError, match=cause):
+            read(tmp_path / "sales", "y")
+        link.unlink()
+
+
+def test_only_what_spark_committed_is_read_and_in_that_order(read, tmp_path):
+    write_parts(tmp_path / "shop=a", c=1, b=2, a=3, failed=9)
+    (log := tmp_path / "_spark_metadata").mkdir()
+    for batch, names in {"8": "b", "9.compact": "cb", "10": "a", ".11.tmp": ["failed"]}.items():
+        entries = [{"path": f"s3a://first/home/shop=a/{name}.parquet"} for name in names]
+        (log / batch).write_text("\n".join(["v1", *map(json.dumps, entries)]))
+    assert read(tmp_path, "y") == read(tmp_path / "shop=a", "y") == {"y": [1, 2, 3]}
+    (tmp_path / "shop=a/b.parquet").unlink()
+    with pytest.raises(FileError, match=r"lists b\.parquet, which is not there"):
+        read(tmp_path, "y")
+    (log / "10").write_text("v1\n{")
+    with pytest.raises(FileError, match="not a log"):
+        read(tmp_path, "y")
+
+
+def test_a_pandas_period_is_its_start_whether_or_not_pandas_is_loaded(read, tmp_path):
+    months = pd.PeriodIndex(["2024-01", None, "2024-03"], freq="M")
+    pd.DataFrame({"x": months, "y": [1, 2, 3]}).to_parquet(path := tmp_path / "months.parquet")
+    assert read(path)["x"] == ["2024-01-01", None, "2024-03-01"]
+    code = (
+        "import sys; from bayestream._tables import options, reader; "
+        "request = options.Request({}, every_column=True); "
+        "(batch,) = reader.read_batches(sys.argv[1:], request, options.ReadOptions()); "
+        "print(batch.data['x'][2])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code, path]).startswith(b"2024-03-01")
+
+
+@pytest.mark.parametrize(("number", "style"), [(2e9, "[h]:mm:ss"), (-1e300, "yyyy-mm-dd")])
+def test_an_absurd_date_in_a_workbook_has_its_row_named(read, number, style):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for row in ["x", "y"], [1, 2], [number, 3]:
+        book.active.append(row)
+    book.active["A3"].number_format = style
+    book.save(file)
+    with pytest.raises(FileError, match=r"row 3: .*too large"):
+        read(file.getvalue())
 
 
 def workbook_of(hidden=(), strays=(), **sheets):

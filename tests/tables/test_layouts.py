@@ -10,7 +10,7 @@ import pytest
 
 from bayestream import DataWarning
 from bayestream._formula.kinds import Kind
-from bayestream._tables import sources
+from bayestream._tables import text as text_reader
 from bayestream._tables.problems import FileError
 
 CLEAN = "x,y\n1.5,2\n3,4\n"
@@ -207,7 +207,7 @@ def test_any_quoted_text_survives_block_boundaries(newline, read, small_blocks):
 
 
 def test_a_record_past_the_limit_is_refused(read, small_blocks, monkeypatch):
-    monkeypatch.setattr(sources, "LONGEST_RECORD", 1000)
+    monkeypatch.setattr(text_reader, "LONGEST_RECORD", 1000)
     with pytest.raises(FileError, match=r"row 3: .*longer than"):
         read('x,y\n1,2\n"' + "3,4\n" * 1000)
 

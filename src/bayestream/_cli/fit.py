@@ -93,8 +93,8 @@ def _learn(
 ) -> Any:
     """The model that has learned the files: this one, or a new one in its place."""
     from bayestream._models import interface
+    from bayestream._tables.feeds import is_pipe
     from bayestream._tables.reader import read_batches
-    from bayestream._tables.sources import is_pipe
 
     request = request_for(model, learning=True, weight=weight)
 

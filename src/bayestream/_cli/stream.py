@@ -118,9 +118,8 @@ def stream(
     from bayestream._hosts.stream.checkpoints import Checkpoints
     from bayestream._hosts.stream.job import Job
     from bayestream._hosts.stream.runner import Runner
-    from bayestream._hosts.stream.sinks import is_pipe
-    from bayestream._hosts.stream.stopping import Stop
     from bayestream._store.journal import refuse_if_pending
+    from bayestream._tables.feeds import is_pipe
 
     if os.name != "posix":
         raise SettingError("stream needs Linux or macOS. On Windows, run it under WSL.")
@@ -131,7 +130,6 @@ def stream(
     _check_files(path, source_file, output_file, rejects)
     if output_file and output_file.suffix.lower() in (".csv", ".tsv", ".parquet", ".xlsx", ".gz"):
         say(f"Warning: {output} gets plain JSON Lines, whatever its name.")
-    stop = Stop()
     with sole_writer(path):
         refuse_if_pending(path)
         model = model_options.resume_or_build(path)
@@ -153,13 +151,13 @@ def stream(
             kafka=read_properties(kafka_config) if kafka_config else {},
         )
         checkpoints = Checkpoints(path, model, holds=rules.id is not None)
-        runner = Runner(job, checkpoints, stop)
+        runner = Runner(job, checkpoints)
         runner.run()
     _summarise(runner.counts, rules, checkpoints)
     # SIGTERM is how an endless stream is meant to end, but it leaves a backlog unfinished.
     is_endless = follow or (not isinstance(source, Topic) and is_pipe(source))
-    if stop.signal and not (stop.signal == signal.SIGTERM and is_endless):
-        sys.exit(ENDED_BY_SIGNAL + stop.signal)
+    if job.stop.signal and not (job.stop.signal == signal.SIGTERM and is_endless):
+        sys.exit(ENDED_BY_SIGNAL + job.stop.signal)
 
 
 def _summarise(counts: Counter[str], rules: "Rules", checkpoints: "Checkpoints") -> None:

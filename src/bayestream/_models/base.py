@@ -264,9 +264,9 @@ class Model(ABC):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a file, which is replaced whole or not at all."""
-        from bayestream._store.storage import atomic_write
+        from bayestream._store.storage import PRIVATE, atomic_write
 
-        with self._lock, atomic_write(path) as file:
+        with self._lock, atomic_write(path, PRIVATE) as file:
             file.writelines(container.pieces(*self._contents()))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -7,7 +7,7 @@ from typing import Any
 from bayestream._core import container
 from bayestream._models import interface
 from bayestream._models.base import HEADER_KEYS, Model
-from bayestream._store.storage import atomic_write
+from bayestream._store.storage import PRIVATE, atomic_write
 
 
 def progress_in(header: Mapping[str, Any]) -> dict[str, Any]:
@@ -27,10 +27,10 @@ def pack(
     return container.pack({**header, **progress}, own | (arrays or {}))
 
 
-def write(path: str | os.PathLike[str], packed: bytes) -> None:
+def write(path: str | os.PathLike[str], packed: bytes, mode: int = PRIVATE) -> None:
     """Replace the file, durably, or leave it as it was."""
     try:
-        with atomic_write(path) as file:
+        with atomic_write(path, mode) as file:
             file.write(packed)
     except OSError as error:
         if error.errno is None:

@@ -119,8 +119,8 @@ class Journal:
     def __init__(self, model: Path, frozen: bool = False) -> None:
         self.path = journal_of(model)
         if not self.path.exists():
-            # The journal holds raw rows, so it is no more open to others than the model is.
-            self.path.touch((model.stat().st_mode if model.exists() else 0o666) & 0o666 | 0o600)
+            # It holds raw rows, so it is the owner's alone. SQLite gives its log the same mode.
+            self.path.touch(0o600)
         address = f"{self.path.as_uri()}?immutable={frozen:d}"
         with self._explained():
             self._database = sqlite3.connect(

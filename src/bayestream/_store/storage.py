@@ -4,22 +4,41 @@ import errno
 import os
 import secrets
 import shutil
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from bayestream._core import container
-from bayestream._core.errors import Error, FormatError, SettingError
+from bayestream._core import container, schema
+from bayestream._core.errors import FormatError
 from bayestream._models import interface
 from bayestream._models.base import Model
 from bayestream._models.registry import model_class
 
+# The mode of a new file that holds users' rows. Most models keep some rows as they came.
+PRIVATE = 0o600
+
+
+def sync(descriptor: int) -> None:
+    """Put what was written on the disk itself, so that it survives a power cut."""
+    if sys.platform == "darwin":
+        import fcntl
+
+        # There fsync leaves it in the drive's cache. Some file systems can do no more than that.
+        with suppress(OSError):
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
+
 
 @contextmanager
-def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A file that replaces `path`, durably, only if the block ends without an error."""
+def atomic_write(path: str | os.PathLike[str], mode: int = 0o666) -> Iterator[BinaryIO]:
+    """A file that replaces `path`, durably, only if the block ends without an error.
+
+    A new file has `mode`, less the umask. One that is replaced keeps its own mode and group.
+    """
     if Path(path).exists() and not Path(path).is_file():
         # A device or a pipe, such as /dev/stdout, can be written to but must not be replaced.
         with Path(path).open("wb") as file:
@@ -28,12 +47,13 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     target = Path(path).resolve()
     draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
     try:
-        with draft.open("xb") as file:
+        opener = partial(os.open, mode=PRIVATE if target.exists() else mode)
+        with open(draft, "xb", opener=opener) as file:
             if target.exists():
-                shutil.copymode(target, draft)
+                _copy_access(target, draft)
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            sync(file.fileno())
         draft.replace(target)
     except OSError as error:
         if error.filename == str(draft):
@@ -45,7 +65,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         # The rename is itself durable only once the folder is.
         folder = os.open(target.parent, os.O_RDONLY)
         try:
-            os.fsync(folder)
+            sync(folder)
         except OSError as error:
             # Some network and container mounts cannot sync a folder. The file is in place.
             if error.errno not in (errno.EINVAL, errno.EBADF, errno.ENOTSUP):
@@ -54,15 +74,29 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             os.close(folder)
 
 
+def _copy_access(target: Path, draft: Path) -> None:
+    if os.name == "posix":
+        # Only a member of the group may give a file to it.
+        with suppress(OSError):
+            os.chown(draft, -1, target.stat().st_gid)
+    shutil.copymode(target, draft)
+
+
+@contextmanager
+def opening(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Whatever goes wrong in taking up what a file holds is a `FormatError` that names it."""
+    try:
+        with schema.opening():
+            yield
+    except FormatError as error:
+        raise FormatError(f"{os.fspath(path)}: {error}") from None
+
+
 def model_from(header: dict[str, Any], arrays: container.Arrays, likelihood: Any = None) -> Model:
     """The model that an unpacked file describes. Keys of the header that it does not know stay."""
-    try:
+    with schema.opening():
         new = interface.from_settings(model_class(header["kind"]), header["settings"], likelihood)
         return interface.restored(new, header, arrays)
-    except (FormatError, SettingError) as error:
-        raise FormatError(str(error)) from None
-    except (Error, ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
-        raise FormatError(f"The model file is malformed: {error!r}") from None
 
 
 def from_bytes(blob: bytes, *, likelihood: Callable[..., Any] | None = None) -> Any:
@@ -98,12 +132,8 @@ def _from_bytes_of(_: type[Model], blob: bytes) -> Any:
 
 def load(path: str | os.PathLike[str], *, likelihood: Callable[..., Any] | None = None) -> Any:
     """The model that `save` wrote; otherwise as `from_bytes`."""
-    try:
-        with Path(path).open("rb") as file:
-            # A large data file given by mistake is refused unread.
-            opening = file.read(container.OPENING_BYTES)
-            container.check_opening(opening)
-            header, arrays = container.unpack(opening + file.read())
-        return model_from(header, arrays, likelihood)
-    except FormatError as error:
-        raise FormatError(f"{os.fspath(path)}: {error}") from None
+    with opening(path), Path(path).open("rb") as file:
+        # A large data file given by mistake is refused unread.
+        start = file.read(container.OPENING_BYTES)
+        container.check_opening(start)
+        return model_from(*container.unpack(start + file.read()), likelihood)

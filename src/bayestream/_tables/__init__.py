@@ -1,11 +1,10 @@
 """Reading and writing tables as people save them.
 
-`reader.read_batches` joins the steps of reading, each of which can be used alone:
+1. `feeds`: an input -> its format, and its bytes as UTF-8.
+2. `text`: those bytes -> a `layout`, whole `records`, and a `Block` of cells for each run of them.
+   `parquet` and `workbook` give blocks too.
+3. `converter`: a `Block` -> a `Batch` of the typed columns that a model reads.
 
-1. `layout.detect_layout`: the first bytes of delimited text -> its separator and header.
-2. `delimited.parse_delimited`, `json_lines.parse_json_lines`: whole records -> a `Block` of cells.
-3. `converter.Converter.convert`: a `Block` -> a `Batch` of the typed columns that a model reads.
-
-What steps 1 and 3 decide (`Layout`, `Decisions`) is plain data: `dataclasses.asdict` makes it
-JSON, and the constructor takes that back.
+`reader.read_batches` runs these over finished files, and `streaming.StreamReader` over text that is
+still arriving. All that they decide about an input is in its `text.Position`, which is plain data.
 """

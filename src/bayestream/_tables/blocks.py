@@ -1,7 +1,7 @@
 """Runs of rows: as the file holds them, and as a model reads them."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -30,6 +30,8 @@ class Block:
         delimiter: The separator, for delimited text.
         nested: The columns whose cells are JSON text.
         uneven_row: The first row that had more or fewer cells than the header, if any.
+        overlong: The count of cells in each row that had values past the header's last column.
+            Those values are not in the block, so such a row is an error if it is in the table.
     """
 
     source: str
@@ -41,6 +43,7 @@ class Block:
     delimiter: str | None = None
     nested: frozenset[str] = field(default_factory=frozenset)
     uneven_row: int | None = None
+    overlong: Mapping[int, int] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -7,6 +7,9 @@ sense. The column can be read as soon as the conventions that remain agree on it
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
+DECIMAL_MARKS = (".", ",")
+DATE_ORDERS = ("dmy", "mdy", "ymd")
+
 Reading = Callable[[str, str], object]
 """The value of a cell under a convention, or None if it has none."""
 

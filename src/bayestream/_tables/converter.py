@@ -23,7 +23,15 @@ from bayestream._tables.number_column import NumberColumn
 from bayestream._tables.numbers import without_numeric_markers
 from bayestream._tables.options import ReadOptions, Request
 from bayestream._tables.output_text import as_text
-from bayestream._tables.problems import AmbiguityError, FileError, Remarks, place, quoted
+from bayestream._tables.problems import (
+    AmbiguityError,
+    FileError,
+    LayoutError,
+    Remarks,
+    place,
+    quoted,
+)
+from bayestream._tables.stacked import Stacking
 from bayestream._tables.text_column import SAMPLE, TextColumn
 from bayestream._tables.totals import Tally, find_totals, without_labelled_quantities
 
@@ -33,26 +41,21 @@ Reader = TypeVar("Reader", bound=TextColumn)
 
 @dataclass
 class Decisions:
-    """All that a `Converter` has concluded about a file. It can be saved as JSON and resumed.
+    """All that a `Converter` has concluded about a file. A checkpoint saves it.
 
     Attributes:
         kinds: The columns to read and what each holds; empty before the first block.
         spellings: Decimal marks, orders of day and month, and currencies.
         tally: The running sums by which a totals row is known.
         rows: How many rows have been converted.
+        end_row: The row at which a second table begins, if one does. No more is read from there.
     """
 
     kinds: dict[str, Kind] = field(default_factory=dict)
     spellings: Spellings = field(default_factory=Spellings)
     tally: Tally = field(default_factory=Tally)
     rows: int = 0
-
-    def __post_init__(self) -> None:
-        self.kinds = {name: Kind(kind) for name, kind in self.kinds.items()}
-        if isinstance(self.spellings, dict):
-            self.spellings = Spellings(**self.spellings)
-        if isinstance(self.tally, dict):
-            self.tally = Tally(**self.tally)
+    end_row: int | None = None
 
     def copy(self) -> "Decisions":
         """A copy that shares nothing. `copy.deepcopy` takes ten times as long, for every block."""
@@ -75,6 +78,7 @@ class Converter:
         self.decisions = decisions or Decisions()
         self._request, self._options = request, options
         self._remarks = Remarks()
+        self._stacking = Stacking()
         self._matched: tuple[list[str], dict[str, int]] | None = None
 
     def convert(self, block: Block, *, goes_on: bool = False) -> Batch:
@@ -87,6 +91,9 @@ class Converter:
             FileError: A column is absent, or a cell is not of its column's kind.
         """
         decisions = self.decisions.copy()
+        whole = block
+        if block.from_sheet:
+            block = self._first_table(block, decisions, goes_on)
         decisions.kinds = decisions.kinds or self._columns_to_read(block)
         positions = self._positions(block, decisions)
         quantities = {
@@ -111,7 +118,8 @@ class Converter:
             rest = without_labelled_quantities(block, quantities, self._remarks)
             if rest is block:
                 raise
-            return self.convert(rest, goes_on=goes_on)
+            is_total = np.isin(whole.rows, np.setdiff1d(block.rows, rest.rows))
+            return self.convert(whole.without(is_total), goes_on=goes_on)
         if self._options.date_format and not decisions.rows:
             self._check_date_format(block, positions, decisions)
         batch = Batch(data, block, decisions.spellings)
@@ -122,6 +130,8 @@ class Converter:
             self._remarks.warn("uneven", place(block.source, block.uneven_row), message)
         decisions.rows += len(batch)
         self.decisions = decisions
+        if block.from_sheet:
+            self._stacking.passed(whole)
         return batch
 
     def settle(self, doubt: AmbiguityError, later: Iterable[Block]) -> bool:
@@ -160,6 +170,28 @@ class Converter:
             for name, position in positions.items()
             if self.decisions.kinds.get(name) == Kind.NUMBER and marks.get(name) == ["."]
         )
+
+    def _first_table(self, block: Block, decisions: Decisions, goes_on: bool) -> Block:
+        """The block less any second table. In the first, no row may be longer than the header."""
+        if decisions.end_row is None and (found := self._stacking.find(block, by_gaps=not goes_on)):
+            start, header = found
+            where, advice = "another table begins here", f"give --skip-rows {header - 1}"
+            if goes_on:
+                cause = f"{where}, with other columns. Move it to a file of its own."
+                raise LayoutError(cause, block.source, header)
+            message = f"{where}, and is left out with all below it. To read that one, {advice}."
+            self._remarks.warn("stacked", place(block.source, header), message)
+            decisions.end_row = start
+        if decisions.end_row is not None:
+            block = block.without(block.rows >= decisions.end_row)
+        for row in np.intersect1d(block.rows, list(block.overlong)) if block.overlong else ():
+            cause = (
+                f"it has {block.overlong[row]} cells, but the header has {len(block.names)}. A "
+                f"cell that holds {block.delimiter!r} must be in quotes. If a name is lacking, "
+                "give --names."
+            )
+            raise FileError(cause, block.source, int(row))
+        return block
 
     def _columns_to_read(self, block: Block) -> dict[str, Kind]:
         kinds = dict(self._request.kinds)

@@ -11,7 +11,7 @@ from bayestream._formula.kinds import Kind
 from bayestream._tables import dates
 from bayestream._tables.arrays import distinct, from_numpy, literal, respelled
 from bayestream._tables.clocks import MICROSECONDS_A_DAY, read_duration, read_time
-from bayestream._tables.conventions import first_ambiguous, narrowed
+from bayestream._tables.conventions import DATE_ORDERS, first_ambiguous, narrowed
 from bayestream._tables.date_formats import order_of, read_formatted
 from bayestream._tables.header import folded
 from bayestream._tables.missing import QUANTITY_MARKERS, without_markers
@@ -73,7 +73,7 @@ class DateColumn(TextColumn):
 
     def _narrow_orders(self, days: Sequence[str]) -> list[str]:
         given = order_of(self.options.date_format or "")
-        orders = self.spellings.date_orders.get(self.name, [given] if given else dates.DATE_ORDERS)
+        orders = self.spellings.date_orders.get(self.name, [given] if given else DATE_ORDERS)
         self.spellings.date_orders[self.name] = narrowed(days, orders, dates.read_day)
         return self.spellings.date_orders[self.name]
 

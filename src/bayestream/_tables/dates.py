@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from bayestream._tables.arrays import to_numpy, try_cast
 from bayestream._tables.clocks import ZONES
+from bayestream._tables.conventions import DATE_ORDERS
 
-DATE_ORDERS = ("dmy", "mdy", "ymd")
 NO_TIME = np.iinfo(np.int64).min
 """How NumPy stores a missing time."""
 EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)

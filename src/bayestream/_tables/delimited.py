@@ -3,7 +3,6 @@
 import io
 import re
 from collections.abc import Collection
-from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -23,38 +22,6 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 pa.enable_signal_handlers(False)
 
 
-@cache
-def _closed_quotes(delimiter: str) -> re.Pattern[bytes]:
-    """A pattern that matches up to the first quote that opens a cell and is not closed."""
-    ends = re.escape(delimiter).encode() + rb"\r\n"
-    return re.compile(
-        rb'(?:[^"]++'
-        rb'|(?<=[^%b])"'  # Inside a cell, as in 5" nails, a quote is a plain character.
-        rb'|"(?:[^"\r\n]++|"")*+"'
-        # A cell of several lines must end at its quote, or a stray quote has swallowed rows.
-        rb'|"(?:[^"]++|"")*+"(?![^%b])'
-        rb")*+" % (ends, ends)
-    )
-
-
-def _end_of_quoting(data: bytes, delimiter: str, end: int) -> int:
-    match = _closed_quotes(delimiter).match(data, 0, end) if b'"' in data else None
-    return match.end() if match else end
-
-
-def end_of_records(data: bytes, delimiter: str | None) -> int:
-    """How many of the bytes are whole records, given that they start at a record.
-
-    A newline inside quotes ends no record. Without a delimiter, as in JSON Lines, each line is one.
-    """
-    # A carriage return at the very end may yet be followed by its line feed.
-    newline, limit = (b"\n", len(data)) if b"\n" in data else (b"\r", len(data) - 1)
-    end = data.rfind(newline, 0, limit) + 1
-    while delimiter and (closed := _end_of_quoting(data, delimiter, end)) < end:
-        end = data.rfind(newline, 0, closed) + 1
-    return end
-
-
 def unclosed_quote(source: str, row: int) -> FileError:
     """The error for a cell that opens a quote and runs on."""
     return FileError('a cell opens with a quote (") that is never closed.', source, row)
@@ -71,9 +38,9 @@ def block_of(
     columns: Columns | None, data: bytes, layout: Layout, first_row: int, source: str
 ) -> Block:
     """What `parse_even_rows` gave as a block; if it gave nothing, by the forgiving parser."""
-    uneven_row = None
+    uneven_row, overlong = None, dict[int, int]()
     if columns is None:
-        columns, uneven_row = _parse_any_rows(data, layout, first_row, source)
+        columns, uneven_row, overlong = _parse_any_rows(data, layout, first_row, source)
     next_row = first_row + len(columns[0])
     return Block(
         source,
@@ -84,6 +51,7 @@ def block_of(
         from_sheet=True,
         delimiter=layout.delimiter,
         uneven_row=uneven_row,
+        overlong=overlong,
     )
 
 
@@ -127,9 +95,9 @@ def parse_even_rows(data: bytes, layout: Layout, numbers: Collection[int]) -> Co
 
 def _parse_any_rows(
     data: bytes, layout: Layout, first_row: int, source: str
-) -> tuple[Columns, int | None]:
-    """The columns of rows that may be short or long, and the number of the first uneven row."""
-    width, uneven_row = len(layout.names), None
+) -> tuple[Columns, int | None, dict[int, int]]:
+    """The columns of rows that may be short or long, and a `Block`'s notes of such rows."""
+    width, uneven_row, overlong = len(layout.names), None, {}
     text = data.decode(errors="surrogateescape")
     is_damaged = bool(_UNDECODED.search(text))
     records = list(split_records(io.StringIO(text, newline=""), layout.delimiter))
@@ -141,14 +109,9 @@ def _parse_any_rows(
         if len(cells) == width:
             continue
         if any(cell.strip() for cell in cells[width:]):
-            raise FileError(
-                f"it has {len(cells)} cells, but the header has {width}. A cell that holds "
-                f"{layout.delimiter!r} must be in quotes. If a name is lacking, give --names.",
-                source,
-                row,
-            )
+            overlong[row] = len(cells)
         if uneven_row is None and any(cell.strip() for cell in cells[1:]):
             uneven_row = row
         cells[:] = cells[:width] + [""] * (width - len(cells))
     columns = [from_texts([cells[index] or None for cells in records]) for index in range(width)]
-    return columns, uneven_row
+    return columns, uneven_row, overlong

@@ -51,7 +51,7 @@ def without_notes(
         learning: Whether the rows are to be learned.
         remarks: Where to warn of a row with something in it that is left out.
     """
-    block = block.without(_empty_rows(block) | _repeated_headers(block))
+    block = block.without(empty_rows(block) | _repeated_headers(block))
     dropped = np.zeros(len(block), dtype=bool)
     if is_start and (count := _rows_of_units(block, read, quantities)):
         dropped[:count] = True
@@ -71,7 +71,7 @@ def without_notes(
     return block.without(dropped)
 
 
-def _empty_rows(block: Block) -> np.ndarray:
+def empty_rows(block: Block) -> np.ndarray:
     empty = is_empty(block.columns[0])
     for column in block.columns[1:]:
         if not empty.any():

@@ -10,11 +10,10 @@ import pyarrow as pa
 from bayestream._formula.kinds import Kind, resembles_number
 from bayestream._tables.arrays import distinct, is_text
 from bayestream._tables.clocks import MICROSECONDS_A_DAY, read_duration
-from bayestream._tables.conventions import first_ambiguous, narrowed
+from bayestream._tables.conventions import DECIMAL_MARKS, first_ambiguous, narrowed
 from bayestream._tables.date_formats import is_time_only, read_formatted
 from bayestream._tables.dates import plain_moment
 from bayestream._tables.numbers import (
-    DECIMAL_MARKS,
     is_amount,
     read_amount,
     read_plain_numbers,

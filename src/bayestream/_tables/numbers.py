@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bayestream._tables.arrays import characters, to_numpy, try_cast
+from bayestream._tables.conventions import DECIMAL_MARKS
 
-DECIMAL_MARKS = (".", ",")
 BOOLEANS = {"true": 1.0, "false": 0.0}
 # Powers of ten. A small m or b, or a letter after a space, is more often a unit.
 _SCALES = {

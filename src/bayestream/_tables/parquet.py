@@ -1,5 +1,7 @@
 """Parquet: one file, or a folder of them that is partitioned as `shop=north/part-0.parquet`."""
 
+import json
+import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -10,8 +12,9 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from bayestream._tables.arrays import literal, with_plain_strings
+from bayestream._tables.arrays import literal, to_numpy, with_plain_strings
 from bayestream._tables.blocks import Block
+from bayestream._tables.dates import NO_TIME
 from bayestream._tables.header import absent_column, folded_names, match_columns
 from bayestream._tables.options import Request
 from bayestream._tables.problems import FileError
@@ -20,6 +23,8 @@ _BLOCK_CELLS = 1 << 20
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 # These keep the files of deleted and rewritten rows, and only their logs tell which those are.
 _TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
+_PERIOD = "pandas.period"
+_SINK_LOG = "_spark_metadata"
 
 Partition = Mapping[str, str | None]
 
@@ -30,16 +35,62 @@ def files_in(folder: Path) -> dict[Path, Partition]:
         if any(folder.glob(log)):
             cause = f"this is a {kind} table, whose files may hold deleted rows."
             raise FileError(f"{cause} Export it as plain Parquet.", str(folder))
-    files: dict[Path, Partition] = {}
-    for path in sorted(folder.rglob("*"), key=_natural_order):
-        steps = path.relative_to(folder).parts
-        # Writers mark so what is not data: _SUCCESS, _temporary, .part-0.crc.
-        if path.is_file() and not any(step[0] in "._" and "=" not in step for step in steps):
-            pairs = (map(unquote, step.split("=", 1)) for step in steps[:-1] if "=" in step)
-            files[path] = {name: None if cell == _NULL_PARTITION else cell for name, cell in pairs}
-    if not files:
+    paths = _committed(folder, sorted(_walk(folder, {}), key=_natural_order))
+    if not paths:
         raise FileError("there are no Parquet files in this folder.", str(folder))
-    return files
+    return {path: _partition(path.relative_to(folder).parts[:-1]) for path in paths}
+
+
+def _partition(steps: tuple[str, ...]) -> Partition:
+    pairs = (map(unquote, step.split("=", 1)) for step in steps if "=" in step)
+    return {name: None if cell == _NULL_PARTITION else cell for name, cell in pairs}
+
+
+def _walk(path: Path, seen: dict[str, Path]) -> Iterator[Path]:
+    """The files of data at or below a path, through any links."""
+    if not path.exists():
+        raise FileError("this link leads nowhere, so rows would be missing.", str(path))
+    if (first := seen.setdefault(os.path.realpath(path), path)) != path:
+        cause = f"a link makes this the same as {first}, so its rows would count twice."
+        raise FileError(cause, str(path))
+    if path.is_file():
+        yield path
+    for inner in sorted(path.iterdir()) if path.is_dir() else ():
+        # Writers mark so what is not data: _SUCCESS, _temporary, .part-0.crc.
+        if inner.name[0] not in "._" or "=" in inner.name:
+            yield from _walk(inner, seen)
+
+
+def _committed(folder: Path, paths: list[Path]) -> list[Path]:
+    """If Spark's streaming sink wrote the folder, just the files in its log, in that order.
+
+    A task that fails or is repeated leaves other files, whose rows are also in those.
+    """
+    table = folder.resolve()
+    while "=" in table.name and not (table / _SINK_LOG).is_dir():
+        table = table.parent
+    if not (table / _SINK_LOG).is_dir():
+        return paths
+    # The log has each file's first address, but its name alone holds a UUID.
+    order = {name: at for at, name in enumerate(_logged_names(table / _SINK_LOG))}
+    absent = order.keys() - {path.name for path in paths}
+    if absent and table == folder.resolve():
+        cause = f"Spark's log lists {min(absent)}, which is not there, so rows would be missing."
+        raise FileError(f"{cause} If that is meant, give the files' names.", str(folder))
+    return sorted((path for path in paths if path.name in order), key=lambda one: order[one.name])
+
+
+def _logged_names(log: Path) -> Iterator[str]:
+    """A batch's file has a version line, then JSON Lines. A compact one has all batches so far."""
+    batches = [path for path in log.iterdir() if re.fullmatch(r"\d+(\.compact)?", path.name)]
+    batches.sort(key=_natural_order)
+    start = max((at for at, path in enumerate(batches) if path.suffix), default=0)
+    for batch in batches[start:]:
+        try:
+            entries = map(json.loads, batch.read_bytes().splitlines()[1:])
+            yield from (unquote(entry["path"].rpartition("/")[2]) for entry in entries)
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise FileError("this is not a log of Spark's that can be read.", str(batch)) from None
 
 
 def _natural_order(path: Path) -> str:
@@ -61,15 +112,31 @@ def read_parquet(
         batches = reader.iter_batches(max(_BLOCK_CELLS // max(len(names), 1), 1), columns=names)
         no_rows = [pa.nulls(0, field.type) for field in schema]
         row = 1
-        for batch in batches if total else [pa.record_batch(no_rows, schema.names).select(names)]:
+        for batch in batches if total else [pa.record_batch(no_rows, schema=schema).select(names)]:
             rows = np.arange(row, row + batch.num_rows)
             row += batch.num_rows
-            columns = [with_plain_strings(column) for column in batch.columns]
+            columns = list(map(_plain, batch.columns, batch.schema))
             columns += [pa.repeat(literal(cell), len(rows)) for cell in added.values()]
             block = Block(source, [*batch.schema.names, *added], columns, rows, row)
             yield block, (row - 1) / max(total, 1)
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, OverflowError) as error:
         raise FileError(f"the Parquet file is cut short or damaged: {error}", source) from None
+
+
+def _plain(column: pa.Array, field: pa.Field) -> pa.Array:
+    """The column with plain strings, and with each of pandas' periods as its start."""
+    # Arrow knows that type only once pandas has told it. Until then it gives bare ordinals.
+    notes = field.metadata or {}
+    if getattr(column.type, "extension_name", None) == _PERIOD:
+        column, frequency = column.storage, column.type.freq
+    elif notes.get(b"ARROW:extension:name") == _PERIOD.encode():
+        frequency = json.loads(notes[b"ARROW:extension:metadata"])["freq"]
+    else:
+        return with_plain_strings(column)
+    import pandas as pd
+
+    periods = pd.arrays.PeriodArray(to_numpy(column, np.int64, NO_TIME), pd.PeriodDtype(frequency))
+    return pa.array(periods.start_time)
 
 
 def _worth_decoding(

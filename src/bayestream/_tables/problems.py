@@ -37,9 +37,22 @@ class FileError(Error, ValueError):
     def __str__(self) -> str:
         return f"{place(self.source, self.row, self.column)}: {self.cause}"
 
+    @property
+    def is_about_a_row(self) -> bool:
+        """Whether some row is at fault, so that the others could be read without it."""
+        return self.row is not None or self.column is not None
+
+
+class LayoutError(FileError):
+    """The input is not laid out as one table. Its row is where that shows."""
+
+    is_about_a_row = False
+
 
 class AmbiguityError(FileError):
     """A cell can be read in two ways. Later rows may tell which: see `Converter.settle`."""
+
+    is_about_a_row = False
 
     cell: str
 
@@ -71,10 +84,11 @@ def quoted(cell: str) -> str:
     return repr(cell if len(cell) <= _LONGEST_QUOTE else cell[:_LONGEST_QUOTE] + "…")
 
 
-def not_text(source: str, row: int | None = None, encoding: str = "UTF-8") -> FileError:
+def not_text(source: str, row: int | None = None, encoding: str | None = None) -> FileError:
     """The error for bytes that are not in the expected encoding."""
+    expected = f"{encoding} text" if encoding else "UTF-8 text, nor in any --encoding given"
     return FileError(
-        f"this is not {encoding} text. Name its encoding with --encoding: cp1252 is usual for "
+        f"this is not {expected}. Name its encoding with --encoding: cp1252 is usual for "
         'a CSV file from Windows, and utf-16 for "Unicode text".',
         source,
         row,

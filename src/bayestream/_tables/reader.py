@@ -1,19 +1,31 @@
-"""Files to batches of typed rows, in bounded memory."""
+"""Files in any format to batches of typed rows, in bounded memory."""
 
+import shutil
+import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import count, takewhile
+from pathlib import Path
+from typing import IO, Any
 
-from bayestream._tables.ahead import side_by_side
+import pyarrow as pa
+
+from bayestream._tables.arrays import is_text
 from bayestream._tables.blocks import Batch, Block
 from bayestream._tables.converter import Converter
+from bayestream._tables.delimited import Columns, block_of, parse_even_rows
+from bayestream._tables.feeds import FileFeed, Format, is_pipe
 from bayestream._tables.options import ReadOptions, Request
-from bayestream._tables.problems import AmbiguityError
-from bayestream._tables.sources import Source
+from bayestream._tables.problems import AmbiguityError, FileError
+from bayestream._tables.text import Position, TextReader
 
 # How much of a pipe is held back while waiting for a cell that settles an ambiguous one.
 MOST_BYTES_HELD = 128 << 20
+# How much text is parsed ahead, on other cores.
+_BYTES_AHEAD = 32 << 20
 
 Progress = Callable[[int, float | None], None]
 """Told the rows read so far, and their share of all the input if its size is known."""
@@ -30,13 +42,13 @@ def read_batches(
     Each file has its own format, layout and spellings, but a column is of one kind in all of
     them. Every file gives at least one batch, which may have no rows.
     """
-    sizes = [Source(path, request, options).size for path in paths]
+    sizes = [_Source(path, request, options).size for path in paths]
     total = None if None in sizes else sum(size or 0 for size in sizes)
     rows = bytes_done = 0
     for path in paths:
-        source = Source(path, request, options)
+        source = _Source(path, request, options)
         converter = Converter(request, options, is_only_file=len(paths) == 1)
-        for batch in _convert(source, converter):
+        for batch in source.batches(converter):
             yield batch
             rows += len(batch)
             if progress:
@@ -45,24 +57,109 @@ def read_batches(
         request = replace(request, kinds=converter.decisions.kinds, every_column=False)
 
 
-def _convert(source: Source, converter: Converter) -> Iterator[Batch]:
-    """Convert each block. To settle a doubt, search the file again, or the rest of a pipe."""
-    is_pipe = source.size is None
-    blocks = source.blocks() if is_pipe else _read_ahead(source.blocks())
-    held: deque[Block] = deque()
-    for first in blocks:
-        held.append(first)
-        while held:
-            try:
-                batch = converter.convert(held[0])
-            except AmbiguityError as doubt:
-                later = _holding(blocks, held) if is_pipe else source.afresh().blocks()
-                if not converter.settle(doubt, later):
-                    raise
+class _Source:
+    """A file, a pipe or a folder.
+
+    Attributes:
+        size: Its bytes, or None for a pipe, which can be read only once.
+        bytes_read: About how many of them have been read.
+    """
+
+    def __init__(self, path: str, request: Request, options: ReadOptions) -> None:
+        self._path, self._request, self._options = path, request, options
+        self.size, self.bytes_read = None, 0
+        self._parts: dict[Any, Any] = {}
+        if not is_pipe(path):
+            if Path(path).is_dir():
+                from bayestream._tables.parquet import files_in
+
+                self._parts = files_in(Path(path))
+            self.size = sum(file.stat().st_size for file in self._parts or [Path(path)])
+        # The positions of columns to try as floats; see `parse_even_rows`.
+        self._numbers: frozenset[int] = frozenset()
+        self._has_bare_numbers = True
+
+    def batches(self, converter: Converter) -> Iterator[Batch]:
+        """Convert each block. To settle a doubt, search the file again, or the rest of a pipe."""
+        blocks = self.blocks() if self.size is None else _read_ahead(self.blocks())
+        held: deque[Block] = deque()
+        for first in blocks:
+            held.append(first)
+            while held:
+                try:
+                    batch = converter.convert(held[0])
+                except AmbiguityError as doubt:
+                    again = _Source(self._path, self._request, self._options)
+                    later = _holding(blocks, held) if self.size is None else again.blocks()
+                    if not converter.settle(doubt, later):
+                        raise
+                else:
+                    held.popleft()
+                    self._numbers = converter.plain_numbers()
+                    yield batch
+            if converter.decisions.end_row is not None:
+                return
+
+    def blocks(self) -> Iterator[Block]:
+        """Read from the start. There is at least one block, which may have no rows."""
+        for path, partition in (self._parts or {self._path: {}}).items():
+            with closing(FileFeed(path, self._options.encoding)) as feed:
+                if feed.format is Format.PARQUET:
+                    yield from self._read_parquet(feed, partition)
+                elif self._parts:
+                    cause = "this is not Parquet, as all of a folder must be."
+                    raise FileError(f"{cause} Give the files' names.", feed.name)
+                elif feed.format is Format.WORKBOOK:
+                    from bayestream._tables.workbook import read_workbook
+
+                    with _seekable(feed) as file:
+                        yield from read_workbook(
+                            file, self._request.kinds, self._options, feed.name
+                        )
+                else:
+                    yield from self._read_text(feed)
+
+    def _read_text(self, feed: FileFeed) -> Iterator[Block]:
+        reader = TextReader(feed, position := Position(), self._request, self._options)
+
+        def parse(data: bytes) -> tuple[bytes, Columns | None]:
+            numbers = self._numbers if self._has_bare_numbers else ()
+            columns = position.layout and parse_even_rows(data, position.layout, numbers)
+            # A try that fails costs a second parse, and what made it fail is likely to come again.
+            if not columns or any(is_text(columns[at]) for at in numbers):
+                self._has_bare_numbers = False
+            return data, columns or None
+
+        for data, columns in _side_by_side(parse, reader.runs(), pa.cpu_count(), len, _BYTES_AHEAD):
+            if position.layout is None:
+                block = reader.parse(data)
             else:
-                held.popleft()
-                source.numbers = converter.plain_numbers()
-                yield batch
+                block = block_of(columns, data, position.layout, position.file_row, feed.name)
+            position.file_row = block.next_row
+            self.bytes_read = feed.file.tell() if self.size else 0
+            yield block
+        reader.check_rest()
+
+    def _read_parquet(self, feed: FileFeed, partition: Any) -> Iterator[Block]:
+        from bayestream._tables.parquet import read_parquet
+
+        before, size = self.bytes_read, feed.path.stat().st_size if self.size else 0
+        with _seekable(feed) as file:
+            for block, share in read_parquet(file, self._request, feed.name, partition):
+                self.bytes_read = before + round(share * size)
+                yield block
+
+
+@contextmanager
+def _seekable(feed: FileFeed) -> Iterator[IO[bytes]]:
+    """Parquet and workbooks keep their index at the end, so a pipe is copied to a file."""
+    if feed.file.seekable():
+        yield feed.file
+        return
+    with tempfile.TemporaryFile() as file:
+        shutil.copyfileobj(feed.file, file)
+        file.seek(0)
+        yield file
 
 
 def _holding(blocks: Iterable[Block], held: deque[Block]) -> Iterator[Block]:
@@ -79,5 +176,26 @@ def _holding(blocks: Iterable[Block], held: deque[Block]) -> Iterator[Block]:
 
 def _read_ahead(blocks: Iterator[Block]) -> Iterator[Block]:
     """Read the next block on another core while this one is converted and learned."""
-    coming = side_by_side(lambda _: next(blocks, None), count(), threads=1, ahead=2)
+    coming = _side_by_side(lambda _: next(blocks, None), count(), 1, lambda _: 1, room=2)
     return takewhile(lambda block: block is not None, coming)
+
+
+def _side_by_side(
+    work: Callable[[Any], Any],
+    items: Iterable[Any],
+    threads: int,
+    size: Callable[[Any], int],
+    room: int,
+) -> Iterator[Any]:
+    """The result for each item, in order. As many are begun as fit the room, and at least two."""
+    pool, coming = ThreadPoolExecutor(threads), deque[Future[Any]]()
+    try:
+        for item in items:
+            coming.append(pool.submit(work, item))
+            if len(coming) > 1 and len(coming) * size(item) >= room:
+                yield coming.popleft().result()
+        while coming:
+            yield coming.popleft().result()
+    finally:
+        # After an error the garbage collector ends this, on any thread; waiting could deadlock.
+        pool.shutdown(wait=False, cancel_futures=True)

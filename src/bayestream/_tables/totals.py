@@ -148,8 +148,9 @@ def _compared(
     """For each number that a row has, whether it is a sum of those above, and whether a mean."""
     flags = [
         (
-            _is_near(value, tally.sums[name]) or _is_near(value, tally.subtotals.get(name, 0)),
-            _is_near(value * tally.rows, tally.sums[name]),
+            _is_near(value, tally.sums.get(name, 0))
+            or _is_near(value, tally.subtotals.get(name, 0)),
+            _is_near(value * tally.rows, tally.sums.get(name, 0)),
         )
         for name, values in numbers.items()
         if tally.rows > 1 and not math.isnan(value := float(values[position]))

@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from bisect import bisect
 from collections.abc import Collection, Iterator, Mapping
-from itertools import islice
+from itertools import count, islice
 from typing import IO, Any, NamedTuple
 from xml.etree import ElementTree
 
@@ -61,7 +61,7 @@ def read_workbook(
         raise FileError(cause, source) from error
     if len(workbook.sheet_names) > 1:
         source = f"{source}, sheet {sheet.name!r}"
-    numbered = islice(enumerate(sheet.iter_rows(), 1), start, None)
+    numbered = islice(enumerate(_rows_of(sheet, source), 1), start, None)
     filled = {number: row for number, row in numbered if row.count("") < len(row)}
     _fill_merged_cells(sheet, filled)
     numbers, rows = np.array(list(filled), dtype=np.int64), list(filled.values())
@@ -73,6 +73,25 @@ def read_workbook(
         columns = [column_of([_plain(row[at]) for row in rows[part]]) for at in used]
         next_row = int(numbers[part].max(initial=start)) + 1
         yield Block(source, [names[at] for at in used], columns, numbers[part], next_row, True)
+
+
+def _rows_of(sheet: CalamineSheet, source: str) -> Iterator[list[Any]]:
+    rows = sheet.iter_rows()
+    for number in count(1):
+        try:
+            row = next(rows, None)
+        except BaseException as error:
+            # Calamine's panics are no Exception, and their class cannot be imported.
+            if not isinstance(error, OverflowError) and type(error).__name__ != "PanicException":
+                raise
+            cause = (
+                f"a cell of sheet {sheet.name!r} is formatted as a date or a duration, but its "
+                "number is far too large for one. Mend it, or format it as a number."
+            )
+            raise FileError(cause, source, number) from None
+        if row is None:
+            return
+        yield row
 
 
 def _fill_merged_cells(sheet: CalamineSheet, rows: Mapping[int, list[Any]]) -> None:
@@ -104,7 +123,7 @@ def _choose_table(
             break
         if archive and "xl/workbook.xml" in archive.namelist():
             _refuse_stray_cells(archive, name, source)
-        table = _table_in(workbook.get_sheet_by_name(name), wanted, options)
+        table = _table_in(workbook.get_sheet_by_name(name), wanted, options, source)
         found = len(folded_names(table.names) & asked) if table else -1
         if found > most:
             best, most = table, found
@@ -119,10 +138,12 @@ def _choose_table(
     return best
 
 
-def _table_in(sheet: CalamineSheet, wanted: Collection[str], options: ReadOptions) -> _Table | None:
+def _table_in(
+    sheet: CalamineSheet, wanted: Collection[str], options: ReadOptions, source: str
+) -> _Table | None:
     if sheet.start is None:
         return None
-    top = islice(sheet.iter_rows(), (options.skip_rows or 0) + HEADER_SEARCH_ROWS)
+    top = islice(_rows_of(sheet, source), (options.skip_rows or 0) + HEADER_SEARCH_ROWS)
     rows = [["" if cell is None else str(cell) for cell in map(_plain, row)] for row in top]
     found = find_start(rows, wanted, options)
     return found and _Table(sheet, *found)
@@ -131,18 +152,18 @@ def _table_in(sheet: CalamineSheet, wanted: Collection[str], options: ReadOption
 def _refuse_stray_cells(archive: zipfile.ZipFile, name: str, source: str) -> None:
     """Refuse a sheet that is nearly all gaps. Calamine would run out of memory, and abort."""
     columns: set[bytes] = set()
-    count, rest, last = 0, b"", (b"A", b"1")
+    filled, rest, last = 0, b"", (b"A", b"1")
     with archive.open(_member_of(archive, name)) as xml:
         while chunk := xml.read(1 << 22):
             text, _, rest = (rest + chunk).rpartition(b"row>")
             if cells := _FILLED_CELL.findall(text):
                 columns.update(letters for letters, _ in cells)
-                count, last = count + len(cells), cells[-1]
+                filled, last = filled + len(cells), cells[-1]
     right = max(columns, key=lambda letters: (len(letters), letters), default=b"A").decode()
     width = sum((ord(letter) - ord("@")) * 26**place for place, letter in enumerate(right[::-1]))
-    if width * int(last[1]) > _FREE_CELLS + _CELLS_PER_VALUE * count:
+    if width * int(last[1]) > _FREE_CELLS + _CELLS_PER_VALUE * filled:
         raise FileError(
-            f"sheet {name!r} has only {count:,} values, but they reach column {right} and row "
+            f"sheet {name!r} has only {filled:,} values, but they reach column {right} and row "
             f"{int(last[1])}, which is too large to read. Delete any stray cell far from the "
             f"table (the last is {b''.join(last).decode()}), or choose another --sheet.",
             source,

@@ -9,7 +9,6 @@ from scipy import special
 import bayestream as bs
 from bayestream._distributions.predictive import take
 from bayestream._hosts import alerts
-from bayestream._hosts.live import sketches
 from bayestream._models import interface
 
 ROWS = 20_000
@@ -49,7 +48,7 @@ def test_a_sketch_raises_the_very_alerts_that_its_prediction_would(case, chance)
     else:
         targets[::3] += np.arange(200) // 4
     exact = alerts.tail(prediction, targets, outcome)
-    held = sketches.tails(sketches.sketch(prediction, chance), targets, outcome)
+    held = alerts.sketched_tails(alerts.sketch(prediction, chance), targets, outcome)
     assert (exact < chance).any()
     assert ((held < chance) == (exact < chance)).all()
     assert_allclose(held, exact, rtol=0.1, atol=1e-4)

@@ -7,7 +7,7 @@ from bayestream._core import undo
 from bayestream._core.errors import FormatError
 from bayestream._hosts.live import arrays
 from bayestream._hosts.live.held import NOWHERE
-from bayestream._hosts.live.held_files import HeldFiles, folder_of
+from bayestream._hosts.live.memory import HeldFiles, Memory, folder_of
 
 
 def put_through(held, ids, is_actual, values, most):
@@ -18,14 +18,16 @@ def put_through(held, ids, is_actual, values, most):
         if partner >= matches.first:
             found.append(values[partner - matches.first])
         else:
-            found.append(None if partner == NOWHERE else held.read(np.array([partner]))["v"][0])
-    held.settle(matches, ids, {"v": values})
+            found.append(
+                None if partner == NOWHERE else held.read(np.array([partner]))["input.v"][0]
+            )
+    held.settle(matches, ids, {"input.v": values})
     return found
 
 
 def contents(held):
     serials = held.since(0)
-    return list(zip(held.ids_of(serials), held.read(serials).get("v", []), strict=True))
+    return list(zip(held.ids_of(serials), held.read(serials).get("input.v", []), strict=True))
 
 
 def save(files):
@@ -99,12 +101,31 @@ def test_a_note_that_does_not_fit_the_folder_is_refused(tmp_path, change):
     files = HeldFiles(tmp_path / "m", None)
     put_through(files.rows, ["a"], np.zeros(1, bool), np.ones(1), 5)
     with pytest.raises(FormatError):
-        HeldFiles(tmp_path / "m", save(files) | change)
+        Memory(tmp_path / "m", {"held": save(files) | change}, holds=True)
 
 
-def test_held_rows_are_no_more_open_to_others_than_the_model(tmp_path):
-    (model := tmp_path / "m").touch(0o600)
-    files = HeldFiles(model, None)
-    put_through(files.rows, ["a"], np.zeros(1, bool), np.ones(1), 5)
-    save(files)
-    assert folder_of(model).stat().st_mode & 0o077 == 0
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"input.x": np.ones(1)},
+        {"input.x": np.ones((2, 2))},
+        {"said.mean": np.array(["a", "b"], object)},
+        {"sketch.student": np.ones((2, 2))},
+        {"sketch.values": np.ones((2, 23))},
+        {"id": np.array(["a"], object)},
+        {"id": np.array(["a", 7], object)},
+        {"serial": np.array([0.0, 1.0])},
+        {"serial": np.array([1, 1])},
+        {"gone": np.zeros((1, 1), np.int64)},
+    ],
+    ids=str,
+)
+def test_a_file_with_a_right_checksum_and_wrong_columns_is_refused(tmp_path, change):
+    files = HeldFiles(tmp_path / "m", None)
+    put_through(files.rows, ["a", "b"], np.zeros(2, bool), np.ones(2), 5)
+    stamp = save(files)
+    file = folder_of(tmp_path / "m") / stamp["last"]
+    header, columns = arrays.unpack(file.read_bytes())
+    file.write_bytes(arrays.pack(header, columns | change))
+    with pytest.raises(FormatError, match="does not have the held rows"):
+        HeldFiles(tmp_path / "m", stamp)

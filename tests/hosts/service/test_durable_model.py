@@ -111,8 +111,8 @@ def test_batches_that_share_a_write_keep_their_own_outcomes(path, make_rows):
 
 
 def test_the_journal_stays_bounded_even_if_snapshots_fail(path, make_rows, monkeypatch):
-    rows = [row | {"note": "n" * 5000} for row in make_rows(50)]
-    with closing(opened(path)) as durable:
+    rows = [row | {"shop": "n" * 5000} for row in make_rows(50)]
+    with closing(opened(path, MODELS["plain"]())) as durable:
         for _ in range(80):
             teach(durable, rows)
             assert sum(file.stat().st_size for file in path.parent.iterdir()) < 7 << 20

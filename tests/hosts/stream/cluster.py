@@ -12,8 +12,9 @@ import confluent_kafka as kafka
 
 _LIBRARY = ctypes.CDLL(kafka.cimpl.__file__)
 _PRODUCER, _ALL_BROKERS = 0, -1
-# The protocol's numbers for two kinds of request.
-PRODUCE, FETCH = 0, 1
+# The protocol's numbers for some kinds of request.
+PRODUCE, FETCH, LIST_OFFSETS, COMMIT = 0, 1, 2, 8
+QUICK_RETRIES = {"reconnect.backoff.ms": 20, "reconnect.backoff.max.ms": 200}
 
 
 def _call(name, *arguments, gives=c_int):
@@ -32,12 +33,23 @@ class Cluster:
         )
         self._mock = c_void_p(_call("mock_cluster_new", self._owner, 1, gives=c_void_p))
         self.brokers = _call("mock_cluster_bootstraps", self._mock, gives=c_char_p).decode()
+        _call("mock_set_controller_id", self._mock, 1, gives=None)
         self._client = {"bootstrap.servers": self.brokers, "log_level": 0}
 
     def create(self, topic, partitions):
         """Make a topic, and give its address."""
         assert _call("mock_topic_create", self._mock, topic.encode(), partitions, 1) == 0
         return f"kafka://{self.brokers}/{topic}"
+
+    def delete(self, topic):
+        assert _call("mock_topic_delete", self._mock, topic.encode()) == 0
+
+    def elect(self, topic):
+        """Begin a new leader epoch in partition 0."""
+        assert _call("mock_partition_set_leader", self._mock, topic.encode(), 0, 1) == 0
+
+    def producer(self):
+        return kafka.Producer(self._client | {"enable.idempotence": True} | QUICK_RETRIES)
 
     def send(self, topic, values, partition=None):
         """Rows go as JSON, keyed by their order; bytes and None go as they are."""
@@ -67,6 +79,11 @@ class Cluster:
         consumer.close()
         return place.offset
 
+    def commit(self, group, topic, offset):
+        consumer = kafka.Consumer(self._client | {"group.id": group})
+        consumer.commit(offsets=[kafka.TopicPartition(topic, 0, offset)], asynchronous=False)
+        consumer.close()
+
     def delete_before(self, topic, offset):
         """As retention does, in partition 0."""
         arguments = topic.encode(), 0, c_int64(offset)
@@ -78,6 +95,9 @@ class Cluster:
     def refuse_next(self, request, *codes):
         errors = c_size_t(len(codes)), (c_int * len(codes))(*codes)
         _call("mock_push_request_errors_array", self._mock, request, *errors, gives=None)
+
+    def delay(self, milliseconds):
+        assert _call("mock_broker_set_rtt", self._mock, 1, milliseconds) == 0
 
     def go_down(self):
         assert _call("mock_broker_set_down", self._mock, _ALL_BROKERS) == 0

@@ -4,20 +4,32 @@ import json
 import os
 import random
 import signal
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from hosts.orders import MODELS, answers_of, assert_same_answers, assert_same_model, events, orders
-from hosts.stream.samples import PATIENCE, count_lines, lines, read, until, write
+from hosts.stream.samples import PATIENCE, append, count_lines, lines, read, until, write
 
 import bayestream as bs
+from bayestream._core import container
 
 CODES = pytest.importorskip("confluent_kafka").KafkaError
 
-from hosts.stream.cluster import FETCH, PRODUCE, Cluster  # noqa: E402
+from hosts.stream.cluster import (  # noqa: E402
+    COMMIT,
+    FETCH,
+    LIST_OFFSETS,
+    PRODUCE,
+    QUICK_RETRIES,
+    Cluster,
+)
+
+from bayestream._hosts.stream.kafka.client import Admin  # noqa: E402
 
 PLAIN = ("-f", "y ~ x + shop", "--prior", "flat")
 KAFKA = "bayestream._hosts.stream.kafka"
@@ -110,51 +122,202 @@ def test_offsets_lost_while_it_follows_are_named_too(start, cluster):
 
 
 def test_a_partition_that_is_added_is_followed_too(stream, cluster, monkeypatch):
-    from bayestream._hosts.stream.kafka.client import Client
-
-    topic, rows, real, looks = cluster.create("rows", 2), orders(30), Client.metadata, []
+    topic, rows, real, looks = cluster.create("rows", 2), orders(30), Admin.metadata, []
     cluster.send("rows", rows[:10], 0)
     cluster.send("rows", rows[10:], 1)
 
     # The mock cannot add a partition, so the first look is not shown one.
-    def metadata(client, seconds=None):
-        looks.append(found := real(client))
-        if len(looks) == 1:
-            del found.topics["rows"].partitions[1]
-        elif count_lines() == 30:
+    def metadata(admin):
+        looks.append(found := real(admin))
+        if count_lines() == 30:
             signal.raise_signal(signal.SIGTERM)
-        return found
+        return found._replace(partitions=[0]) if len(looks) == 1 else found
 
-    monkeypatch.setattr(Client, "metadata", metadata)
+    monkeypatch.setattr(Admin, "metadata", metadata)
     monkeypatch.setattr(f"{KAFKA}.source.REFRESH_SECONDS", 0.1)
     stream(*PLAIN, "--follow", source=topic)
     assert_learned(rows)
 
 
-def test_a_refresh_that_fails_takes_no_message(stream, cluster, monkeypatch):
-    from bayestream._hosts.stream.kafka import client
+@pytest.mark.parametrize("seed", [0, 1])
+def test_every_offset_is_answered_once_while_the_broker_slows_and_stops(
+    stream, cluster, monkeypatch, seed
+):
+    topic, rows, rng = cluster.create("rows", 3), orders(240), random.Random(seed)
+    write([f"{name}={value}\n" for name, value in QUICK_RETRIES.items()], "client.txt")
+    append("group.id=watchers\n", "client.txt")
+    cluster.send("rows", rows[:40])
+    producer, is_over = cluster.producer(), threading.Event()
 
-    topic, rows, refreshes = cluster.create("rows", 1), orders(10), []
-    cluster.send("rows", rows[:5])
-
-    class Slow(client.kafka.Consumer):
-        """Messages arrive while it waits in vain for metadata."""
-
-        def list_topics(self, *arguments, **settings):
-            if not self.assignment():
-                return super().list_topics(*arguments, **settings)
-            refreshes.append(None)
-            if len(refreshes) == 1:
-                cluster.send("rows", rows[5:])
-                time.sleep(1.5)
-            elif read() and read()[-1]["offset"] == 9:
+    def trouble():
+        try:
+            until(lambda: count_lines() or is_over.is_set())
+            # From now on the stream looks at the topic all the time, and often in vain.
+            monkeypatch.setattr(f"{KAFKA}.client.ANSWER_SECONDS", 0.2)
+            for start in range(40, 240, 10):
+                for row in rows[start : start + 10]:
+                    producer.produce("rows", json.dumps(row), row["order"])
+                cluster.delay(rng.choice([0, 0, 50, 300]))
+                rng.choice([cluster.go_down, *[cluster.come_back] * 3])()
+                if rng.random() < 0.2:
+                    cluster.refuse_next(FETCH, CODES.LEADER_NOT_AVAILABLE, CODES._TRANSPORT)
+                if rng.random() < 0.2:
+                    cluster.elect("rows")
+                time.sleep(rng.uniform(0.05, 0.5))
+            cluster.delay(0)
+            cluster.come_back()
+            assert producer.flush(60) == 0
+            until(lambda: len(cluster.received("rows", 3)) <= count_lines() or is_over.is_set())
+        finally:
+            if not is_over.is_set():
                 signal.raise_signal(signal.SIGTERM)
-            raise client.kafka.KafkaException(CODES(CODES._TIMED_OUT))
 
-    monkeypatch.setattr(client.kafka, "Consumer", Slow)
-    monkeypatch.setattr(f"{KAFKA}.source.REFRESH_SECONDS", 0.1)
-    stream(*PLAIN, "--follow", source=topic)
+    monkeypatch.setattr(f"{KAFKA}.source.REFRESH_SECONDS", 0.05)
+    options = ("--follow", "--kafka-config", "client.txt", "--checkpoint-seconds", 0.3)
+    with ThreadPoolExecutor(1) as pool:
+        troubled = pool.submit(trouble)
+        try:
+            stream(*PLAIN, *options, source=topic)
+        finally:
+            is_over.set()
+    troubled.result()
+    sent = cluster.received("rows", 3)
+    answered = sorted((one["partition"], one["offset"]) for one in read())
+    assert answered == sorted((one.partition(), one.offset()) for one in sent)
+    assert len(sent) >= len(rows)
+    assert_learned([json.loads(one.value()) for one in sent])
+
+
+def test_a_topic_that_is_made_again_is_not_taken_for_the_old_one(stream, cluster):
+    topic, rows = cluster.create("rows", 1), orders(40)
+    cluster.send("rows", rows[:10])
+    stream(*PLAIN, source=topic)
+    cluster.delete("rows")
+    cluster.create("rows", 1)
+    cluster.send("rows", rows[10:])
+    assert "deleted and made again" in stream(source=topic, status=2)
+    stream("--allow-rotation", source=topic)
+    assert "Answered 0 rows" in stream(source=topic)
     assert_learned(rows)
+
+
+def test_a_followed_topic_that_is_made_again_is_noticed(stream, cluster, monkeypatch):
+    topic, rows, real, steps = cluster.create("rows", 1), orders(40), Admin.metadata, []
+    cluster.send("rows", rows[:10])
+
+    def metadata(admin):
+        if count_lines() == 10 and not steps:
+            steps.append(cluster.delete("rows"))
+            cluster.create("rows", 1)
+            cluster.send("rows", rows[10:15])
+        elif count_lines() == 15:
+            signal.raise_signal(signal.SIGTERM)
+        return real(admin)
+
+    monkeypatch.setattr(Admin, "metadata", metadata)
+    monkeypatch.setattr(f"{KAFKA}.source.REFRESH_SECONDS", 0.1)
+    assert "made again" in stream(*PLAIN, "--follow", "--allow-rotation", source=topic)
+    assert_learned(rows[:15])
+
+
+@pytest.mark.parametrize("regrown", [3, 20])
+def test_a_log_that_was_cut_back_goes_on_from_where_it_parted(stream, cluster, regrown):
+    # The mock cannot truncate a log, so a second topic stands for what the new leader has.
+    topic, rows = cluster.create("rows", 1), orders(30 + regrown)
+    cluster.send("rows", rows[:20])
+    cluster.send("rows", rows[20:30])
+    stream(*PLAIN, source=topic)
+    cluster.delete("rows")
+    cluster.create("rows", 1)
+    cluster.send("rows", rows[:20])
+    cluster.elect("rows")
+    cluster.send("rows", rows[30:])
+    header, arrays = container.unpack(Path("m.bayes").read_bytes())
+    header["stream"]["topics"]["rows"]["topic_id"] = None
+    Path("m.bayes").write_bytes(container.pack(header, arrays))
+    assert "cut back to offset 20" in stream(source=topic, status=2)
+    stream("--allow-rotation", source=topic)
+    assert_learned(rows)
+
+
+def test_a_clean_election_loses_nothing(stream, cluster):
+    topic, rows = cluster.create("rows", 1), orders(30)
+    for start in (0, 10, 20):
+        cluster.send("rows", rows[start : start + 10])
+        cluster.elect("rows")
+        assert "Warning" not in stream(*PLAIN, source=topic)
+    assert_learned(rows)
+
+
+def test_a_schema_registry_s_json_is_read_and_its_avro_is_named(stream, cluster):
+    topic, rows, frame = cluster.create("rows", 1), orders(9), b"\0\0\0\0\n"
+    cluster.send("rows", [*(frame + json.dumps(row).encode() for row in rows), frame + b"\x02a"])
+    assert "offset 9: it starts with a zero byte, as Avro" in stream(*PLAIN, source=topic, status=2)
+    assert_learned(rows)
+
+
+def test_a_topic_without_a_leader_is_waited_for(stream, cluster):
+    topic, rows = cluster.create("rows", 1), orders(9)
+    cluster.send("rows", rows)
+    cluster.refuse("rows", CODES.LEADER_NOT_AVAILABLE)
+    cluster.refuse_next(LIST_OFFSETS, *[CODES.LEADER_NOT_AVAILABLE] * 4)
+    (election := threading.Timer(1, cluster.refuse, ("rows", 0))).start()
+    try:
+        stream(*PLAIN, source=topic)
+    finally:
+        election.join()
+    assert_learned(rows)
+
+
+def test_a_mistyped_output_topic_is_not_made(stream, cluster):
+    write(lines(orders(3)))
+    for _ in range(2):
+        assert "Unknown topic" in stream(*PLAIN, output=f"kafka://{cluster.brokers}/typo", status=2)
+
+
+def test_a_fatal_error_is_a_message_without_secrets(stream, cluster):
+    sink = cluster.create("out", 1)
+    write(lines(orders(3)))
+    # A password that the library's own words for this error happen to hold.
+    write("sasl.password=sequence\n", "client.txt")
+    cluster.refuse_next(PRODUCE, CODES.OUT_OF_ORDER_SEQUENCE_NUMBER)
+    said = stream(*PLAIN, "--kafka-config", "client.txt", output=sink, status=2)
+    assert "not delivered" in said
+    assert "…" in said
+    assert "sequence" not in said
+    assert bs.load("m.bayes").rows == 0
+
+
+def test_another_program_s_group_is_left_alone(stream, cluster):
+    topic = cluster.create("rows", 1)
+    cluster.send("rows", orders(12))
+    cluster.commit("billing", "rows", 5)
+    write("group.id=billing\n", "client.txt")
+    assert "another program's" in stream(*PLAIN, "--kafka-config", "client.txt", source=topic)
+    assert (cluster.committed("billing", "rows"), bs.load("m.bayes").rows) == (5, 12)
+
+
+def test_a_refused_commit_is_warned_of(stream, cluster):
+    topic = cluster.create("rows", 1)
+    cluster.send("rows", orders(12))
+    cluster.refuse_next(COMMIT, *[CODES.GROUP_AUTHORIZATION_FAILED] * 9)
+    write("group.id=watchers\n", "client.txt")
+    assert "commit failed" in stream(*PLAIN, "--kafka-config", "client.txt", source=topic)
+
+
+def test_a_signal_does_not_wait_for_a_broker_that_is_down(start, cluster):
+    topic = cluster.create("rows", 1)
+    cluster.send("rows", orders(12))
+    write("group.id=watchers\nsession.timeout.ms=250000\n", "client.txt")
+    options = ("--follow", "--kafka-config", "client.txt", "--checkpoint-seconds", "inf")
+    process = start(*PLAIN, "--input", topic, "--output", "out.jsonl", *options)
+    until(lambda: count_lines() == 12)
+    cluster.go_down()
+    assert any(b"no broker is answering" in line for line in process.stderr)
+    process.terminate()
+    # The library's own wait for the commit would outlast this.
+    assert process.wait(PATIENCE) == 0
+    assert bs.load("m.bayes").rows == 12
 
 
 def test_a_backlog_outlasts_a_passing_fault_but_not_a_lasting_one(stream, cluster, monkeypatch):

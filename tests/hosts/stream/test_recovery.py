@@ -1,11 +1,13 @@
 """From a file to a file, every row counts once, whatever happens between or during runs."""
 
+import copy
 import errno
 import itertools
 import os
 import random
 import resource
 import time
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -30,6 +32,9 @@ from hosts.stream.samples import (
 
 import bayestream as bs
 from bayestream._cli import command_line
+from bayestream._core import container
+from bayestream._hosts.live.memory import Memory
+from bayestream._store import checkpoint
 
 FILES = ("--input", "in.csv", "--output", "out.jsonl")
 
@@ -236,3 +241,33 @@ def test_the_position_survives_more_fitting(stream):
     CliRunner().invoke(command_line, ["fit", "more.csv", "--from", "m.bayes", "-o", "m.bayes"])
     stream()
     assert (saved_rows(), count_lines()) == (3, 2)
+
+
+def places_in(value, path=()):
+    yield path
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield from places_in(value[key], (*path, key))
+
+
+def test_any_wrong_value_in_a_note_is_refused_or_harmless():
+    write("x,when,y,id\n1.5,13/01/2024,2,a\n2,14/01/2024,,b\n")
+    options = ("stream", "m.bayes", "--input", "in.csv", "--id", "id", "--alert", "0.1")
+    CliRunner().invoke(command_line, [*options, "-f", "y ~ x + when"], catch_exceptions=False)
+    append("3.5,01/02/2024,4,c\n,,5,b\n")
+    header, arrays = container.unpack(Path("m.bayes").read_bytes())
+    paths = [(key, *path) for key in ("stream", "live") for path in places_in(header[key])]
+    statuses = Counter()
+    for path, wrong in itertools.product(paths, (None, "7", -1, [], {"a": 1}, 2**70)):
+        changed = inner = copy.deepcopy(header)
+        for key in path[:-1]:
+            inner = inner[key]
+        inner[path[-1]] = wrong
+        Path("m.bayes").write_bytes(container.pack(changed, arrays))
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(checkpoint, "write", lambda *_: None)
+            patch.setattr(Memory, "tidy", lambda *_: None)
+            result = CliRunner().invoke(command_line, options)
+        assert result.exit_code in (0, 2), (path, wrong, result.exception)
+        statuses[result.exit_code] += 1
+    assert statuses[2] > 3 * statuses[0] > 0

@@ -20,7 +20,7 @@ from hosts.stream.samples import (
 )
 
 import bayestream as bs
-from bayestream._hosts.stream import reader
+from bayestream._tables.layout import LONGEST_RECORD
 
 BLOCKS = pytest.mark.parametrize("blocks", [(), ("--checkpoint-rows", 1)], ids=["whole", "by row"])
 
@@ -273,6 +273,31 @@ def test_a_mistyped_year_is_rejected_and_does_not_move_the_clock(stream):
 
 
 def test_a_line_past_the_limit_is_refused(stream):
-    write(["x,y\n1,2\n", "3," + "4" * (reader.LONGEST_RECORD + 1)])
+    write(["x,y\n1,2\n", "3," + "4" * (LONGEST_RECORD + 1)])
     assert "row 3: it is longer than 32 MB" in stream("-f", "y ~ x", status=2)
     assert bs.load("m.bayes").rows == 1
+
+
+@BLOCKS
+def test_a_second_table_is_never_merged_with_the_first(stream, blocks):
+    table = table_of(30)[["shop", "x", "y"]]
+    second = ["\n", "Returns\n", *lines_of(table.rename(columns={"y": "returned"}))]
+    write([*lines_of(table), *second])
+    assert "another table begins" in stream(*NEW, *blocks, "--rejects", "bad.jsonl")
+    append(second[3:])
+    stream("--rejects", "bad.jsonl")
+    assert_streamed(table)
+
+
+def test_another_header_far_from_the_end_stops_the_stream(stream):
+    table = table_of(6000)[["shop", "x", "y"]]
+    write([*lines_of(table[:500]), *lines_of(table[["shop", "y", "x"]])])
+    assert "row 502: another table" in stream(*NEW, "--rejects", "bad.jsonl", status=2)
+    assert_streamed(table[:500])
+
+
+def test_an_id_that_is_too_long_is_a_bad_row(stream):
+    write(["id,x,y\n", "a" * 1024 + ",1,\n", "b" * 1025 + ",2,\n", "c,3,4\n"])
+    stream("-f", "y ~ x", "--id", "id", "--rejects", "bad.jsonl")
+    assert [one["row"] for one in read()] == [0, 2]
+    assert "1,024 characters" in read("bad.jsonl")[0]["error"]

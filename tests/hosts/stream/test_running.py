@@ -25,7 +25,7 @@ from hosts.stream.samples import (
 )
 
 from bayestream._cli import command_line
-from bayestream._hosts.stream.stopping import Stop
+from bayestream._hosts.stream.job import Stop
 from bayestream._tables.delimited import parse_delimited
 from bayestream._tables.layout import Layout
 

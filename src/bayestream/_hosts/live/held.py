@@ -8,11 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from bayestream._core import undo
-from bayestream._core.container import require
+from bayestream._core.schema import require
 from bayestream._hosts.live import arrays
 from bayestream._hosts.live.arrays import Columns
 
 NOWHERE = -1
+# A row is held with its inputs, the answer that it got, and a sketch of its prediction.
+INPUT, SAID, SKETCH = "input.", "said.", "sketch."
 _LEAST_ROOM = 1024
 
 
@@ -205,3 +207,4 @@ class HeldRows:
         serials, ids = self._serials[: self._end].tolist(), self._ids[: self._end].tolist()
         self._serial_of = dict(zip(ids, serials, strict=True))
         require(len(self) == self._end, "an id is held twice")
+        require(np.diff(self._serials[: self._end]) > 0, "a serial is used twice")

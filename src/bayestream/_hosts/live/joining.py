@@ -9,19 +9,16 @@ from bayestream._core.errors import DataError
 from bayestream._formula.table import Table
 from bayestream._hosts.live import arrays
 from bayestream._hosts.live.arrays import Columns
-from bayestream._hosts.live.held import NOWHERE, HeldRows, Matches
+from bayestream._hosts.live.held import INPUT, NOWHERE, HeldRows, Matches
 from bayestream._hosts.live.rules import Rules
 from bayestream._models.description import Description
-
-# Held rows keep their inputs under this prefix, beside what was said of them.
-INPUT = "input."
 
 
 class Joined(NamedTuple):
     """A batch that the model can learn.
 
     Attributes:
-        columns: The inputs, the target and any weight.
+        columns: The inputs, the target, and the columns beside it.
         ids: Each row's id as a label; None if it has none.
         matches: Which rows are actuals, and of which held rows.
         is_early: Which rows have an id and no target yet.
@@ -35,20 +32,30 @@ class Joined(NamedTuple):
     recalled: Columns
 
 
-def ids_in(table: Table, name: str) -> list[str | None]:
+def ids_in(table: Table, rules: Rules) -> list[str | None]:
     """Ids are labels, as keys are: 7, 7.0 and "7" are one id."""
+    name = str(rules.id)
     if name not in table:
         return [None] * len(table)
     codes, labels = table.column(name).levels()
     ids: list[str | None] = np.fromiter([*labels, None], object, len(labels) + 1)[codes].tolist()
+    if (most := rules.longest_id) and max(map(len, filter(None, labels)), default=0) > most:
+        for row in (row for row, one in enumerate(ids) if len(one or "") > most):
+            raise DataError(f"an id may have {most:,} characters at most.", name, row)
     return ids
+
+
+def beside_target(about: Description, rules: Rules) -> list[str]:
+    """The columns that only learning needs, such as the weight. They may come with the actual."""
+    return list(dict.fromkeys([*about.beside_target, *filter(None, [rules.weight])]))
 
 
 def input_names(about: Description, rules: Rules, others: Iterable[str]) -> list[str]:
     """The columns that a row needs to be predicted. Until a `.` is settled, those are any."""
     names = list(about.columns(learning=False))
     if about.takes_every_column:
-        names += [name for name in others if name not in (about.target, rules.weight, rules.id)]
+        no_inputs = about.target, rules.id, *beside_target(about, rules)
+        names += [name for name in others if name not in no_inputs]
     return list(dict.fromkeys(names))
 
 
@@ -63,15 +70,16 @@ def arrays_of(table: Table, names: Iterable[str]) -> Columns:
 
 
 def join(table: Table, held: HeldRows, about: Description, rules: Rules) -> Joined:
-    """Match the ids, and fill in each actual's inputs. The weight is the actual's, if it has one.
+    """Match the ids, and fill in each actual's inputs. Beside the target, its own values count.
 
     Raises:
-        DataError: An actual's id is not held.
+        DataError: An actual's id is not held, or an id is too long.
     """
     kept = [name.removeprefix(INPUT) for name in held.names if name.startswith(INPUT)]
     inputs, target = input_names(about, rules, [*kept, *table.names]), str(about.target)
-    columns = arrays_of(table, [*inputs, target, *filter(None, [rules.weight])])
-    ids, has_target = ids_in(table, str(rules.id)), ~arrays.is_missing(columns[target])
+    beside = beside_target(about, rules)
+    columns = arrays_of(table, [*inputs, target, *beside])
+    ids, has_target = ids_in(table, rules), ~arrays.is_missing(columns[target])
     is_blank = _lack_inputs(columns, inputs, about, rules)
     matches = held.match(ids, has_target, is_blank & bool(inputs), rules.hold)
     has_id = True if all(ids) else ~arrays.is_missing(np.array(ids, dtype=object))
@@ -83,7 +91,7 @@ def join(table: Table, held: HeldRows, about: Description, rules: Rules) -> Join
     for name in columns.keys() - {target}:
         own = columns[name]
         joined = from_partners(own, recalled.get(INPUT + name), matches)
-        if name == rules.weight:
+        if name in beside:
             rows = np.flatnonzero(~arrays.is_missing(own))
             joined = arrays.put(joined, rows, own[rows])
         columns[name] = joined

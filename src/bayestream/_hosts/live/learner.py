@@ -8,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from bayestream._core import undo
+from bayestream._core.errors import DataError
 from bayestream._distributions.predictive import Predictive, take
 from bayestream._formula.table import Table, as_table
 from bayestream._hosts import alerts
-from bayestream._hosts.live import arrays, joining, sketches
+from bayestream._hosts.live import arrays, joining
 from bayestream._hosts.live.arrays import Columns
-from bayestream._hosts.live.held import NOWHERE
-from bayestream._hosts.live.joining import INPUT, Joined
+from bayestream._hosts.live.held import INPUT, NOWHERE, SAID, SKETCH
+from bayestream._hosts.live.joining import Joined
 from bayestream._hosts.live.memory import Memory
-from bayestream._hosts.live.replaying import placed, replayed
 from bayestream._hosts.live.rules import Rules
 from bayestream._hosts.live.runs import keys_of
 from bayestream._models import interface
@@ -24,8 +24,9 @@ from bayestream._models.base import Model
 
 # What a host says of each row of a prediction. It is held, and said again to the actual.
 Report = Callable[[Predictive], Columns]
+# Some of a batch's rows, by their places, and their prediction.
+Part = tuple[np.ndarray, Predictive]
 
-_SAID, _SKETCH = "said.", "sketch."
 _FIRST_STRETCH = 1024
 
 
@@ -61,19 +62,20 @@ def learn(model: Model, table: Table, memory: Memory, rules: Rules, report: Repo
         if rules.are_plain:
             fields = report(model.predict_then_learn(table, weight=rules.weight))
             return Answers(fields, table, *np.zeros((2, len(table)), bool))
-        return _Lesson(model, table, memory, rules, report).run()
+        return _Replay(model, table, memory, rules, report).run()
 
 
 def to_hold(
     model: Model, table: Table, prediction: Predictive, fields: Columns, rules: Rules
 ) -> tuple[list[str | None], Columns]:
     """The ids of rows that were only predicted, and what to keep with them, for `hold`."""
-    names = joining.input_names(interface.describe(model), rules, table.names)
-    inputs = joining.arrays_of(table, [*names, *filter(None, [rules.weight])])
-    kept = _prefixed(INPUT, inputs) | _prefixed(_SAID, fields)
+    about = interface.describe(model)
+    names = joining.input_names(about, rules, table.names)
+    inputs = joining.arrays_of(table, [*names, *joining.beside_target(about, rules)])
+    kept = _prefixed(INPUT, inputs) | _prefixed(SAID, fields)
     if rules.alert:
-        kept |= _prefixed(_SKETCH, sketches.sketch(prediction, rules.alert))
-    return joining.ids_in(table, str(rules.id)), kept
+        kept |= _prefixed(SKETCH, alerts.sketch(prediction, rules.alert))
+    return joining.ids_in(table, rules), kept
 
 
 def hold(ids: list[str | None], kept: Columns, memory: Memory, most: int) -> None:
@@ -97,7 +99,7 @@ def _attempt() -> Iterator[None]:
             warnings.warn(warning.message, stacklevel=1)
 
 
-class _Lesson:
+class _Replay:
     """One batch, a stretch of rows at a time."""
 
     def __init__(
@@ -129,7 +131,7 @@ class _Lesson:
             inputs = {n: one for n, one in joined.columns.items() if n != self._about.target}
             kept = _prefixed(INPUT, inputs) | self._given
             self._memory.held.settle(joined.matches, joined.ids, kept)
-        fields = {name: self._given[_SAID + name] for name in self._field_names}
+        fields = {name: self._given[SAID + name] for name in self._field_names}
         tails = self._tails if self._rules.alert else None
         ids = joined.ids if joined else ()
         return Answers(fields, self._table, self._is_actual, self._is_left_out, ids, tails)
@@ -164,8 +166,8 @@ class _Lesson:
         """Replay a stretch, and note what is said of its rows, and their tails."""
         model, weight = self._model, self._rules.weight
         rows, table = np.arange(stretch.start, stretch.stop), self._table.take(stretch)
-        with placed(rows):
-            parts = replayed(model, table, weight, self._is_early[rows], self._is_left_out[rows])
+        with _placed(rows):
+            parts = _replayed(model, table, weight, self._is_early[rows], self._is_left_out[rows])
             if self._rules.alert:
                 self._targets[rows] = interface.outcomes(model, table, None, weight)[0]
         for places, prediction in parts:
@@ -176,18 +178,20 @@ class _Lesson:
             for column in self._given.values():
                 column[here] = column[matches.partners[here] - matches.first]
             if self._rules.alert and len(actuals):
-                kept = {n: one[actuals] for n, one in _under(_SKETCH, self._given).items()}
-                self._tails[actuals] = sketches.tails(kept, self._targets[actuals], self._outcome)
+                kept = {n: one[actuals] for n, one in _under(SKETCH, self._given).items()}
+                self._tails[actuals] = alerts.sketched_tails(
+                    kept, self._targets[actuals], self._outcome
+                )
 
     def _note_prediction(self, rows: np.ndarray, prediction: Predictive) -> None:
         own, fields = np.flatnonzero(~self._is_actual[rows]), self._report(prediction)
         self._field_names = list(fields)
-        self._note(rows[own], {_SAID + name: field[own] for name, field in fields.items()})
+        self._note(rows[own], {SAID + name: field[own] for name, field in fields.items()})
         if not self._rules.alert:
             return
         if len(early := np.flatnonzero(self._is_early[rows])):
-            sketch = sketches.sketch(take(prediction, early), self._rules.alert)
-            self._note(rows[early], _prefixed(_SKETCH, sketch))
+            sketch = alerts.sketch(take(prediction, early), self._rules.alert)
+            self._note(rows[early], _prefixed(SKETCH, sketch))
         if len(own := own[~np.isnan(self._targets[rows[own]])]):
             targets = self._targets[rows[own]]
             self._tails[rows[own]] = alerts.tail(take(prediction, own), targets, self._outcome)
@@ -205,3 +209,70 @@ def _prefixed(prefix: str, columns: Columns) -> Columns:
 
 def _under(prefix: str, columns: Columns) -> Columns:
     return {n.removeprefix(prefix): one for n, one in columns.items() if n.startswith(prefix)}
+
+
+@contextmanager
+def _placed(rows: np.ndarray) -> Iterator[None]:
+    """Restate a `DataError` about some of a batch's rows by their places in the whole."""
+    try:
+        yield
+    except DataError as error:
+        row = None if error.row is None else int(rows[error.row])
+        raise DataError(error.cause, error.column, row) from None
+
+
+def _replayed(
+    model: Model, table: Table, weight: str | None, is_early: np.ndarray, is_left_out: np.ndarray
+) -> list[Part]:
+    """Each row's prediction from the rows before it. Neither kind of row counts as skipped.
+
+    Args:
+        model: It learns all the other rows.
+        table: The rows.
+        weight: The column of weights.
+        is_early: Which rows have no target yet.
+        is_left_out: Which rows' targets must not be learned.
+    """
+    about = interface.describe(model)
+    if is_left_out.any():
+        table = _changed(table, str(about.target), is_left_out, np.nan)
+    if about.forecasts and is_early.any():
+        parts = list(_by_turns(model, table, weight, is_early))
+        is_early = np.zeros_like(is_early)
+    else:
+        if weight is not None and is_early.any():
+            table = _changed(table, weight, is_early, 1.0)
+        parts = [(np.arange(len(table)), model.predict_then_learn(table, weight=weight))]
+    if unlearned := int(np.count_nonzero(is_early | is_left_out)):
+        interface.uncount_skipped(model, unlearned)
+    return parts
+
+
+def _changed(table: Table, name: str, where: np.ndarray, value: float) -> Table:
+    rows, array = np.flatnonzero(where), arrays.array_of(table.column(name)).copy()
+    array = arrays.put(array, rows, np.full(len(rows), value))
+    return Table(table.names, lambda one: array if one == name else table.column(one), len(table))
+
+
+def _by_turns(
+    model: Model, table: Table, weight: str | None, is_early: np.ndarray
+) -> Iterator[Part]:
+    """A forecaster's clock would pass a row with no target, so such rows are only predicted.
+
+    Each series takes turns between learning and predicting, and all series take a turn together.
+    """
+    codes = keys_of(table, interface.describe(model).keys)[0]
+    order = np.argsort(codes, kind="stable")
+    early = is_early[order]
+    switches = np.cumsum(np.append(False, early[1:] != early[:-1]))
+    firsts = np.searchsorted(codes[order], codes[order])
+    turns = np.empty(len(table), np.intp)
+    turns[order] = switches - switches[firsts] + early[firsts]
+    for turn in np.unique(turns).tolist():
+        rows = np.flatnonzero(turns == turn)
+        with _placed(rows):
+            part = table.take(rows)
+            said = (
+                model.predict(part) if turn % 2 else model.predict_then_learn(part, weight=weight)
+            )
+        yield rows, said

@@ -15,6 +15,7 @@ class Rules:
         hold: The most rows that wait for their actuals.
         alert: The tail under which an outcome is an alert.
         skip_alerts: How many alerts in a row, for a key, are not learned.
+        longest_id: In characters. An answer repeats its id, and must fit in a Kafka message.
     """
 
     weight: str | None = None
@@ -22,6 +23,7 @@ class Rules:
     hold: int = USUAL_HOLD
     alert: float | None = None
     skip_alerts: int = 0
+    longest_id: int | None = 1024
 
     @property
     def are_plain(self) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayestream._core import undo
-from bayestream._core.container import require
+from bayestream._core.schema import require
 from bayestream._formula.table import Table
 
 Key = tuple[str | None, ...]

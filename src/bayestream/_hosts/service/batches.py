@@ -12,13 +12,15 @@ from bayestream._distributions.predictive import Predictive, fields_of
 from bayestream._formula.table import Table, as_table
 from bayestream._hosts.live import arrays, learner
 from bayestream._hosts.live.arrays import Columns
+from bayestream._hosts.live.joining import beside_target
 from bayestream._hosts.live.learner import Answers
 from bayestream._hosts.live.memory import Memory
 from bayestream._hosts.live.rules import Rules
 from bayestream._hosts.outputs import Outputs
-from bayestream._hosts.service.messages import Row, as_rows, parse_rows
+from bayestream._hosts.service.messages import Row, as_json, as_rows, parse_rows
 from bayestream._models import interface
 from bayestream._models.base import Model
+from bayestream._models.description import Description
 from bayestream._store.journal import Entry, Receipt
 
 # The monitor scores each prediction on the model's scale and at the server's level, whatever the
@@ -80,7 +82,7 @@ class Terms:
         """Only an actual may leave out inputs, and only a row to be held its target."""
         about = interface.describe(model)
         inputs = list(about.columns(learning=False))
-        complete = [*inputs, *filter(None, [about.target, self.rules.weight])]
+        complete = [*inputs, str(about.target), *beside_target(about, self.rules)]
         for at in np.flatnonzero(~answers.is_actual).tolist():
             is_early = answers.ids[at] is not None and rows[at].get(str(about.target)) is None
             for name in inputs if is_early else complete:
@@ -117,8 +119,16 @@ class Terms:
         body = arrays.pack({}, kept | {"id": np.array(ids, dtype=object)})
         return predictions, Entry(body, None, json.dumps({"held": self.rules.hold}))
 
-    def entry(self, body: bytes) -> Entry:
-        """What to journal of a `/learn`."""
+    def entry(self, body: bytes, rows: list[Row], before: Description, model: Model) -> Entry:
+        """What to journal of a `/learn`: no value of a column that was not used."""
+        used = {*interface.describe(model).columns(learning=True), self.rules.weight, self.rules.id}
+        if not (before.reads_any_column or all(map(used.issuperset, rows))):
+            if before.takes_every_column:
+                # A `.` is settled by the names that come, such as the one in `y ~ . - email`.
+                rows = [{name: row[name] if name in used else None for name in row} for row in rows]
+            else:
+                rows = [{name: row[name] for name in row if name in used} for row in rows]
+            body = as_json({"rows": rows})
         terms = None if self.rules.are_plain else json.dumps(asdict(self))
         return Entry(body, self.rules.weight, terms)
 
@@ -130,7 +140,9 @@ def replay(entry: Entry, model: Model, memory: Memory) -> None:
             kept = arrays.unpack(entry.body)[1]
             learner.hold(kept.pop("id").tolist(), kept, memory, most)
         case {"rules": rules, "outputs": outputs}:
-            Terms(Rules(**rules), Outputs(**outputs)).learn(model, memory, parse_rows(entry.body))
+            # What was accepted is not judged again.
+            terms = Terms(Rules(**rules | {"longest_id": None}), Outputs(**outputs))
+            terms.learn(model, memory, parse_rows(entry.body))
         case _:
             # The same call as the first time: `learn` would leave another working prior.
             model.predict_then_learn(parse_rows(entry.body), weight=entry.weight)

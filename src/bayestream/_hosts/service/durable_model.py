@@ -13,10 +13,11 @@ from bayestream._hosts.live.memory import NOTE, Memory
 from bayestream._hosts.outputs import Outputs
 from bayestream._hosts.service.batches import Batch, Lesson, Terms, replay
 from bayestream._hosts.service.messages import RefusalError, Row, as_json, parse_rows
+from bayestream._models import interface
 from bayestream._models.base import Model
 from bayestream._store import checkpoint
 from bayestream._store.journal import Entry, Journal, JournalError, Receipt
-from bayestream._store.storage import model_from
+from bayestream._store.storage import model_from, opening
 
 # A snapshot is due when the journal is this large, or as large as the model if that is more.
 JOURNAL_BYTES = 4 << 20
@@ -49,12 +50,14 @@ class DurableModel:
 
     def __init__(self, path: Path, new: Model, terms: Terms) -> None:
         self._path, self.terms = path, terms
-        header, arrays = container.unpack(path.read_bytes() if path.exists() else new.to_bytes())
+        blob, holds = path.read_bytes() if path.exists() else new.to_bytes(), bool(terms.rules.id)
         # A model that cannot be opened is refused before any file is made.
-        self.model = model_from(header, arrays)
-        # What other commands noted in the file stays there.
-        self._notes = checkpoint.progress_in(header)
-        self.memory = Memory(path, self._notes.pop(NOTE, None), holds=terms.rules.id is not None)
+        with opening(path):
+            header, arrays = container.unpack(blob)
+            self.model = model_from(header, arrays)
+            # What other commands noted in the file stays there.
+            self._notes = checkpoint.progress_in(header)
+            self.memory = Memory(path, self._notes.pop(NOTE, None), holds=holds)
         self._journal = Journal(path)
         try:
             self._recover(self._position_of(header.get(_STAMP)))
@@ -128,12 +131,12 @@ class DurableModel:
                 if earlier.fingerprint != fingerprint:
                     raise RefusalError(409, "This Idempotency-Key has been used for other rows.")
                 return earlier, None
-        learned, skipped = model.rows, model.skipped
+        learned, skipped, before = model.rows, model.skipped, interface.describe(model)
         lesson = terms.learn(model, self.memory, rows)
         scores = None if terms.rules.are_plain else as_json(terms.scores(rows, lesson.answers))
         counts = model.rows - learned, model.skipped - skipped, model.rows
         receipt = Receipt(fingerprint, *counts, scores)
-        self._append(terms.entry(batch.body))
+        self._append(terms.entry(batch.body, rows, before, model))
         if batch.key:
             self._journal.keep(_digest(batch.key), now, receipt)
         return receipt, lesson

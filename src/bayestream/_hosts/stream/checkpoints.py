@@ -1,8 +1,7 @@
 """The model and the positions in its files, saved as one."""
 
 import os
-import zlib
-from collections.abc import Callable
+from copy import copy
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,53 +9,79 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayestream._core import container
-from bayestream._core.errors import FormatError
-from bayestream._hosts.live.memory import NOTE, Memory
+from bayestream._core.schema import COUNT, SUM, ListOf, MapOf, Maybe, Range, read_json, require
+from bayestream._formula.kinds import Kind
+from bayestream._hosts.live.memory import NOTE, NOTE_SCHEMA, Memory
 from bayestream._store import checkpoint
-from bayestream._store.storage import model_from
+from bayestream._store.storage import model_from, opening
+from bayestream._tables.conventions import DATE_ORDERS, DECIMAL_MARKS, Spellings
 from bayestream._tables.converter import Decisions
 from bayestream._tables.layout import Layout
+from bayestream._tables.text import Mark, Position
+from bayestream._tables.totals import Tally
 
 # Of inputs, and again of outputs. Enough for a loop over years of daily files to be run again.
 MOST_FILES = 1_000
 _KEY, _EARLIER = "stream", "stream.earlier"
-_CHUNK_BYTES = 1 << 20
+
+_MARK, _TEXTS = [COUNT, COUNT], ListOf(str)
+_POSITION = {
+    "mark": _MARK,
+    "rows": COUNT,
+    "file_row": COUNT,
+    "layout": Maybe(
+        {
+            "delimiter": set(map(chr, range(1, 128))) - set('"\r\n'),
+            "names": _TEXTS,
+            "header_bytes": COUNT,
+            "first_row": COUNT,
+        }
+    ),
+    "decisions": {
+        "kinds": MapOf(set(Kind)),
+        "spellings": {
+            "decimal_marks": MapOf(ListOf(set(DECIMAL_MARKS))),
+            "date_orders": MapOf(ListOf(set(DATE_ORDERS))),
+            "currencies": MapOf(str),
+            "guessed_categories": _TEXTS,
+            "durations": Maybe(_TEXTS),
+        },
+        "tally": {"rows": COUNT, "sums": MapOf(SUM), "subtotals": MapOf(SUM), "labels": _TEXTS},
+        "rows": COUNT,
+        "end_row": Maybe(COUNT),
+    },
+}
+_TOPIC = _POSITION | {
+    "cluster": Maybe(str),
+    "topic_id": Maybe(str),
+    "offsets": MapOf(COUNT),
+    "epochs": Maybe(MapOf([Range(0, 2**31 - 1, whole=True), COUNT])),
+}
+_NOTE = {"inputs": MapOf(_POSITION), "outputs": MapOf(_MARK), "topics": Maybe(MapOf(_TOPIC))}
 
 
-class Mark(NamedTuple):
-    """A place in a file, and the CRC-32 of all that comes before it."""
+class Epoch(NamedTuple):
+    """The leader epoch of a partition's last message read, and the offset that follows that."""
 
-    size: int = 0
-    checksum: int = 0
-
-    def after(self, data: bytes) -> "Mark":
-        return Mark(self.size + len(data), zlib.crc32(data, self.checksum))
-
-    def is_reached_by(self, read: Callable[[int], bytes]) -> bool:
-        """Read from the start of a file up to the mark, and say whether the bytes are the same."""
-        seen = Mark()
-        while seen.size < self.size and (data := read(min(self.size - seen.size, _CHUNK_BYTES))):
-            seen = seen.after(data)
-        return seen == self
+    number: int
+    offset: int
 
 
 @dataclass
-class Position:
-    """How far an input has been read, and what was decided about it on the way.
+class TopicPosition(Position):
+    """How far a Kafka topic has been read.
 
     Attributes:
-        mark: The end of the last record dealt with, in the text as UTF-8.
-        rows: How many rows have been answered or rejected: the next `row` of the output.
-        file_row: The number that a spreadsheet would give the next record.
-        layout: The separator and header; None for JSON Lines.
-        decisions: The kinds and spellings of the columns.
+        cluster: The cluster's id.
+        topic_id: The id that the topic got when it was made, if the brokers give it.
+        offsets: The next offset of each partition.
+        epochs: What shows whether a partition's log has since been truncated.
     """
 
-    mark: Mark = field(default_factory=Mark)
-    rows: int = 0
-    file_row: int = 1
-    layout: Layout | None = None
-    decisions: Decisions = field(default_factory=Decisions)
+    cluster: str | None = None
+    topic_id: str | None = None
+    offsets: dict[int, int] = field(default_factory=dict)
+    epochs: dict[int, Epoch] = field(default_factory=dict)
 
 
 class Packed(NamedTuple):
@@ -77,13 +102,13 @@ class Checkpoints:
     Attributes:
         model: The model, which may be ahead of the file.
         memory: The held rows and the runs of alerts that go with it.
-        topics: The position in each Kafka topic, as JSON.
         earlier: The whole checkpoint from before the last row, if that row's line had no end.
     """
 
     def __init__(self, path: Path, model: Any, *, holds: bool = False) -> None:
         self.path, self.model, self._holds = path, model, holds
-        self._load(*(container.unpack(path.read_bytes()) if path.exists() else ({}, {})))
+        with opening(path):
+            self._load(*(container.unpack(path.read_bytes()) if path.exists() else ({}, {})))
 
     def _load(self, header: dict[str, Any], arrays: container.Arrays) -> None:
         # What other commands have noted in the file is theirs to keep.
@@ -92,21 +117,21 @@ class Checkpoints:
         self.earlier = None
         if _EARLIER in arrays:
             packed = arrays[_EARLIER].tobytes()
-            self.earlier = Packed(packed, [container.unpack(packed)[0]])
-        saved = header.get(_KEY, {"inputs": {}, "outputs": {}})
-        try:
-            self._inputs, self.topics = dict(saved["inputs"]), dict(saved.get("topics", {}))
-            self._outputs = {name: Mark(*mark) for name, mark in saved["outputs"].items()}
-            for position in self._inputs.values():
-                position_from(position)
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
-            raise FormatError(f"{self.path}: its positions are malformed: {error!r}") from None
+            self.earlier = Packed(packed, [earlier := container.unpack(packed)[0]])
+            read_json(NOTE_SCHEMA, earlier.get(NOTE), NOTE)
+        saved = read_json(_NOTE, header.get(_KEY, {"inputs": {}, "outputs": {}}), _KEY)
+        # They stay JSON, so that each checkpoint converts only the positions that have moved.
+        self._inputs, self._outputs = saved["inputs"], saved["outputs"]
+        self._topics = saved.get("topics") or {}
+        for position in (*self._inputs.values(), *self._topics.values()):
+            _fields_of(position)
 
     def go_back(self) -> None:
         """Take up `earlier`. The file stays as it is until the next commit."""
-        header, arrays = container.unpack(self.earlier.blob if self.earlier else b"")
-        self.model = model_from(header, arrays)
-        self._load(header, arrays)
+        with opening(self.path):
+            header, arrays = container.unpack(self.earlier.blob if self.earlier else b"")
+            self.model = model_from(header, arrays)
+            self._load(header, arrays)
 
     def _name(self, file: Path) -> str:
         """Files go by their path from the model, so that a folder can be moved whole."""
@@ -115,14 +140,31 @@ class Checkpoints:
 
     def position_in(self, file: Path) -> Position | None:
         saved = self._inputs.get(self._name(file))
-        return position_from(saved) if saved else None
+        return Position(**_fields_of(saved)) if saved else None
 
     def latest_position(self) -> Position | None:
         saved = next(reversed(self._inputs.values()), None)
-        return position_from(saved) if saved else None
+        return Position(**_fields_of(saved)) if saved else None
+
+    def position_in_topic(self, name: str) -> TopicPosition | None:
+        if (saved := self._topics.get(name)) is None:
+            return None
+        # JSON writes every key as text.
+        with opening(self.path):
+            return TopicPosition(
+                **_fields_of(saved),
+                cluster=saved.get("cluster"),
+                topic_id=saved.get("topic_id"),
+                offsets={int(at): offset for at, offset in saved["offsets"].items()},
+                epochs={int(at): Epoch(*one) for at, one in (saved.get("epochs") or {}).items()},
+            )
 
     def mark_in(self, file: Path) -> Mark | None:
-        return self._outputs.get(self._name(file))
+        saved = self._outputs.get(self._name(file))
+        return Mark(*saved) if saved else None
+
+    def note_topic(self, name: str, position: TopicPosition) -> None:
+        self._topics[name] = asdict(position)
 
     def note_input(self, file: Path, position: Position) -> None:
         if position.rows:
@@ -134,7 +176,7 @@ class Checkpoints:
     def pack(self, with_earlier: bool) -> Packed:
         """A checkpoint of the model as it stands, with the positions noted."""
         positions = {"inputs": self._inputs, "outputs": self._outputs}
-        positions |= {"topics": self.topics} if self.topics else {}
+        positions |= {"topics": self._topics} if self._topics else {}
         notes, arrays = [self._notes | {_KEY: positions} | self.memory.save()], {}
         if with_earlier and self.earlier:
             arrays[_EARLIER] = np.frombuffer(self.earlier.blob, np.uint8)
@@ -147,10 +189,24 @@ class Checkpoints:
         self.memory.tidy(*packed.notes)
 
 
-def position_from(saved: dict[str, Any]) -> Position:
-    layout = saved["layout"] and Layout(**saved["layout"])
-    decisions = Decisions(**saved["decisions"])
-    return Position(Mark(*saved["mark"]), saved["rows"], saved["file_row"], layout, decisions)
+def _fields_of(saved: dict[str, Any]) -> dict[str, Any]:
+    """Those of a `Position`, from its JSON."""
+    decided = saved["decisions"]
+    decisions = Decisions(
+        {name: Kind(kind) for name, kind in decided["kinds"].items()},
+        Spellings(**{name: copy(one) for name, one in decided["spellings"].items() if one}),
+        Tally(**{name: copy(one) for name, one in decided["tally"].items()}),
+        decided["rows"],
+        decided.get("end_row"),
+    )
+    layout = Layout(**saved["layout"]) if saved.get("layout") else None
+    possible = (
+        *decisions.spellings.decimal_marks.values(),
+        *decisions.spellings.date_orders.values(),
+    )
+    require(all(possible) and (not layout or bool(layout.names)), "a position has an empty list")
+    counts = {name: saved[name] for name in ("rows", "file_row")}
+    return counts | {"mark": Mark(*saved["mark"]), "layout": layout, "decisions": decisions}
 
 
 def _put_last(files: dict[str, Any], name: str, value: Any) -> None:

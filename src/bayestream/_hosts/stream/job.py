@@ -1,19 +1,52 @@
-"""What a stream is asked to do."""
+"""What a stream is asked to do, and when to stop."""
 
-from collections.abc import Callable, Mapping
+import signal
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from bayestream._formula.kinds import Kind
+from bayestream._hosts.live.joining import beside_target
 from bayestream._hosts.live.rules import Rules
 from bayestream._hosts.outputs import Outputs
-from bayestream._hosts.stream.cells import Cells
 from bayestream._hosts.stream.checkpoints import Checkpoints
 from bayestream._hosts.stream.kafka.address import Topic
 from bayestream._models import interface
 from bayestream._tables.conventions import Spellings
 from bayestream._tables.options import ReadOptions, Request
+from bayestream._tables.streaming import Roles
+
+# How long a pipe's reader or a broker is waited for, once the stream has been told to stop.
+GRACE_SECONDS = 2.0
+
+
+class Stop:
+    """A signal as a request to stop, which is met between blocks and never within one.
+
+    Attributes:
+        signal: The signal that asked, or 0.
+    """
+
+    def __init__(self) -> None:
+        self.signal = 0
+
+    def _ask(self, number: int, _frame: object) -> None:
+        self.signal = self.signal or number
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        """Note SIGTERM, Ctrl-C and a closed terminal, which would otherwise end the process."""
+        numbers = [signal.SIGTERM, signal.SIGINT]
+        if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # As it is under nohup.
+            numbers.append(signal.SIGHUP)
+        before = {number: signal.signal(number, self._ask) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
 
 
 @dataclass(frozen=True)
@@ -25,6 +58,7 @@ class Job:
         remember: Notes in a model how its rows were read.
         say: Tells the user of progress.
         kafka: The properties of Kafka's client, which may hold secrets.
+        stop: Whether a signal has come.
     """
 
     source: Path | Topic | None
@@ -41,9 +75,10 @@ class Job:
     remember: Callable[[Any, ReadOptions, Spellings], None]
     say: Callable[[str], None]
     kafka: Mapping[str, str] = field(default_factory=dict, repr=False)
+    stop: Stop = field(default_factory=Stop)
 
-    def cells(self, checkpoints: Checkpoints) -> Cells:
-        """What types the rows of an input, for the model as it now stands."""
+    def needs(self, checkpoints: Checkpoints) -> tuple[Request, ReadOptions, Roles]:
+        """What to read of an input and how, for the model as it now stands."""
         model, rules, reading = checkpoints.model, self.rules, self.reading
         request = self.request_for(model)
         if rules.id is not None:
@@ -52,6 +87,7 @@ class Job:
             request = replace(request, kinds=kinds, left_out=left_out)
             # An actual, with its blank inputs, may happen to equal the sum of those above it.
             reading = replace(reading, keep_totals=True)
-        outcome = [name for name in (interface.describe(model).target, rules.weight) if name]
+        about = interface.describe(model)
+        outcome = [*filter(None, [about.target]), *beside_target(about, rules)]
         is_trained = model.rows > 0 or len(checkpoints.memory.held) > 0
-        return Cells(request, reading, outcome, is_trained, rules.id)
+        return request, reading, Roles(outcome, rules.id, is_trained)

@@ -10,16 +10,14 @@ from pathlib import Path
 from bayestream._core.errors import Error
 from bayestream._formula.table import as_table
 from bayestream._hosts.live import learner
-from bayestream._hosts.stream.cells import is_about_a_row
 from bayestream._hosts.stream.checkpoints import Checkpoints, Packed
-from bayestream._hosts.stream.files import FileSource
 from bayestream._hosts.stream.job import Job
 from bayestream._hosts.stream.kafka.address import Topic
-from bayestream._hosts.stream.lines import answer_lines, reject_line
-from bayestream._hosts.stream.sinks import FileSink, PipeSink, Sink, is_pipe
-from bayestream._hosts.stream.source import Source
-from bayestream._hosts.stream.stopping import Stop
+from bayestream._hosts.stream.sinks import FileSink, PipeSink, Sink, answer_lines, reject_line
+from bayestream._hosts.stream.sources import Source, open_file
+from bayestream._store.storage import PRIVATE
 from bayestream._tables.blocks import Batch
+from bayestream._tables.feeds import is_pipe
 from bayestream._tables.problems import FileError
 
 # Blocks grow while they take less than this, so that a slow model too can stop and commit in time.
@@ -35,9 +33,9 @@ class Runner:
             were `alerts`, of which some may be `left_out`.
     """
 
-    def __init__(self, job: Job, checkpoints: Checkpoints, stop: Stop) -> None:
+    def __init__(self, job: Job, checkpoints: Checkpoints) -> None:
         self.counts: Counter[str] = Counter()
-        self._job, self._checkpoints, self._stop = job, checkpoints, stop
+        self._job, self._checkpoints, self._stop = job, checkpoints, job.stop
         self._source = self._open_source()
         self._sinks = {"output": self._open_sink(job.output)}
         if job.rejects:
@@ -55,7 +53,7 @@ class Runner:
             with self._stop.listening():
                 self._run_and_commit()
         finally:
-            self._source.close()
+            self._source.feed.close()
             for sink in self._sinks.values():
                 sink.close()
 
@@ -92,17 +90,17 @@ class Runner:
             return True
         if warning := source.leftover():
             self._job.say(f"Warning: {warning}")
-        if is_stopping or not source.has_successor:
+        if is_stopping or not source.feed.changed:
             return False
         self._commit()
         self._source, self._suspect = self._open_source(), None
-        source.close()
+        source.feed.close()
         return True
 
     def _lines_to_take(self) -> int:
         lines = min(self._block_lines, self._job.checkpoint_rows - self._unsaved_rows)
-        if self._suspect is not None and self._suspect >= self._source.next_record:
-            lines = min(lines, self._suspect - self._source.next_record)
+        if self._suspect is not None and self._suspect >= self._source.position.file_row:
+            lines = min(lines, self._suspect - self._source.position.file_row)
         return max(lines, 1)
 
     def _take(self, data: bytes) -> None:
@@ -135,7 +133,7 @@ class Runner:
         self.counts.update(answered=len(batch), learned=model.rows - before)
         self.counts.update(alerts=alerts, left_out=left_out)
         origins = self._source.origins(batch)
-        return answer_lines(self._source.next_row, origins, batch, answers, job.rules)
+        return answer_lines(self._source.position.rows, origins, batch, answers, job.rules)
 
     def _resize_blocks(self, rows: int, seconds: float) -> None:
         if seconds > 2 * _BLOCK_SECONDS:
@@ -145,9 +143,9 @@ class Runner:
 
     def _reject(self, record: bytes, fault: FileError) -> None:
         """Send a bad row to the rejects file, or stop at it."""
-        if not is_about_a_row(fault):
+        if not fault.is_about_a_row:
             raise fault
-        row, (fault, place) = self._source.next_row, self._source.placed(fault)
+        row, (fault, place) = self._source.position.rows, self._source.placed(fault)
         if "rejects" not in self._sinks:
             advice = (
                 f" (This is output row {row}. Those before it are kept. Mend it, or set bad rows "
@@ -165,16 +163,18 @@ class Runner:
             from bayestream._hosts.stream.kafka.source import TopicSource
 
             return TopicSource(self._job.source, self._job, self._checkpoints)
-        return FileSource(self._job.source, self._job, self._checkpoints)
+        return open_file(self._job.source, self._job, self._checkpoints)
 
     def _open_sink(self, path: Path | Topic | None) -> Sink:
         if isinstance(path, Topic):
             from bayestream._hosts.stream.kafka.sink import TopicSink
 
-            return TopicSink(path, self._job, self._stop)
+            return TopicSink(path, self._job)
         if path is None or is_pipe(path):
             return PipeSink(path, self._stop)
-        return FileSink(path, self._checkpoints.mark_in(path), self._job.allow_rotation)
+        # Rejects are the user's rows as they came.
+        mode = PRIVATE if path == self._job.rejects else 0o666
+        return FileSink(path, self._checkpoints.mark_in(path), self._job.allow_rotation, mode)
 
     @property
     def _files(self) -> list[FileSink]:

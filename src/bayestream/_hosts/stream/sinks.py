@@ -1,17 +1,63 @@
-"""Where lines are written: a file that is cut back to its checkpoint, or a pipe."""
+"""A stream's lines, and where they go: a file that is cut back to its checkpoint, or a pipe."""
 
 import errno
+import json
 import os
 import select
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
-from bayestream._hosts.stream.checkpoints import Mark
-from bayestream._hosts.stream.stopping import Stop
+import numpy as np
+import pyarrow as pa
+
+from bayestream._hosts.live.learner import Answers
+from bayestream._hosts.live.rules import Rules
+from bayestream._hosts.stream.job import GRACE_SECONDS, Stop
+from bayestream._store import storage
+from bayestream._tables.arrays import from_numpy, from_texts
+from bayestream._tables.blocks import Batch
+from bayestream._tables.output_text import json_lines, json_values
 from bayestream._tables.problems import FileError
+from bayestream._tables.text import Mark
 
-# How long a reader may leave a pipe full, once the stream has been told to stop.
-GRACE_SECONDS = 2.0
+
+def answer_lines(
+    first_row: int, origins: dict[str, Any], batch: Batch, answers: Answers, rules: Rules
+) -> bytes:
+    """A line for each row. What is not finite is null."""
+    fields = {"row": np.arange(first_row, first_row + len(batch)), **origins}
+    columns = {name: from_numpy(field) for name, field in fields.items()}
+    if rules.id is not None:
+        columns["id"] = _ids(batch, rules.id, answers)
+    columns |= {name: from_numpy(field) for name, field in answers.fields.items()}
+    if (tails := answers.tails) is not None:
+        columns["tail"] = from_numpy(tails)
+        columns["alert"] = from_numpy(tails < rules.alert, ~np.isnan(tails))
+    return json_lines(list(columns), [json_values(column) for column in columns.values()])
+
+
+def _ids(batch: Batch, name: str, answers: Answers) -> pa.Array:
+    """Whole numbers if JSON had them so, and otherwise text."""
+    block = batch.block
+    if name in block.names and pa.types.is_integer(
+        (own := block.columns[block.names.index(name)]).type
+    ):
+        return own
+    ids = batch.data[name]
+    # An id that is also one of the model's numbers or dates is given as the model spells it.
+    return ids if isinstance(ids, pa.Array) else from_texts(answers.ids)
+
+
+def reject_line(row: int, place: dict[str, Any], record: bytes, fault: FileError) -> bytes:
+    """A line with a bad row's place and cause, and its text as it came."""
+    line = {
+        "row": row,
+        **place,
+        "column": fault.column,
+        "error": fault.cause,
+        "text": record.rstrip(b"\r\n").decode(errors="backslashreplace"),
+    }
+    return json.dumps(line, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
 
 
 class Sink(Protocol):
@@ -21,11 +67,6 @@ class Sink(Protocol):
         """Make the lines durable, as far as can be, before a checkpoint counts them."""
 
     def close(self) -> None: ...
-
-
-def is_pipe(path: Path | None) -> bool:
-    """Whether this is a standard stream, a named pipe or a device, with no positions to keep."""
-    return path is None or (path.exists() and not path.is_file())
 
 
 class PipeSink:
@@ -61,7 +102,7 @@ class FileSink:
         mark: The end of the lines that count. Any bytes past it were never committed.
     """
 
-    def __init__(self, path: Path, mark: Mark | None, allow_rotation: bool) -> None:
+    def __init__(self, path: Path, mark: Mark | None, allow_rotation: bool, mode: int) -> None:
         """Open the file, changing nothing in it, provided that it is as the checkpoint left it."""
         is_empty = not path.exists() or not path.stat().st_size
         if mark is None and not is_empty:
@@ -74,7 +115,7 @@ class FileSink:
                 "name a new file. To begin a missing or empty one afresh, give --allow-rotation.",
                 str(path),
             )
-        self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, mode)
         self._size = os.fstat(self._descriptor).st_size
 
     def _reaches_mark(self) -> bool:
@@ -106,7 +147,7 @@ class FileSink:
         self._size = self.mark.size
 
     def sync(self) -> None:
-        os.fsync(self._descriptor)
+        storage.sync(self._descriptor)
 
     def close(self) -> None:
         os.close(self._descriptor)

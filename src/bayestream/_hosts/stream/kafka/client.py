@@ -1,12 +1,17 @@
-"""A client of librdkafka's, from which no secret gets out.
+"""Clients of librdkafka's, from which no secret gets out.
 
 The properties and errors are those of librdkafka's CONFIGURATION.md and INTRODUCTION.md.
 """
 
 import logging
 import re
+import threading
 import time
-from typing import Any
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from bayestream._core.errors import Error, SettingError
 from bayestream._hosts.stream.job import Job
@@ -14,14 +19,30 @@ from bayestream._hosts.stream.kafka.address import Topic
 
 try:
     import confluent_kafka as kafka
+    from confluent_kafka.admin import AdminClient, OffsetSpec
 except ImportError as error:
     raise SettingError(
         'Kafka needs the extra kafka. In a clone of bayestream, run: pip install ".[kafka]"'
     ) from error
 
-# How long a broker has to answer a question, such as which partitions a topic has.
+# How long the brokers have to answer a question, such as which partitions a topic has.
 ANSWER_SECONDS = 15.0
+_RETRY_SECONDS = 0.1
 CODES = kafka.KafkaError
+# These end by themselves: a broker is slow, is restarting, or is handing a partition to another.
+PASSING = (
+    CODES._TRANSPORT,  # noqa: SLF001
+    CODES._TIMED_OUT,  # noqa: SLF001
+    CODES._ALL_BROKERS_DOWN,  # noqa: SLF001
+    CODES.REQUEST_TIMED_OUT,
+    CODES.NETWORK_EXCEPTION,
+    CODES.BROKER_NOT_AVAILABLE,
+    CODES.LEADER_NOT_AVAILABLE,
+    CODES.NOT_LEADER_FOR_PARTITION,
+    CODES.OFFSET_NOT_AVAILABLE,
+)
+# A producer would otherwise have a mistyped topic made for it.
+_USUAL = {"client.id": "bayestream", "allow.auto.create.topics": False}
 _SECRET = re.compile(r"password|passphrase|secret|username|key\.pem|jaas|oauthbearer|token")
 # librdkafka would otherwise write its log, with the properties in it, to standard error.
 _UNHEARD = logging.Logger("librdkafka", logging.CRITICAL + 1)
@@ -32,17 +53,17 @@ class KafkaError(Error):
 
 
 class Client:
-    """A consumer or a producer, and what has gone wrong with it.
+    """A consumer, a producer or an admin client, and what has gone wrong with it.
 
     Args:
-        kind: The class of either.
+        kind: Its class.
         topic: What it reads or writes.
         job: It has the user's properties.
         usual: Properties that the user's may replace.
         fixed: Those that the promises rest on, which replace the user's.
 
     Attributes:
-        handle: The consumer or the producer.
+        handle: The library's object. Call it only inside `guarded` or `ask`.
         down_since: When the last broker was lost, if none has been heard from since.
     """
 
@@ -51,13 +72,13 @@ class Client:
     ) -> None:
         self.topic, self._say = topic, job.say
         self.down_since: float | None = None
-        self._cause, self._fatal = "", None
+        self._cause = ""
         secrets = [value for name, value in job.kafka.items() if _SECRET.search(name) and value]
         self._secrets = sorted(secrets, key=len, reverse=True)
         given = {name: one for name, one in job.kafka.items() if name != "metadata.broker.list"}
         own = {"bootstrap.servers": topic.brokers, "error_cb": self._hear, "logger": _UNHEARD}
         try:
-            self.handle = kind({"client.id": "bayestream"} | usual | given | fixed | own)
+            self.handle = kind(_USUAL | usual | given | fixed | own)
         except (kafka.KafkaException, TypeError, ValueError) as error:
             raise SettingError(f"--kafka-config: {self._objection(error, given)}") from None
 
@@ -82,10 +103,8 @@ class Client:
         return KafkaError(f"{self.topic}: {what}: {self.words(error)}.{cause}")
 
     def _hear(self, error: Any) -> None:
-        """The library retries by itself after all errors but a fatal one."""
-        if error.fatal():
-            self._fatal = error
-        elif error.code() != CODES._ALL_BROKERS_DOWN:  # noqa: SLF001
+        """The library retries by itself after these. A fatal error is raised by the next poll."""
+        if error.code() != CODES._ALL_BROKERS_DOWN:  # noqa: SLF001
             self._cause = self.words(error)
         elif self.down_since is None:
             self.down_since = time.monotonic()
@@ -96,21 +115,91 @@ class Client:
             self._say(f"{self.topic}: a broker is answering again.")
         self.down_since, self._cause = None, ""
 
-    def check(self) -> None:
-        if self._fatal is not None:
-            raise self.failure("the client cannot go on", self._fatal)
-
-    def metadata(self, seconds: float | None = None) -> Any:
-        """The cluster's, once it is seen to have the topic."""
+    @contextmanager
+    def guarded(self, what: str) -> Iterator[None]:
+        """Restate what the library raises, whose words may hold a secret."""
         try:
-            found = self.handle.list_topics(self.topic.name, timeout=seconds or ANSWER_SECONDS)
+            yield
         except kafka.KafkaException as error:
-            # Polling hears the cause, such as a refused connection or password. But it would also
-            # take a message from a consumer that has partitions, whose own polls hear it anyway.
-            if not (isinstance(self.handle, kafka.Consumer) and self.handle.assignment()):
-                self.handle.poll(0)
-            raise self.failure("no broker answered", error) from None
-        if refusal := found.topics[self.topic.name].error:
-            raise self.failure("the topic cannot be used", refusal)
-        self.note_answer()
+            raise self.failure(what, error) from None
+
+    def ask(self, what: str, question: Callable[[float], Any]) -> Any:
+        """The brokers' answer, despite passing faults. `question` is told the seconds left."""
+        deadline = time.monotonic() + ANSWER_SECONDS
+        while True:
+            try:
+                return question(max(deadline - time.monotonic(), _RETRY_SECONDS))
+            except kafka.KafkaException as error:
+                if error.args[0].code() not in PASSING or time.monotonic() > deadline:
+                    raise self.failure(what, error) from None
+            time.sleep(_RETRY_SECONDS)
+
+
+class Metadata(NamedTuple):
+    """What the brokers say of a topic. One that is deleted and made again has another `id`."""
+
+    cluster: str | None
+    id: str | None
+    partitions: list[int]
+
+
+class Admin(Client):
+    """Asks about a topic. It has a connection of its own, so polling it takes no one's message."""
+
+    def __init__(self, topic: Topic, job: Job) -> None:
+        # Outages are the consumer's or the producer's to tell of.
+        super().__init__(AdminClient, topic, replace(job, say=lambda _: None), {}, {})
+
+    def metadata(self) -> Metadata:
+        found: Metadata = self.ask("the topic cannot be used", self._metadata)
         return found
+
+    def ranges(self, partitions: list[int]) -> dict[int, list[int]]:
+        """Each partition's first offset, and the one after its last."""
+
+        def ask(seconds: float) -> dict[int, list[int]]:
+            found: dict[int, list[int]] = {partition: [] for partition in partitions}
+            for end in OffsetSpec.earliest(), OffsetSpec.latest():
+                asked = {kafka.TopicPartition(self.topic.name, one): end for one in partitions}
+                for place, answer in self.handle.list_offsets(
+                    asked, request_timeout=seconds
+                ).items():
+                    found[place.partition].append(answer.result().offset)
+            return found
+
+        ranges: dict[int, list[int]] = self.ask("its offsets cannot be read", ask)
+        return ranges
+
+    def _metadata(self, seconds: float) -> Metadata:
+        name = self.topic.name
+        try:
+            found = self.handle.list_topics(name, timeout=seconds)
+        except kafka.KafkaException as error:
+            # Polling hears the cause, such as a refused connection or password.
+            self.handle.poll(0)
+            raise self.failure("no broker answered", error) from None
+        if refusal := found.topics[name].error:
+            raise kafka.KafkaException(refusal)
+        topic_id = None
+        # The library asks only the controller for ids. Before Kafka 2.8, every id is zero.
+        if found.controller_id in found.brokers:
+            asked = self.handle.describe_topics(
+                kafka.TopicCollection([name]), request_timeout=seconds
+            )
+            own = asked[name].result().topic_id
+            topic_id = str(own) if own and own.get_most_significant_bits() else None
+        return Metadata(found.cluster_id, topic_id, sorted(found.topics[name].partitions))
+
+
+def in_background(call: Callable[[], Any]) -> Future[Any]:
+    """Begin a call that may wait long for a broker, on a thread that cannot delay the exit."""
+    future: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(call())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future

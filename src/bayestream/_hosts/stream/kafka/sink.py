@@ -2,13 +2,12 @@
 
 import json
 import time
+from contextlib import suppress
 from typing import Any
 
-from bayestream._hosts.stream.job import Job
+from bayestream._hosts.stream.job import GRACE_SECONDS, Job
 from bayestream._hosts.stream.kafka.address import Topic
-from bayestream._hosts.stream.kafka.client import Client, KafkaError, kafka
-from bayestream._hosts.stream.sinks import GRACE_SECONDS
-from bayestream._hosts.stream.stopping import Stop
+from bayestream._hosts.stream.kafka.client import Admin, Client, KafkaError, kafka
 
 _POLL_SECONDS = 0.1
 # The library's own retries then neither repeat nor reorder a message.
@@ -20,12 +19,12 @@ _USUAL = {"partitioner": "murmur2_random"}
 class TopicSink:
     """A message for each line, keyed by its `id` if it has one."""
 
-    def __init__(self, topic: Topic, job: Job, stop: Stop) -> None:
-        self._stop, self._is_keyed = stop, job.rules.id is not None
+    def __init__(self, topic: Topic, job: Job) -> None:
+        self._stop, self._is_keyed = job.stop, job.rules.id is not None
         self._failure: KafkaError | None = None
         fixed = _FIXED | {"on_delivery": self._hear}
+        Admin(topic, job).metadata()
         self._client = Client(kafka.Producer, topic, job, _USUAL, fixed)
-        self._client.metadata()
 
     def _hear(self, error: Any, _message: Any) -> None:
         if error is not None and self._failure is None:
@@ -36,7 +35,7 @@ class TopicSink:
             name = json.loads(line)["id"] if self._is_keyed else None
             while not self._is_queued(line, None if name is None else str(name)):
                 self.sync()
-        self._client.handle.poll(0)
+        self._await(0)
         self._check()
 
     def _is_queued(self, line: bytes, key: str | None) -> bool:
@@ -51,7 +50,7 @@ class TopicSink:
     def sync(self) -> None:
         """Wait for the brokers to take every answer, as they must before a checkpoint counts it."""
         calm_at = time.monotonic()
-        while self._failure is None and self._client.handle.flush(_POLL_SECONDS):
+        while self._failure is None and self._await(_POLL_SECONDS):
             if not self._stop.signal:
                 calm_at = time.monotonic()
             elif time.monotonic() - calm_at > GRACE_SECONDS:
@@ -59,12 +58,20 @@ class TopicSink:
         self._check()
         self._client.note_answer()
 
+    def _await(self, seconds: float) -> int:
+        """Hear what has become of the answers, and give the count of those still on their way."""
+        try:
+            return int(self._client.handle.flush(seconds))
+        except kafka.KafkaException as error:
+            self._hear(error, None)
+            return 0
+
     def _check(self) -> None:
         """Once an answer is lost, this always raises, so that no checkpoint can follow."""
         if self._failure is not None:
             raise self._failure
-        self._client.check()
 
     def close(self) -> None:
         """Whatever is still queued belongs to no checkpoint."""
-        self._client.handle.purge(blocking=False)
+        with suppress(kafka.KafkaException):
+            self._client.handle.purge(blocking=False)

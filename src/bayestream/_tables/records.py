@@ -3,11 +3,11 @@
 Each function takes text that starts at a record, and its delimiter, which is None for JSON Lines.
 """
 
+import re
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
-
-from bayestream._tables.delimited import end_of_records
 
 # A stray quote holds up the rows behind it until this many lines have shown it to be one.
 MOST_LINES_IN_A_RECORD = 1_000
@@ -15,6 +15,38 @@ _USUAL_LINE_BYTES = 64
 _LINE_FEED, _CARRIAGE_RETURN = b"\n\r"
 
 Text = bytes | bytearray
+
+
+@cache
+def _closed_quotes(delimiter: str) -> re.Pattern[bytes]:
+    """A pattern that matches up to the first quote that opens a cell and is not closed."""
+    ends = re.escape(delimiter).encode() + rb"\r\n"
+    return re.compile(
+        rb'(?:[^"]++'
+        rb'|(?<=[^%b])"'  # Inside a cell, as in 5" nails, a quote is a plain character.
+        rb'|"(?:[^"\r\n]++|"")*+"'
+        # A cell of several lines must end at its quote, or a stray quote has swallowed rows.
+        rb'|"(?:[^"]++|"")*+"(?![^%b])'
+        rb")*+" % (ends, ends)
+    )
+
+
+def _end_of_quoting(data: Text, delimiter: str, end: int) -> int:
+    match = _closed_quotes(delimiter).match(data, 0, end) if b'"' in data else None
+    return match.end() if match else end
+
+
+def end_of_records(data: Text, delimiter: str | None) -> int:
+    """How many of the bytes are whole records, given that they start at a record.
+
+    A newline inside quotes ends no record. Without a delimiter, as in JSON Lines, each line is one.
+    """
+    # A carriage return at the very end may yet be followed by its line feed.
+    newline, limit = (b"\n", len(data)) if b"\n" in data else (b"\r", len(data) - 1)
+    end = data.rfind(newline, 0, limit) + 1
+    while delimiter and (closed := _end_of_quoting(data, delimiter, end)) < end:
+        end = data.rfind(newline, 0, closed) + 1
+    return end
 
 
 def line_ends(text: Text, most: int) -> np.ndarray:
