@@ -5,10 +5,15 @@ UV = .venv-tools/bin/uv
 BIN = .venv/bin
 INSTALL = $(UV) pip install --compile-bytecode --constraint constraints/development.txt
 EXTRAS = plot,serve,sklearn,river,holidays,kafka
-PYTEST = $(BIN)/pytest --numprocesses auto --dist worksteal
+PYTEST_IN_VENV = bin/pytest --numprocesses auto --dist worksteal
+PYTEST = .venv/$(PYTEST_IN_VENV)
+QUICK_TESTS = tests/core tests/formula tests/tables tests/models/regression
+# Quick ones that reach click and the extras.
+HOST_TESTS = tests/cli/test_fit.py tests/cli/test_predict.py tests/hosts/service/test_routes.py
 BENCHMARKS = library groups smooths logistic grid scaling command_line first_use stream service
 
-.PHONY: example test test-quick test-bounds test-fresh test-avx2 lint docs test-install benchmark constraints
+.PHONY: example test test-quick test-bounds test-fresh test-avx2 test-lowest
+.PHONY: lint docs test-install benchmark constraints
 
 example: .venv/ready
 	$(BIN)/python examples/forecast_co2.py
@@ -17,7 +22,11 @@ test: .venv/ready-to-develop
 	$(PYTEST)
 
 test-quick: .venv/ready-to-develop
-	$(PYTEST) tests/core tests/formula tests/tables tests/models/regression
+	$(PYTEST) $(QUICK_TESTS)
+
+# With the oldest version of each dependency that pyproject.toml allows.
+test-lowest: .venv-lowest/ready
+	NUMBA_CACHE_DIR=.venv-lowest/kernels .venv-lowest/$(PYTEST_IN_VENV) $(QUICK_TESTS) $(HOST_TESTS)
 
 # Kernels check no index unless they are compiled again with this setting.
 test-bounds: .venv/ready-to-develop
@@ -66,6 +75,16 @@ $(UV):
 
 .venv/ready-to-develop: .venv/ready
 	$(INSTALL) --python .venv --editable ".[$(EXTRAS)]" --group test --group lint --group docs
+	touch $@
+
+# River is left out, as it would raise the lowest SciPy.
+LOWEST_EXTRAS = plot,serve,sklearn,holidays,kafka
+.venv-lowest/ready: pyproject.toml | $(UV)
+	$(UV) venv --clear --python $(PYTHON) .venv-lowest
+	$(UV) pip compile pyproject.toml --python .venv-lowest --extra $(LOWEST_EXTRAS) \
+		--only-binary :all: --resolution lowest-direct --no-deps --quiet --output-file .venv-lowest/lowest.txt
+	$(UV) pip install --python .venv-lowest --constraint .venv-lowest/lowest.txt \
+		--editable ".[$(LOWEST_EXTRAS)]" --group test
 	touch $@
 
 .venv-benchmark/ready: pyproject.toml constraints/development.txt | $(UV)

@@ -1,6 +1,5 @@
 """Bayesian regression on streams: learn a row at a time, merge models, get honest intervals."""
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -52,11 +51,6 @@ __all__ = [
 ]
 
 former_names.install()
-
-# PyFlink's workers replace `print`, and Numba cannot be imported unless it finds `print` in the
-# module that defined it.
-if print.__module__ in sys.modules:
-    vars(sys.modules[print.__module__]).setdefault("print", print)
 
 # Imported on first use, so that `bayestream --help` does not wait for NumPy and Numba.
 _HOMES = {

@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import subprocess
+import sys
 
 import pytest
 from numpy.testing import assert_allclose
@@ -46,3 +48,18 @@ def test_every_key_takes_the_columns_that_a_dot_stood_for():
     learner = sent(Learner(start, list(table), None))
     found = learner.finish(start, learner.learn([table]))
     assert_allclose(figures(found.predict(PROBE)), figures(start.learn(table).predict(PROBE)))
+
+
+def test_a_worker_s_own_print_neither_stops_numba_nor_is_touched():
+    code = """
+import builtins
+class Logger:
+    def print(self, *values): pass
+builtins.print = own = Logger().print
+import bayestream as bs
+assert bs.Regression().learn([[1.0], [2.0], [4.0]], [1, 2, 3]).rows == 3
+import numba
+assert numba.njit(lambda x: x + 1)(1) == 2
+assert builtins.print is own and "print" not in globals()
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

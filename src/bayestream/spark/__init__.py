@@ -27,8 +27,7 @@ from bayestream._hosts.outputs import Outputs
 from bayestream._models import interface
 from bayestream._models.base import AnyModel, Model
 from bayestream.spark._batches import Query, learn_batch, resumed
-from bayestream.spark._columns import chosen_columns, names_of
-from bayestream.spark._parts import learn_in_parts
+from bayestream.spark._parts import chosen_columns, learn_in_parts, names_of
 
 __all__ = ["learn", "learn_stream", "predict"]
 
@@ -39,7 +38,7 @@ def learn(model: AnyModel, dataframe: DataFrame, *, weight: str | None = None) -
     Args:
         model: Any model that can merge. It is not changed.
         dataframe: The rows. Only the columns that the model uses are read. A `GLM` reads them
-            several times, so they are cached meanwhile.
+            several times, so they are cached meanwhile, if Spark allows that.
         weight: The name of a column of weights.
 
     Raises:

@@ -10,11 +10,13 @@ from pyspark.sql import DataFrame, SparkSession, is_remote
 from pyspark.sql.streaming import StreamingQuery
 
 from bayestream._core import container
-from bayestream._core.errors import FormatError, SettingError
+from bayestream._core.errors import SettingError
+from bayestream._core.schema import COUNT, Maybe, read_json
 from bayestream._models import interface
 from bayestream._models.base import Model
 from bayestream._store import checkpoint
 from bayestream._store.locking import sole_writer
+from bayestream._store.storage import opening
 from bayestream.spark._parts import learn_in_parts
 
 # The key in a model file's header that says which batch of which query was learned last.
@@ -65,13 +67,13 @@ def resumed(start: Model, file: Path) -> tuple[Model, dict[str, Any]]:
     if not file.exists():
         return start, {}
     own = interface.contents(start)[0]
-    try:
+    with opening(file):
         header, arrays = container.unpack(file.read_bytes())
-    except FormatError as error:
-        raise FormatError(f"{file}: {error}") from None
-    if (header["kind"], header["settings"]) != (own["kind"], own["settings"]):
+        read_json(Maybe({"query": Maybe(str), "batch": COUNT}), header.get(_PROGRESS), _PROGRESS)
+        is_like = (header["kind"], header["settings"]) == (own["kind"], own["settings"])
+        model = interface.restored(interface.blank(start), header, arrays) if is_like else None
+    if model is None:
         raise SettingError(f"{file} holds a model with other settings. Choose another file.")
-    model = interface.restored(interface.blank(start), header, arrays)
     if _PROGRESS not in header and start.rows and start.to_bytes() != model.to_bytes():
         raise SettingError(
             f"{file} and the model given have learned different rows, and one of them would be "

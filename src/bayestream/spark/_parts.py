@@ -4,24 +4,29 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, reduce
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 from pyspark import StorageLevel, cloudpickle
-from pyspark.sql import DataFrame, functions
+from pyspark.errors import PySparkException
+from pyspark.sql import Column, DataFrame, functions, types
 
-from bayestream._core.errors import DataError, DataWarning, Error, MergeError
+from bayestream._core.errors import DataError, DataWarning, Error, MergeError, SettingError
+from bayestream._formula.kinds import Kind
 from bayestream._hosts import engines
 from bayestream._hosts.engines import Learner
 from bayestream._models import interface
-from bayestream._models.base import AnyModel
+from bayestream._models.base import AnyModel, Model
 from bayestream._models.description import Passes
-from bayestream.spark._columns import chosen_columns, named_column, names_of
 
 # Every partition may have its own wording of the same warning.
 _MOST_WARNINGS = 5
 # Parts are combined in this many groups on the executors, and the groups on the driver.
 _GROUPS = 32
+# What a group sends comes in rows of this size, as Spark Connect limits a message to 128 MiB.
+_PIECE_BYTES = 1 << 20
 
 
 class _Outcome(NamedTuple):
@@ -30,6 +35,29 @@ class _Outcome(NamedTuple):
     part: Any = None
     remarks: Sequence[str] = ()
     error: Error | None = None
+
+
+def names_of(dataframe: Any) -> list[str]:
+    if not isinstance(dataframe, DataFrame):
+        raise SettingError(f"Expected a Spark DataFrame, but got {type(dataframe).__name__}.")
+    return list(dataframe.columns)
+
+
+def _named_column(name: str) -> Column:
+    return functions.col(f"`{name.replace('`', '``')}`")
+
+
+def chosen_columns(model: Model, dataframe: DataFrame, names: Sequence[str]) -> list[Column]:
+    """The named columns, under plain names that no step of Spark's will try to parse."""
+    kinds, columns = interface.describe(model).columns(learning=True), []
+    for place, name in enumerate(names):
+        column = _named_column(name)
+        is_decimal = isinstance(dataframe.schema[name].dataType, types.DecimalType)
+        # Python reads decimals slowly, but as labels they must keep every digit.
+        if is_decimal and kinds.get(name) is not Kind.CATEGORY:
+            column = column.cast("double")
+        columns.append(column.alias(f"column{place}"))
+    return columns
 
 
 def learn_in_parts(model: AnyModel, dataframe: DataFrame, weight: str | None) -> AnyModel:
@@ -52,8 +80,8 @@ def learn_in_parts(model: AnyModel, dataframe: DataFrame, weight: str | None) ->
 def _learn_series(model: AnyModel, dataframe: DataFrame, learner: Learner) -> AnyModel:
     """Learn each key's rows in one partition, in the order of their times."""
     description = interface.describe(model)
-    keys = [named_column(name) for name in description.keys]
-    times = [named_column(description.time)] if description.time else []
+    keys = [_named_column(name) for name in description.keys]
+    times = [_named_column(description.time)] if description.time else []
     ordered = dataframe.repartition(*keys).sortWithinPartitions(*keys, *times)
     chosen = ordered.select(chosen_columns(model, dataframe, learner.columns))
     part = _total(chosen, learner.columns, learner.learn, learner.merge)
@@ -68,15 +96,19 @@ def _learn_series(model: AnyModel, dataframe: DataFrame, learner: Learner) -> An
 
 @contextmanager
 def _cached(chosen: DataFrame, whole: DataFrame) -> Iterator[None]:
-    """Keep the chosen columns for the while, unless the user already does."""
-    if any(frame.storageLevel != StorageLevel.NONE for frame in (chosen, whole)):
-        yield
-        return
-    chosen.persist()
+    """Keep the chosen columns for the while, unless the user already does, or Spark will not."""
+    try:
+        is_ours = all(frame.storageLevel == StorageLevel.NONE for frame in (chosen, whole))
+        if is_ours:
+            chosen.persist()
+    except PySparkException:
+        # Serverless Spark has no cache. Each pass then reads the source again.
+        is_ours = False
     try:
         yield
     finally:
-        chosen.unpersist()
+        if is_ours:
+            chosen.unpersist()
 
 
 def _read_once(passes: Passes, weight: str | None, tables: Iterable[Any]) -> Any:
@@ -97,12 +129,17 @@ def _total(
 
     def combine_group(table: pa.Table) -> pa.Table:
         outcome = _combined(combine, table["outcome"].to_pylist())
-        return pa.table({"outcome": [cloudpickle.dumps(outcome)]})
+        blob = cloudpickle.dumps(outcome)
+        starts = list(range(0, len(blob), _PIECE_BYTES))
+        pieces = [blob[start : start + _PIECE_BYTES] for start in starts]
+        place = [table["place"][0].as_py()] * len(starts)
+        return pa.table({"place": place, "start": starts, "piece": pieces})
 
     sent = rows.mapInArrow(read_partition, "outcome binary")
     groups = sent.withColumn("place", functions.spark_partition_id() % _GROUPS).groupBy("place")
-    results = groups.applyInArrow(combine_group, "outcome binary").collect()
-    outcome = _combined(combine, [row.outcome for row in results])
+    results = groups.applyInArrow(combine_group, "place long, start long, piece binary").collect()
+    by_group = groupby(sorted(results, key=itemgetter("place", "start")), itemgetter("place"))
+    outcome = _combined(combine, (b"".join(row.piece for row in rows) for _, rows in by_group))
     if outcome.error:
         raise outcome.error
     for remark in outcome.remarks:

@@ -10,10 +10,12 @@ import pytest
 from engines.cases import AXES, MERGEABLE
 from engines.shops import FIELDS, assert_same_model, shops
 from numpy.testing import assert_allclose
+from pyspark.errors import AnalysisException
 from scipy.special import expit
 
 import bayestream as bs
 import bayestream.spark
+from bayestream.spark._parts import _PIECE_BYTES
 
 TABLE = shops(1200)
 BATCH_ROWS = "spark.sql.execution.arrow.maxRecordsPerBatch"
@@ -220,3 +222,22 @@ def test_the_example_runs(spark, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(example))["run"](spark)
     assert_allclose(bs.load("shops.bayes")["3"].posterior.mean, [20, -3], atol=0.1)
+
+
+def test_a_glm_is_learned_where_spark_refuses_to_cache(frame, monkeypatch):
+    def refuse(*_):
+        raise AnalysisException("PERSIST TABLE is not supported on serverless compute.")
+
+    start, uncached = MERGEABLE["yes or no"](), frame.where("id >= 0")
+    monkeypatch.setattr(type(uncached), "persist", refuse)
+    assert_same_model(bayestream.spark.learn(start, uncached), start.learn(TABLE[200:]), TABLE)
+
+
+def test_a_model_of_many_pieces_comes_back_whole(spark):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(900, 601))).add_prefix("x")
+    frame = spark.createDataFrame(pa.Table.from_pandas(table)).coalesce(2)
+    model = bayestream.spark.learn(bs.Regression("x0 ~ .", prior="flat"), frame)
+    assert len(model.to_bytes()) > _PIECE_BYTES
+    expected = bs.Regression("x0 ~ .", prior="flat").learn(table)
+    assert_allclose(model.posterior.mean, expected.posterior.mean, atol=1e-9)

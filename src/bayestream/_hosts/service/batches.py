@@ -18,6 +18,7 @@ from bayestream._hosts.live.memory import Memory
 from bayestream._hosts.live.rules import Rules
 from bayestream._hosts.outputs import Outputs
 from bayestream._hosts.service.messages import Row, as_json, as_rows, parse_rows
+from bayestream._hosts.service.views import check_answer
 from bayestream._models import interface
 from bayestream._models.base import Model
 from bayestream._models.description import Description
@@ -107,6 +108,7 @@ class Terms:
         self, model: Model, memory: Memory, rows: list[Row], outputs: Outputs
     ) -> tuple[list[Row], Entry | None]:
         """The predictions, and what to journal if any is held: those very numbers."""
+        check_answer(len(rows), outputs, "rows at a time")
         prediction = model.predict(rows)
         fields = outputs.fields(prediction)
         said = {name: fields[name] for name in self.outputs.names if name in fields}
