@@ -31,7 +31,7 @@ def printable(text: str) -> str:
 
 def say(message: str) -> None:
     """Write a line to standard error."""
-    print(printable(message), file=sys.stderr)
+    print(printable(message), file=sys.stderr, flush=True)
 
 
 class _WarningLines:

@@ -302,14 +302,8 @@ def _transformed_target(model: Any) -> str | None:
 
 def curve_scale(description: "Description") -> str | None:
     """What a model's terms add up to, if it is not the raw target."""
-    from bayestream._models.description import Outcome
-
-    links = {
-        Outcome.YES_OR_NO: "the log of the odds",
-        Outcome.COUNT: "the log of the rate",
-        Outcome.AMOUNT: "the log of the mean",
-    }
-    return links.get(description.outcome, description.transformed_target)
+    log_of = description.log_of
+    return f"the log of the {log_of}" if log_of else description.transformed_target
 
 
 def pooled_note(model: Any) -> str | None:

@@ -137,18 +137,9 @@ def _exp(value: float) -> float:
 
 def _ratio_of(description: Any) -> str | None:
     """The ratio that a difference gives, if the curve is a logarithm."""
-    from bayestream._models.description import Outcome
-
-    match description.outcome, description.design.formula.target:
-        case Outcome.YES_OR_NO, _:
-            return "odds ratio"
-        case Outcome.COUNT, _:
-            return "rate ratio"
-        case Outcome.AMOUNT, _:
-            return "mean ratio"
-        case _, ("log", _):
-            return "ratio"
-    return None
+    if description.log_of:
+        return f"{description.log_of} ratio"
+    return "ratio" if (description.design.formula.target or ())[:1] == ("log",) else None
 
 
 def _typed(model: Any, case: dict[str, str]) -> dict[str, Any]:

@@ -77,6 +77,12 @@ class Description:
         return None if label == self.target else label
 
     @property
+    def log_of(self) -> str | None:
+        """With a log or logit link, what the terms add up to the log of: the `"odds"`, say."""
+        names = {Outcome.YES_OR_NO: "odds", Outcome.COUNT: "rate", Outcome.AMOUNT: "mean"}
+        return names.get(self.outcome)
+
+    @property
     def time(self) -> str | None:
         return self.design.time
 

@@ -46,12 +46,8 @@ def is_yes_or_no(model: Any) -> bool:
 def curve_label(model: Any) -> str:
     """What the model's terms add up to."""
     description = interface.describe(model)
-    links = {
-        Outcome.YES_OR_NO: "the log odds of ",
-        Outcome.COUNT: "the log rate of ",
-        Outcome.AMOUNT: "the log mean of ",
-    }
-    return links.get(description.outcome, "") + (description.design.target_label or "y")
+    target = description.design.target_label or "y"
+    return f"the log {description.log_of} of {target}" if description.log_of else target
 
 
 def refuse_forecaster(model: Any) -> None:

@@ -140,6 +140,19 @@ def test_metrics_score_the_latest_predictions_made_before_learning(client, make_
     assert found["request_duration_seconds_count", "other", "404"] == 1
 
 
+@pytest.mark.parametrize("rules", [{}, {"id": "order"}])
+def test_recent_coverage_of_counts_is_that_of_evaluate(serving, rules):
+    counts = np.random.default_rng(0).poisson(0.7, 300).tolist()
+    rows = [{"order": order, "y": count} for order, count in enumerate(counts)]
+    known = bs.GLM("y ~ 1", likelihood="poisson").learn(rows[:200])
+    expected = bs.evaluate(known, rows[200:], delay=100 if rules else 0).coverage(0.8)
+    with serving(known, **rules) as client:
+        if rules:
+            client.post("/predict", json={"rows": [{"order": one} for one in range(200, 300)]})
+        learn(client, rows[200:]).raise_for_status()
+        assert metrics(client)["recent_coverage",] == pytest.approx(expected, abs=1e-3)
+
+
 def test_metrics_claim_no_score_before_any_row(client):
     assert np.isnan(metrics(client)["recent_coverage",])
 

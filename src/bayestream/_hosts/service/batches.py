@@ -9,6 +9,7 @@ import numpy as np
 
 from bayestream._core.errors import DataError
 from bayestream._distributions.predictive import Predictive, fields_of
+from bayestream._evaluation.scores import ends_covered
 from bayestream._formula.table import Table, as_table
 from bayestream._hosts.live import arrays, learner
 from bayestream._hosts.live.arrays import Columns
@@ -66,17 +67,18 @@ class Terms:
         """Call this inside `undo.all_or_nothing`, as it may raise after the model has changed."""
         rules = self.rules
         table = as_table(rows) if rules.id is None else _with_gaps(rows)
-        answers = learner.learn(model, table, memory, rules, self._report)
+        answers = learner.learn(model, table, memory, rules, partial(self._report, model))
         if rules.id is not None:
             self._check_columns(model, rows, answers)
         return Lesson(answers, *interface.outcomes(model, answers.table, None, rules.weight))
 
-    def _report(self, prediction: Predictive) -> Columns:
+    def _report(self, model: Model, prediction: Predictive) -> Columns:
         asked = {} if self.rules.are_plain else self.outputs.fields(prediction)
-        return asked | self._watched(prediction)
+        return asked | self._watched(model, prediction)
 
-    def _watched(self, prediction: Predictive) -> Columns:
+    def _watched(self, model: Model, prediction: Predictive) -> Columns:
         own = fields_of(prediction, self.outputs.level, ())
+        own |= ends_covered(prediction, own, interface.describe(model), self.outputs.level)
         return {WATCHED + name: field for name, field in own.items()}
 
     def _check_columns(self, model: Model, rows: list[Row], answers: Answers) -> None:
@@ -112,7 +114,7 @@ class Terms:
         prediction = model.predict(rows)
         fields = outputs.fields(prediction)
         said = {name: fields[name] for name in self.outputs.names if name in fields}
-        said |= self._watched(prediction)
+        said |= self._watched(model, prediction)
         ids, kept = learner.to_hold(model, _with_gaps(rows), prediction, said, self.rules)
         predictions = as_rows(self._ids(rows) | fields)
         if not any(ids):
