@@ -48,14 +48,11 @@ class Centring:
         for column, atom, parent in self._products:
             np.multiply(columns[:, atom], columns[:, parent], out=columns[:, column])
 
-    def shift(self, columns: np.ndarray, step: np.ndarray, filled: bool = False) -> None:
-        """Move the centres of sums of columns, which lie along the first axis, in place.
-
-        With `filled`, a missing number keeps its value, rather than following its centre.
-        """
+    def shift(self, columns: np.ndarray, step: np.ndarray) -> None:
+        """Move the centres of sums of columns, which lie along the first axis, in place."""
         for atom, column, lower, gap in self._shifts:
             if step[atom]:
-                present = columns[lower] - columns[gap] if gap and not filled else columns[lower]
+                present = columns[lower] - columns[gap] if gap else columns[lower]
                 columns[column] -= step[atom] * present
 
     def uncentred(self, coefficients: np.ndarray, centres: np.ndarray, filled: bool) -> np.ndarray:

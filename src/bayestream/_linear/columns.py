@@ -7,7 +7,7 @@ import numpy as np
 from bayestream._formula.design import Design
 from bayestream._formula.expressions import Atom
 from bayestream._formula.layout import Block, centred_atoms, indicator_of
-from bayestream._linear.traits import (
+from bayestream._linear.kernels.layout import (
     BLOCK,
     BOUNDED,
     CENTRED,
@@ -101,7 +101,33 @@ def columns_of(design: Design) -> Columns:
         np.array(products, dtype=np.intp).reshape(-1, 3),
         np.array([shift for _, shift in sorted(shifts)], dtype=np.intp).reshape(-1, 4),
         design.has_intercept,
-        len(design.blocks) + 1 < _SPARSE_SHARE * design.size,
+        _is_sparse(len(design.blocks), design.size),
         bool(traits[:, GAP].any()),
         bool(design.levels) or design.missing == "indicate",
     )
+
+
+@lru_cache(maxsize=16)
+def fixed_columns_of(design: Design) -> Columns:
+    """Those of X and the target. The smooths' columns, which come after X, are left out."""
+    columns, size = columns_of(design), fixed_size(design)
+    if size == design.size:
+        return columns
+    traits = np.vstack([columns.traits[:size], columns.traits[-1:]])
+    shifts = columns.shifts[(columns.shifts[:, 1] < size) | (columns.shifts[:, 1] == design.size)]
+    traits[size, BLOCK], shifts[shifts == design.size] = size, size
+    return columns._replace(
+        traits=traits,
+        products=columns.products[columns.products[:, 0] < size],
+        shifts=shifts,
+        sparse=_is_sparse(sum(not block.knots for block in design.blocks), size),
+    )
+
+
+def fixed_size(design: Design) -> int:
+    """How many columns X has."""
+    return min((smooth.columns.start for smooth in design.smooths), default=design.size)
+
+
+def _is_sparse(blocks: int, size: int) -> bool:
+    return blocks + 1 < _SPARSE_SHARE * size

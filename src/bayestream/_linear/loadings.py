@@ -1,13 +1,13 @@
 """A curve's values at some rows, as a mean plus multiples of independent Normals."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 
-class Own(NamedTuple):
+class Local(NamedTuple):
     """Loadings on Normals that only rows with the same key share, as those of one level do."""
 
     keys: np.ndarray
@@ -21,16 +21,16 @@ class Loadings:
     Attributes:
         mean: One for each row.
         shared: The loadings on Normals that all rows share, of shape (rows, Normals).
-        own: The rest, by what they belong to. What is absent has loadings of 0.
-        is_open: Whether the row leans on something of which nothing is known.
-        drift: How each row's variance, in the target's units, changes with one standard error of
-            the groups' variances, in each of their independent directions.
+        local: The rest, by what they belong to. What is absent has loadings of 0.
+        is_unknown: Whether the row is not estimable.
+        drift: How each row's variance changes with one standard error of the groups' variance
+            components, in each of their independent directions.
     """
 
     mean: np.ndarray
     shared: np.ndarray
-    own: Mapping[object, Own]
-    is_open: np.ndarray
+    local: Mapping[object, Local]
+    is_unknown: np.ndarray
     drift: np.ndarray
 
     def __len__(self) -> int:
@@ -38,30 +38,29 @@ class Loadings:
 
     @property
     def variances(self) -> np.ndarray:
-        parts = self.shared, *(own.values for own in self.own.values())
+        parts = self.shared, *(part.values for part in self.local.values())
         variances: np.ndarray = np.sum([np.einsum("ij,ij->i", p, p) for p in parts], axis=0)
         return variances
 
     def covariance(self, other: "Loadings") -> np.ndarray:
         """That of each of these rows with each of the other's."""
         covariance: np.ndarray = self.shared @ other.shared.T
-        for name, mine in self.own.items():
-            if (theirs := other.own.get(name)) is not None:
+        for name, mine in self.local.items():
+            if (theirs := other.local.get(name)) is not None:
                 covariance += (mine.keys[:, None] == theirs.keys) * (mine.values @ theirs.values.T)
         return covariance
 
-    def difference(self) -> "Loadings":
-        """The first of two rows less the second."""
-        parts = [self.shared[0] - self.shared[1]]
-        for keys, values in self.own.values():
-            parts.append(values[0] - values[1] if keys[0] == keys[1] else values.ravel())
-        shared = np.concatenate(parts)[None]
-        return replace(self, mean=-np.diff(self.mean), shared=shared, own={})
+    def total(self) -> "Loadings":
+        """The sum of the rows, which must not share a key unless their loadings on it are 0."""
+        local = (part.values.ravel() for part in self.local.values())
+        shared = np.concatenate([self.shared.sum(axis=0), *local])[None]
+        mean, is_unknown = self.mean.sum(keepdims=True), self.is_unknown.any(keepdims=True)
+        return Loadings(mean, shared, {}, is_unknown, self.drift[:1])
 
     def draws(self, n: int, generator: np.random.Generator) -> np.ndarray:
         """Joint draws less the mean, of shape (n, rows)."""
         draws: np.ndarray = generator.standard_normal((n, self.shared.shape[1])) @ self.shared.T
-        for keys, values in self.own.values():
+        for keys, values in self.local.values():
             places: dict[object, int] = {}
             codes = [places.setdefault(key, len(places)) for key in keys.tolist()]
             for column in values.T:
@@ -70,16 +69,16 @@ class Loadings:
 
     @classmethod
     def joined(cls, parts: Sequence["Loadings"]) -> "Loadings":
-        own = {}
-        for name, (keys, values) in {n: o for part in parts for n, o in part.own.items()}.items():
+        local = {}
+        for name, (keys, values) in {n: o for part in parts for n, o in part.local.items()}.items():
             each = [
-                part.own.get(name)
-                or Own(np.zeros(len(part), keys.dtype), np.zeros((len(part), values.shape[1])))
+                part.local.get(name)
+                or Local(np.zeros(len(part), keys.dtype), np.zeros((len(part), values.shape[1])))
                 for part in parts
             ]
-            own[name] = Own(*map(np.concatenate, zip(*each, strict=True)))
-        mean, shared, is_open, drift = (
+            local[name] = Local(*map(np.concatenate, zip(*each, strict=True)))
+        mean, shared, is_unknown, drift = (
             np.concatenate([getattr(part, field) for part in parts])
-            for field in ("mean", "shared", "is_open", "drift")
+            for field in ("mean", "shared", "is_unknown", "drift")
         )
-        return cls(mean, shared, own, is_open, drift)
+        return cls(mean, shared, local, is_unknown, drift)

@@ -11,9 +11,12 @@ from bayestream._core.errors import DataError
 from bayestream._distributions.posterior import Posterior, frozen
 from bayestream._distributions.predictive import check_level, fields_of
 from bayestream._distributions.student import StudentT
+from bayestream._linear.centring import centring_of
+from bayestream._linear.columns import fixed_columns_of
+from bayestream._linear.contrasts import as_deviations, reported_columns
+from bayestream._linear.kernels.layout import BOUNDED, ROLE
 from bayestream._linear.loadings import Loadings
 from bayestream._linear.queries import Membership, Query
-from bayestream._linear.reported import as_deviations
 from bayestream._linear.sizes import block_size
 from bayestream._linear.solution import Solution
 
@@ -21,15 +24,32 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class QuadraticPosterior(Posterior):
+class LinearPosterior(Posterior):
     """A Student-t for each plain coefficient; a Normal if the noise and the variances are known.
 
+    Under a flat prior, a coefficient that the rows do not fix has an infinite `std`. Under the
+    default prior, a level's coefficient is its distance from the average level of its category.
     Smooths and groups are not among the `names`: see `smooths`, `groups` and `effects`.
     """
 
     def __init__(self, solution: Solution) -> None:
+        design, size, is_flat = solution.design, solution.factor.size, solution.prior.name == "flat"
+        self._typical = solution.factor.typical
+        self._used = np.append(self._typical > 0, np.zeros(design.size - size, dtype=bool))
+        self._shown = reported_columns(design, self._used, drop_first_levels=is_flat)
+        if is_flat and len(self._shown) < size:
+            solution = solution.without(np.setdiff1d(np.arange(size), self._shown))
         self._solution = solution
-        self._shown = solution.basis.reported(solution.tuning.problem.is_flat)
+
+    def _as_shown(self, centred: np.ndarray) -> np.ndarray:
+        """Coefficients of the centred columns, along the first axis, as users see them."""
+        design, prior = self._solution.design, self._solution.prior
+        # An indicator's is measured from the mean of its input, unless the user gave its prior.
+        is_filled = prior.pseudo_observations is None
+        raw = centring_of(design).uncentred(centred, self._solution.centres, is_filled)
+        if prior.name == "auto" and design.levels:
+            raw = as_deviations(design, self._used, raw)
+        return raw[self._shown]
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -37,25 +57,31 @@ class QuadraticPosterior(Posterior):
         return tuple(self._solution.design.names[column] for column in self._shown)
 
     @cached_property
+    def mean(self) -> np.ndarray:
+        """The centre of each Student-t."""
+        return frozen(self._as_shown(self._solution.coefficients))
+
+    @cached_property
+    def _units(self) -> np.ndarray:
+        """A usual value of each coefficient's column. Estimability is judged on rows that size."""
+        is_bounded = fixed_columns_of(self._solution.design).traits[self._shown, ROLE] == BOUNDED
+        typical = self._typical[self._shown]
+        return np.where(is_bounded | (typical == 0), 1.0, typical)
+
+    @cached_property
     def _loadings(self) -> Loadings:
-        solution, basis = self._solution, self._solution.basis
-        raw = basis.centring.uncentred(np.eye(basis.design.size), basis.shape.centres, filled=True)
-        if solution.tuning.problem.prior == "auto":
-            raw = as_deviations(basis.design, basis.shape.used, raw)
-        return solution.named(raw[self._shown])
+        """Those of each coefficient times its unit."""
+        rows = self._as_shown(np.eye(self._solution.design.size)) * self._units[:, None]
+        return self._solution.loadings_for(Query(rows))
 
     @cached_property
     def _marginals(self) -> StudentT:
-        return self._solution.distribution(self._loadings)
-
-    @cached_property
-    def mean(self) -> np.ndarray:
-        """The centre of each Student-t."""
-        return frozen(self._marginals.mean)
+        found = self._solution.distribution(self._loadings)
+        return StudentT(self.mean, found.scale / self._units, found.degrees_of_freedom)
 
     @cached_property
     def scale(self) -> np.ndarray:
-        """The scale of each Student-t: under a flat prior, the standard error that lme4 gives."""
+        """The scale of each Student-t: under a flat prior, the standard error of lm or lme4."""
         return frozen(self._marginals.scale)
 
     @cached_property
@@ -67,28 +93,29 @@ class QuadraticPosterior(Posterior):
     def cov(self) -> np.ndarray:
         """The true covariance matrix; NaN beside an infinite variance."""
         root, finite = self._loadings.shared, np.isfinite(self.std)
-        with np.errstate(all="ignore"):
-            root = root * np.where(finite, self.std / np.linalg.norm(root, axis=1), np.nan)[:, None]
-            cov = root @ root.T
+        lengths = np.linalg.norm(root, axis=1)
+        root = root * np.where(finite, self.std / np.where(lengths, lengths, 1.0), np.nan)[:, None]
+        cov: np.ndarray = root @ root.T
+        cov[~finite, :] = cov[:, ~finite] = np.nan
         np.fill_diagonal(cov, self.std**2)
         return frozen(cov)
 
     @property
     def degrees_of_freedom(self) -> float:
         """The noise's; infinite if it is known. With few groups, a coefficient may have fewer."""
-        return self._solution.degrees
+        return self._solution.curve_noise[1]
 
     @property
     def noise_std(self) -> float:
-        """The noise's standard deviation: as given, or by REML."""
+        """The noise's standard deviation: as given, or as the rows show it."""
         return math.sqrt(self._solution.variance)
 
     @property
     def log_evidence(self) -> float:
-        """The log density of the targets at the tuned variances, with all effects integrated out.
+        """The log density of the targets, with the coefficients and effects integrated out.
 
         What a prior leaves flat counts as a density of 1, so compare only models that leave the
-        same things flat.
+        same things flat: any two under `"auto"`, but not two formulas under `"flat"`.
         """
         return self._solution.log_evidence
 
@@ -102,7 +129,8 @@ class QuadraticPosterior(Posterior):
             name = self.names[int(np.argmax(np.isinf(self.scale)))]
             raise DataError(f"The rows so far do not fix {name!r}, so there is nothing to draw.")
         generator, degrees = np.random.default_rng(seed), self._marginals.degrees_of_freedom
-        draws = self.noise_std * self._loadings.draws(n, generator)
+        units = math.sqrt(self._solution.curve_noise[0]) / self._units
+        draws = units * self._loadings.draws(n, generator)
         # One draw of the spread serves all coefficients, each at its own degrees of freedom.
         learned = np.isfinite(degrees)
         squares = special.chdtri(degrees[learned], generator.random((n, 1)))
@@ -112,46 +140,31 @@ class QuadraticPosterior(Posterior):
     @property
     def smooths(self) -> dict[str, float]:
         """Each smooth's effective degrees of freedom: 1 for a straight line, more as it bends."""
-        solution, basis = self._solution, self._solution.basis
-        if not basis.pieces:
-            return {}
-        root = solution.fit.root[1 : 1 + basis.size]
-        free = 1 - solution.fit.precisions * np.einsum("ij,ij->i", root, root)
-        totals: dict[str, float] = {}
-        for piece, place in zip(basis.pieces, basis.places, strict=True):
-            totals[piece.term] = totals.get(piece.term, 0.0) + max(float(free[place].sum()), 0.0)
-        return {term.name: totals[term.name] for term in basis.design.terms if term.name in totals}
+        fit = self._solution.fit
+        return {} if fit is None else fit.effective_degrees()
 
-    def _raw_values(self, place: int) -> np.ndarray:
-        """Each raw column of a factor, as a row of its centred ones."""
-        centres = self._solution.basis.shape.factors[place].centres
-        values = np.eye(len(centres))
-        values[0] -= centres
-        return values
-
-    def _root(self, place: int) -> np.ndarray:
-        """A root of the covariance of a factor's raw effects, in units of the noise."""
-        root: np.ndarray = self._raw_values(place) @ self._solution.fit.roots[place]
-        return root
+    def _roots(self) -> list[np.ndarray]:
+        """For each group, a root of the covariance of its raw effects, in units of the noise."""
+        fit = self._solution.fit
+        return [] if fit is None else fit.raw_roots()
 
     @property
     def groups(self) -> dict[str, dict[str, float]]:
-        """For each factor, the standard deviation of each of its effects between levels."""
+        """For each group, the standard deviation of each of its effects between levels."""
+        noise_std = math.sqrt(self._solution.variance)
         return {
             group.name: {
-                name: self.noise_std * float(np.linalg.norm(row))
-                for name, row in zip(group.names, self._root(place), strict=True)
+                name: noise_std * float(np.linalg.norm(row))
+                for name, row in zip(group.names, root, strict=True)
             }
-            for place, group in enumerate(self._solution.design.groups)
+            for group, root in zip(self._solution.design.groups, self._roots(), strict=True)
         }
 
-    @property
     def _correlations(self) -> dict[str, float]:
         correlations = {}
-        for place, group in enumerate(self._solution.design.groups):
-            root = self._root(place)
+        for group, root in zip(self._solution.design.groups, self._roots(), strict=True):
             with np.errstate(invalid="ignore"):
-                root /= np.linalg.norm(root, axis=1, keepdims=True)
+                root = root / np.linalg.norm(root, axis=1, keepdims=True)
             for first, second in (p for block in group.correlated for p in combinations(block, 2)):
                 name = f"{group.names[first]}, {group.names[second]} | {group.name}"
                 correlations[name] = float(root[first] @ root[second])
@@ -161,39 +174,45 @@ class QuadraticPosterior(Posterior):
         import pandas as pd
 
         check_level(level)
-        solution, names = self._solution, [own.name for own in self._solution.design.groups]
-        if group not in names:
+        solution, names = self._solution, [known.name for known in self._solution.design.groups]
+        if solution.mixed is None or group not in names:
             return super().effects(group, level)
         place = names.index(group)
-        index, terms = solution.summary.factors[place].index, solution.design.groups[place].names
-        codes = np.repeat(index.order(), len(terms))
-        values = np.tile(self._raw_values(place), (len(index), 1))
-        results, step = np.empty((3, len(codes))), block_size(len(solution.fit.reduced))
+        sums, terms = solution.mixed.summary.groups[place], solution.design.groups[place].names
+        codes = np.repeat(sums.index.order(), len(terms))
+        values = np.tile(sums.raw_effects, (sums.levels, 1))
+        results, step = (
+            np.empty((3, len(codes))),
+            block_size(len(solution.mixed.equations.products)),
+        )
         for start in range(0, len(codes), step):
-            own = slice(start, start + step)
-            members = {place: Membership(codes[own], codes[own], values[own])}
-            fixed = np.zeros((len(codes[own]), solution.basis.size))
-            part = solution.distribution(solution.loadings_for(Query(fixed, fixed[:, 0], members)))
-            results[:, own] = part.mean, part.scale, part.degrees_of_freedom
-        labels = {"level": np.array(index.labels, dtype=object)[codes], "term": terms * len(index)}
-        return pd.DataFrame(labels | fields_of(StudentT(*results), level, ()))
+            rows = slice(start, start + step)
+            members = {place: Membership(codes[rows], codes[rows], values[rows])}
+            query = Query(np.zeros((len(codes[rows]), solution.design.size)), members)
+            part = solution.distribution(solution.loadings_for(query))
+            results[:, rows] = part.mean, part.scale, part.degrees_of_freedom
+        labels = np.array(sums.index.labels, dtype=object)[codes]
+        columns = {"level": labels, "term": terms * sums.levels}
+        return pd.DataFrame(columns | fields_of(StudentT(*results), level, ()))
 
     def _sections(self) -> list["pd.DataFrame"]:
         """What is printed under the coefficients: a line for each smooth and each spread."""
         import pandas as pd
 
-        factors, sections = self._solution.summary.factors, []
+        mixed, sections = self._solution.mixed, []
+        if mixed is None:
+            return []
         if smooths := self.smooths:
             sections.append(pd.DataFrame({"effective degrees of freedom": smooths}).round(1))
         spreads = {
             f"{term} | {name}": (sums.levels, std)
-            for (name, own), sums in zip(self.groups.items(), factors, strict=True)
-            for term, std in own.items()
+            for (name, stds), sums in zip(self.groups.items(), mixed.summary.groups, strict=True)
+            for term, std in stds.items()
         }
         if spreads:
             columns = ["levels", "std between levels"]
             sections.append(pd.DataFrame.from_dict(spreads, orient="index", columns=columns))
-        if correlations := self._correlations:
+        if correlations := self._correlations():
             sections.append(pd.DataFrame({"correlation": correlations}).round(3))
         return sections
 
@@ -205,12 +224,12 @@ class QuadraticPosterior(Posterior):
         return super()._repr_html_() + "".join(tables)
 
 
-def structure_of(posterior: QuadraticPosterior) -> dict[str, Any]:
+def structure_of(posterior: LinearPosterior) -> dict[str, Any]:
     """A model's `smooths` and `groups`, as far as it has them, for its estimates."""
-    correlations = posterior._correlations  # noqa: SLF001
+    correlations = posterior._correlations()  # noqa: SLF001
     found = {
-        "smooths": {name: {"edf": own} for name, own in posterior.smooths.items()},
+        "smooths": {name: {"edf": edf} for name, edf in posterior.smooths.items()},
         "groups": posterior.groups,
-        "correlations": {name: {"correlation": own} for name, own in correlations.items()},
+        "correlations": {name: {"correlation": value} for name, value in correlations.items()},
     }
-    return {name: own for name, own in found.items() if own}
+    return {name: part for name, part in found.items() if part}

@@ -5,9 +5,9 @@ import numpy as np
 from bayestream._core.errors import DataError
 from bayestream._formula.design import Design
 
-# Effects of all factors but the largest. They are solved together, at the cube of their number.
+# Effects of all groups but the largest. They are solved together, at the cube of their number.
 MAX_OTHER_EFFECTS = 4_096
-# Numbers that the levels of all factors keep: 4 GiB.
+# Numbers that the levels of all groups keep: 4 GiB.
 MAX_LEVEL_NUMBERS = 2**29
 # Numbers in a block of rows. BLAS needs a few thousand rows at a time to reach its speed.
 _BLOCK_NUMBERS, _LEAST_BLOCK = 2**17, 2_048
@@ -18,7 +18,7 @@ def block_size(width: int) -> int:
 
 
 def check_room(design: Design, levels: list[int]) -> None:
-    """Refuse more levels, given for each factor, than can be kept and solved."""
+    """Refuse more levels, given for each group, than can be kept and solved."""
     if not levels:
         return
     effects = [count * len(group.names) for count, group in zip(levels, design.groups, strict=True)]

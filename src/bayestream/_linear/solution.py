@@ -1,10 +1,10 @@
-"""A summary solved under a tuned prior: the source of predictions, curves and the posterior."""
+"""Sufficient statistics solved under a prior: the source of every exact answer."""
 
+import copy
 import math
-from collections.abc import Collection, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,178 +13,234 @@ from bayestream._distributions.student import StudentT, noise_draws
 from bayestream._formula.design import Design
 from bayestream._formula.expansion import NO_INPUT
 from bayestream._formula.rows import Block, Rows
-from bayestream._linear.curve import Curve, group_term
-from bayestream._linear.doubt import Doubt
-from bayestream._linear.fit import Fit
+from bayestream._linear.centring import centring_of
+from bayestream._linear.factor import Factor
+from bayestream._linear.fixed_effects import FixedEffects
 from bayestream._linear.loadings import Loadings
-from bayestream._linear.queries import Membership, Query, level_effects, loadings_of
+from bayestream._linear.prior import LinearPrior
+from bayestream._linear.queries import Membership, Query
 from bayestream._linear.sizes import block_size
-from bayestream._linear.summary import Summary
-from bayestream._linear.tuning import Tuning
+
+if TYPE_CHECKING:
+    from bayestream._linear.mixed.model import MixedFit, MixedModel
+    from bayestream._linear.summary import Summary
 
 
-class Solution(Curve):
-    """Everything is worked out when it is first asked for. Rows may have a wider design."""
+class Solution:
+    """Everything is worked out when it is first asked for. Rows may have a wider design.
 
-    def __init__(self, summary: Summary, tuning: Tuning) -> None:
-        self.summary, self.tuning, self.design = summary, tuning, summary.design
-        self.basis, self._aliases = tuning.problem.basis, tuning.problem.aliases
+    Args:
+        statistics: The rows. A design with no random effects needs only their factor.
+        prior: That of the fixed effects and the noise.
+        components: The parameters θ of the variance components, if they are not to be estimated.
+        start: An earlier θ to search from, which is quicker than the fixed start.
+        unweighted: The same rows under their own weights, if the statistics have a GLM's
+            curvatures for theirs. They centre and scale the columns.
+        left_out: Columns of X to take as zeros.
+
+    Attributes:
+        correct: If it is set, it is given the loadings of each query, and returns truer ones.
+    """
+
+    def __init__(
+        self,
+        statistics: "Summary | Factor",
+        prior: LinearPrior,
+        *,
+        components: np.ndarray | None = None,
+        start: np.ndarray | None = None,
+        unweighted: "Summary | None" = None,
+        left_out: np.ndarray | None = None,
+    ) -> None:
+        self.statistics, self.prior, self.design = statistics, prior, statistics.design
+        self._given, self._start, self._unweighted = components, start, unweighted
+        self._left_out = np.empty(0, dtype=np.intp) if left_out is None else left_out
         self._wider: Solution | None = None
+        self.correct: Callable[[Loadings], Loadings] | None = None
 
     def under(self, design: Design) -> "Solution":
         """The same, with room for the design's unseen levels."""
         if design is self.design or design.state() == self.design.state():
             return self
         if self._wider is None or design.state() != self._wider.design.state():
-            tuning = self.tuning.widened(design)
-            is_own = self.summary is self.tuning.problem.summary
-            summary = tuning.problem.summary if is_own else self.summary.widened(design)
-            self._wider = Solution(summary, tuning)
+            unweighted = self._unweighted and self._unweighted.widened(design)
+            given = self.statistics.widened(design), self.prior
+            self._wider = Solution(*given, components=self.components, unweighted=unweighted)
         return self._wider
 
+    def without(self, columns: np.ndarray) -> "Solution":
+        """The solution for the same rows with zeros in these columns of X."""
+        given, rows = (self.statistics, self.prior), self._unweighted
+        return Solution(*given, components=self.components, unweighted=rows, left_out=columns)
+
+    def with_degrees(self, degrees: float) -> "Solution":
+        """The same, but with a noise that was given as known measured on these degrees."""
+        other = copy.copy(self)
+        other.degrees = degrees
+        return other
+
     @cached_property
-    def fit(self) -> Fit:
-        return Fit(self.tuning.equations_of(self.summary), self.tuning.parameters)
+    def mixed(self) -> "MixedModel | None":
+        """The random effects, if there are any."""
+        design, statistics = self.design, self.statistics
+        has_smooths = design.smooths or (design.formula.has_smooths and design.dot)
+        if isinstance(statistics, Factor) or not (
+            has_smooths or design.groups or self.prior.pooled
+        ):
+            return None
+        from bayestream._linear.mixed.model import MixedModel
+
+        return MixedModel(statistics, self.prior, self._unweighted, self._left_out)
+
+    @cached_property
+    def fit(self) -> "MixedFit | None":
+        """The random effects at the variance components."""
+        return self.mixed and self.mixed.fitted(self._given, self._start)
+
+    @property
+    def components(self) -> np.ndarray:
+        """θ. It keeps its meaning under a wider design."""
+        return np.empty(0) if self.fit is None else self.fit.parameters
+
+    @cached_property
+    def factor(self) -> Factor:
+        """That of [X y], before any random effect is integrated out."""
+        if isinstance(self.statistics, Factor):
+            return self.statistics
+        return self.mixed.factor if self.mixed else self.statistics.fixed_block(self._unweighted)
+
+    @cached_property
+    def fixed(self) -> FixedEffects:
+        if self.fit is not None:
+            return self.fit.fixed
+        return FixedEffects(self.factor.without(self._left_out), self.prior)
 
     @property
     def variance(self) -> float:
         """The noise's; infinite if too few rows are known."""
-        return self.fit.variance
+        return self.fixed.variance
 
     @cached_property
     def degrees(self) -> float:
         """The degrees of freedom of the noise's variance."""
-        fit, equations = self.fit, self.fit.equations
-        if equations.noise.variance is not None:
-            return math.inf
-        if (stated := equations.stated) is None:
-            return max(equations.degrees, 0.0)
-        left = fit.variance * np.vdot(stated, fit.covariance[: len(stated), : len(stated)])
-        return max(float(equations.degrees - len(self.basis.plain) + left), 1e-3)
+        return self.fixed.degrees
 
-    @cached_property
-    def _doubt(self) -> Doubt:
-        return Doubt(self.fit, widens=not self.tuning.problem.is_flat)
+    @property
+    def curve_noise(self) -> tuple[float, float]:
+        """The variance in units of which the loadings are given, and its degrees of freedom."""
+        return (1.0, math.inf) if self.fixed.knows_only_the_curve else (self.variance, self.degrees)
 
     @property
     def log_evidence(self) -> float:
-        """The log density of the targets at the tuned variances. A flat prior counts as 1."""
-        problem, noise = self.tuning.problem, self.tuning.problem.noise
-        if not self.summary.weight:
-            return 0.0
-        if math.isinf(self.variance):
-            return math.nan
-        evidence = -self.fit.criterion / 2
-        if problem.stated is not None:
-            plain = self.basis.plain
-            evidence += np.linalg.slogdet(problem.stated.rows[:, plain])[1]
-            if problem.stated.is_absolute and noise.variance is not None:
-                evidence += len(plain) * math.log(noise.variance) / 2
-        if noise.variance is None and self.fit.equations.stated is None:
-            # The criterion takes the noise at its best, and here it is integrated out.
-            half = self.degrees / 2
-            evidence += math.lgamma(half) + half - half * math.log(half)
-            if shape := noise.degrees / 2:
-                evidence += shape * math.log(math.pi * noise.squares) - math.lgamma(shape)
-        return float(evidence)
+        """The log density of the targets, at the variance components."""
+        evidence = self.fixed.log_evidence()
+        return evidence if self.fit is None else evidence - self.fit.log_determinant / 2
 
     @cached_property
-    def effects(self) -> dict[int, np.ndarray]:
-        return level_effects(self.fit)
+    def centres(self) -> np.ndarray:
+        """What each of the design's columns, and then the target, is measured from."""
+        return np.insert(self.factor.centres, -1, np.zeros(self.design.size - self.factor.size))
 
     @cached_property
-    def averages(self) -> np.ndarray:  # type: ignore[override]
-        return self.basis.shape.averages[:-2]
+    def averages(self) -> np.ndarray:
+        """The weighted mean of each centred column over the rows learned."""
+        if isinstance(self.statistics, Factor):
+            return self.statistics.averages
+        rows = self._unweighted or self.statistics
+        centres = np.append(self.centres, 0.0), [sums.centres for sums in rows.groups]
+        return rows.recentred(*centres).averages[:-2]
 
     @cached_property
-    def centred_mean(self) -> np.ndarray:  # type: ignore[override]
-        mean = self.basis.spread_out(-self.fit.residual[1 : 1 + self.basis.size])
-        mean[:1] += self.basis.shape.centres[-2]
+    def coefficients(self) -> np.ndarray:
+        """The means of those of the centred columns, with the target's centre in the intercept."""
+        mean = self.fixed.mean.copy() if self.fit is None else self.fit.coefficients()
+        mean[:1] += self.centres[-1]
         return mean
 
     def centred(self, matrix: np.ndarray) -> np.ndarray:
+        """The design's columns of a block's matrix, centred in place."""
         columns = matrix[:, : self.design.size]
-        self.basis.centring.centre(columns, self.basis.shape.centres)
+        centring_of(self.design).centre(columns, self.centres)
         return columns
 
-    def _query(self, centred: np.ndarray, members: dict[int, Membership] | None = None) -> Query:
-        known = centred[:, :1].sum(axis=1) * self.basis.shape.centres[-2]
-        return Query(self.basis.fixed(centred), known, members or {})
-
-    def _hinges(self, matrix: np.ndarray, terms: Collection[str] | None = None) -> dict[int, Any]:
-        found = (
-            (place, piece.bends, piece.hinges(matrix))
-            for place, piece in enumerate(self.basis.pieces)
-            if terms is None or piece.term in terms
-        )
-        return {place: (own, columns) for place, own, columns in found if columns is not None}
-
     def memberships(
-        self, rows: Rows, terms: Collection[str] | None = None
+        self, rows: Rows, places: Collection[int] | None = None
     ) -> dict[int, Membership]:
-        members = {}
-        for place, group in enumerate(self.design.groups):
-            if terms is None or group_term(group) in terms:
-                labels, values = rows.group_labels(place), rows.group_values(place)
-                keys = np.empty(len(labels.labels) + 1, dtype=object)
-                keys[:-1] = labels.labels
-                values = values - values[:, :1] * self.basis.shape.factors[place].centres
-                codes = self.summary.factors[place].index.find(labels)
-                members[place] = Membership(codes, keys[labels.codes], values)
-        return members
+        """The rows' levels in these groups, or in all."""
+        places = range(len(self.design.groups)) if places is None else places
+        return {} if self.mixed is None else {at: self.mixed.membership(rows, at) for at in places}
+
+    def hinges(self, centred: np.ndarray, terms: Collection[str] | None = None) -> dict[int, Any]:
+        return {} if self.mixed is None else self.mixed.basis.hinges(centred, terms)
 
     def queries(self, rows: Rows) -> Iterator[tuple[Block, Query]]:
+        """The curve at rows of this very design, a block at a time."""
         members = self.memberships(rows)
-        for block in rows.blocks(block_size(len(self.fit.reduced))):
-            own = {at: Membership(*(a[block.rows] for a in whole)) for at, whole in members.items()}
-            query = self._query(self.centred(block.matrix), own)
-            yield block, replace(query, hinges=self._hinges(block.matrix))
+        width = self.design.size if self.mixed is None else len(self.mixed.equations.products)
+        for block in rows.blocks(block_size(width)):
+            part = {
+                at: Membership(*(a[block.rows] for a in whole)) for at, whole in members.items()
+            }
+            centred = self.centred(block.matrix)
+            yield block, Query(centred, part, self.hinges(centred))
 
-    def loadings_for(self, query: Query, *, as_named: bool = False, pair: bool = False) -> Loadings:
-        """Those of each row of a query; or for a `pair`, of its first less its second."""
-
-        def under(fit: Fit) -> Loadings:
-            loadings = loadings_of(fit, query, self._aliases.kept)
-            return loadings.difference() if pair else loadings
-
-        fixed = query.fixed[:1] - query.fixed[1:] if pair else query.fixed
-        is_open = self._aliases.are_open(fixed, as_named)
-        return replace(self._doubt.loadings(under), is_open=is_open)
+    def loadings_for(self, query: Query, *, total: bool = False) -> Loadings:
+        """Those of each row of a query, or of the total of a `weighted_sum`."""
+        if self.fit is None:
+            loadings = self.fixed.loadings(query.centred)
+        else:
+            loadings = self.fit.satterthwaite.loadings(query, total)
+        return loadings if self.correct is None else self.correct(loadings)
 
     def loadings(self, rows: Rows) -> Loadings:
         """Those of the curve at some rows, offsets aside. A row with a missing input has any."""
-        own = self.under(rows.design)
-        return Loadings.joined([own.loadings_for(query) for _, query in own.queries(rows)])
+        wider = self.under(rows.design)
+        return Loadings.joined([wider.loadings_for(query) for _, query in wider.queries(rows)])
 
     def distribution(
         self, loadings: Loadings, noise: bool = False, squares: Any = 0.0, weight: Any = 0.0
     ) -> StudentT:
-        """`squares` and `weight` are what rows outside the summary say of the noise."""
-        variances, variance, degrees = loadings.variances + noise, self.variance, self.degrees
+        """`squares` and `weight` are what rows outside the statistics say of the noise."""
+        variance, degrees = (self.variance, self.degrees) if noise else self.curve_noise
+        variances = np.where(loadings.is_unknown, math.inf, loadings.variances + noise)
         if math.isinf(variance):
-            return StudentT(loadings.mean, *np.full((2, len(loadings)), [[math.inf], [0.0]]))
+            # A combination of nothing is zero, however little is known.
+            scale = np.where(variances > 0, math.inf, 0.0)
+            return StudentT(loadings.mean, scale, np.zeros(len(scale)))
         if math.isfinite(degrees):
-            variance, degrees = (
-                (variance * degrees + squares) / (degrees + weight),
-                degrees + weight,
-            )
-        scale = np.where(loadings.is_open, math.inf, np.sqrt(variance * variances))
-        return StudentT(loadings.mean, scale, self._doubt.degrees(loadings, noise, degrees))
+            variance = (variance * degrees + squares) / (degrees + weight)
+            degrees = degrees + weight
+        each = np.full(len(loadings), degrees)
+        if self.fit is not None:
+            each = self.fit.satterthwaite.degrees(loadings, noise, each)
+        return StudentT(loadings.mean, np.sqrt(variance * variances), each)
 
-    def curve(self, rows: Rows) -> np.ndarray:
-        """The rows' means alone, offsets included."""
-        own = self.under(rows.design)
-        means = rows.offsets + sum(own.group_parts(rows).values())
+    def group_parts(self, rows: Rows) -> dict[int, np.ndarray]:
+        """By each group's place, what its effects add to the mean of each row."""
+        effects = {} if self.fit is None else self.fit.level_effects
+        return {
+            place: np.einsum("rt,rt->r", effects[place][codes], values)
+            for place, (codes, _, values) in self.memberships(rows).items()
+        }
+
+    def means(self, rows: Rows) -> np.ndarray:
+        """The curve's means alone, offsets included."""
+        wider = self.under(rows.design)
+        means = rows.offsets + sum(wider.group_parts(rows).values())
         for block in rows.blocks():
-            means[block.rows] += own.centred(block.matrix) @ own.centred_mean
+            means[block.rows] += wider.centred(block.matrix) @ wider.coefficients
         return np.where(rows.status == NO_INPUT, np.nan, means)
 
     def predict(self, rows: Rows, noise: bool) -> StudentT:
-        own, results = self.under(rows.design), np.empty((3, len(rows)))
-        for block, query in own.queries(rows):
-            part = own.distribution(own.loadings_for(query), noise)
+        wider = self.under(rows.design)
+        if wider.fit is None and wider.correct is None:
+            return with_offsets(wider.fixed.predict(rows, noise), rows)
+        results = np.empty((3, len(rows)))
+        for block, query in wider.queries(rows):
+            part = wider.distribution(wider.loadings_for(query), noise)
             results[:, block.rows] = part.mean, part.scale, part.degrees_of_freedom
-        return finished(results, rows)
+        results[:2, rows.status == NO_INPUT] = np.nan
+        return with_offsets(results, rows)
 
     def curves(self, rows: Rows, n: int, seed: Any) -> np.ndarray:
         """Whole functions, of shape (n, rows)."""
@@ -194,44 +250,18 @@ class Solution(Curve):
         band, given = self.distribution(loadings), rows.status != NO_INPUT
         if (unknown := np.isinf(band.scale) & given).any():
             raise DataError(
-                "The model has seen too few rows to draw curves from: its band is infinite.",
+                "The model has seen too few rows to draw curves from: its band is infinite. Only "
+                "a NormalPrior or a NormalInverseGammaPrior has curves before any rows.",
                 row=int(np.argmax(unknown)),
             )
         # One spread serves a whole curve, so that it keeps its shape.
         spreads = noise_draws(np.median(band.degrees_of_freedom), (n, 1), generator)
-        draws = math.sqrt(self.variance) * spreads * loadings.draws(n, generator)
+        draws = math.sqrt(self.curve_noise[0]) * spreads * loadings.draws(n, generator)
         return np.where(given, draws + band.mean + rows.offsets, np.nan)
 
-    def linear(self, matrix: np.ndarray) -> StudentT:
-        return self.distribution(self.loadings_for(self._query(matrix)))
 
-    def named(self, matrix: np.ndarray) -> Loadings:
-        """For combinations of centred columns that are the coefficients of a posterior."""
-        return self.loadings_for(self._query(matrix), as_named=True)
-
-    def _of_terms(self, matrix: np.ndarray, rows: Rows, terms: Collection[str]) -> Query:
-        deviations = (self.centred(matrix) - self.averages) * self._columns_of(terms)
-        query = self._query(deviations, self.memberships(rows, terms))
-        return replace(query, hinges=self._hinges(matrix, terms))
-
-    def contrast(self, matrix: np.ndarray, rows: Rows, terms: Collection[str]) -> StudentT:
-        return self.distribution(self.loadings_for(self._of_terms(matrix, rows, terms), pair=True))
-
-    def band(self, matrix: np.ndarray, rows: Rows, terms: Collection[str]) -> StudentT:
-        return self.distribution(self.loadings_for(self._of_terms(matrix, rows, terms)))
-
-    def group_parts(self, rows: Rows) -> dict[str, np.ndarray]:
-        return {
-            group_term(self.design.groups[at]): np.einsum("rt,rt->r", self.effects[at][codes], own)
-            for at, (codes, _, own) in self.memberships(rows).items()
-        }
-
-    def parts(self, rows: Rows) -> dict[str, np.ndarray]:
-        return super().parts(rows) | self.group_parts(rows)
-
-
-def finished(results: np.ndarray, rows: Rows) -> StudentT:
-    """Means, scales and degrees of freedom as the rows' predictive, with their offsets."""
-    results[0] += rows.offsets
-    results[:2, rows.status == NO_INPUT] = np.nan
+def with_offsets(results: np.ndarray, rows: Rows) -> StudentT:
+    """Means, scales and degrees of freedom, of the target less its offset, as the predictive."""
+    if rows.design.has_offset:
+        results[0] += rows.offsets
     return StudentT(*results)

@@ -1,4 +1,4 @@
-"""All that a Normal likelihood needs of the rows: their cross-products. No prior is in it."""
+"""The sufficient statistics of a model with random effects. No prior is in them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -10,15 +10,29 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
-from bayestream._core.container import Arrays, require, shaped
+from bayestream._core.container import Arrays
+from bayestream._core.schema import COUNT, SUM, Array, read_arrays, require
 from bayestream._formula.design import Design
 from bayestream._formula.expansion import COMPLETE
 from bayestream._formula.level_index import LevelIndex
 from bayestream._formula.rows import Rows
 from bayestream._linear.centring import centring_of
-from bayestream._linear.factor_sums import FactorSums, Tally, for_each_level, moved
+from bayestream._linear.columns import fixed_size
+from bayestream._linear.factor import Factor, FactorAccumulator, Moments
+from bayestream._linear.gram import Gram
+from bayestream._linear.group_sums import GroupAccumulator, GroupSums, for_each_level, moved
 from bayestream._linear.sizes import block_size, check_room
-from bayestream._linear.spanning import Products
+
+_ARRAYS = {"centres": Array("columns"), "products": Array("columns", "columns", of=SUM)}
+_GROUP_ARRAYS = {
+    "centres": Array("terms"),
+    "own": Array("terms", "terms", "levels", of=SUM),
+    "cross": Array("terms", "columns", "levels", of=SUM),
+}
+_PAIR_ARRAYS = {
+    "effects": Array(2, "pairs", of=COUNT, dtype=np.int64),
+    "sums": Array("pairs", of=SUM),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,29 +44,36 @@ class Summary:
     Attributes:
         centres: What each column is measured from; see `Centring`. They follow the means.
         products: The cross-products of those columns.
-        factors: The sums of each of the design's groups.
-        pairs: For each two factors, by their places, the sparse cross-products of their effects.
+        groups: The sums of each of the design's groups.
+        pairs: For each two groups, by their places, the sparse cross-products of their effects.
+        factor: The same rows' [X y], if it has been kept. Cross-products lose twice as many digits.
     """
 
     design: Design
     centres: np.ndarray
     products: np.ndarray
-    factors: tuple[FactorSums, ...]
+    groups: tuple[GroupSums, ...]
     pairs: Mapping[tuple[int, int], Any]
+    factor: Factor | None = None
 
     @classmethod
     def empty(cls, design: Design) -> "Summary":
         width, sizes = design.size + 2, [len(group.names) for group in design.groups]
-        factors = tuple(
-            FactorSums(LevelIndex(), np.zeros(q), np.zeros((q, q, 0)), np.zeros((q, width, 0)))
+        groups = tuple(
+            GroupSums(LevelIndex(), np.zeros(q), np.zeros((q, q, 0)), np.zeros((q, width, 0)))
             for q in sizes
         )
         pairs = {pair: sparse.csr_array((0, 0)) for pair in combinations(range(len(sizes)), 2)}
-        return cls(design, np.zeros(width), np.zeros((width, width)), factors, pairs)
+        return cls(design, np.zeros(width), np.zeros((width, width)), groups, pairs)
 
     @classmethod
     def of(
-        cls, rows: Rows, weights: np.ndarray | None = None, targets: np.ndarray | None = None
+        cls,
+        rows: Rows,
+        weights: np.ndarray | None = None,
+        targets: np.ndarray | None = None,
+        *,
+        factored: bool = False,
     ) -> "Summary":
         """The summary of the complete rows. Raises at an invalid one.
 
@@ -60,6 +81,7 @@ class Summary:
             rows: Rows to learn.
             weights: To use in place of the rows' own.
             targets: Likewise, with any offset taken off.
+            factored: Whether to keep the `factor`.
         """
         design = rows.design
         weights = rows.weights if weights is None else weights
@@ -71,24 +93,28 @@ class Summary:
             rows.check()
             return cls.empty(design)
         centring, size = centring_of(design), design.size
-        tallies = [Tally(rows, at, weights) for at in range(len(design.groups))]
-        check_room(design, [len(tally.index) for tally in tallies])
-        centres, products = np.full(size + 2, np.nan), Products(design)
+        accumulators = [GroupAccumulator(rows, at, weights) for at in range(len(design.groups))]
+        check_room(design, [len(sums.index) for sums in accumulators])
+        centres, products = np.full(size + 2, np.nan), Gram(design)
+        folding = FactorAccumulator(design) if factored else None
         for block in rows.blocks(block_size(size)):
             own = np.where(block.status == COMPLETE, weights[block.rows], 0.0)
             if targets is not None:
                 block.matrix[:, size] = np.where(own > 0, targets[block.rows], 0.0)
+            if folding:
+                folding.add(block, own)
             centring.settle(centres, block.matrix, own)
             centring.centre(block.matrix, np.nan_to_num(centres))
             products.add(block.matrix, own)
-            for tally in tallies:
-                tally.add(block.rows, block.matrix)
+            for sums in accumulators:
+                sums.add(block.rows, block.matrix)
         pairs = {
-            (first, second): tallies[first].crossed_with(tallies[second])
-            for first, second in combinations(range(len(tallies)), 2)
+            (first, second): accumulators[first].crossed_with(accumulators[second])
+            for first, second in combinations(range(len(accumulators)), 2)
         }
-        factors = tuple(tally.sums() for tally in tallies)
-        summary = cls(design, np.nan_to_num(centres), products.total(), factors, pairs)
+        groups = tuple(sums.sums() for sums in accumulators)
+        factor = folding.total() if folding else None
+        summary = cls(design, np.nan_to_num(centres), products.total(), groups, pairs, factor)
         return summary.about_its_means()
 
     @property
@@ -107,38 +133,45 @@ class Summary:
         used: np.ndarray = (np.diagonal(self.products) > 0) | (self.centres != 0)
         return used[:-2]
 
-    @cached_property
-    def is_plain(self) -> np.ndarray:
-        """Whether each of the design's columns is in no smooth."""
-        is_plain = np.ones(self.design.size, dtype=bool)
-        for smooth in self.design.smooths:
-            is_plain[smooth.columns] = False
-        return is_plain
+    def fixed_block(self, unweighted: "Summary | None" = None) -> Factor:
+        """The factor of [X y], measured from this summary's centres.
+
+        Args:
+            unweighted: The same rows under their own weights, if these are a GLM's curvatures.
+        """
+        places = np.append(np.arange(fixed_size(self.design)), self.design.size)
+        if self.factor is not None:
+            return self.factor.recentred(self.centres[places])
+        rows = unweighted or self
+        squares = np.diagonal(rows.products) - rows.weight * rows.averages**2
+        moments = rows.weight, rows.centres[places], rows.averages[places], squares[places]
+        products = self.products[places[:, None], places]
+        return Factor.of_products(self.design, self.centres[places], products, Moments(*moments))
 
     def about_its_means(self) -> "Summary":
         centring, centres = centring_of(self.design), self.centres.copy()
         present = centring.present(self.products[-1])
         centres[centring.atoms] += _ratio(self.products[-1, centring.atoms], present)
-        return self.recentred(centres, [factor.centres for factor in self.factors])
+        return self.recentred(centres, [group.centres for group in self.groups])
 
-    def recentred(self, centres: np.ndarray, of_factors: list[np.ndarray]) -> "Summary":
+    def recentred(self, centres: np.ndarray, of_groups: list[np.ndarray]) -> "Summary":
         """The same rows, measured from other centres."""
-        products, factors = self.products, list(self.factors)
+        products, groups = self.products, list(self.groups)
         if (step := centres - self.centres).any():
             centring, products = centring_of(self.design), products.copy()
             centring.shift(products, step)
             centring.shift(products.T, step)
-            for place, factor in enumerate(factors):
-                factors[place] = replace(factor, cross=factor.cross.copy())
-                centring.shift(factors[place].cross.swapaxes(0, 1), step)
+            for place, group in enumerate(groups):
+                groups[place] = replace(group, cross=group.cross.copy())
+                centring.shift(groups[place].cross.swapaxes(0, 1), step)
         pairs = dict(self.pairs)
-        for place, (factor, own) in enumerate(zip(factors, of_factors, strict=True)):
-            factors[place] = factor.recentred(own)
+        for place, (group, own) in enumerate(zip(groups, of_groups, strict=True)):
+            groups[place] = group.recentred(own)
             for key, pair in pairs.items():
-                if place in key and factors[place] is not factor and factor.levels:
-                    shift = for_each_level(factor.shift_to(own), factor.levels)
+                if place in key and groups[place] is not group and group.levels:
+                    shift = for_each_level(group.shift_to(own), group.levels)
                     pairs[key] = (shift.T @ pair).tocsr() if place == key[0] else pair @ shift
-        return Summary(self.design, centres, products, tuple(factors), pairs)
+        return replace(self, centres=centres, products=products, groups=tuple(groups), pairs=pairs)
 
     def __add__(self, other: "Summary") -> "Summary":
         """The summary of the rows of both, which have one design."""
@@ -148,28 +181,35 @@ class Summary:
         mine, theirs = (centring.present(part.products[-1]) for part in (self, other))
         atoms = centring.atoms
         centres[atoms] = _between(centres[atoms], other.centres[atoms], mine, theirs)
-        of_factors = [
+        of_groups = [
             _between(first.centres, second.centres, self.weight, other.weight)
-            for first, second in zip(self.factors, other.factors, strict=True)
+            for first, second in zip(self.groups, other.groups, strict=True)
         ]
-        left, right = (part.recentred(centres, of_factors) for part in (self, other))
-        totals = [a.plus(b) for a, b in zip(left.factors, right.factors, strict=True)]
-        factors = tuple(total for total, _ in totals)
-        check_room(self.design, [factor.levels for factor in factors])
+        left, right = (part.recentred(centres, of_groups) for part in (self, other))
+        totals = [a.plus(b) for a, b in zip(left.groups, right.groups, strict=True)]
+        groups = tuple(total for total, _ in totals)
+        check_room(self.design, [group.levels for group in groups])
         pairs = {}
         for key, pair in left.pairs.items():
-            both, grown = [factors[place] for place in key], pair.copy()
-            grown.resize([factor.effects for factor in both])
+            both, grown = [groups[place] for place in key], pair.copy()
+            grown.resize([group.effects for group in both])
             pairs[key] = grown + moved(right.pairs[key], [totals[at][1] for at in key], both)
-        return Summary(self.design, centres, left.products + right.products, factors, pairs)
+        factor = None
+        if self.factor or other.factor:
+            factor = (self.factor or self.fixed_block()) + (other.factor or other.fixed_block())
+        return Summary(self.design, centres, left.products + right.products, groups, pairs, factor)
 
-    def scaled(self, factor: float) -> "Summary":
-        """With every weight multiplied. Adding one that is scaled by -1 takes its rows out."""
-        if factor == 1:
+    def scaled(self, multiple: float) -> "Summary":
+        """With every weight faded. Adding one that is scaled by -1 takes its rows out."""
+        if multiple == 1:
             return self
-        factors = tuple(sums.scaled(factor) for sums in self.factors)
-        pairs = {key: factor * pair for key, pair in self.pairs.items()}
-        return Summary(self.design, self.centres, factor * self.products, factors, pairs)
+        return replace(
+            self,
+            products=multiple * self.products,
+            groups=tuple(sums.scaled(multiple) for sums in self.groups),
+            pairs={key: multiple * pair for key, pair in self.pairs.items()},
+            factor=self.factor.faded(multiple) if self.factor and multiple >= 0 else None,
+        )
 
     def widened(self, design: Design) -> "Summary":
         """The same rows under a design with more levels or coarser knots."""
@@ -177,61 +217,58 @@ class Summary:
             return self
         if not self.weight:
             return Summary.empty(design)
-        check_room(design, [factor.levels for factor in self.factors])
+        check_room(design, [group.levels for group in self.groups])
         conversion = self.design.conversion_to(design)
 
         def converted(array: np.ndarray) -> np.ndarray:
             return np.concatenate([conversion.apply(array[..., :-2]), array[..., -2:]], axis=-1)
 
-        factors = tuple(
+        groups = tuple(
             replace(own, cross=converted(own.cross.swapaxes(1, 2)).swapaxes(1, 2).copy())
-            for own in self.factors
+            for own in self.groups
         )
         products = converted(converted(self.products).T)
-        return Summary(design, converted(self.centres), products, factors, self.pairs)
+        factor = self.factor and self.factor.widened(design)
+        return Summary(design, converted(self.centres), products, groups, self.pairs, factor)
 
     def arrays(self, prefix: str = "") -> Arrays:
         arrays = {"centres": self.centres, "products": self.products}
-        for place, factor in enumerate(self.factors):
-            own = {"levels": factor.index.to_array(), "centres": factor.centres}
-            own |= {"own": factor.own, "cross": factor.cross}
+        for place, group in enumerate(self.groups):
+            own = {"levels": group.index.to_array(), "centres": group.centres}
+            own |= {"own": group.within, "cross": group.cross}
             arrays |= {f"group{place}.{name}": array for name, array in own.items()}
         for (first, second), pair in self.pairs.items():
             entries = pair.tocoo()
             arrays[f"pair{first}.{second}.effects"] = np.array(entries.coords, dtype=np.int64)
             arrays[f"pair{first}.{second}.sums"] = entries.data
+        if self.factor is not None:
+            arrays |= {f"factor.{name}": array for name, array in self.factor.arrays().items()}
         return {prefix + name: array for name, array in arrays.items()}
 
     @classmethod
     def restored(cls, design: Design, arrays: Arrays, prefix: str = "") -> "Summary":
         """From `arrays`, or a `FormatError` if no rows could have given them."""
-
-        def numbers(name: str, *shape: int) -> np.ndarray:
-            array = shaped(arrays, prefix + name, *shape)
-            require(array.dtype == np.float64 and np.isfinite(array).all(), f"{name} is not finite")
-            return array
-
-        width, factors, pairs = design.size + 2, [], {}
-        centres, products = numbers("centres", width), numbers("products", width, width)
+        width, groups, pairs = design.size + 2, [], {}
+        centres, products = read_arrays(_ARRAYS, arrays, prefix, columns=width).values()
         _require_squares(products[:, :, None], "products")
         _require_room(products, 0.0, "products")
         require(not np.delete(centres, centring_of(design).atoms).any(), "a centre is misplaced")
         for place, group in enumerate(design.groups):
-            name, terms = f"group{place}", len(group.names)
-            index = LevelIndex.from_array(arrays[f"{prefix}{name}.levels"])
-            own = numbers(f"{name}.own", terms, terms, len(index))
-            _require_squares(own, f"{name}.own")
-            cross = numbers(f"{name}.cross", terms, width, len(index))
-            factors.append(FactorSums(index, numbers(f"{name}.centres", terms), own, cross))
-            _require_room(products, factors[-1].explained(), f"{name}.cross")
-        for key in combinations(range(len(factors)), 2):
-            name, shape = "pair{}.{}".format(*key), [factors[place].effects for place in key]
-            sums = numbers(f"{name}.sums", arrays[f"{prefix}{name}.sums"].size)
-            where = shaped(arrays, f"{prefix}{name}.effects", 2, len(sums))
-            inside = where.dtype == np.int64 and ((where >= 0) & (shape > where.T).T).all()
-            require(inside, f"{name} names an effect that there is not")
+            name = f"group{place}."
+            index = LevelIndex.from_array(arrays[f"{prefix}{name}levels"])
+            lengths = {"terms": len(group.names), "columns": width, "levels": len(index)}
+            found = read_arrays(_GROUP_ARRAYS, arrays, prefix + name, **lengths)
+            groups.append(GroupSums(index, *found.values()))
+            _require_squares(groups[-1].within, f"{name}own")
+            _require_room(products, groups[-1].explained(), f"{name}cross")
+        for key in combinations(range(len(groups)), 2):
+            name, shape = "pair{}.{}.".format(*key), [groups[place].effects for place in key]
+            where, sums = read_arrays(_PAIR_ARRAYS, arrays, prefix + name).values()
+            require(shape > where.T, f"{name}effects names an effect that there is not")
             pairs[key] = sparse.csr_array((sums, tuple(where)), shape=shape)
-        return cls(design, centres, products, tuple(factors), pairs)
+        has_factor = f"{prefix}factor.pivots" in arrays
+        factor = Factor.restored(design, arrays, f"{prefix}factor.") if has_factor else None
+        return cls(design, centres, products, tuple(groups), pairs, factor)
 
 
 def _ratio(top: Any, bottom: Any) -> np.ndarray:

@@ -17,7 +17,9 @@ from bayestream._formula.expansion import NO_INPUT
 from bayestream._formula.expressions import columns_in
 from bayestream._formula.rows import Rows, read_rows
 from bayestream._formula.table import Table, as_table
-from bayestream._linear.curve import Curve, group_term
+from bayestream._linear import terms as by_term
+from bayestream._linear.solution import Solution
+from bayestream._linear.terms import group_term
 from bayestream._models.row_model import RowModel
 
 if TYPE_CHECKING:
@@ -30,10 +32,10 @@ class Effects(RowModel):
     """A model whose curve is a sum of terms. With forgetting, answers stand at its `clock`."""
 
     @abstractmethod
-    def _curve(self, design: Design) -> Curve:
+    def _curve(self, design: Design) -> Solution:
         """The model as it stands, with room for the design's unseen levels."""
 
-    def _read_curve(self, table: Table) -> tuple[Curve, Rows]:
+    def _read_curve(self, table: Table) -> tuple[Solution, Rows]:
         rows = read_rows(self._design, table)
         curve = self._curve(rows.design)
         return curve, held.under_knots_of(rows, curve.design)
@@ -56,7 +58,7 @@ class Effects(RowModel):
             terms, offsets = _differing_terms(rows, a, b)
             _check_labels(design, rows.design, terms)
             self._warn_of_new_levels(a, b, terms)
-            found = curve.contrast(*_expanded_with_gaps(curve.design, table), terms)
+            found = by_term.contrast(curve, *_expanded_with_gaps(curve.design, table), terms)
         mean, scale, degrees = (
             float(np.ravel(part)[0]) for part in (found.mean, found.scale, found.degrees_of_freedom)
         )
@@ -85,7 +87,8 @@ class Effects(RowModel):
 
         with self._lock:
             curve, rows = self._read_curve(as_table(data))
-            parts = [("baseline", np.full(len(rows), curve.baseline)), *curve.parts(rows).items()]
+            baseline = np.full(len(rows), by_term.baseline(curve))
+            parts = [("baseline", baseline), *by_term.parts(curve, rows).items()]
         if rows.design.has_offset:
             parts.append(("offset", rows.offsets))
         names, columns = zip(*parts, strict=True)
@@ -100,10 +103,7 @@ class Effects(RowModel):
 
     def _term_band(self, table: Table, terms: Collection[str]) -> Predictive:
         """The sum of some terms' columns of `explain`, with its doubt."""
-        curve, rows = self._read_curve(table)
-        band = curve.band(rows.expanded().matrix, rows, terms)
-        band.mean[rows.status == NO_INPUT] = band.scale[rows.status == NO_INPUT] = np.nan
-        return band
+        return by_term.band(*self._read_curve(table), terms)
 
 
 def _expanded_with_gaps(design: Design, table: Table) -> tuple[np.ndarray, Rows]:

@@ -4,12 +4,14 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from bayestream._core.errors import SettingError, setting, suggestion
 from bayestream._formula.design import Design
+from bayestream._linear.prior import LinearPrior
 
 # Settings within these bounds can be squared and multiplied with any data without overflow.
 _SMALLEST, _LARGEST = 1e-50, 1e50
@@ -156,8 +158,12 @@ def is_by_position(prior: Prior) -> bool:
     return any(isinstance(value, list) for value in _values(prior).values())
 
 
-def pseudo_observations(prior: NormalPrior | NormalInverseGammaPrior, design: Design) -> np.ndarray:
+def _pseudo_observations(
+    prior: NormalPrior | NormalInverseGammaPrior, design: Design
+) -> np.ndarray:
     """The prior as the rows of [X y] that would teach it to a model that knew nothing."""
+    if design.smooths and is_by_position(prior):
+        raise SettingError("Beside s(), give the prior as numbers or by name, not by position.")
     for name, value in _values(prior).items():
         _check_names(name, value, design)
     if isinstance(prior, NormalPrior):
@@ -166,6 +172,17 @@ def pseudo_observations(prior: NormalPrior | NormalInverseGammaPrior, design: De
         given = _spread("precision", prior.precision, design, 1.0)
         root = np.diag(np.sqrt(given)) if given.ndim == 1 else np.linalg.cholesky(given).T
     return np.column_stack([root, root @ _spread("mean", prior.mean, design, 0.0)])
+
+
+def linear_prior(prior: Prior, noise_std: float | None = None) -> LinearPrior:
+    """The engine's form of it. Smooths and groups learn their own variances."""
+    variance = noise_std and noise_std**2
+    if isinstance(prior, str):
+        return LinearPrior(prior, variance)
+    rows = partial(_pseudo_observations, prior)
+    if isinstance(prior, NormalPrior):
+        return LinearPrior("normal", variance, rows)
+    return LinearPrior("conjugate", None, rows, 2 * prior.shape, 2 * prior.scale)
 
 
 def prior_to_json(prior: Prior) -> Any:

@@ -21,7 +21,7 @@ from bayestream._formula.kinds import Kind
 from bayestream._formula.rows import read_rows
 from bayestream._formula.table import as_table
 from bayestream._formula.terms import Term
-from bayestream._linear.curve import group_term
+from bayestream._linear.terms import group_term
 from bayestream._models import interface
 from bayestream.plot import _canvas, _inputs, _kinds
 from bayestream.plot._canvas import AS_TEXT, GREY, INK, on_axis, shown

@@ -8,14 +8,14 @@ from bayestream._formula.design import Design
 from bayestream._jit.compiler import _compiled
 from bayestream._jit.vectors import aligned_zeros, padded
 from bayestream._linear.columns import columns_of
-from bayestream._models.regression.kernels import (
+from bayestream._linear.kernels import (
     bidiagonal,
-    cross_products,
-    evidence,
-    rotations,
+    cholesky,
+    givens,
+    ridge,
     updating,
 )
-from bayestream._models.regression.kernels.state import (
+from bayestream._linear.kernels.layout import (
     FIRST,
     PIVOTS,
     RUN_LEVERAGES,
@@ -24,15 +24,15 @@ from bayestream._models.regression.kernels.state import (
     RUN_WEIGHTS,
     SPARE,
 )
-from bayestream._models.regression.settings import new_factors, new_scratch
+from bayestream._linear.workspace import new_factors, new_scratch
 
 # Routines are compiled for kernels alone; these copies can be called from Python.
-absorb = _compiled(rotations.absorb.py_func)
+absorb = _compiled(givens.absorb.py_func)
 update = _compiled(updating.update.py_func)
-add_cross_products = _compiled(cross_products.add_cross_products.py_func)
-factor_cross_products = _compiled(cross_products.factor_cross_products.py_func)
+add_cross_products = _compiled(cholesky.add_cross_products.py_func)
+factor_cross_products = _compiled(cholesky.factor_cross_products.py_func)
 bidiagonalise = _compiled(bidiagonal.bidiagonalise.py_func)
-ridge_terms = _compiled(evidence.ridge_terms.py_func)
+ridge_terms = _compiled(ridge.ridge_terms.py_func)
 
 
 def problem(size, rows=120):

@@ -285,7 +285,5 @@ def test_every_column_of_a_real_table():
 
 
 def test_priors_that_cannot_serve_are_refused():
-    with pytest.raises(ValueError, match="ridge"):
-        bs.Regression("y ~ s(x)", prior="ridge")
     with pytest.raises(ValueError, match="by position"):
         bs.Regression("y ~ s(x)", prior=bs.NormalPrior([0, 0])).learn(wave())

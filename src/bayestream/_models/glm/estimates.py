@@ -1,33 +1,25 @@
-"""One linear predictor, solved from a quadratic summary under the prior that the summary asks for.
-
-`General` takes any design, by the code that `Regression` uses. `Dense` gives the same answers for
-plain columns under the default prior, with so little overhead that a replay can refit often.
-"""
+"""One linear predictor, solved by the linear engine from a summary of quadratic approximations."""
 
 import math
-from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
 from scipy import special
-from scipy.linalg import lapack
 
 from bayestream._formula.design import Design
 from bayestream._formula.rows import Rows
 from bayestream._jit.vectors import aligned_zeros, padded
 from bayestream._linear.centring import centring_of
 from bayestream._linear.columns import columns_of
-from bayestream._linear.default_prior import column_scales, penalties_for, terms_of
+from bayestream._linear.prior import LinearPrior
+from bayestream._linear.queries import Query
 from bayestream._linear.solution import Solution
 from bayestream._linear.summary import Summary
-from bayestream._linear.tuning import Prior, Tuning, tune
 from bayestream._models.glm.kernels.beliefs import WORK_ROWS, Belief, Regressors, fill_moments
 from bayestream._models.glm.kernels.products import STAGED_ROWS, add_products
 
-# Added to each column's squares, as a share of them, so that rounding cannot make a pivot negative.
-_ROUNDING = 1e-14
 # Sums are moved to new centres once a mean is this many standard deviations from its own.
 _FAR_CENTRE = 30.0
 
@@ -111,7 +103,7 @@ def added(summary: Summary, rows: Expanded, weights: np.ndarray, targets: np.nda
     return both
 
 
-class Estimate(ABC):
+class Estimate:
     """The Normal belief about one predictor that a summary gives.
 
     Args:
@@ -119,61 +111,37 @@ class Estimate(ABC):
         spreads: The same rows under their own weights, which set the columns' scales.
         prior: That of the plain columns.
         unit: The variance that the prior's variances are measured against.
-        tuned_on: The summary that chooses the prior, if it is another.
+        start: Variance components to search from.
+        components: Variance components to hold.
     """
 
     def __init__(
         self,
         summary: Summary,
         spreads: Summary,
-        prior: Prior,
+        prior: LinearPrior,
         unit: float,
-        tuned_on: Summary | None = None,
+        start: np.ndarray | None = None,
+        components: np.ndarray | None = None,
     ) -> None:
         self.design, self.summary, self._spreads = summary.design, summary, spreads
-        self._prior, self._unit, self._tuned_on = prior, unit, tuned_on or summary
-        self._start: Tuning | None = None
-
-    @cached_property
-    def tuning(self) -> Tuning:
-        summary, start, self._start = self._tuned_on.scaled(self._unit), self._start, None
-        # With no prior there is nothing to scale, and what is known depends on the curvatures.
-        spreads = None if self._prior == "flat" else self._spreads
-        return tune(summary, self._prior, self._unit, start=start, shape=spreads)
-
-    @cached_property
-    def solution(self) -> Solution:
-        is_own = self._tuned_on is self.summary
-        summary = self.tuning.problem.summary if is_own else self.summary.scaled(self._unit)
-        return Solution(summary, self.tuning)
+        self._prior, self._unit = prior, unit
+        known = summary.scaled(unit), replace(prior, variance=unit)
+        self.solution = Solution(*known, start=start, components=components, unweighted=spreads)
 
     def applied_to(self, summary: Summary) -> Self:
-        """The belief that another summary gives under this one's prior."""
-        other = type(self)(summary, self._spreads, self._prior, self._unit, self._tuned_on)
-        vars(other).update({k: v for k, v in vars(self).items() if k in ("tuning", "_penalties")})
-        return other
+        """The belief that another summary gives under this one's variance components."""
+        given = summary, self._spreads, self._prior, self._unit
+        return type(self)(*given, components=self.solution.components)
 
-    @abstractmethod
     def moments(self, rows: Expanded) -> np.ndarray:
         """The mean and the variance at each row, offsets included. The design may be wider."""
-
-    @abstractmethod
-    def loadings(self, rows: Expanded) -> np.ndarray:
-        """How each row depends on the independent Normals that all rows share."""
-
-
-class General(Estimate):
-    def after(self, earlier: Estimate | None) -> "General":
-        """This estimate, with its search for the prior started where an earlier one's ended."""
-        self._start = earlier.tuning if isinstance(earlier, General) else None
-        return self
-
-    def moments(self, rows: Expanded) -> np.ndarray:
         curve = self.solution.predict(rows.rows, noise=False)
         widening = widening_for(curve.degrees_of_freedom)
         return np.array([curve.mean, np.square(curve.scale * widening)])
 
     def loadings(self, rows: Expanded) -> np.ndarray:
+        """How each row depends on the independent Normals that all rows share."""
         return self.solution.loadings(rows.rows).shared * math.sqrt(self._unit)
 
 
@@ -185,40 +153,19 @@ def widening_for(degrees: np.ndarray) -> np.ndarray:
 
 
 class Dense(Estimate):
-    @cached_property
-    def _penalties(self) -> np.ndarray:
-        products, unit = self._tuned_on.products[:-1, :-1], self._unit
-        columns, weight = _terms_and_scales(self._spreads), self._tuned_on.weight
-        return penalties_for(products * unit, *columns, weight * unit, unit, tolerance=0).penalties
+    """One of plain columns under the default prior, whose rows need no centring to be used."""
 
     @cached_property
     def mean_and_root(self) -> tuple[np.ndarray, np.ndarray]:
         """Of the raw columns' coefficients."""
-        summary, size = self.summary, self.design.size
-        products = summary.products[:-1, :-1] * self._unit
-        diagonal = self._penalties + _ROUNDING * products.diagonal()[:size]
-        system = products[:size, :size] + np.diag(diagonal)
-        upper, failed = lapack.dpotrf(system, clean=True)
-        if failed:
-            raise np.linalg.LinAlgError("The equations are not positive definite.")
-        root = lapack.dtrtri(upper)[0]
-        mean = root @ (products[size, :size] @ root)
-        if self.design.has_intercept:
-            mean[0] += summary.centres[size] - summary.centres[:size] @ mean
-            root[0] -= summary.centres[:size] @ root
-        return mean, root * math.sqrt(self._unit)
-
-    def under(self, design: Design) -> "Estimate":
-        if design is self.design:
-            return self
-        parts = self._tuned_on.widened(design), self._spreads.widened(design)
-        wider = estimate_of(*parts, self._prior, self._unit)
-        is_own = self._tuned_on is self.summary
-        return wider if is_own else wider.applied_to(self.summary.widened(design))
+        raw = np.eye(self.design.size)
+        raw[0] -= self.solution.centres[:-1]
+        found = self.solution.loadings_for(Query(raw))
+        return found.mean, found.shared * math.sqrt(self._unit)
 
     def moments(self, rows: Expanded) -> np.ndarray:
         if rows.design is not self.design:
-            return self.under(rows.design).moments(rows)
+            return super().moments(rows)
         moments = np.empty((2, len(rows.rows)))
         # A belief has its own workspace, so threads cannot share one.
         fill_moments(new_belief(*self.mean_and_root), rows.regressors, *moments)
@@ -228,19 +175,13 @@ class Dense(Estimate):
         return rows.matrix[:, : self.design.size] @ self.mean_and_root[1]
 
 
-@lru_cache(maxsize=4)
-def _terms_and_scales(spreads: Summary) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each column: its term, its scale, and whether it has been anything but zero."""
-    design, squares = spreads.design, spreads.products.diagonal()[:-2]
-    averages, centres = spreads.averages[:-2], spreads.centres[:-2]
-    deviations = np.sqrt(np.maximum(squares / spreads.weight - averages**2, 0))
-    scales = column_scales(design, centres + averages, deviations)
-    return terms_of(design), scales, (squares > 0) | (centres != 0)
-
-
 def estimate_of(
-    summary: Summary, spreads: Summary, prior: Prior, unit: float, earlier: Estimate | None = None
+    summary: Summary,
+    spreads: Summary,
+    prior: LinearPrior,
+    unit: float,
+    earlier: Estimate | None = None,
 ) -> Estimate:
-    if prior == "auto" and summary.weight > 0 and is_dense(summary.design):
+    if prior.name == "auto" and summary.weight > 0 and is_dense(summary.design):
         return Dense(summary, spreads, prior, unit)
-    return General(summary, spreads, prior, unit).after(earlier)
+    return Estimate(summary, spreads, prior, unit, earlier and earlier.solution.components)

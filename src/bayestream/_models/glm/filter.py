@@ -60,7 +60,7 @@ class _Track:
         )
         tracked = np.einsum("ij,ij->i", loadings.shared, loadings.shared)
         for factor in range(len(groups)):
-            keys, values = loadings.own[factor]
+            keys, values = loadings.local[factor]
             # Place 0 is never learned. It stands for any level that has had no row since the fit.
             for key in keys[learned].tolist():
                 self._levels.setdefault((factor, key), len(self._levels) + 1)

@@ -80,7 +80,7 @@ def fit(memory: Memory, tolerance: float = EXACT) -> Fit:
             estimate_of(own, own, settings.prior_of(at), 1.0) for at, (own, _) in pairs
         )
         return Fit(estimates, Nuisance(memory.shape), memory.predictors)
-    may_separate = settings.prior == "flat" and settings.likelihood.may_separate
+    may_separate = settings.prior.name == "flat" and settings.likelihood.may_separate
     if not may_separate or tolerance == EXACT:
         found = _Rounds(memory, tolerance, is_firth=False).run(stop_runaway=may_separate)
         if not found.is_separated:
@@ -173,7 +173,7 @@ class _Rounds:
         """
         memory, weights = self._memory, self._weights
         if not self._likelihood.may_separate or not (
-            self._is_firth or memory.settings.prior == "auto"
+            self._is_firth or memory.settings.prior.name == "auto"
         ):
             return memory.targets, weights
         if self._is_firth:

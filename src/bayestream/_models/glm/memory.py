@@ -22,8 +22,8 @@ from bayestream._formula.columns import Column
 from bayestream._formula.design import Design
 from bayestream._formula.inputs import name_of
 from bayestream._formula.rows import Rows
+from bayestream._linear.prior import LinearPrior
 from bayestream._linear.summary import Summary
-from bayestream._linear.tuning import Prior
 from bayestream._models.forgetting import Forgetting
 from bayestream._models.glm.coupling import Coupling, Pulls
 from bayestream._models.glm.estimates import Expanded, added
@@ -38,26 +38,30 @@ _FORGOTTEN = 1e-12
 SURPRISE = 10.0
 # A row is folded with no more doubt than this about a log rate or log odds.
 _WIDEST_FOLD = 4.0
+# Under the default prior, the variance of a typical input's effect on a logit or a logarithm.
+_EFFECT_VARIANCE = 4.0
 
 
 @dataclass(frozen=True)
 class Settings:
     likelihood: Family
-    prior: Prior
+    prior: LinearPrior
     forgetting: Forgetting
 
     def designs(self, design: Design) -> tuple[Design, ...]:
         """That of each predictor."""
         return (design,) if design.noise is None else (design, design.noise)
 
-    def prior_of(self, predictor: int) -> Prior:
-        """A stated prior is about the curve alone."""
-        return self.prior if predictor == 0 or self.prior == "flat" else "auto"
+    def prior_of(self, predictor: int) -> LinearPrior:
+        """A user's prior is about the curve alone."""
+        prior = self.prior if predictor == 0 or self.prior.name == "flat" else LinearPrior("auto")
+        is_additive = predictor == 0 and self.likelihood.ratio is None
+        return prior if is_additive else replace(prior, effect_variance=_EFFECT_VARIANCE)
 
     def averages(self, design: Design) -> bool:
         """Whether rows count with the doubt about them. Otherwise the fit is the likeliest one."""
         is_plain = not (design.groups or design.smooths)
-        return not (self.prior == "flat" and is_plain and design.noise is None)
+        return not (self.prior.name == "flat" and is_plain and design.noise is None)
 
     def widest_fold(self, design: Design) -> float:
         return _WIDEST_FOLD * self.averages(design)
@@ -446,7 +450,7 @@ def _fade(forgetting: Forgetting, earlier: float, later: float) -> float:
 
 
 def _sum(first: Summary, second: Summary) -> Summary:
-    if first.factors or not np.array_equal(first.centres, second.centres):
+    if first.groups or not np.array_equal(first.centres, second.centres):
         return first + second
     return replace(first, products=first.products + second.products)
 

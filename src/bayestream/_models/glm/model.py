@@ -32,7 +32,6 @@ from bayestream._models.glm.memory import Memory, Settings
 from bayestream._models.glm.passes import GLMPasses, complete_rows
 from bayestream._models.glm.posterior import GLMPosterior, curve_of, estimates_of
 from bayestream._models.glm.stream import Stream
-from bayestream._models.stated import quadratic_prior
 
 # Rows are folded once they are this many times what a fold keeps, since each fold takes a fit.
 _SLACK = 1.25
@@ -92,7 +91,7 @@ class GLM(Effects):
             subtracts_offset=False,
             noise_formula="~ 1" if noise is None and self._likelihood.has_noise else noise,
         )
-        settings = Settings(self._likelihood, quadratic_prior(self._prior), self._forgetting)
+        settings = Settings(self._likelihood, priors.linear_prior(self._prior), self._forgetting)
         self._stream = Stream(Memory.empty(settings, self._design))
         self._check_prior(self._design)
         self._judged: Fit | None = None
@@ -118,7 +117,6 @@ class GLM(Effects):
         """Whole functions, of shape (n, rows): of the probability, the rate or the number."""
         with self._lock:
             curve, rows = self._read_curve(as_table(data))
-            assert isinstance(curve, Solution)
             return self._likelihood.mean(curve.curves(rows, n, seed))
 
     def _whole(self) -> tuple[Memory, Fit]:
@@ -156,9 +154,8 @@ class GLM(Effects):
 
     def _check_prior(self, design: Design) -> None:
         """Refuse a prior that does not fit the design, once rows have shown its columns."""
-        prior = self._stream.memory.settings.prior
-        if callable(prior) and design.is_settled and all(design.levels.values()):
-            prior(design)
+        if design.is_settled and all(design.levels.values()):
+            self._stream.memory.settings.prior.parameters(design)
 
     def _widen(self, design: Design) -> None:
         self._check_prior(design)
@@ -281,7 +278,7 @@ class GLM(Effects):
         return self._stream.clock
 
     def _key_labels(self) -> Mapping[str, Collection[str]]:
-        pairs = zip(self._design.groups, self._stream.all_rows().spreads[0].factors, strict=True)
+        pairs = zip(self._design.groups, self._stream.all_rows().spreads[0].groups, strict=True)
         return {own.name: sums.index for own, sums in pairs if own.columns == (own.name,)}
 
     def _description(self) -> Description:

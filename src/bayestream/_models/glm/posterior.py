@@ -1,6 +1,5 @@
 """A GLM's posterior, as users read it."""
 
-import copy
 import html
 import math
 from functools import cached_property
@@ -11,7 +10,7 @@ import numpy as np
 from bayestream._distributions.families.sockets import LOG_NOISE
 from bayestream._distributions.posterior import by_name
 from bayestream._formula.design import Design
-from bayestream._linear.posterior import QuadraticPosterior, structure_of
+from bayestream._linear.posterior import LinearPosterior, structure_of
 from bayestream._linear.solution import Solution
 from bayestream._models.description import Outcome
 from bayestream._models.glm.fitting import Fit
@@ -24,13 +23,11 @@ if TYPE_CHECKING:
 def curve_of(fit: Fit, design: Design) -> Solution:
     """The curve under a design, with the degrees of freedom that doubt about the noise leaves."""
     solution = fit.estimates[0].solution.under(design)
-    if len(fit.estimates) > 1:
-        solution = copy.copy(solution)
-        solution.degrees = max(0.5 / fit.noise_doubt, 1e-3)
-    return solution
+    has_noise = len(fit.estimates) > 1
+    return solution.with_degrees(max(0.5 / fit.noise_doubt, 1e-3)) if has_noise else solution
 
 
-class NoisePosterior(QuadraticPosterior):
+class NoisePosterior(LinearPosterior):
     """The coefficients of the log of the noise."""
 
     @property
@@ -80,16 +77,9 @@ class GLMPosterior(NoisePosterior):
         """For Student-t noise. The fewer they are, the heavier its tails."""
         return self._parameters.get("noise_degrees_of_freedom")
 
-    @property
-    def groups(self) -> dict[str, dict[str, float]]:
-        return QuadraticPosterior(self._solution).groups
-
-    def sample(self, n: int, seed: Any = None) -> np.ndarray:
-        return QuadraticPosterior(self._solution).sample(n, seed)
-
     def _first_levels(self) -> dict[int, int]:
         """For each coefficient that is measured from its category's average, the first level's."""
-        if self._solution.tuning.problem.prior != "auto" or not self._design.has_intercept:
+        if self._solution.prior.name != "auto" or not self._design.has_intercept:
             return {}
         blocks = [self._design.columns[column][0] for column in self._shown]
         return {
@@ -110,7 +100,7 @@ class GLMPosterior(NoisePosterior):
                 centre, reach = self.mean[at], uppers[at] - self.mean[at]
                 if (first := firsts.get(at)) is not None:
                     name, centre = f"{name} / {self.names[first]}", centre - self.mean[first]
-                    root = self._loadings.shared
+                    root = self._loadings.shared / self._units[:, None]
                     reach *= np.linalg.norm(root[at] - root[first]) / np.linalg.norm(root[at])
                 ends = np.exp([centre, centre - reach, centre + reach]).tolist()
             ratios[name] = dict(zip(("ratio", "lower", "upper"), ends, strict=True))

@@ -1,37 +1,34 @@
-"""Regressions that share a design and settings, side by side in arrays. Often there is just one."""
+"""Plain regressions that share a design and settings, side by side in the kernels' arrays."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property, partial
+from typing import TypeVar
 
 import numpy as np
 
 from bayestream._core import undo
 from bayestream._core.errors import DataError
+from bayestream._distributions.student import StudentT
 from bayestream._formula.design import Design
-from bayestream._formula.expansion import COMPLETE
 from bayestream._formula.rows import Rows
 from bayestream._jit import threads
 from bayestream._linear.columns import columns_of
-from bayestream._models.forgetting import Forgetting
-from bayestream._models.regression.kernels import folding, predict, steps, summary
-from bayestream._models.regression.kernels.state import (
-    UNBUILT,
-    WIDENED,
-    Parameters,
-    Scratch,
-    States,
-)
-from bayestream._models.regression.row_path import RowPath
-from bayestream._models.regression.settings import (
-    Settings,
+from bayestream._linear.kernels import predict, rls, summaries
+from bayestream._linear.kernels.layout import UNBUILT, WIDENED, Parameters, Scratch, States
+from bayestream._linear.prior import LinearPrior
+from bayestream._linear.solution import with_offsets
+from bayestream._linear.widening import Widening
+from bayestream._linear.workspace import (
     fold_size,
     new_factors,
     new_scratch,
     new_states,
     state_bytes,
 )
-from bayestream._models.regression.widening import Widening
+from bayestream._models.forgetting import Forgetting
+from bayestream._models.regression.row_path import RowPath
+
+AnyBatch = TypeVar("AnyBatch", bound="Batch")
 
 MAX_BYTES = 8 * 2**30
 # Rows that each of many models holds back; more would fold faster but take more memory.
@@ -49,14 +46,16 @@ class Batch:
         count: How many of the states are in use.
     """
 
-    def __init__(self, settings: Settings, design: Design, many: bool = False) -> None:
-        self.settings, self.design, self.many = settings, design, many
-        self.count = 0 if many else 1
+    def __init__(
+        self, prior: LinearPrior, forgetting: Forgetting, design: Design, count: int = 0
+    ) -> None:
+        self.prior, self.forgetting, self.design, self.count = prior, forgetting, design, count
         self.states = new_states(design, self.count, self._held_rows(design, 0))
 
     @cached_property
     def parameters(self) -> Parameters:
-        return self.settings.parameters(self.design)
+        ageing = self.forgetting.fade, self.forgetting.event_half_life, self.forgetting.window
+        return self.prior.parameters(self.design, *ageing)
 
     @cached_property
     def scratch(self) -> Scratch:
@@ -65,12 +64,10 @@ class Batch:
 
     @cached_property
     def row_path(self) -> RowPath:
-        return RowPath(
-            self.design, self.settings.forgetting, self.states, self.parameters, self.scratch
-        )
+        return RowPath(self.design, self.forgetting, self.states, self.parameters, self.scratch)
 
     def new_scratch(self) -> Scratch:
-        window = self.settings.forgetting.window
+        window = self.forgetting.window
         folded = (
             min(window, fold_size(self.design, 8, 256)) if window else self.states.held.shape[1]
         )
@@ -82,13 +79,17 @@ class Batch:
 
     def _held_rows(self, design: Design, rows: int) -> int:
         """How many raw rows each model needs room for, if the longest model has this many rows."""
-        if window := self.settings.forgetting.window:
+        if window := self.forgetting.window:
             return min(window, 1 << max(rows - 1, _HELD_BY_EACH - 1).bit_length())
-        return _HELD_BY_EACH if self.many else fold_size(design, 16, 256)
+        return self._held_back(design)
+
+    def _held_back(self, design: Design) -> int:
+        """How many rows wait to be folded together."""
+        return _HELD_BY_EACH
 
     def longest_after(self, owners: np.ndarray | None, rows: int) -> int:
         """An upper bound on any model's rows after these, if that matters: under a window."""
-        if not self.settings.forgetting.window:
+        if not self.forgetting.window:
             return 0
         if owners is None:
             return int(self.counters["rows"].max(initial=0)) + rows
@@ -99,11 +100,11 @@ class Batch:
 
     def check_room(self, design: Design, count: int, longest: int) -> None:
         held = self._held_rows(design, longest)
-        if self.settings.forgetting.window:
+        if self.forgetting.window:
             held = max(held, self.states.held.shape[1])
         needed = count * state_bytes(design, held)
         if needed > MAX_BYTES:
-            what = f"{count:,} models" if self.many else "a window"
+            what = f"{count:,} models" if count > 1 else "a window"
             raise DataError(
                 f"Keeping {what} of {design.size:,} columns would take {needed / 2**30:,.1f} GiB, "
                 f"and the limit is {MAX_BYTES // 2**30} GiB."
@@ -118,7 +119,7 @@ class Batch:
         else:
             models = np.unique(owners[(owners >= 0) & (owners < capacity)])
         undo.keep_arrays((states.counters, states.summaries, states.posterior), models)
-        if window := self.settings.forgetting.window:
+        if window := self.forgetting.window:
             # Only the next places of each ring are written.
             most = (
                 rows if owners is None else np.unique(owners, return_counts=True)[1].max(initial=0)
@@ -148,14 +149,18 @@ class Batch:
             vars(self).pop("row_path", None)
         self.count = count
 
-    def copy(self, design: Design, chosen: slice | np.ndarray, many: bool) -> "Batch":
+    def clear(self, count: int, longest: int, held: int) -> None:
+        """Have just this many empty models, with room for the longest and to hold so many rows."""
+        self.count, held = count, max(held, self._held_rows(self.design, longest))
+        self.states = new_states(self.design, count, held)
+
+    def copy(self, design: Design, chosen: slice | np.ndarray, kind: type[AnyBatch]) -> AnyBatch:
         """A new batch of the chosen models, under this design or a wider one."""
         old = States(*(array[: self.count][chosen] for array in self.states))
-        twin = Batch(self.settings, design, many)
+        twin = kind(self.prior, self.forgetting, design)
         filled = int(old.counters["held"].max(initial=0))
-        held = max(filled, twin._held_rows(design, int(old.counters["rows"].max(initial=0))))
-        twin.count = len(old.counters)
-        twin.states = new = new_states(design, twin.count, held)
+        twin.clear(len(old.counters), int(old.counters["rows"].max(initial=0)), filled)
+        new = twin.states
         new.counters[:] = old.counters
         new.held_weights[..., :filled] = old.held_weights[..., :filled]
         widening = Widening(self.design, design)
@@ -170,82 +175,59 @@ class Batch:
             new.counters["planned"] = 0
         return twin
 
-    def summarised(self) -> "Batch":
-        """The only model, unsolved, as one that holds no rows back and forgets nothing."""
-        twin = Batch(replace(self.settings, forgetting=Forgetting()), self.design)
-        twin.states = new_states(self.design, 1, 1)._replace(summaries=self.summaries())
-        return twin
+    def refresh(self, models: np.ndarray) -> None:
+        """Make these models' posterior factors fit to use. No answer changes by it."""
+        if len(models):
+            fixed = columns_of(self.design), self.parameters, self.new_scratch()
+            rls.refresh_each(self.states, models, *fixed)
 
-    def solve(self) -> tuple[float, float]:
-        """Bring the only model's posterior factor up to date. Returns its noise and its degrees."""
-        fixed = columns_of(self.design), self.parameters, self.new_scratch()
-        noise: tuple[float, float] = predict.solve_one(self.states, 0, *fixed)
-        return noise
-
-    def summaries(self) -> np.ndarray:
+    def factors(self) -> np.ndarray:
         """A copy of each model's whole summary, in true weights."""
         counters, factors = self.counters, new_factors(self.design, self.count)
         if counters["held"].any() or (counters["summary_unit"] != 1).any():
-            window, columns = self.settings.forgetting.window, columns_of(self.design)
-            summary.summarise_each(self.states, columns, window, factors, self.new_scratch())
+            window, columns = self.forgetting.window, columns_of(self.design)
+            summaries.summarise_each(self.states, columns, window, factors, self.new_scratch())
         else:
             factors[:] = self.states.summaries[: self.count]
         return factors
 
-    def add_summaries(self, factors: np.ndarray, places: np.ndarray, clocks: np.ndarray) -> None:
+    def add_factors(self, factors: np.ndarray, places: np.ndarray, clocks: np.ndarray) -> None:
         """Merge in summaries of this design, which stand at their own clocks."""
-        counters, forgetting = self.counters, self.settings.forgetting
+        counters, forgetting = self.counters, self.forgetting
         if forgetting.event_half_life:
-            self.states.summaries[: self.count] = self.summaries()
+            self.states.summaries[: self.count] = self.factors()
             counters["held"], counters["summary_unit"] = 0, 1.0
         own = counters["clock"][places]
         fadings = np.column_stack(
             [forgetting.factors(own, clocks), forgetting.factors(clocks, own)]
         )
         columns = columns_of(self.design)
-        summary.merge_each(self.states.summaries, places, factors, fadings, columns, self.scratch)
+        summaries.merge_each(self.states.summaries, places, factors, fadings, columns, self.scratch)
         counters["clock"][places] = np.maximum(own, clocks)
         counters["planned"][places] = 0
 
     def absorb(self, other: "Batch", places: np.ndarray) -> None:
         """Merge each model of another batch, no wider in design, into the one at its place."""
-        factors = other.summaries()
+        factors = other.factors()
         if other.design.size != self.design.size or other.design.blocks != self.design.blocks:
             narrow, factors = factors, new_factors(self.design, other.count)
             Widening(other.design, self.design).copy_summaries(narrow, factors)
-        self.add_summaries(factors, places, other.counters["clock"])
+        self.add_factors(factors, places, other.counters["clock"])
         self.counters["rows"][places] += other.counters["rows"]
 
-    def learn(self, rows: Rows, owners: np.ndarray | None = None) -> None:
+    def collect(self, rows: Rows, owners: np.ndarray | None) -> None:
         """Absorb rows that have been checked."""
         self._make_room(rows, owners)
         columns, states = columns_of(self.design), self.states
-        if owners is None and self.settings.forgetting.keeps_everything:
-            for block in rows.blocks(fold_size(self.design, 64, 2048)):
-                arrays = block.matrix, block.status, block.weights
-                folding.fold_block(states.summaries[0], columns, *arrays, self.scratch)
-            self.count_folded(rows)
-            return
         for block in rows.blocks():
             parts = _owners_of(owners, block.rows), *block[1:]
-            summary.collect(states, columns, self.parameters, *parts, self.scratch)
+            summaries.collect(states, columns, self.parameters, *parts, self.scratch)
 
-    def count_folded(self, rows: Rows) -> None:
-        """Count rows that went straight into the only model's summary."""
-        if complete := len(rows) - int(np.count_nonzero(rows.status)):
-            self.counters["rows"] += complete
-            self.counters["planned"] = 0
-
-    def replay(self, rows: Rows) -> np.ndarray:
-        """Predict, then learn, rows that have been checked: their means, scales and degrees."""
-        self._make_room(rows, None)
-        return self._replay(rows, None, self.scratch)
-
-    def _replay(self, rows: Rows, owners: np.ndarray | None, scratch: Scratch) -> np.ndarray:
+    def _replay(self, rows: Rows, owners: np.ndarray | None, scratch: Scratch) -> StudentT:
         results, columns = np.empty((3, len(rows))), columns_of(self.design)
         for block in rows.blocks():
             parts = _owners_of(owners, block.rows), *block[1:], results, block.rows.start
-            steps.replay(self.states, columns, self.parameters, *parts, scratch)
+            rls.replay(self.states, columns, self.parameters, *parts, scratch)
         return with_offsets(results, rows)
 
     def replay_jobs(
@@ -265,46 +247,26 @@ class Batch:
                 part = chosen[start : start + size]
                 order = part[np.argsort(narrow[part], kind="stable")]
                 found = self._replay(rows.take(order), owners[order], scratch)
-                for result, values in zip(results, found, strict=True):
-                    result[order] = values
+                results[0, order], results[1, order] = found.mean, found.scale
+                results[2, order] = found.degrees_of_freedom
 
         shares = threads.spans(self.count + 1, count, shortest=1)
         return [partial(work, share) for share in shares if share]
 
-    def learn_one(self, rows: Rows, model: int) -> None:
-        """Learn one checked row as a replay would, which keeps the posterior factor fit to use."""
-        if rows.status[0] == COMPLETE:
-            self._make_room(rows, np.array([model]))
-            inputs = np.concatenate([column.array for column in rows.inputs])
-            self.row_path.learn((inputs.tobytes(), inputs[-1], rows.times.sum()), model)
-
-    def predict_one(self, rows: Rows, noise: bool, model: int) -> tuple[float, float, float]:
-        """Predict one row as a replay would."""
-        rows.check()
-        inputs = [column.array[0] for column in rows.inputs]
-        return self.row_path.predict_inputs(inputs, noise, model)
-
-    def predict_each(self, rows: Rows, owners: np.ndarray, noise: bool) -> np.ndarray:
+    def predict_each(self, rows: Rows, owners: np.ndarray, noise: bool) -> StudentT:
         """Predict each row exactly by its owner, aged to the row's time if that is later."""
         fadings = np.ones(len(rows))
-        if self.settings.forgetting.event_half_life:
-            fadings = self.settings.forgetting.factors(self.counters["clock"][owners], rows.times)
+        if self.forgetting.event_half_life:
+            fadings = self.forgetting.factors(self.counters["clock"][owners], rows.times)
         # Equal owners and ages are brought together, to be solved once.
         order = np.lexsort((fadings, owners))
         owners, fadings, results = owners[order], fadings[order], np.empty((3, len(rows)))
         fixed, scratch = (self.states, columns_of(self.design), self.parameters), self.new_scratch()
-        for block in rows.take(order).blocks(fold_size(self.design, 64, 2048)):
+        for block in rows.take(order).blocks(fold_size(self.design)):
             parts = owners[block.rows], fadings[block.rows], block.matrix, block.status
             predict.predict_each(*fixed, *parts, noise, results, block.rows.start, scratch)
         results[:, order] = results.copy()
         return with_offsets(results, rows)
-
-
-def with_offsets(results: np.ndarray, rows: Rows) -> np.ndarray:
-    """Add the rows' offsets to their means. Kernels see only the target less its offset."""
-    if rows.design.has_offset:
-        results[0] += rows.offsets
-    return results
 
 
 def _owners_of(owners: np.ndarray | None, rows: slice) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from bayestream._models.per_key.pooling import Pooling, targets_of
 from bayestream._models.regression import saving
 from bayestream._models.regression.batch import Batch
 from bayestream._models.regression.model import Regression
+from bayestream._models.regression.recursive import RecursiveLeastSquares
 
 # The pooled model's replay cannot be split, so more would only wait for it.
 _MOST_THREADS = 4
@@ -29,19 +30,26 @@ class Regressions(Pooling[Regression]):
 
     def __init__(self, pooled: Regression, keys: Keys, min_rows: int) -> None:
         super().__init__(pooled, keys, min_rows)
-        self._batch = Batch(pooled._batch.settings, pooled._design, many=True)
+        self._batch = Batch(self._shared.prior, self._shared.forgetting, pooled._design)
+
+    @property
+    def _shared(self) -> RecursiveLeastSquares:
+        """The pooled model's state."""
+        return cast(RecursiveLeastSquares, self.pooled._learner)
 
     def _follow_design(self) -> None:
         if self._batch.design is not self.pooled._design:
-            self._batch = self._batch.copy(self.pooled._design, slice(None), many=True)
+            self._batch = self._batch.copy(self.pooled._design, slice(None), Batch)
 
     def _accept(self, rows: Rows, keys: RowKeys, in_order: bool) -> np.ndarray:
         """Check rows, take on their design and keys, and return their owners."""
         # A key may rest for long, so jumps are judged by the pooled clock. A file may be sorted by
         # key, so lateness is judged by each key's own.
+        rows.check()
         self.pooled._check(rows, in_order, warn_of_late_rows=False)
         new = self.keys.newcomers(keys.among(rows.status == COMPLETE))
         owners, batch = self.keys.owners(keys, new), self._batch
+        self._shared.check_room_for(rows)
         batch.check_room(
             rows.design, batch.count + len(new), batch.longest_after(owners, len(rows))
         )
@@ -63,13 +71,13 @@ class Regressions(Pooling[Regression]):
             latest = np.maximum.accumulate(owners[order] + 1j * times[order]).imag
             clocks[order] = np.maximum(clocks[order], latest)
         kind = rows.design.kinds[str(rows.design.time)]
-        self._batch.settings.forgetting.warn_of_late_rows(clocks, times, kind)
+        self._batch.forgetting.warn_of_late_rows(clocks, times, kind)
 
     def _learn(self, table: Table, y: Any, weights: Column, keys: RowKeys) -> np.ndarray:
         rows = self.pooled._read(table, (y, weights))
         owners = self._accept(rows, keys, in_order=False)
-        self.pooled._before_change(len(rows))
-        jobs = [partial(self._batch.learn, rows, owners), partial(self.pooled._batch.learn, rows)]
+        self._shared.before_change(len(rows))
+        jobs = [partial(self._batch.collect, rows, owners), partial(self._shared.fold, rows)]
         threads.run_all(jobs, threads.thread_count(rows.numbers))
         self.pooled._count(rows, needs_targets=True)
         return targets_of(rows)
@@ -87,10 +95,10 @@ class Regressions(Pooling[Regression]):
         results = np.empty((3, len(rows)))
         count = min(threads.thread_count(rows.numbers), _MOST_THREADS)
         own: list[Any] = self._batch.replay_jobs(rows, owners, results, count)
-        self.pooled._before_change(len(rows))
-        pooled = threads.run_all([partial(self.pooled._batch.replay, rows), *own], count)[0]
+        self._shared.before_change(len(rows))
+        pooled = threads.run_all([partial(self._shared.predict_then_learn, rows), *own], count)[0]
         self.pooled._count(rows)
-        return targets_of(rows), StudentT(*pooled), StudentT(*results)
+        return targets_of(rows), pooled, StudentT(*results)
 
     def _predict(self, table: Table, noise: bool, owners: np.ndarray) -> StudentT:
         rows, batch = self.pooled._read(table), self._batch
@@ -100,18 +108,19 @@ class Regressions(Pooling[Regression]):
         if len(own):
             if rows.design is not batch.design:
                 needed, owners = np.unique(owners, return_inverse=True)
-                batch = batch.copy(rows.design, needed, many=True)
-            results[:, own] = batch.predict_each(rows.take(own), owners, noise)
+                batch = batch.copy(rows.design, needed, Batch)
+            found = batch.predict_each(rows.take(own), owners, noise)
+            results[:, own] = found.mean, found.scale, found.degrees_of_freedom
         return StudentT(*results)
 
     def _learn_one(self, row: Mapping[str, Any], y: Any, weight: Any, slot: int) -> bool:
-        path = self._batch.row_path
+        path, shared = self._batch.row_path, self._shared
         arguments = path.read(row, y, weight, slot)
-        if not (arguments and self.pooled._batch.row_path.is_ready(arguments[2], 0)):
+        if not (arguments and shared.row_path.is_ready(arguments[2], 0)):
             return False
         before = self.pooled.rows, path.rows[slot]
         try:
-            return self.pooled._learn_ready(arguments) and path.learn(arguments, slot)
+            return self.pooled._learn_ready(shared, arguments) and path.learn(arguments, slot)
         except BaseException:
             # An interrupt between the two kernels must not leave the row in only one model.
             if self.pooled.rows > before[0] and path.rows[slot] == before[1]:
@@ -125,8 +134,8 @@ class Regressions(Pooling[Regression]):
     def copy_of(self, slot: int) -> Regression:
         model = self.pooled._blank()
         model._design = self._batch.design
-        model._batch = self._batch.copy(model._design, slice(slot, slot + 1), many=False)
-        model._rows = int(model._batch.counters["rows"][0])
+        state = self._batch.copy(model._design, slice(slot, slot + 1), RecursiveLeastSquares)
+        model._learner, model._rows = state, state.rows
         return model
 
     def _absorb(self, other: Self, places: np.ndarray) -> None:

@@ -2,24 +2,25 @@
 
 import datetime as dt
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
-from functools import update_wrapper
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from bayestream._core.container import Arrays, require
+from bayestream._core.container import Arrays
 from bayestream._core.errors import MergeError
 from bayestream._distributions.posterior import by_name
 from bayestream._distributions.student import StudentT
 from bayestream._formula import values
+from bayestream._formula.data_warnings import Cautions
 from bayestream._formula.design import Design
 from bayestream._formula.expansion import COMPLETE
 from bayestream._formula.kinds import Kind
 from bayestream._formula.rows import Rows, read_rows
 from bayestream._formula.table import Table, as_table, one_row
-from bayestream._linear.curve import Curve
+from bayestream._linear.posterior import LinearPosterior, structure_of
+from bayestream._linear.solution import Solution
 from bayestream._models.description import Description
 from bayestream._models.effects import Effects
 from bayestream._models.forgetting import Forgetting
@@ -28,18 +29,14 @@ from bayestream._models.priors import (
     checked_number,
     checked_prior,
     is_by_position,
+    linear_prior,
     names_coefficients,
     prior_from_json,
     prior_to_json,
 )
-from bayestream._models.regression import saving
-from bayestream._models.regression.batch import Batch
-from bayestream._models.regression.kernels.state import FADED, TOTALS
-from bayestream._models.regression.large_tables import summarise_rows
-from bayestream._models.regression.posterior import RegressionPosterior
+from bayestream._models.regression.learner import Learner
+from bayestream._models.regression.recursive import RecursiveLeastSquares
 from bayestream._models.regression.row_path import Ready
-from bayestream._models.regression.settings import Settings, fold_size
-from bayestream._models.regression.solution import Solution
 
 if TYPE_CHECKING:
     from bayestream._models.per_key.keys import Keys
@@ -51,9 +48,9 @@ class Regression(Effects):
 
     Args:
         formula: Such as `"sales ~ price + store"`. Without one: an intercept and every column.
-        prior: `"auto"` shrinks each term as much as the evidence asks, whatever its units, and
-            lets a strong effect stand. `"ridge"` shrinks all terms alike, and `"flat"` gives
-            ordinary least squares. Or a `NormalPrior` or `NormalInverseGammaPrior`.
+        prior: `"auto"` gives least squares wherever the rows can measure a term, and a weak prior
+            elsewhere. `"ridge"` shrinks all terms, to predict from many columns, and `"flat"` is
+            least squares alone. Or a `NormalPrior` or `NormalInverseGammaPrior`.
         noise_std: The noise, if it is known; the predictive is then Normal, not Student-t.
         missing: `"skip"` passes over a row that lacks an input. `"indicate"` keeps it, in learning
             and in predicting, and gives being missing an effect of its own.
@@ -83,40 +80,34 @@ class Regression(Effects):
         self._design = Design(formula, time, missing=missing)
         self._noise_std = None if noise_std is None else checked_number("noise_std", noise_std)
         self._prior = checked_prior(prior, self._noise_std)
-        # What has been worked out from the rows so far; emptied by every change.
-        self._cache: dict[Any, Any] = {}
-        self._start()
+        self._posterior: tuple[Solution, LinearPosterior] | None = None
+        self._learner = self._new_learner()
 
-    def __new__(cls, formula: str | None = None, *_: Any, **__: Any) -> "Regression":
-        """Smooths and groups need another solver, and so a subclass."""
-        if cls is Regression and ((parsed := Design(formula).formula).has_smooths or parsed.groups):
-            from bayestream._models.regression.structured import StructuredRegression
+    def _new_learner(self) -> Learner:
+        formula, prior = self._design.formula, linear_prior(self._prior, self._noise_std)
+        if not (formula.has_smooths or formula.groups):
+            return RecursiveLeastSquares(prior, self._forgetting, self._design)
+        # Random effects need SciPy's sparse arrays, which a plain fit should not wait for.
+        from bayestream._models.regression.refitting import Refitting
 
-            return super().__new__(StructuredRegression)
-        return super().__new__(cls)
-
-    # `help` and `inspect.signature` read a class's arguments from `__new__`.
-    update_wrapper(__new__, __init__, assigned=())
-
-    def _start(self) -> None:
-        """Make the state of a model that has seen no rows."""
-        self._design.require_plain("A subclass of Regression", offset=True)
-        self._batch = Batch(Settings(self._prior, self._noise_std, self._forgetting), self._design)
+        # This learner keeps outlying values from the knots, with a warning of its own.
+        self._cautions = Cautions(of_knots=False)
+        return Refitting.empty(prior, self._forgetting, self._design)
 
     @property
-    def posterior(self) -> RegressionPosterior:
+    def posterior(self) -> LinearPosterior:
         """The belief about the coefficients now. Later rows do not change it."""
         with self._lock:
-            if "posterior" not in self._cache:
-                self._cache["posterior"] = RegressionPosterior(self._solution(self._design))
-            posterior: RegressionPosterior = self._cache["posterior"]
-        return posterior
+            solution = self._learner.solution()
+            if self._posterior is None or self._posterior[0] is not solution:
+                self._posterior = solution, LinearPosterior(solution)
+            return self._posterior[1]
 
     @property
     def effective_rows(self) -> float:
         """The weight still in memory."""
         with self._lock:
-            return float(self._batch.summaries()[0, TOTALS, FADED])
+            return self._learner.weight
 
     @property
     def clock(self) -> dt.datetime | float | None:
@@ -132,83 +123,25 @@ class Regression(Effects):
         Like `posterior`, they stand at `clock`, whatever the times of the rows.
         """
         with self._lock:
-            rows = read_rows(self._design, as_table(data))
-            return self._solution(rows.design).curves(rows, n, seed)
-
-    def _learn_table(self, table: Table, y: Any, weight: Any) -> None:
-        rows = self._read(table, (y, weight))
-        if not self._forgetting.keeps_everything or len(rows) <= fold_size(rows.design, 64, 2048):
-            self._check(rows, in_order=False)
-            self._adopt(rows.design)
-            self._learn(rows)
-        else:
-            # Summarised apart, rows are checked as they go, which saves a pass over them.
-            factors = summarise_rows(rows)
-            self._adopt(rows.design)
-            self._before_change(0)
-            places = np.zeros(len(factors), dtype=np.intp)
-            self._batch.add_summaries(factors, places, np.full(len(factors), -math.inf))
-            self._batch.count_folded(rows)
-        self._count(rows, needs_targets=True)
-
-    def _replay_table(self, table: Table, y: Any, weight: Any) -> StudentT:
-        rows = self._read(table, (y, weight))
-        # The replay itself refuses an invalid row, and is then undone. That saves a pass over them.
-        if self._forgetting.window or rows.design.time is not None:
-            self._check(rows)
-        self._adopt(rows.design)
-        predictive = self._replay(rows)
-        self._count(rows)
-        return predictive
-
-    def _before_change(self, rows: int) -> None:
-        self._cache = {}
-        self._batch.keep(None, rows)
-
-    def _learn_row(self, row: Mapping[str, Any], y: Any, weight: Any) -> None:
-        rows = self._accept(one_row(row), None if y is None else [y], weight)
-        self._before_change(1)
-        self._batch.learn_one(rows, 0)
-        self._count(rows)
-
-    def _learn_quickly(self, row: Mapping[str, Any], y: Any, weight: Any) -> bool:
-        arguments = self._batch.row_path.read(row, y, weight)
-        return arguments is not None and self._learn_ready(arguments)
-
-    def _learn_ready(self, arguments: Ready) -> bool:
-        self._cache.clear()
-        try:
-            is_learned = self._batch.row_path.learn(arguments)
-            self._rows += is_learned
-        except BaseException:
-            # An interrupt is raised before the kernel or after it, never within.
-            self._rows = int(self._batch.counters["rows"][0])
-            raise
-        return is_learned
-
-    def _predict_row(self, row: Mapping[str, Any], noise: bool) -> StudentT:
-        mean, scale, degrees = self._batch.row_path.predict(row, noise)
-        if mean != mean:
-            rows = self._read(one_row(row))
-            if rows.design is not self._design and self._rows:
-                # Solved first, so that a copy for an unseen level need not be.
-                self._batch.solve()
-            mean, scale, degrees = self._batch_for(rows.design).predict_one(rows, noise, 0)
-        return StudentT(mean, scale, degrees)
+            solution, rows = self._read_curve(as_table(data))
+            return solution.curves(rows, n, seed)
 
     def _read(self, table: Table, outcome: tuple[Any, Any] | None = None) -> Rows:
-        every_level = outcome is not None or names_coefficients(self._prior)
-        rows = read_rows(self._design, table, outcome, every_level=every_level)
+        every_level, seen = (
+            outcome is not None or names_coefficients(self._prior),
+            self._rows + self._skipped,
+        )
+        rows = read_rows(self._design, table, outcome, every_level=every_level, first_row=seen)
         if rows.design.time is not None:
             self._forgetting.check_kind(rows.design.kinds[rows.design.time])
         return rows
 
     def _check(self, rows: Rows, in_order: bool = True, warn_of_late_rows: bool = True) -> None:
-        rows.check()
-        self._batch.check_room(rows.design, 1, self._batch.longest_after(None, len(rows)))
+        """Judge the rows' times. The learner refuses an invalid row itself, which saves a pass."""
         if rows.design.time is not None:
+            rows.check()
             complete = np.flatnonzero(rows.status == COMPLETE)
-            clock, times = self._batch.counters["clock"][0], rows.times[complete]
+            clock, times = self._learner.clock, rows.times[complete]
             kind = rows.design.kinds[rows.design.time]
             self._forgetting.check_jumps(clock, times, complete, kind, in_order)
             if warn_of_late_rows:
@@ -216,63 +149,79 @@ class Regression(Effects):
                 self._forgetting.warn_of_late_rows(clocks, times, kind)
 
     def _widen(self, design: Design) -> None:
-        batch = self._batch.copy(design, slice(None), many=False)
-        if design.is_settled:
+        if design.is_settled and not isinstance(self._prior, str):
             # A prior that does not fit the design is refused before the model changes.
-            _ = batch.parameters
-        self._batch, self._cache = batch, {}
+            linear_prior(self._prior).parameters(design)
+        self._learner = self._learner.widened(design)
+
+    def _learn_table(self, table: Table, y: Any, weight: Any) -> None:
+        rows = self._read(table, (y, weight))
+        self._check(rows, in_order=False)
+        self._adopt(rows.design)
+        self._learn(rows)
+        self._count(rows, needs_targets=True)
 
     def _learn(self, rows: Rows) -> None:
-        self._before_change(len(rows))
-        self._batch.learn(rows)
+        self._learner = self._learner.learn(rows)
 
     def _replay(self, rows: Rows) -> StudentT:
-        self._before_change(len(rows))
-        return StudentT(*self._batch.replay(rows))
-
-    def _batch_for(self, design: Design) -> Batch:
-        """The batch, or a copy of it with room for the unseen levels of rows to predict."""
-        if design is self._design:
-            return self._batch
-        batch: Batch | None = self._cache.get("wider")
-        if batch is None or batch.design.state() != design.state():
-            batch = self._cache["wider"] = self._batch.copy(design, slice(None), many=False)
-        return batch
-
-    def _solution(self, design: Design) -> Solution:
-        """The exact posterior, with room for the unseen levels of rows to predict."""
-        name = "solved" if design is self._design else "wider solved"
-        solution: Solution | None = self._cache.get(name)
-        if solution is None or (
-            design is not self._design and solution.design.state() != design.state()
-        ):
-            if design is not self._design and self._rows:
-                solution = self._solution(self._design).widened(design)
-            else:
-                solution = Solution(self._batch_for(design).summarised())
-            self._cache[name] = solution
-        return solution
-
-    def _curve(self, design: Design) -> Curve:
-        return self._solution(design)
+        self._learner, predictive = self._learner.replay(rows)
+        return predictive
 
     def _predict(self, rows: Rows, noise: bool) -> StudentT:
-        if (rows.times > self._batch.counters["clock"][0]).any():
-            rows.check()
-            owners = np.zeros(len(rows), dtype=np.intp)
-            return StudentT(*self._batch_for(rows.design).predict_each(rows, owners, bool(noise)))
-        return StudentT(*self._solution(rows.design).predict(rows, bool(noise)))
+        return self._learner.predict(rows, bool(noise))
+
+    def _learn_row(self, row: Mapping[str, Any], y: Any, weight: Any) -> None:
+        rows = self._accept(one_row(row), None if y is None else [y], weight)
+        rows.check()
+        if rows.status[0] == COMPLETE:
+            self._learner = self._learner.learn_one(rows)
+        self._count(rows)
+
+    def _learn_quickly(self, row: Mapping[str, Any], y: Any, weight: Any) -> bool:
+        if type(learner := self._learner) is not RecursiveLeastSquares:
+            return False
+        arguments = learner.row_path.read(row, y, weight)
+        return arguments is not None and self._learn_ready(learner, arguments)
+
+    def _learn_ready(self, learner: RecursiveLeastSquares, arguments: Ready) -> bool:
+        learner.solved = None
+        try:
+            is_learned = learner.row_path.learn(arguments)
+            self._rows += is_learned
+        except BaseException:
+            # An interrupt is raised before the kernel or after it, never within.
+            self._rows = learner.rows
+            raise
+        return is_learned
+
+    def _predict_row(self, row: Mapping[str, Any], noise: bool) -> StudentT:
+        if type(learner := self._learner) is RecursiveLeastSquares:
+            mean, scale, degrees = learner.row_path.predict(row, noise)
+            if mean == mean:
+                return StudentT(mean, scale, degrees)
+        return learner.predict_one(self._read(one_row(row)), bool(noise))
+
+    def _curve(self, design: Design) -> Solution:
+        solution = self._learner.solution()
+        return solution.under(design.with_knots_of(solution.design))
+
+    def _key_labels(self) -> Mapping[str, Collection[str]]:
+        mixed = self._learner.solution().mixed if self._design.groups else None
+        pairs = zip(self._design.groups, mixed.summary.groups if mixed else (), strict=True)
+        return {group.name: sums.index for group, sums in pairs if group.columns == (group.name,)}
 
     def _description(self) -> Description:
         return replace(super()._description(), forgetting=self._forgetting)
 
     def _latest_time(self) -> float:
-        return float(self._batch.counters["clock"][0])
+        return self._learner.clock
 
-    def _new_members(self, keys: "Keys", min_rows: int) -> "Members[Any]":
+    def _new_members(self, keys: "Keys", min_rows: int) -> "Members[Any] | None":
         from bayestream._models.regression.keyed import Regressions
 
-        return Regressions(self, keys, min_rows)
+        is_plain = isinstance(self._learner, RecursiveLeastSquares)
+        return Regressions(self, keys, min_rows) if is_plain else None
 
     def _why_not_mergeable(self) -> str | None:
         return self._forgetting.why_not_mergeable()
@@ -282,6 +231,11 @@ class Regression(Effects):
         reordered = self._design.formula.terms != other._design.formula.terms
         if reordered and not self._design.formula.has_dot and is_by_position(self._prior):
             raise MergeError("The prior goes by position, and the formulas' terms differ.")
+        mine, theirs = (
+            [group.name for group in design.groups] for design in (self._design, other._design)
+        )
+        if mine != theirs:
+            raise MergeError(f"The models have different groups: {mine} and {theirs}.")
 
     def _warn_of_merge(self, other: Self) -> None:
         if (time := self._design.time) is not None and self.rows and other.rows:
@@ -294,8 +248,7 @@ class Regression(Effects):
             self._forgetting.warn_of_erasing_merge(earlier, later, self._design.kinds[time])
 
     def _absorb(self, other: Self) -> None:
-        self._before_change(0)
-        self._batch.absorb(other._batch, np.zeros(1, dtype=np.intp))
+        self._learner = self._learner.merged(other._learner, self._design)
 
     def _settings(self) -> dict[str, Any]:
         own = {"formula": self._design.text, "prior": prior_to_json(self._prior)}
@@ -310,19 +263,17 @@ class Regression(Effects):
         return cls(**{**settings, "prior": prior_from_json(settings["prior"])})
 
     def _state(self) -> tuple[dict[str, Any], Arrays]:
-        return {"columns": list(self._design.names)}, saving.arrays_of(self._batch)
+        return self._learner.state()
 
     def _set_state(self, state: Mapping[str, Any], arrays: Arrays) -> None:
-        require(state["columns"] == list(self._design.names), "its columns are not its formula's")
-        saving.restore(self._batch, 1, arrays)
-        require(self._batch.counters["rows"] == self._rows, "its two counts of rows differ")
+        self._learner = self._learner.restored(self._design, self._rows, state, arrays)
 
     def _estimates(self, level: float) -> dict[str, Any]:
         posterior = self.posterior
         estimates = {"noise_std": posterior.noise_std, "coefficients": by_name(posterior, level)}
         if not self._forgetting.keeps_everything:
             estimates["effective_rows"] = self.effective_rows
-        return estimates
+        return estimates | structure_of(posterior)
 
     def _repr_parts(self) -> list[str]:
         settings = self._settings() | {"formula": None, "prior": self._prior}

@@ -15,9 +15,9 @@ from bayestream._jit.compiler import entry_point
 from bayestream._jit.pinning import Pinned
 from bayestream._jit.vectors import aligned_zeros, padded
 from bayestream._linear.columns import columns_of
+from bayestream._linear.kernels import rls
+from bayestream._linear.kernels.layout import Parameters, Scratch, States
 from bayestream._models.forgetting import Forgetting
-from bayestream._models.regression.kernels import steps
-from bayestream._models.regression.kernels.state import Parameters, Scratch, States
 
 # A row that is ready to learn: its packed values, its weight and its time.
 Ready: TypeAlias = tuple[bytes, float, float]
@@ -52,7 +52,7 @@ class RowPath:
         self._learning = Pinned((self._expansion(design.learning), state))
         if not _compiled:
             kind = self._learning.kind
-            _compiled.append((entry_point(steps.one_row, b"", 0, 0, 0.0, 0.0, 0, kind), kind))
+            _compiled.append((entry_point(rls.one_row, b"", 0, 0, 0.0, 0.0, 0, kind), kind))
         self._kernel, self._kind = _compiled[0]
 
     def _expansion(self, program: Program) -> tuple[Any, ...]:
@@ -72,7 +72,7 @@ class RowPath:
         self, inputs: Sequence[Any], noise: bool, model: int
     ) -> tuple[float, float, float]:
         time = 0.0 if self._time is None else inputs[self._time]
-        verb = steps.PREDICT_OBSERVATION if noise else steps.PREDICT_CURVE
+        verb = rls.PREDICT_OBSERVATION if noise else rls.PREDICT_CURVE
         packed = self._pack_inputs(*inputs)
         found = self._kernel(packed, verb, model, 0.0, time, self._predicting.address, self._kind)
         return (
@@ -99,5 +99,5 @@ class RowPath:
     def learn(self, row: Ready, model: int = 0) -> bool:
         """Learn a row if it is complete, and say whether it was."""
         (packed, weight, time), address = row, self._learning.address
-        found = self._kernel(packed, steps.LEARN, model, weight, time, address, self._kind)
+        found = self._kernel(packed, rls.LEARN, model, weight, time, address, self._kind)
         return found[0] == found[0]

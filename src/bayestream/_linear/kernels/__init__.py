@@ -1,0 +1,1 @@
+"""Compiled routines on triangular factors. `layout` says how they lie in arrays."""

@@ -1,0 +1,1 @@
+"""Random effects: groups and smooths, with their variance components chosen by REML."""

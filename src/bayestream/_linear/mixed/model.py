@@ -1,0 +1,191 @@
+"""A summary with random effects: estimating θ, and the fit there.
+
+The start and the rule for stopping are fixed, so the result depends on the summary alone.
+"""
+
+import math
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from bayestream._core.errors import DataError
+from bayestream._formula.rows import Rows
+from bayestream._linear.fixed_effects import FixedEffects
+from bayestream._linear.mixed import newton
+from bayestream._linear.mixed.basis import Basis
+from bayestream._linear.mixed.equations import Cholesky, Equations, equations_of
+from bayestream._linear.mixed.random_effects import Effects, marginal_factor
+from bayestream._linear.mixed.reml import Criterion, Noise
+from bayestream._linear.mixed.satterthwaite import MANY_LEVELS, Satterthwaite, spare_levels
+from bayestream._linear.mixed.variance_components import (
+    FLAT_PRECISION,
+    VarianceComponents,
+    covariances_of,
+)
+from bayestream._linear.prior import LinearPrior
+from bayestream._linear.queries import Membership
+from bayestream._linear.summary import Summary
+
+# Random effects can fit a few rows exactly by luck. So with ν degrees of freedom, the default prior
+# adds to S this share of the variance that X leaves, times exp(−ν² / 8).
+_LUCKY_NOISE = 0.1
+# Under a NormalPrior, θ and an unknown noise are each estimated given the other, until θ moves this
+# little.
+_MOST_ROUNDS, _SETTLED = 20, 1e-7
+
+
+class MixedModel:
+    """Takes the arguments of `Solution`, and the columns of X that are to be left out.
+
+    Attributes:
+        summary: Measured from the centres of the unweighted rows.
+        factor: That of its [X y].
+    """
+
+    def __init__(
+        self, summary: Summary, prior: LinearPrior, unweighted: Summary | None, left_out: np.ndarray
+    ) -> None:
+        if unweighted is not None:
+            centres = [sums.centres for sums in unweighted.groups]
+            summary = summary.recentred(unweighted.centres, centres)
+        self.summary, self.prior, rows = summary, prior, unweighted or summary
+        self.basis, self.factor = Basis(rows, prior), summary.fixed_block(unweighted)
+        smooths, is_flat = (self.basis.owners, self.basis.hyperpriors), prior.name == "flat"
+        self.components = VarianceComponents(
+            *smooths, covariances_of(rows), is_flat, summary.weight
+        )
+        self._fixed_factor = self.factor.without(np.append(left_out, self.basis.pooled))
+
+    def membership(self, rows: Rows, place: int) -> Membership:
+        sums, labels, values = (
+            self.summary.groups[place],
+            rows.group_labels(place),
+            rows.group_values(place),
+        )
+        keys = np.empty(len(labels.labels) + 1, dtype=object)
+        keys[:-1] = labels.labels
+        centred = values - values[:, :1] * sums.centres
+        return Membership(sums.index.find(labels), keys[labels.codes], centred)
+
+    @cached_property
+    def equations(self) -> Equations:
+        """Those of the rows alone, with no prior on β."""
+        return self._equations_under(LinearPrior("flat"))
+
+    def _equations_under(self, prior: LinearPrior) -> Equations:
+        plain = FixedEffects(self._fixed_factor, prior)
+        return equations_of(self.summary, self.basis, self.components, plain)
+
+    @cached_property
+    def _weight(self) -> float:
+        """The rows', less one for each of the smooths' flat coefficients that X does not span."""
+        equations, weight = self.equations, self.factor.weight
+        flat = equations.smooth.start + np.flatnonzero(self.basis.owners < 0)
+        if not len(flat):
+            return weight
+        cross = equations.products[flat, equations.fixed]
+        left = np.linalg.eigvalsh(equations.products[np.ix_(flat, flat)] - cross @ cross.T)
+        return max(weight - int((left > FLAT_PRECISION * self.summary.weight).sum()), 0.0)
+
+    @cached_property
+    def _noise(self) -> Noise:
+        degrees, squares = self._weight - len(self.equations.known) + 1, 0.0
+        if self.prior.name == "auto" and not self.prior.variance:
+            left = self.equations.products[-1, -1] / max(self._weight, 1.0)
+            squares = _LUCKY_NOISE * left * math.exp(-(min(max(degrees, 0.0), 100.0) ** 2) / 8)
+        return Noise(self.prior.variance, degrees, squares)
+
+    def fixed_effects(self, cholesky: Cholesky) -> FixedEffects:
+        squares = self._noise.squares
+        marginal = marginal_factor(cholesky, self._fixed_factor, squares, self._weight)
+        return FixedEffects(marginal, self.prior)
+
+    def _criterion_near(self, parameters: np.ndarray) -> partial[Criterion] | None:
+        """The criterion as a function of θ; None if the rows are too few to have one."""
+        prior, equations, noise = self.prior, self.equations, self._noise
+        if not (self.summary.weight > 0 and len(parameters)):
+            return None
+        if prior.name == "normal" and not prior.variance:
+            # The prior on β is not in units of the noise, so it depends on what the noise is.
+            fixed = self.fixed_effects(Cholesky(equations, parameters))
+            if math.isinf(fixed.variance):
+                return None
+            prior = replace(prior, variance=fixed.variance)
+            noise = Noise(None, fixed.degrees, fixed.variance * fixed.degrees - fixed.pivots[-1])
+        elif prior.pseudo_observations:
+            noise = Noise(prior.variance, self._weight + prior.degrees, prior.squares)
+        if prior.pseudo_observations:
+            equations = self._equations_under(prior)
+        return partial(Criterion, equations, noise) if noise.variance or noise.degrees > 0 else None
+
+    def _estimate(self, parameters: np.ndarray) -> np.ndarray:
+        is_coupled = self.prior.name == "normal" and not self.prior.variance
+        for _ in range(_MOST_ROUNDS if is_coupled else 1):
+            if (criterion := self._criterion_near(parameters)) is None:
+                break
+            earlier, parameters = parameters, newton.minimum(criterion, criterion(parameters))
+            if np.abs(parameters - earlier).max() < _SETTLED:
+                break
+        return parameters
+
+    def fitted(self, given: np.ndarray | None, start: np.ndarray | None) -> "MixedFit":
+        """The fit at the given θ, or else at the estimate. A θ of another design is passed over."""
+        fixed_start = self.components.start
+        try:
+            if given is None or len(given) != len(fixed_start):
+                is_warm = start is not None and len(start) == len(fixed_start)
+                given = self._estimate(start if start is not None and is_warm else fixed_start)
+            return MixedFit(self, given)
+        except np.linalg.LinAlgError:
+            raise DataError(
+                "The smooths and groups cannot be solved, since their sums have lost too many "
+                "digits. Look for a row whose weight or input is vastly larger than the rest."
+            ) from None
+
+    def satterthwaite(self, fit: Effects) -> Satterthwaite:
+        levels, groups = spare_levels(self.equations), self.components.of_groups
+        is_needed = levels < MANY_LEVELS and math.isfinite(fit.fixed.variance)
+        if not is_needed or (criterion := self._criterion_near(fit.parameters)) is None:
+            return Satterthwaite(fit, [], np.empty((0, 0)), levels)
+        at, neighbours = criterion(fit.parameters), []
+        for near in at.neighbours:
+            is_same = near.equations is self.equations
+            cholesky = near if is_same else Cholesky(self.equations, near.parameters)
+            neighbours.append(Effects(cholesky, self.basis, self.fixed_effects(cholesky)))
+        return Satterthwaite(fit, neighbours, at.hessian[groups, groups], levels)
+
+
+class MixedFit(Effects):
+    """The posterior of all effects at the estimate of θ, with what that says of each term."""
+
+    def __init__(self, model: MixedModel, parameters: np.ndarray) -> None:
+        cholesky = Cholesky(model.equations, parameters)
+        super().__init__(cholesky, model.basis, model.fixed_effects(cholesky))
+        self._model = model
+
+    @cached_property
+    def satterthwaite(self) -> Satterthwaite:
+        return self._model.satterthwaite(self)
+
+    @property
+    def log_determinant(self) -> float:
+        """The random effects' part of −2 log evidence."""
+        return self.cholesky.log_determinant(self._random)
+
+    def raw_roots(self) -> list[np.ndarray]:
+        """For each group, a root of the covariance of the effects of its raw columns."""
+        pairs = zip(self._model.summary.groups, self.cholesky.roots, strict=True)
+        return [sums.raw_effects @ root for sums, root in pairs]
+
+    def effective_degrees(self) -> dict[str, float]:
+        """Those of each smooth term, in the formula's order."""
+        basis, variances = self._basis, np.square(self.basis_loadings).sum(axis=1)
+        free, totals = 1 - self.cholesky.precisions * variances, dict[str, float]()
+        for piece, place in zip(basis.pieces, basis.places, strict=True):
+            if piece.splines:
+                totals[piece.term] = totals.get(piece.term, 0.0) + max(
+                    float(free[place].sum()), 0.0
+                )
+        names = (term.name for term in self._model.summary.design.terms)
+        return {name: totals[name] for name in names if name in totals}

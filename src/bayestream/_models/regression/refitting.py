@@ -1,0 +1,383 @@
+"""One regression with random effects: a summary, and the rows that have come since.
+
+Estimating the variance components after every row would cost far more than the row. So single rows
+wait, and update the summary's solution exactly. When enough have gathered they are folded in, and
+when a quarter of the summary is new the components are estimated again. Each of those moments
+depends on the rows alone, never on how they were cut into calls.
+"""
+
+import math
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayestream._core.container import Arrays
+from bayestream._core.errors import DataError, DataWarning
+from bayestream._core.schema import CLOCK, COUNT, SIZE, Array, Range, read_arrays, require
+from bayestream._distributions.student import StudentT
+from bayestream._formula import held
+from bayestream._formula.design import Design
+from bayestream._formula.expansion import COMPLETE, NO_INPUT
+from bayestream._formula.rows import Rows
+from bayestream._linear.columns import fixed_size
+from bayestream._linear.low_rank import LowRankUpdate
+from bayestream._linear.prior import LinearPrior
+from bayestream._linear.sizes import check_room
+from bayestream._linear.solution import Solution, with_offsets
+from bayestream._linear.summary import Summary
+from bayestream._models.forgetting import Forgetting
+from bayestream._models.regression.outlying import GuardedSummary
+
+# A waiting row costs the square of their number, and a fold the cube of the columns.
+_MOST_WAITING = 256
+_STALE_SHARE = 0.25
+# Rows age in steps of this part of a half-life or a window, which changes a weight by 9%.
+_STEPS = 8
+# Past this many half-lives, nothing is left to age.
+_OLDEST = 64
+_ARRAYS = {
+    # The rows in the summary and those that wait; the summary's clock; and its fresh weight.
+    "progress": Array(of=[COUNT, Range(0, _MOST_WAITING - 1, whole=True), CLOCK, SIZE]),
+    "parameters": Array("components", of=Range(-300, 300), optional=True),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    prior: LinearPrior
+    forgetting: Forgetting
+
+    def ages(self, times: np.ndarray, clocks: np.ndarray | float) -> np.ndarray:
+        """The half-lives from the clock to each time, in whole steps; and from 4 on, whole ones."""
+        with np.errstate(invalid="ignore", over="ignore"):
+            ages = (times - clocks) / self.forgetting.event_half_life
+        ages = np.where((times > clocks) & np.isfinite(clocks), np.minimum(ages, _OLDEST), 0.0)
+        return np.where(ages < 4, np.floor(ages * _STEPS) / _STEPS, np.floor(ages))
+
+
+@dataclass(frozen=True, eq=False)
+class Folded:
+    """Rows that are in a summary.
+
+    Attributes:
+        clock: Their latest time, at which the summary stands.
+        kept: Under a window, the rows themselves.
+        components: Variance components that were estimated earlier and still serve; None to
+            estimate them anew.
+        fresh: The weight that has come since they were estimated.
+    """
+
+    settings: Settings
+    sums: GuardedSummary
+    clock: float = -math.inf
+    kept: Rows | None = None
+    components: np.ndarray | None = None
+    fresh: float = 0.0
+
+    @property
+    def summary(self) -> Summary:
+        return self.sums.summary
+
+    @cached_property
+    def solution(self) -> Solution:
+        return Solution(self.summary, self.settings.prior, components=self.components)
+
+    @property
+    def room(self) -> int:
+        """How many rows may wait."""
+        forgetting, room = self.settings.forgetting, self.sums.count * _STALE_SHARE
+        if forgetting.window:
+            room = min(room, forgetting.window / _STEPS)
+        elif forgetting.half_life and forgetting.time is None:
+            room = min(room, forgetting.half_life.length / _STEPS)
+        return min(max(int(room), 1), _MOST_WAITING)
+
+    def with_rows(self, rows: Rows) -> "Folded":
+        """With more rows, and no components yet. If rows are forgotten, these must be complete."""
+        forgetting, clock, kept, sums = self.settings.forgetting, self.clock, None, self.sums
+        weights, fade = rows.weights, 1.0
+        if forgetting.window:
+            # The knots too are those of the rows in the window alone.
+            design = held.without_knots(sums.core.design)
+            rows = held.joined([self.kept, rows] if self.kept else [rows], design)
+            kept = held.joined([rows.take(slice(-forgetting.window, None))], design)
+            sums = GuardedSummary(Summary.empty(design)).with_rows(kept, kept.weights)
+        else:
+            if forgetting.time is not None:
+                clock = max(clock, float(rows.times.max()))
+                weights = weights * forgetting.factors(rows.times, np.array(clock))
+                fade = float(forgetting.factors(np.array(self.clock), np.array(clock)))
+            elif forgetting.half_life:
+                weights = weights * forgetting.fade ** np.arange(len(rows))[::-1]
+                fade = forgetting.fade ** len(rows)
+            sums = sums.scaled(fade).with_rows(rows, weights)
+        return Folded(self.settings, sums, clock, kept, None, fade * self.fresh + weights.sum())
+
+    def plus(self, other: "Folded", design: Design) -> "Folded":
+        clock, factors = max(self.clock, other.clock), self.settings.forgetting.factors
+        first, second = (
+            part.sums.widened(design).scaled(float(factors(*np.array([part.clock, clock]))))
+            for part in (self, other)
+        )
+        return Folded(self.settings, first + second, clock)
+
+    def aged(self, half_lives: float, components: np.ndarray) -> Solution:
+        summary = self.summary.scaled(0.5**half_lives)
+        return Solution(summary, self.settings.prior, components=components)
+
+    def under_knots(self, rows: Rows) -> Rows:
+        """The rows under this summary's knots."""
+        return held.under_knots_of(rows, self.summary.design)
+
+
+@dataclass(eq=False)
+class Refitting:
+    """A `Learner`. Each change makes a new one. Only what it has worked out is filled in later.
+
+    Attributes:
+        waiting: Complete rows that are not yet folded, as they came.
+    """
+
+    folded: Folded
+    waiting: tuple[Rows, ...] = ()
+    count: int = 0
+    clock: float = -math.inf
+    # The solution, conditioned on this many of the parts that wait.
+    _update: tuple[LowRankUpdate, int] | None = field(default=None, repr=False)
+
+    @classmethod
+    def empty(cls, prior: LinearPrior, forgetting: Forgetting, design: Design) -> "Refitting":
+        return cls(Folded(Settings(prior, forgetting), GuardedSummary(Summary.empty(design))))
+
+    @classmethod
+    def of(cls, folded: Folded) -> "Refitting":
+        """With no rows waiting, and the components to be estimated anew."""
+        if folded.components is not None or folded.fresh:
+            folded = replace(folded, components=None, fresh=0.0)
+        return cls(folded, clock=folded.clock)
+
+    def waiting_rows(self, start: int = 0) -> Rows:
+        return held.joined(self.waiting[start:], self.folded.summary.design)
+
+    @cached_property
+    def whole(self) -> Folded:
+        """Every row folded in, with the components to be estimated anew."""
+        if not self.waiting:
+            return (
+                self.folded if self.folded.components is None else Refitting.of(self.folded).folded
+            )
+        return self.folded.with_rows(self.waiting_rows())
+
+    def widened(self, design: Design) -> "Refitting":
+        sums = self.folded.sums.widened(design)
+        if sums is self.folded.sums:
+            return self
+        folded = replace(self.folded, sums=sums)
+        return Refitting(folded, self.waiting, self.count, self.clock)
+
+    @property
+    def weight(self) -> float:
+        return self.whole.summary.weight
+
+    def solution(self) -> Solution:
+        return self.whole.solution
+
+    def learn(self, rows: Rows) -> "Refitting":
+        whole = self.whole
+        if whole.settings.forgetting.keeps_everything:
+            # Rows are checked as they are summed, which saves a pass over them.
+            whole = whole.with_rows(rows)
+        else:
+            rows.check()
+            if len(complete := np.flatnonzero(rows.status == COMPLETE)):
+                whole = whole.with_rows(rows.take(complete))
+        return self._followed_by(Refitting.of(whole))
+
+    def merged(self, other: "Refitting", design: Design) -> "Refitting":
+        return self._followed_by(Refitting.of(self.whole.plus(other.whole, design)))
+
+    def _followed_by(self, later: "Refitting") -> "Refitting":
+        """The later learner, after a warning of any row that it newly leaves out."""
+        if later.folded.sums is not self.folded.sums:
+            for name, value in sorted(later.folded.sums.wild - self.folded.sums.wild)[:1]:
+                message = (
+                    f"In {name!r}, the value {value:g} lies far from all the rest, and would "
+                    "flatten the curve. Its row is left out until others come near it. If such "
+                    "values are real, smooth a function that draws them in, such as s(log(x))."
+                )
+                warnings.warn(message, DataWarning, stacklevel=2)
+        return later
+
+    def _conditioned(self) -> LowRankUpdate:
+        update, parts = self._update or (LowRankUpdate.after(self.folded.solution), 0)
+        if parts < len(self.waiting):
+            update = _replayed(update, self.waiting_rows(parts))[0]
+        self._update = update, len(self.waiting)
+        return update
+
+    def predict(self, rows: Rows, noise: bool) -> StudentT:
+        """From every row learned, with the components estimated to them all."""
+        whole = self.whole
+        rows = whole.under_knots(rows)
+        ages = self._ages(rows.times, self.clock)
+        if not ages.any():
+            return whole.solution.predict(rows, noise)
+        rows.check()
+        results, components = np.empty((3, len(rows))), whole.solution.components
+        for age in np.unique(ages).tolist():
+            chosen = np.flatnonzero(ages == age)
+            solution = whole.aged(age, components) if age else whole.solution
+            part = solution.predict(rows.take(chosen), noise)
+            results[:, chosen] = part.mean, part.scale, part.degrees_of_freedom
+        return StudentT(*results)
+
+    def _ages(self, times: np.ndarray, clocks: np.ndarray | float) -> np.ndarray:
+        return self.folded.settings.ages(times, clocks) if len(times) else times
+
+    def predict_one(self, row: Rows, noise: bool) -> StudentT:
+        one = self._predict_next(row, noise)
+        return StudentT(one.mean.item(), one.scale.item(), one.degrees_of_freedom.item())
+
+    def _predict_next(self, row: Rows, noise: bool) -> StudentT:
+        """From every row learned, with the components as they were last estimated."""
+        if (age := self._ages(row.times, self.clock)).any():
+            solution = self.whole.aged(float(age[0]), self.folded.solution.components)
+            return solution.predict(self.whole.under_knots(row), noise)
+        row = self.folded.under_knots(row)
+        solution = self.folded.solution.under(row.design)
+        if solution is self.folded.solution:
+            update = self._conditioned()
+        else:
+            update = LowRankUpdate.after(solution)
+            if self.waiting:
+                update = _replayed(update, held.joined(self.waiting, row.design))[0]
+        return _finished(update.predict(solution.loadings(row), noise), row)
+
+    def learn_one(self, row: Rows) -> "Refitting":
+        return self._followed_by(self._with_one(row))
+
+    def _with_one(self, row: Rows) -> "Refitting":
+        return self._with(held.joined([row], row.design), bool(self._folds(row)[0]), None)
+
+    def replay(self, rows: Rows) -> tuple["Refitting", StudentT]:
+        # Which rows are complete must be known beforehand, since it says when they are folded in.
+        rows.check()
+        learner, results, start = self, np.empty((3, len(rows))), 0
+        while start < len(rows):
+            learner, part = learner._replay_some(rows, start)
+            results[:, start : start + part.shape[1]] = part
+            start += part.shape[1]
+        return self._followed_by(learner), StudentT(*results)
+
+    def _replay_some(self, rows: Rows, start: int) -> tuple["Refitting", np.ndarray]:
+        """As many rows as one solution can answer for."""
+        status = rows.status[start : start + self.folded.room]
+        part = rows.take(slice(start, start + len(status)))
+        part.status[:] = status
+        folds, complete = self._folds(part), status == COMPLETE
+        stop = int(np.argmax(folds)) + 1 if folds.any() else len(part)
+        if len(part.times):
+            times = np.where(complete, part.times, -math.inf)
+            clocks = np.maximum.accumulate(np.append(self.clock, times))[:-1]
+            late = np.flatnonzero(self._ages(part.times, clocks))
+            if len(late) and late[0] == 0:
+                row = part.take(slice(0, 1))
+                one = self._predict_next(row, noise=True)
+                results = np.array([one.mean, one.scale, one.degrees_of_freedom])
+                return self._with_one(row) if complete[0] else self, results
+            stop = min([stop, *late[:1]])
+        part = self.folded.under_knots(part.take(slice(0, stop)))
+        update, results = _replayed(self._conditioned(), part)
+        _finished(results, part)
+        if not complete[:stop].any():
+            return self, results
+        learned = held.joined([part.take(np.flatnonzero(complete[:stop]))], part.design)
+        return self._with(learned, bool(folds[stop - 1]), update), results
+
+    def _folds(self, rows: Rows) -> np.ndarray:
+        """For each row, whether those that wait are folded in once it has joined them."""
+        folded, complete = self.folded, rows.status == COMPLETE
+        folds = self.count + np.cumsum(complete) >= folded.room
+        if len(rows.times):
+            folds |= self._ages(rows.times, folded.clock) > 0
+        if folded.settings.prior.name == "flat" and not folded.summary.used.all():
+            # A flat prior knows nothing of a new level, so no solution can be conditioned on one.
+            unused = ~folded.summary.used[: fixed_size(folded.summary.design)]
+            matrix = folded.under_knots(rows).expanded().matrix[:, : len(unused)]
+            folds |= matrix[:, unused].any(axis=1)
+        return folds & complete
+
+    def _with(self, rows: Rows, folds: bool, update: LowRankUpdate | None) -> "Refitting":
+        waiting, folded = (*self.waiting, rows), self.folded
+        clock = max([self.clock, *rows.times.tolist()])
+        known = self._update if update is None else (update, len(waiting))
+        learner = Refitting(folded, waiting, self.count + len(rows), clock, known)
+        if not folds:
+            learner._check_room()
+            return learner
+        whole = learner.whole
+        if whole.fresh >= _STALE_SHARE * whole.summary.weight:
+            return Refitting.of(whole)
+        components = folded.components
+        if components is None:
+            components = folded.solution.components
+        return Refitting(replace(whole, components=components), clock=clock)
+
+    def _check_room(self) -> None:
+        """Refuse now any row that could never be folded in."""
+        summary = self.folded.summary
+        try:
+            check_room(summary.design, [sums.levels + self.count for sums in summary.groups])
+        except DataError:
+            # Not every row brings a level. Folding counts them, and raises if there are too many.
+            _ = self.whole
+
+    def state(self) -> tuple[dict[str, Any], Arrays]:
+        folded, design = self.folded, self.folded.sums.core.design
+        arrays = folded.sums.arrays()
+        arrays["progress"] = np.array([folded.sums.count, self.count, folded.clock, folded.fresh])
+        if folded.components is not None:
+            arrays["parameters"] = folded.components
+        if folded.kept is not None:
+            arrays |= held.arrays_of(held.joined([folded.kept], design), "window.")
+        if self.waiting:
+            arrays |= held.arrays_of(self.waiting_rows(), "waiting.")
+        return {"design": design.state()}, arrays
+
+    def restored(
+        self, design: Design, count: int, state: Mapping[str, Any], arrays: Arrays
+    ) -> "Refitting":
+        settings, window = self.folded.settings, self.folded.settings.forgetting.window
+        saved = held.without_knots(design).restored(state["design"])
+        design = design.with_knots_of(saved)
+        require(design.state() == saved.state(), "its summary's columns are not its formula's")
+        found = read_arrays(_ARRAYS, arrays)
+        summed, waiting, clock, fresh = found["progress"].tolist()
+        require(summed == min(count - waiting, window or math.inf), "its counts of rows differ")
+        is_timed = design.time is not None and summed > 0
+        require(math.isfinite(clock) == is_timed, "its clock is impossible")
+        sums = GuardedSummary.restored(design, arrays, int(summed))
+        kept = held.restored(design, arrays, "window.", int(summed)) if window and summed else None
+        folded = Folded(settings, sums, clock, kept, found.get("parameters"), fresh)
+        if not waiting:
+            return Refitting(folded, clock=clock)
+        rows = held.restored(design, arrays, "waiting.", int(waiting))
+        return Refitting(folded, (rows,), len(rows), max([clock, *rows.times.tolist()]))
+
+
+def _finished(results: np.ndarray, rows: Rows) -> StudentT:
+    results[:2, rows.status == NO_INPUT] = np.nan
+    return with_offsets(results, rows)
+
+
+def _replayed(update: LowRankUpdate, rows: Rows) -> tuple[LowRankUpdate, np.ndarray]:
+    """With the rows that can be learned; and the prediction of each row, offsets aside."""
+    block = rows.expanded()
+    targets = block.matrix[:, rows.design.size]
+    loadings = update.solution.loadings(rows)
+    counts = (rows.status == COMPLETE) & ~loadings.is_unknown
+    return update.replay(loadings, targets, np.where(counts, block.weights, 0.0))
