@@ -30,6 +30,8 @@ from bayestream._linear.summary import Summary
 # Random effects can fit a few rows exactly by luck. So with ν degrees of freedom, the default prior
 # adds to S this share of the variance that X leaves, times exp(−ν² / 8).
 _LUCKY_NOISE = 0.1
+# If X leaves less than this share of the target's squares, it leaves only rounding.
+_EXACT_FIT = 1e-24
 # Under a NormalPrior, θ and an unknown noise are each estimated given the other, until θ moves this
 # little.
 _MOST_ROUNDS, _SETTLED = 20, 1e-7
@@ -102,9 +104,11 @@ class MixedModel:
         return FixedEffects(marginal, self.prior)
 
     def _criterion_near(self, parameters: np.ndarray) -> partial[Criterion] | None:
-        """The criterion as a function of θ; None if the rows are too few to have one."""
+        """The criterion as a function of θ; None if the rows say nothing of it."""
         prior, equations, noise = self.prior, self.equations, self._noise
-        if not (self.summary.weight > 0 and len(parameters)):
+        squares = self.factor.target_variance * self.summary.weight
+        is_exact = equations.products[-1, -1] <= _EXACT_FIT * squares and not prior.variance
+        if is_exact or not (self.summary.weight > 0 and len(parameters)):
             return None
         if prior.name == "normal" and not prior.variance:
             # The prior on β is not in units of the noise, so it depends on what the noise is.
