@@ -20,17 +20,23 @@ def series(item, times):
     return pd.DataFrame({"item": item, "t": times, "y": y})
 
 
-def test_each_forecast_knows_only_its_own_series_up_to_its_origin():
-    table = pd.concat([series(0, np.r_[0:15, 17:22]), series(1, range(100, 116))])
+def test_each_forecast_knows_all_series_up_to_its_origin_and_none_beyond():
+    table = pd.concat([series(0, np.r_[0:15, 17:32]), series(1, range(12, 28))])
     table = table.sample(frac=1, random_state=0).reset_index(drop=True)
-    scores, found = backtest(new(), as_table(table), None, 3)
-    assert set(found.steps) == {1, 2, 3}
-    for mean, lead, (_, row) in zip(
-        scores.predictions.mean, found.steps, table.iloc[found.rows].iterrows(), strict=True
-    ):
-        past = table[(table.item == row["item"]) & (table.t <= row.t - lead)]
-        assert past.t.max() == row.t - lead
-        assert mean == pytest.approx(new().learn(past).predict_one(row.to_dict()).mean)
+    forecasts = bs.evaluate(new(), table, horizon=3).table()
+    assert set(forecasts.lead) == {1, 2, 3}
+    assert (forecasts.t - forecasts.origin == forecasts.lead).all()
+    for origin, own in forecasts.groupby("origin"):
+        expected = new().learn(table[table.t <= origin]).predict(own)
+        assert_allclose(own["mean"], expected.mean)
+
+
+def test_a_series_that_falls_between_the_origins_is_still_tested():
+    parts = [series(0, range(900)), *(series(n, range(37 * n, 37 * n + 7)) for n in range(1, 9))]
+    forecasts = bs.evaluate(new(), pd.concat(parts), horizon=2).table()
+    origins = forecasts.groupby("item").origin.nunique()
+    assert list(origins.index) == list(range(9))
+    assert 50 < origins[0] <= 60
 
 
 def test_the_baseline_repeats_the_last_season_with_a_normal_band():

@@ -1,7 +1,7 @@
 """Forecasts from rolling origins, beside what happened and beside seasonal naive's."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -22,7 +22,7 @@ from bayestream._models.base import Model
 from bayestream._models.description import Description
 from bayestream._models.per_key.keys import RowKeys
 
-# A series has this many origins at most, and fewer if all forecasts would pass the second limit.
+# There are this many origins at most, and fewer if all forecasts would pass the second limit.
 MOST_ORIGINS, _MOST_FORECASTS = 60, 1_000_000
 # Before its first origin, a series learns two of its shortest season, and at least so many steps;
 # but no more than half of it, unless that is under the second number of rows.
@@ -109,11 +109,14 @@ def backtest(
     # One pass finds any fault first, and names it as one of the table and not of a forecast.
     model.learn(given)
     about = interface.describe(model)
+    clock = table.column(str(about.time)).quantities(about.design.kinds[str(about.time)])[
+        panel.rows
+    ]
     patches, origins, ahead, count = [], [], [], 0
-    for lasts in _origins(panel, seasons, horizon, warm_up):
-        ends = np.maximum(lasts + 1, learned)
+    for ends, is_forecast in _rounds(panel, clock, seasons, horizon, warm_up):
+        lasts, is_forecast = ends - 1, is_forecast & (ends > learned)
         rolling.learn(table.take(panel.rows[_ranges(learned, ends)]))
-        reached = np.where(ends > learned, panel.after(panel.places[lasts] + horizon), ends)
+        reached = np.where(is_forecast, panel.after(panel.places[lasts] + horizon), ends)
         learned, rows = ends, _ranges(ends, reached)
         prediction = take(rolling.predict(table.take(panel.rows[rows])), np.arange(len(rows)))
         patches.append((np.arange(count, count := count + len(rows)), prediction))
@@ -174,23 +177,45 @@ def _ranges(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     return np.asarray(np.repeat(ends - np.cumsum(lengths), lengths) + np.arange(lengths.sum()))
 
 
-def _origins(
-    panel: _Panel, seasons: tuple[float, ...], horizon: int, warm_up: int
-) -> list[np.ndarray]:
-    """For each round, the last row that each series has learned; -1 if it sits the round out."""
+def _rounds(
+    panel: _Panel, times: np.ndarray, seasons: tuple[float, ...], horizon: int, warm_up: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each origin in turn: the row past each series' last by then, and whether it is forecast.
+
+    Origins are times that all the series share. Series lend each other strength, so one that had
+    learned beyond another's origin would tell it of its future.
+    """
     starts, ends = panel.starts, panel.ends
     if not len(starts):
-        return []
-    steps = max(2 * round(seasons[0]) if seasons else 0, _FIRST_STEPS)
+        return
+    period = round(seasons[0]) if seasons else 1
+    steps = max(2 * period, _FIRST_STEPS)
     usual = np.minimum(panel.after(panel.places[starts] + steps - 1), (starts + ends) // 2)
     firsts = np.maximum(starts + warm_up if warm_up else usual, starts + _FEWEST_ROWS) - 1
+    is_tested = firsts < ends - 1
+    candidates = np.unique(times[_ranges(firsts[is_tested], ends[is_tested] - 1)])
     most = min(max(_MOST_FORECASTS // (len(starts) * horizon), 1), MOST_ORIGINS)
-    strides = np.maximum(-((firsts + 1 - ends) // most), 1)
+    stride = max(-(-len(candidates) // most), 1)
     # A stride in time with a season would tie each lead to one part of it.
-    while (is_tied := np.gcd(strides, round(seasons[0]) if seasons else 1) > 1).any():
-        strides += is_tied
-    rounds = (firsts + number * strides for number in range(most))
-    return [np.where(lasts < ends - 1, lasts, -1) for lasts in rounds if (lasts < ends - 1).any()]
+    while math.gcd(stride, period) > 1:
+        stride += 1
+    # Each series can be forecast from the first of these times, until just before the second.
+    opens, closes = (
+        np.where(is_tested, times[np.minimum(firsts, ends - 1)], np.inf),
+        times[ends - 1],
+    )
+    origins = dict.fromkeys(candidates[::stride].tolist(), is_tested)
+    # Short series may fall between those origins, and get a few of their own.
+    is_missed = is_tested & (
+        np.diff(np.searchsorted(candidates[::stride], [opens, closes]).T)[:, 0] == 0
+    )
+    while is_missed.any():
+        origin = opens[is_missed].max()
+        origins[origin] = is_missed & (origin < closes)
+        is_missed = is_missed & (closes <= origin)
+    for origin in sorted(origins):
+        learned = starts + np.add.reduceat(times <= origin, starts, dtype=np.intp)
+        yield learned, origins[origin] & (opens <= origin)
 
 
 def _seasonal_naive_crps(
