@@ -112,7 +112,7 @@ def test_a_note_that_makes_no_sense_is_refused(run):
     model = bs.Regression("y ~ x").learn({"x": [1, 2], "y": [1, 2]})
     interface.note_reading(model, {"na": 5})
     model.save("m")
-    assert "bad 'na'" in run("predict", "m", piped="x\n1\n", status=2).stderr
+    assert "['na'] is impossible" in run("predict", "m", piped="x\n1\n", status=2).stderr
 
 
 def test_names_and_a_folder_on_the_command_line(run_json, sales):

@@ -19,6 +19,7 @@ from samples import MERGEABLE, MODELS, coarse_grids, figures, linear_table
 import bayestream as bs
 from bayestream._core import container, undo
 from bayestream._formula.table import as_table, batches
+from bayestream._models import interface
 
 pytestmark = coarse_grids
 
@@ -128,13 +129,28 @@ def test_threads_take_turns(name):
 
 
 def damaged_arrays(arrays, generator):
+    """Each damage, whether it is a huge number, and the arrays that have it."""
     # The file's reader gives them in another order on every run.
     for name, array in sorted(arrays.items()):
+        others = {key: part for key, part in arrays.items() if key != name}
+        yield f"no {name}", False, others
+        yield f"{name} cut short", False, others | {name: array[:-1]}
+        yield f"{name} as float32", False, others | {name: array.astype(np.float32)}
         if array.size and array.itemsize == 8:
-            for value in (-2, -1, 10**18, np.nan if array.dtype.kind == "f" else 0):
+            floats = (np.nan, np.inf, 1e99, 1e160, -1e299) if array.dtype.kind == "f" else (0,)
+            for value in (-2, -1, 10**18, *floats):
                 changed, at = array.copy(), generator.integers(array.size)
                 changed.flat[at] = value
-                yield f"{name}[{at}] = {value}", arrays | {name: changed}
+                yield f"{name}[{at}] = {value}", abs(value) > 1e18, others | {name: changed}
+
+
+@contextmanager
+def noting(what):
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"With {what}")
+        raise
 
 
 def damaged_json(value, generator):
@@ -153,19 +169,21 @@ def test_a_file_with_impossible_contents_is_refused_or_harmless(new):
     generator, model = np.random.default_rng(0), new()
     model.predict_then_learn(FIRST)
     header, arrays = container.unpack(model.to_bytes())
-    files = [(what, header, changed) for what, changed in damaged_arrays(arrays, generator)]
+    files = [(*what, header, changed) for *what, changed in damaged_arrays(arrays, generator)]
     # Other settings may well be sound, and ask for other columns.
     learned = {name: part for name, part in header.items() if name != "settings"}
-    files += [(other, header | other, arrays) for other in damaged_json(learned, generator)]
+    files += [(other, False, header | other, arrays) for other in damaged_json(learned, generator)]
     # A kernel that hangs cannot be interrupted from Python.
     faulthandler.dump_traceback_later(600, exit=True, file=sys.__stderr__)
     try:
-        for what, *contents in files:
-            with warnings.catch_warnings(action="ignore"), suppress(bs.FormatError):
+        for what, is_huge, *contents in files:
+            with warnings.catch_warnings(action="ignore"), suppress(bs.FormatError), noting(what):
                 loaded = bs.from_bytes(container.pack(*contents))
                 with suppress(bs.DataError):
                     replay = loaded.predict_then_learn(LATER[:12])
                     # A series with too few rows has no mean, and says so by an infinite spread.
-                    assert np.isinf(replay.std[np.isnan(replay.mean)]).all(), what
+                    # A sum may be huge in a sound file too, and overflow where it does not fit.
+                    assert is_huge or np.isinf(replay.std[np.isnan(replay.mean)]).all(), what
+                    interface.summary(loaded)
     finally:
         faulthandler.cancel_dump_traceback_later()
