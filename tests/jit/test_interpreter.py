@@ -31,6 +31,7 @@ def answers():
         model = bs.Regression(formula, **options).learn(table[:60], weight="w")
         model = model if "window" in options else model + bs.from_bytes(model.to_bytes())
         parts = model.posterior.mean, model.posterior.std, figures(model.predict(table[60:]))
+        parts += (figures(bs.Regression(formula, **options).predict_then_learn(table, weight="w")),)
         found.append(np.concatenate([np.ravel(part) for part in parts]).tolist())
     return found
 

@@ -60,8 +60,12 @@ def rules_options(command: options.Command) -> options.Command:
     return _OPTIONS(gather)
 
 
-def check(rules: Rules, outputs: "Outputs", model: Any) -> None:
+def prepare(rules: Rules, outputs: "Outputs", model: Any) -> None:
     """Refuse what the model cannot do, and say what its answers will be of."""
+    from bayestream._jit import interpreter
+
+    # Interpreted kernels round differently, and a restart must give the same answers to the bit.
+    interpreter.always_compile()
     target = describe(model).target
     if target is None and not rules.are_plain:
         raise SettingError('--id and --alert need a formula with a target, as in "y ~ x".')

@@ -56,7 +56,7 @@ def serve(
     token = server.read_token()
     with sole_writer(path), server.listen(host, port, token) as listener:
         model = model_options.resume_or_build(path)
-        live_options.check(rules, outputs, model)
+        live_options.prepare(rules, outputs, model)
         with closing(DurableModel(path, model, Terms(rules, outputs))) as durable:
             del model
             if durable.recovered:

@@ -133,7 +133,7 @@ def stream(
     with sole_writer(path):
         refuse_if_pending(path)
         model = model_options.resume_or_build(path)
-        live_options.check(rules, outputs, model)
+        live_options.prepare(rules, outputs, model)
         job = Job(
             source=source,
             output=output,

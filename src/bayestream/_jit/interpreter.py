@@ -75,6 +75,11 @@ def _gather(sources: tuple[tuple[int, int], ...], row: int) -> np.ndarray:
     return np.array([at(int(address + 8 * step * row)).value for address, step in sources])
 
 
+def _running_sums(lanes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    sums = lanes.cumsum()
+    return np.concatenate(([0.0], sums[:-1])), np.full(LANES, sums[-1])
+
+
 _INTRINSICS: dict[str, Any] = {
     "load": lambda array, index: _lanes_at(array, index).copy(),
     "store": lambda array, index, lanes: np.copyto(_lanes_at(array, index), lanes),
@@ -82,6 +87,7 @@ _INTRINSICS: dict[str, Any] = {
     "total": np.sum,
     "where_less": lambda left, right, then, otherwise: np.where(left < right, then, otherwise),
     "gather": _gather,
+    "running_sums": _running_sums,
     "prefetch": lambda source, row: None,
     "numbers_at": _Pointer,
 }

@@ -239,7 +239,7 @@ def peek(
     return posterior[CENTRES, target] - reduced[0, target], scale, degrees
 
 
-@kernel
+@kernel(interpretable=True)
 def replay(
     states: States,
     columns: Columns,
