@@ -45,6 +45,7 @@ nav:
       - performance.md
       - upgrading.md
       - mathematics.md
+      - methods/adaptive.md
       - methods/scores.md
       - model-format.md
       - design.md
