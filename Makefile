@@ -79,10 +79,11 @@ $(UV):
 
 # River is left out, as it would raise the lowest SciPy.
 LOWEST_EXTRAS = plot,serve,sklearn,holidays,kafka
-.venv-lowest/ready: pyproject.toml | $(UV)
+.venv-lowest/ready: pyproject.toml constraints/lowest.txt | $(UV)
 	$(UV) venv --clear --python $(PYTHON) .venv-lowest
 	$(UV) pip compile pyproject.toml --python .venv-lowest --extra $(LOWEST_EXTRAS) \
-		--only-binary :all: --resolution lowest-direct --no-deps --quiet --output-file .venv-lowest/lowest.txt
+		--only-binary :all: --resolution lowest-direct --constraint constraints/lowest.txt \
+		--no-deps --quiet --output-file .venv-lowest/lowest.txt
 	$(UV) pip install --python .venv-lowest --constraint .venv-lowest/lowest.txt \
 		--editable ".[$(LOWEST_EXTRAS)]" --group test
 	touch $@

@@ -1,4 +1,5 @@
 from contextlib import contextmanager
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,9 @@ DAY = pd.Timedelta(days=1)
 @pytest.mark.parametrize("year", [1965, 2024, 2050])
 def test_the_wall_clock_is_that_of_pandas(learned, matrix, zone, year):
     times = pd.date_range(f"{year}-01-01", f"{year}-12-31", freq="30min", tz="UTC")
-    wall, local = times.tz_convert(zone).tz_localize(None), f"local(t, '{zone}')"
+    # By a zone's name, older pandas takes pytz's rules, which end in 2037.
+    wall = times.tz_convert(ZoneInfo(zone) if "/" in zone else zone).tz_localize(None)
+    local = f"local(t, '{zone}')"
     terms = [local, *(f"I({name}({local}) + 0)" for name in ("hour", "weekday", "month"))]
     rows = learned(f"y ~ 0 + {' + '.join(terms)}", {"t": times, "y": np.zeros(len(times))})
     days, *parts = matrix(rows).T[rows.design.display_order]
@@ -78,17 +81,20 @@ def sundays_too(monkeypatch):
     """Within it, the installed package takes Sweden's Sundays for holidays, as it once did."""
     import holidays
 
-    @contextmanager
-    def installed():
-        with monkeypatch.context() as patch:
-            patch.setattr(
-                holidays, "country_holidays", lambda *_, **__: holidays.SE(include_sundays=True)
-            )
-            public_holidays.installed.cache_clear()
-            yield
+    def install(sundays):
+        monkeypatch.setattr(
+            holidays, "country_holidays", lambda *_, **__: holidays.SE(include_sundays=sundays)
+        )
         public_holidays.installed.cache_clear()
 
-    return installed
+    @contextmanager
+    def installed():
+        install(sundays=True)
+        yield
+        install(sundays=False)
+
+    yield installed
+    public_holidays.installed.cache_clear()
 
 
 DAYS = pd.DataFrame({"t": pd.date_range("2023-01-01", periods=200), "k": "a"})

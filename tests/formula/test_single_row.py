@@ -54,3 +54,13 @@ def test_an_unusual_row_takes_the_long_way(learned, formula, change):
     reader = RowReader(learned(formula, TABLE, yes_no=True).design)
     with pytest.raises(UNUSUAL):
         reader.to_learn(TABLE.to_dict("records")[0] | change, None, None)
+
+
+@pytest.mark.parametrize("columns", [[0], [0, 1], [1, "g", 0]])
+def test_whole_numbers_are_keys_as_good_as_their_names(learned, columns):
+    table = TABLE.rename(columns={"z": 0, "x": 1})[[*columns, "y"]].dropna()
+    rows = learned("y ~ .", table.rename(columns=str))
+    reader, expected = RowReader(rows.design), np.array([column.array for column in rows.inputs]).T
+    for spelled in (table, table.rename(columns=str)):
+        records = spelled.to_dict("records")
+        assert_array_equal([reader.to_learn(row, None, None) for row in records], expected)

@@ -38,7 +38,9 @@ class Totals:
         labels: Sequence[Hashable] = (MISSING,),
     ) -> "Totals":
         """Add rows, each with its position in `labels`. Without `codes` all have the first."""
-        used, codes = (np.zeros(1, int), None) if codes is None else np.unique_inverse(codes)
+        used = np.zeros(1, int)
+        if codes is not None:
+            used, codes = np.unique(codes, return_inverse=True)
         known = [self._places.setdefault(labels[code], len(self._places)) for code in used.tolist()]
         places = None if codes is None else np.array(known, dtype=np.intp)[codes]
         addends = {"rows": np.ones(len(weights)), "weight": weights, "squared_weight": weights**2}

@@ -145,7 +145,7 @@ def installed(place: str) -> Holidays:
         # The package fills in a year when it is asked of one, and warns if it knows only a part.
         with warnings.catch_warnings(record=True, action="always") as heard:
             calendar.get(EPOCH.date().replace(year=year))
-        if not any(warning.category is UserWarning for warning in heard):
+        if not any(warning.category in (UserWarning, Warning) for warning in heard):
             years.append(year)
     for date in list(calendar):
         if years[0] <= date.year <= years[-1]:

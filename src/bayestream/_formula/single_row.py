@@ -1,5 +1,6 @@
 """The fast path from one dict to a design's inputs, if it holds nothing new or unusual."""
 
+import re
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
@@ -20,6 +21,7 @@ from bayestream._jit.vectors import aligned_zeros, padded
 
 # What reading or packing a dict raises if it needs the slow path: its checks, or a wider design.
 UNUSUAL = (AttributeError, LookupError, TypeError, ValueError, OverflowError, struct.error)
+_WHOLE_NUMBER = re.compile(r"0|[1-9][0-9]{0,17}")
 
 _Reader: TypeAlias = Callable[[Any], Sequence[Any]]
 
@@ -99,12 +101,22 @@ def _reader(design: Design) -> _Reader:
     if not design.is_settled or design.groups:
         return _refuse
     names, inputs = list(design.kinds), design.inputs
-    is_plain = not design.gaps and all(kind is Kind.NUMBER for kind in design.kinds.values())
-    converters = [(name, _converter(design, name)) for name in names]
-    read: _Reader = lambda row: [convert(row[name]) for name, convert in converters]  # noqa: E731
-    if is_plain and len(names) > 1:
-        read = itemgetter(*names)
+    read = _by_keys(design, names)
+    # A column is named "0" by the key 0 too, as in the rows of River's `iter_array`.
+    keys = [int(name) if _WHOLE_NUMBER.fullmatch(name) else name for name in names]
+    if (first := next((key for key in keys if type(key) is int), None)) is not None:
+        by_name, by_number = read, _by_keys(design, keys)
+        read = lambda row: by_number(row) if first in row else by_name(row)  # noqa: E731
     return read if len(inputs) == inputs.raw else partial(_with_derived, design, read)
+
+
+def _by_keys(design: Design, keys: Sequence[str | int]) -> _Reader:
+    """Reads the design's columns from a dict that has them under these keys."""
+    is_plain = not design.gaps and all(kind is Kind.NUMBER for kind in design.kinds.values())
+    if is_plain and len(keys) > 1:
+        return itemgetter(*keys)
+    converters = [(key, _converter(design, str(key))) for key in keys]
+    return lambda row: [convert(row[key]) for key, convert in converters]
 
 
 def _converter(design: Design, name: str) -> Callable[[Any], Any]:
