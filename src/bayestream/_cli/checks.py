@@ -1,12 +1,16 @@
 """What `fit` tells the user about a model that it has learned, from a sample of the rows."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from bayestream._cli.messages import say
 from bayestream._cli.models import describe, known_labels
+from bayestream._cli.settings import as_typed
 from bayestream._cli.summary import finding_lines
+from bayestream._core.errors import DataError
+from bayestream._core.words import counted
 from bayestream._evaluation.replay import joined_column
 from bayestream._evaluation.scores import Scores
 from bayestream._formula.columns import read_column
@@ -17,6 +21,7 @@ from bayestream._report.advice import can_forget, likelihood_of
 from bayestream._report.assumptions import Assumptions
 from bayestream._tables.arrays import from_numpy
 from bayestream._tables.blocks import Batch
+from bayestream._tables.problems import names_of
 
 _SAMPLED_ROWS = 10_000
 # Below this, a label for nearly every row is only a small table.
@@ -103,3 +108,42 @@ def _suggest_ridge(model: Any) -> None:
             "columns. To predict, --prior ridge is likely to do better, though it biases effects. "
             "bayestream evaluate can compare the two."
         )
+
+
+class RowCounts:
+    """A model's counts before it learns some files, to tell what became of their rows."""
+
+    def __init__(self, model: Any) -> None:
+        self._rows, self._skipped = model.rows, model.skipped
+        self._by_column = interface.skipped_by_column(model)
+
+    def report(self, model: Any, paths: Sequence[str]) -> None:
+        """Say which rows were skipped, and raise if none was learned."""
+        skipped, by_column = (
+            model.skipped - self._skipped,
+            interface.skipped_by_column(model) - self._by_column,
+        )
+        if skipped:
+            columns = ", ".join(f"{name} ({count:,})" for name, count in by_column.most_common())
+            say(f"Skipped {counted(skipped, 'row')} for a missing value in: {columns}.")
+        if model.rows == self._rows:
+            empty = [name for name, count in by_column.items() if count >= skipped]
+            advice = "".join(_without_empty(model, name) for name in empty[:1])
+            rows = "complete rows" if skipped else "rows"
+            raise DataError(f"{names_of(paths)}: there are no {rows} to learn.{advice}")
+
+
+def _without_empty(model: Any, name: str) -> str:
+    """The way past a column that has no values."""
+    about = describe(model)
+    if name == about.time:
+        way = "Name another with --time."
+    elif name in about.keys:
+        way = f"Leave out {as_typed('by', name)}."
+    elif name == about.target:
+        way = "Name another target with -f."
+    elif name in (about.design.dot or ()):
+        way = f"Leave it out: {as_typed('formula', f'{about.formula} - {quoted(name)}')}."
+    else:
+        way = "Take it out of the formula." if name in about.design.kinds else "Do without it."
+    return f" The column {name!r} is empty. {way}"

@@ -19,7 +19,7 @@ from bayestream._cli.models import (
     pooled_note,
     request_for,
 )
-from bayestream._cli.reading import reading_options, recall
+from bayestream._cli.reading import reading_options, recall, wide_option
 from bayestream._cli.summary import aligned, finding_lines, one_line
 from bayestream._cli.whole_table import whole_table
 from bayestream._core.errors import DataError, SettingError
@@ -78,6 +78,7 @@ _STRICTEST_FIRST = (Kind.DATE, Kind.NUMBER, Kind.QUANTITY, Kind.UNKNOWN, Kind.CA
 @options.level_option
 @options.original_scale_option
 @options.json_option
+@wide_option
 @reading_options
 def evaluate(
     data: tuple[str, ...],
@@ -108,6 +109,8 @@ def evaluate(
             "-o writes a back-test's forecasts to a file, so it needs a file's name and --horizon. "
             "For each row's prediction in a replay, use bayestream stream."
         )
+    if reading.wide and not planned["horizon"]:
+        raise SettingError("--wide is for a back-test of series: give --forecaster and --horizon.")
     options.check_output(output, *inputs)
     plan = Plan(delay=model_options.given.get("delay"), weight=model_options.weight, **planned)
     models = [_model(model_options.replacing(formula=one), saved) for one in formulas or [None]]

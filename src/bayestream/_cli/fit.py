@@ -21,10 +21,7 @@ from bayestream._cli.models import (
 from bayestream._cli.reading import reading_options, recall, remember
 from bayestream._cli.summary import print_model
 from bayestream._cli.whole_table import whole_table
-from bayestream._core.errors import DataError
-from bayestream._core.words import counted
 from bayestream._tables.options import ReadOptions
-from bayestream._tables.problems import names_of
 
 if TYPE_CHECKING:
     from bayestream._cli.checks import Sample
@@ -56,8 +53,7 @@ def fit(
     DATA is CSV, TSV, JSON Lines, xlsx, Parquet or a folder of Parquet; text may be gzipped. With -
     or no file, it is standard input.
     """
-    from bayestream._cli.checks import Sample, advise
-    from bayestream._models import interface
+    from bayestream._cli.checks import RowCounts, Sample, advise
 
     paths = options.files_or_pipe(data)
     options.check_output(output, *paths)
@@ -66,20 +62,12 @@ def fit(
     if saved:
         check_up_to_date(saved)
     model = model_options.resume(saved) if saved else model_options.build()
-    rows_before, skipped_before = model.rows, model.skipped
-    by_column_before = interface.skipped_by_column(model)
 
-    sample = Sample()
+    counts, sample = RowCounts(model), Sample()
     with advising_on_yes_or_no(model):
         model = _learn(model, paths, recall(model, reading), model_options.weight, sample)
 
-    if skipped := model.skipped - skipped_before:
-        by_column = interface.skipped_by_column(model) - by_column_before
-        columns = ", ".join(f"{name} ({count:,})" for name, count in by_column.most_common())
-        say(f"Skipped {counted(skipped, 'row')} for a missing value in: {columns}.")
-    if model.rows == rows_before:
-        rows = "complete rows" if skipped else "rows"
-        raise DataError(f"{names_of(paths)}: there are no {rows} to learn.")
+    counts.report(model, paths)
     if output:
         save_model(model, output, continues_it=bool(saved and saved.resolve() == output.resolve()))
     print_model(model, level, as_json)

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,12 +21,11 @@ from bayestream._cli.models import (
     save_model,
     scale_note,
 )
-from bayestream._cli.reading import reading_options, recall
+from bayestream._cli.reading import reading_options, recall, wide_option
 from bayestream._cli.whole_table import whole_table
-from bayestream._core.errors import DataError, SettingError
+from bayestream._core.errors import DataError, SettingError, suggestion
 from bayestream._core.words import counted
 from bayestream._tables.options import ReadOptions
-from bayestream._tables.problems import names_of
 
 if TYPE_CHECKING:
     import numpy as np
@@ -35,7 +35,8 @@ if TYPE_CHECKING:
 
 _PICTURES = (".png", ".svg", ".pdf")
 # Rows are learned and forecast about this many at a time, to show progress and to bound memory.
-_SLICE_ROWS = 250_000
+_SLICE_ROWS, _SLICE_NUMBERS = 150_000, 5_000_000
+_ALL = "(all)"
 
 
 @click.command()
@@ -57,6 +58,19 @@ _SLICE_ROWS = 250_000
     metavar="FILE",
     help="Forecast these rows, which have the keys, the time and any inputs.",
 )
+@click.option(
+    "--origin",
+    type=click.Choice(["own", "latest"]),
+    help="Start each series after its own last row, or after the latest of any.  [default: own; "
+    "latest with --absent zero or --total]",
+)
+@click.option(
+    "--total",
+    "totals",
+    multiple=True,
+    metavar="COLUMN,...|all",
+    help="Add rows for the sum of each value of these --by columns, or of all series. Repeatable.",
+)
 @options.series_options
 @options.output_options
 @click.option(
@@ -73,11 +87,14 @@ _SLICE_ROWS = 250_000
 @click.option(
     "--from", "saved", type=options.MODEL_FILE, metavar="MODEL", help="Go on from a saved model."
 )
+@wide_option
 @reading_options
 def forecast(
     data: tuple[str, ...],
     horizon: int | None,
     future: str | None,
+    origin: str | None,
+    totals: tuple[str, ...],
     outputs: "Outputs",
     output: Path | None,
     plot: Path | None,
@@ -99,6 +116,10 @@ def forecast(
 
     if (horizon is None) == (future is None):
         raise click.UsageError("Give either --horizon STEPS or --future FILE.")
+    if origin and future:
+        raise click.UsageError("--future gives the times, so leave out --origin.")
+    if origin == "own" and totals:
+        raise click.UsageError("A total needs every series on the same dates: leave out --origin.")
     paths = options.files_or_pipe(data) if data or not saved else []
     if future == "-" and "-" in paths:
         raise click.UsageError("Standard input (-) can be read only once.")
@@ -106,6 +127,7 @@ def forecast(
     _check_files([*paths, *filter(None, [future])], saved, output, plot, save)
     model = _model(settings, saved)
     _check_inputs(model, future)
+    levels = list(dict.fromkeys(_level(text, model) for text in totals))
     if note := scale_note(model, outputs.original_scale):
         say(note)
 
@@ -113,11 +135,15 @@ def forecast(
         history = _learn(model, paths, reading) if paths else None
         _check_inputs(model, future)
         with (
-            nullcontext(as_table(model.future(horizon)))
+            nullcontext(
+                as_table(model.future(horizon, origin="latest" if levels else origin or "own"))
+            )
             if future is None
-            else _whole(model, [future], reading, learning=False)
+            else _whole(model, [future], replace(reading, wide=False), learning=False)
         ) as ahead:
-            _write(model, ahead, outputs, writer, shown=bool(output) or not sys.stdout.isatty())
+            _write(
+                model, ahead, levels, outputs, writer, shown=bool(output) or not sys.stdout.isatty()
+            )
             if plot:
                 _draw(model, history, ahead, outputs.level, plot)
     if save:
@@ -172,6 +198,31 @@ def _check_inputs(model: Any, future: str | None) -> None:
         )
 
 
+def _level(text: str, model: Any) -> tuple[str, ...]:
+    """The key columns that a level of totals keeps."""
+    about = describe(model)
+    if not about.keys:
+        raise SettingError("--total adds up several series, so it needs --by.")
+    if about.transformed_target:
+        raise SettingError(
+            f"--total would add up {about.transformed_target}. Forecast {about.target} itself: the "
+            "model finds whether its effects multiply."
+        )
+    names = [text] if text in about.keys else [name.strip() for name in text.split(",")]
+    if names == ["all"] and "all" not in about.keys:
+        return ()
+    for name in set(names) - set(about.keys):
+        raise SettingError(
+            f"--total takes all, or columns of --by: {', '.join(about.keys)}. Got {name!r}."
+            f"{suggestion(name, about.keys)}"
+        )
+    if set(names) == set(about.keys):
+        raise SettingError(
+            f"--total {text} names every column of --by, so it would add up nothing."
+        )
+    return tuple(key for key in about.keys if key in names)
+
+
 def _whole(
     model: Any, paths: Sequence[str], flags: ReadOptions, learning: bool
 ) -> AbstractContextManager["Table"]:
@@ -191,69 +242,128 @@ def _among(rows: "np.ndarray") -> Iterator[None]:
         raise moved(error, rows) from None
 
 
-def _learn(model: Any, paths: Sequence[str], reading: ReadOptions) -> "Table":
+def _in_slices(groups: "np.ndarray") -> list["np.ndarray"]:
+    """The rows' positions, in slices that keep each group whole."""
     import numpy as np
 
-    from bayestream._models import interface
+    order = np.argsort(groups, kind="stable")
+    ends = np.searchsorted(groups[order], groups[order[_SLICE_ROWS::_SLICE_ROWS]], "right")
+    return list(filter(len, np.split(order, ends)))
+
+
+def _codes(table: "Table", keys: Sequence[str]) -> "np.ndarray":
+    """A number for each row's key, in the order of their first rows; -1 if it has none."""
+    import numpy as np
+    import pandas as pd
+
     from bayestream._models.per_key.keys import RowKeys
 
-    keys, before = describe(model).keys, model.rows
-    skipped, by_column = model.skipped, interface.skipped_by_column(model)
+    codes = RowKeys.of(table, keys).codes if keys else np.zeros(len(table), dtype=np.intp)
+    return np.where(codes < 0, -1, pd.factorize(codes)[0])
+
+
+def _learn(model: Any, paths: Sequence[str], reading: ReadOptions) -> "Table":
+    from bayestream._cli.checks import RowCounts
+
+    about, counts, done = describe(model), RowCounts(model), 0
     with (
         _whole(model, paths, reading, learning=True) as table,
         progress_bar("Learning") as progress,
     ):
-        series = RowKeys.of(table, keys).codes if keys else np.zeros(len(table), dtype=np.intp)
-        order, done = np.argsort(series, kind="stable"), 0
-        # A series stays whole, since it is learned in the order of its times.
-        ends = np.searchsorted(series[order], series[order[_SLICE_ROWS::_SLICE_ROWS]], "right")
-        for rows in filter(len, np.split(order, ends)):
+        # A series stays whole, as it is learned in the order of its times. So does an export of
+        # rows to combine, as all its series show where it ends.
+        for rows in _in_slices(_codes(table, () if about.combines_rows else about.keys)):
             with _among(rows):
                 model.learn(table.take(rows))
             progress(done := done + len(rows), done / len(table))
-    if skipped := model.skipped - skipped:
-        lacking = (interface.skipped_by_column(model) - by_column).most_common()
-        columns = ", ".join(f"{name} ({count:,})" for name, count in lacking)
-        say(f"Skipped {counted(skipped, 'row')} for a missing value in: {columns}.")
-    if model.rows == before:
-        raise DataError(f"{names_of(paths)}: there are no complete rows to learn.")
+    counts.report(model, paths)
     return table
 
 
-def _write(model: Any, ahead: "Table", outputs: "Outputs", writer: Any, shown: bool) -> None:
+def _write(
+    model: Any,
+    ahead: "Table",
+    levels: Sequence[tuple[str, ...]],
+    outputs: "Outputs",
+    writer: Any,
+    shown: bool,
+) -> None:
     import numpy as np
+    import pyarrow as pa
 
     from bayestream._tables.blocks import Block
 
-    about, lacking, unseen = describe(model), 0, 0
+    about, lacking, unseen, done = describe(model), 0, 0, 0
     names = [*about.keys, str(about.time)]
     if clash := set(names).intersection(outputs.names):
         raise SettingError(f"the output has its own column {clash.pop()!r}. Rename yours.")
-    columns = [*(_labels(ahead, name) for name in about.keys), _times(ahead, about)]
+    keys = {name: _labels(ahead, name, as_text=bool(levels)) for name in about.keys}
+    times = _times(ahead, about)
     with progress_bar("Forecasting", shown=shown) as progress:
-        for start in range(0, len(ahead), _SLICE_ROWS):
-            rows = np.arange(start, end := min(start + _SLICE_ROWS, len(ahead)))
-            with _among(rows):
-                results = outputs.fields(model.predict(ahead.take(rows)))
-            own = [column[start:end] for column in columns]
-            writer.write(Block("the forecast", names, own, rows, end), results)
-            lacking += int(np.isnan(results["std"]).sum())
-            unseen += int(np.isinf(results["std"]).sum())
-            progress(end, end / len(ahead))
+        for level in (about.keys, *levels):
+            is_total = level != about.keys
+            parts = (
+                _totals(model, ahead, level)
+                if is_total
+                else _series(model, ahead, len(outputs.names))
+            )
+            for rows, prediction in parts:
+                results, chosen = outputs.fields(prediction), pa.array(rows)
+                own = [
+                    keys[name].take(chosen) if name in level else pa.repeat(_ALL, len(rows))
+                    for name in keys
+                ]
+                writer.write(
+                    Block("the forecast", names, [*own, times.take(chosen)], rows, 0), results
+                )
+                if not is_total:
+                    lacking += int(np.isnan(results["std"]).sum())
+                    unseen += int(np.isinf(results["std"]).sum())
+                    progress(done := done + len(rows), done / len(ahead) / (1 + len(levels)))
     if lacking:
         say(f"No forecast for {counted(lacking, 'row')} with a missing value.")
     if unseen:
         say(f"No forecast for {counted(unseen, 'row')} of series that the model has not seen.")
 
 
-def _labels(table: "Table", name: str) -> Any:
+def _series(model: Any, ahead: "Table", fields: int) -> Iterator[tuple["np.ndarray", Any]]:
+    """Some rows at a time, with their prediction."""
+    import numpy as np
+
+    size = max(min(_SLICE_ROWS, _SLICE_NUMBERS // fields), 1)
+    for start in range(0, len(ahead), size):
+        with _among(rows := np.arange(start, min(start + size, len(ahead)))):
+            prediction = model.predict(ahead.take(rows))
+        yield rows, prediction
+
+
+def _totals(model: Any, ahead: "Table", level: Sequence[str]) -> Iterator[tuple["np.ndarray", Any]]:
+    """Some of a level's totals at a time: a row of each, and their prediction."""
+    import numpy as np
+
+    about = describe(model)
+    groups, times = _codes(ahead, level), ahead.column(str(about.time))
+    when = times.quantities(about.design.kinds[str(about.time)])
+    groups[np.isnan(when)] = -1
+    for rows in _in_slices(groups):
+        if len(rows := rows[groups[rows] >= 0]):
+            cells = groups[rows] + 1j * when[rows]
+            _, firsts, labels = np.unique(cells, return_index=True, return_inverse=True)
+            with _among(rows):
+                totals = model.predict(ahead.take(rows)).total(by=labels)
+            yield rows[firsts], totals
+
+
+def _labels(table: "Table", name: str, as_text: bool) -> Any:
     import pyarrow as pa
 
     column = table.column(name)
-    if column.distinct is None and column.array.dtype.kind == "i":
+    if column.distinct is None and column.array.dtype.kind == "i" and not as_text:
         return pa.array(column.array)
     codes, labels = column.levels()
-    return pa.array(labels, pa.string()).take(pa.array(codes, mask=codes < 0))
+    texts = pa.array(labels, pa.string()).take(pa.array(codes, mask=codes < 0))
+    are_whole = column.distinct and all(type(one) is int or one is None for one in column.distinct)
+    return texts.cast(pa.int64()) if are_whole and not as_text else texts
 
 
 def _times(table: "Table", about: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import codecs
 import csv
+import re
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
@@ -11,7 +12,7 @@ import click
 from bayestream._cli.options import grouped, parsed_by
 from bayestream._core.errors import FormatError
 from bayestream._tables.conventions import Spellings
-from bayestream._tables.options import Known, ReadOptions
+from bayestream._tables.options import Known, ReadOptions, Series
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
@@ -41,6 +42,22 @@ def _names(text: str) -> tuple[str, ...]:
     return names
 
 
+def _rows(text: str) -> range:
+    found = re.fullmatch(r"(\d{0,18}):(\d{0,18})", text.strip())
+    rows = found and range(int(found[1] or 1), int(found[2] or 10**18) + 1)
+    if not rows:
+        raise ValueError(
+            f"{text!r:.80} is not the first row and the last, as in 17:40, 17: or :40."
+        )
+    return rows
+
+
+wide_option = click.option(
+    "--wide",
+    is_flag=True,
+    help="DATA has a column for each date, or for each series. -f names its values, and whichever "
+    "of --time and --by it lacks names its columns.",
+)
 reading_options = grouped(
     "reading",
     ReadOptions,
@@ -58,6 +75,12 @@ reading_options = grouped(
         "--skip-rows", type=click.IntRange(min=0), metavar="N", help="The rows above the header."
     ),
     click.option(
+        "--keep-rows",
+        metavar="FIRST:LAST",
+        callback=parsed_by(_rows),
+        help="Read only these rows below the header, numbered as in a spreadsheet.",
+    ),
+    click.option(
         "--names",
         metavar="A,B,C",
         callback=parsed_by(_names),
@@ -67,7 +90,7 @@ reading_options = grouped(
         "--date-format",
         metavar="FORMAT",
         callback=parsed_by(_date_format),
-        help='How dates are written, as in "%d/%m/%Y"; %s for Unix times.',
+        help='How dates are written, as in "%d/%m/%Y"; %s for Unix times, or excel.',
     ),
     click.option(
         "--encoding",
@@ -102,6 +125,7 @@ def recall(model: Any, flags: ReadOptions) -> ReadOptions:
         date_format=next(iter(saved.get("date_format", ())), None),
         # Once a model has rows, it is too late to change its formula.
         clock_terms={} if model.rows else clock_terms(about.design.formula),
+        series=Series(str(about.target), str(about.time), about.keys) if about.forecasts else None,
     )
     return replace(flags, na=flags.na or tuple(saved.get("na", ())), known=known)
 

@@ -1,7 +1,9 @@
 """All the rows of some files in memory, for work that cannot take them a block at a time."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from bayestream._cli.messages import progress_bar
@@ -11,6 +13,7 @@ from bayestream._tables.options import ReadOptions, Request
 from bayestream._tables.problems import names_of
 
 if TYPE_CHECKING:
+    from bayestream._formula.columns import Column
     from bayestream._formula.table import Table
 
 
@@ -29,15 +32,27 @@ def whole_table(
     from bayestream._tables.reader import read_batches
 
     parts: dict[str, list[Any]] = {}
-    origins = Origins()
+    origins, is_typed = Origins(), False
     with progress_bar("Reading") as progress:
         for batch in filter(len, read_batches(paths, request, reading, progress)):
             origins.add(batch.block)
+            is_typed |= not batch.block.from_sheet
             for name, values in batch.data.items():
                 parts.setdefault(name, []).append(read_column(name, values))
             if learner is not None:
                 remember(learner, reading, batch.spellings)
     if not parts:
         raise DataError(f"{names_of(paths)}: there are no rows.")
+    columns = {name: joined_column(parts.pop(name)) for name in list(parts)}
+    for key in () if is_typed or reading.known.series is None else reading.known.series.keys:
+        columns[key] = _as_whole_numbers(columns[key])
     with origins.located():
-        yield as_table({name: joined_column(parts.pop(name)) for name in list(parts)})
+        yield as_table(columns)
+
+
+def _as_whole_numbers(keys: "Column") -> "Column":
+    """A sheet has no types, so its keys are numbers if all are written as plain ones."""
+    labels = [label for label in keys.distinct or () if label is not None]
+    if not (labels and all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", str(label)) for label in labels)):
+        return keys
+    return replace(keys, distinct=[label and int(label) for label in keys.distinct or ()])

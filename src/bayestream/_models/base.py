@@ -60,6 +60,8 @@ class Model(ABC):
 
     # The name that the registry, and so a model file, gives this class.
     _kind: ClassVar[str]
+    # Whether it joins rows, so that a lazy table cannot be learned in batches.
+    _needs_whole_tables = False
 
     def __init__(self, formula: str | None, time: str | None = None) -> None:
         self._design = Design(formula, time)
@@ -154,7 +156,11 @@ class Model(ABC):
             # Values given beside the rows are all in memory, so the rows may as well be.
             has_own_columns = y is None and isinstance(weight, str | None)
             before = 0
-            for table in batches(data) if has_own_columns else [as_table(data)]:
+            for table in (
+                batches(data)
+                if has_own_columns and not self._needs_whole_tables
+                else [as_table(data)]
+            ):
                 try:
                     self._learn_table(table, y, weight)
                 except DataError as error:

@@ -1,6 +1,7 @@
 """What a host may know of a model."""
 
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple, Protocol
@@ -11,6 +12,9 @@ from bayestream._formula.design import Design
 from bayestream._formula.kinds import Kind
 from bayestream._formula.table import Table
 from bayestream._models.forgetting import Forgetting
+
+# Whether a forecaster refuses a replay's rows that are out of order, rather than sorting them.
+IN_ARRIVAL_ORDER = ContextVar("in_arrival_order", default=False)
 
 
 class Outcome(StrEnum):

@@ -6,7 +6,8 @@ only one outside the models that calls them.
 
 import copy
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from bayestream._distributions.predictive import Predictive
 from bayestream._formula.design import Design
 from bayestream._formula.table import Table
 from bayestream._models.base import AnyModel, Model, strict_json
-from bayestream._models.description import Cells, Description, Passes, Timetable
+from bayestream._models.description import IN_ARRIVAL_ORDER, Cells, Description, Passes, Timetable
 from bayestream._models.effects import Effects
 from bayestream._models.row_model import RowModel
 
@@ -55,6 +56,19 @@ def uncount_skipped(model: Model, rows: int) -> None:
 def timetable(model: Model, table: Table, series: np.ndarray) -> Timetable:
     """Where the rows stand in their series, which are numbered from 0, or -1 for none."""
     return copy.deepcopy(model)._timetable(table, series)
+
+
+@contextmanager
+def in_arrival_order() -> Iterator[None]:
+    """Within this, a replay raises a `DataError` at a row that is late, and sorts none.
+
+    A host that then gives that row alone gets one result, wherever its blocks end.
+    """
+    token = IN_ARRIVAL_ORDER.set(True)
+    try:
+        yield
+    finally:
+        IN_ARRIVAL_ORDER.reset(token)
 
 
 def clock(model: Model) -> float:

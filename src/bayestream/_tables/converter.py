@@ -91,6 +91,8 @@ class Converter:
             FileError: A column is absent, or a cell is not of its column's kind.
         """
         decisions = self.decisions.copy()
+        if kept := self._options.keep_rows:
+            block = block.without((block.rows < kept.start) | (block.rows >= kept.stop))
         whole = block
         if block.from_sheet:
             block = self._first_table(block, decisions, goes_on)
@@ -218,7 +220,7 @@ class Converter:
         if block.from_sheet or not decisions.rows:
             for name in decisions.kinds:
                 if name not in positions:
-                    raise absent_column(name, block.names, block.source)
+                    raise absent_column(name, block.names, block.source, self._options.known.series)
         return positions
 
     def _cells(self, name: str, block: Block, positions: dict[str, int]) -> pa.Array:

@@ -2,17 +2,19 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bayestream._formula import zones
 from bayestream._formula.kinds import Kind
 from bayestream._tables import dates
 from bayestream._tables.arrays import distinct, from_numpy, literal, respelled
-from bayestream._tables.clocks import MICROSECONDS_A_DAY, read_duration, read_time
+from bayestream._tables.clocks import MICROSECONDS_A_DAY, ZONES, read_duration, read_time
 from bayestream._tables.conventions import DATE_ORDERS, first_ambiguous, narrowed
-from bayestream._tables.date_formats import order_of, read_formatted
+from bayestream._tables.date_formats import EPI_WEEK, YEAR_WEEK, order_of, read_formatted
 from bayestream._tables.header import folded
 from bayestream._tables.missing import QUANTITY_MARKERS, without_markers
 from bayestream._tables.output_text import as_text
@@ -47,8 +49,8 @@ def joined_dates(parts: Mapping[str, pa.Array], na: tuple[str, ...]) -> pa.Array
 class DateColumn(TextColumn):
     """Dates and times, with one order of day and month throughout the file."""
 
-    def read(self) -> np.ndarray:
-        """The cells as datetime64, NaT where missing."""
+    def read(self) -> Any:
+        """The cells as datetime64, NaT where missing; or in Arrow, if they keep their zone."""
         text = self.quantities()
         # A column that the format does not fit at all is read like any other.
         if self._follows_format():
@@ -56,8 +58,19 @@ class DateColumn(TextColumn):
         else:
             iso = dates.read_iso_dates(text := self._plain(text))
             times = self._spelled_dates(text) if iso is None else iso
+        if zone := self._zone(text, times):
+            return from_numpy(times, times != dates.NO_TIME).view(pa.timestamp("us", zone))
         self._remark_on_offsets(text)
         return times.view("datetime64[us]")
+
+    def _zone(self, text: pa.Array, times: np.ndarray) -> str | None:
+        """For a forecaster's time, the zone that its offsets show."""
+        if (series := self.options.known.series) is None or self.name != series.time:
+            return None
+        present = np.flatnonzero(times != dates.NO_TIME)
+        some = present[np.argsort(times[present])[zones.spread_over(len(present))]]
+        cells = map(_with_numeric_offset, text.take(from_numpy(some)).to_pylist())
+        return zones.zone_of_written(list(cells), times[some] / MICROSECONDS_A_DAY)
 
     def _remark_on_offsets(self, text: pa.Array) -> None:
         """The model cannot warn of them, since it gets the times in UTC."""
@@ -127,6 +140,19 @@ class DateColumn(TextColumn):
             return f"does not fit --date-format {self.date_format}."
         if self._follows_format():
             return f"does not fit the model's saved --date-format {self.date_format}. Give another."
+        if re.fullmatch(r"\d{4}\W*[Ww]53", cell.strip()):
+            ways = {
+                EPI_WEEK: "start on Sundays, as in epidemiology",
+                YEAR_WEEK: "are counted from 1 January",
+            }
+            fitting = (one for one in ways if read_formatted(cell.strip(), one) is not None)
+            advice = (f" If the weeks {ways[one]}, give --date-format {one}." for one in fitting)
+            return f"is not a date: that year has 52 of ISO 8601's weeks.{''.join(advice)}"
+        if rows := self._rows_of_dates():
+            return (
+                "is not a date, or not one like most in the column. To read only the rows that "
+                f"have those, give --keep-rows {rows}."
+            )
         if dates.MONTH_AND_NUMBER.fullmatch(cell):
             return (
                 "could be a day or a month. If the number is a year, give --date-format, as in "
@@ -143,6 +169,27 @@ class DateColumn(TextColumn):
             "is not a date that can be read. Write it like 2024-01-31, or give its form with "
             f"--date-format.{self.as_labels()}"
         )
+
+    def _rows_of_dates(self) -> str | None:
+        """The rows, as in `17:40`, whose dates have the commonest form, if they are one run."""
+        cells, codes = distinct(self._plain(self.quantities()))
+        forms = [re.sub(r"[^\W\d]{3,}", "Jan", re.sub(r"\d+", "1", cell)) for cell in cells]
+        kinds = np.unique([*forms, ""], return_inverse=True)[1][codes][codes >= 0]
+        alike = np.flatnonzero(kinds == np.bincount(kinds).argmax())
+        rows, firsts = self.block.rows[codes >= 0][alike], codes[codes >= 0][alike[:SAMPLE]]
+        is_run = 2 < len(alike) < len(kinds) and alike[-1] - alike[0] < len(alike)
+        if self.options.wide or not (is_run and all(dates.is_date(cells[at]) for at in firsts)):
+            return None
+        # A run that reaches the block's end or start may go on in another block.
+        first = rows[0] if alike[0] else ""
+        return f"{first}:{rows[-1] if alike[-1] < len(kinds) - 1 else ''}"
+
+
+def _with_numeric_offset(cell: str) -> str:
+    """The cell with any zone such as CET as +01:00."""
+    time, _, name = cell.rpartition(" ")
+    hours = ZONES.get(name.strip("()").lower())
+    return cell if hours is None else f"{time}{hours:+03}:00"
 
 
 def _either_order(day: str, orders: list[str]) -> str:

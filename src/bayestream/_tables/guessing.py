@@ -4,7 +4,7 @@ import re
 
 from bayestream._formula.kinds import Kind, resembles_date, resembles_number
 from bayestream._tables.clocks import MICROSECONDS_A_DAY
-from bayestream._tables.date_formats import UNIX_TIME, order_of, read_formatted
+from bayestream._tables.date_formats import SERIAL_DATE, UNIX_TIME, order_of, read_formatted
 from bayestream._tables.dates import MONTH_AND_NUMBER, is_date, plain_moment, read_day
 from bayestream._tables.number_column import NumberColumn
 from bayestream._tables.numbers import is_amount
@@ -23,7 +23,7 @@ _YEAR_NAME = re.compile(r"(?:year|yr|jahr|año|ann[ée]e|anno)", re.IGNORECASE)
 # Digits that may be a date, if the column's name says so, and what to do then.
 _CODED_DATES = {
     # A spreadsheet counts days from 1900; these are the years 1954 to 2064.
-    r"[2-5]\d{4}(?:[.,]\d+)?": "is a spreadsheet's count of days, format the column as dates there",
+    r"[2-5]\d{4}(?:[.,]\d+)?": "is a spreadsheet's count of days, give --date-format excel",
     r"1\d{9}(?:\d{3}){0,3}(?:\.\d+)?": "is a Unix time, give --date-format %s",
     r"(?:19|20)\d\d(?:0[1-9]|1[0-2])": "is a month, give --date-format %Y%m",
     r"20\d\d[01]\d[0-3]\d[0-2]\d": "is a day and an hour, give --date-format %Y%m%d%H",
@@ -75,6 +75,8 @@ def fits_format(column: TextColumn, asked: Kind) -> bool:
         is_usual = [time // MICROSECONDS_A_DAY in _USUAL_DAYS for time in times]
         return is_time or all(is_usual) or (_is_named_as_date(column) and max(map(len, cells)) > 8)
     is_named = _is_named_as_date(column) or bool(_YEAR_NAME.search(column.name))
+    if date_format == SERIAL_DATE:
+        return is_time or _is_named_as_date(column)
     return is_named or min(map(len, cells)) > len("2024")
 
 

@@ -8,12 +8,12 @@ from bayestream._core.errors import suggestion
 from bayestream._formula.kinds import resembles_date, resembles_number
 from bayestream._tables.dates import is_date
 from bayestream._tables.numbers import BOOLEANS
-from bayestream._tables.options import ReadOptions
+from bayestream._tables.options import ReadOptions, Series
 from bayestream._tables.problems import FileError, quoted
 
 # Titles and notes above a header; instruments write dozens of lines of them.
 HEADER_SEARCH_ROWS = 200
-_NAMES_LISTED = 12
+_NAMES_LISTED, _FEWEST_WIDE = 12, 3
 _GAPS = re.compile(r"[\s_-]+")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f"))
 
@@ -141,7 +141,9 @@ def miscounted_names(names: int, cells: int, source: str) -> FileError:
     return FileError(f"{cause} Name every column, in order, with --names A,B,C.", source)
 
 
-def absent_column(name: str, names: Sequence[str], source: str) -> FileError:
+def absent_column(
+    name: str, names: Sequence[str], source: str, series: Series | None = None
+) -> FileError:
     """The error for a column that the header lacks."""
     named = [cell.strip() for cell in names if cell.strip()]
     listed = ", ".join(map(quoted, named[:_NAMES_LISTED])) or "none"
@@ -152,8 +154,23 @@ def absent_column(name: str, names: Sequence[str], source: str) -> FileError:
     hint = f" Did you mean `{longer[0]}`?" if longer else suggestion(name, named)
     if folded(name) in map(folded, named):
         hint = " It is asked for in two spellings; use one throughout the formula and options."
+    elif series and not hint and (wide := _wide_advice(name, named, series)):
+        hint = wide
     elif any(map(is_value, named)):
         hint += " The file needs a header row that names its columns, or --names A,B,C."
     elif len(named) == 1 and not hint:
         hint = " If that is misread, give --delimiter or --skip-rows."
     return FileError(f"there is no column {name!r}. The columns are {listed}.{hint}", source)
+
+
+def _wide_advice(name: str, names: Sequence[str], series: Series) -> str:
+    """The way through for a table that may have a column for each date, or for each series."""
+    times = sum(is_date(one) or bool(re.fullmatch(r"(?:19|20)\d\d", one)) for one in names)
+    if times >= _FEWEST_WIDE:
+        return " If it has a column for each date, give --wide."
+    has_time = folded_names([series.time]) <= folded_names(names)
+    if has_time and len(names) >= _FEWEST_WIDE and name in (series.target, *series.keys):
+        return (
+            f" If it has a column for each series, give --wide{' --by series' * (not series.keys)}."
+        )
+    return ""

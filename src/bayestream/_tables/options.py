@@ -2,12 +2,20 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from bayestream._formula.kinds import Kind
 
 if TYPE_CHECKING:
     from bayestream._formula.clock_warnings import ClockTerm
+
+
+class Series(NamedTuple):
+    """The columns that make a forecaster's series."""
+
+    target: str
+    time: str
+    keys: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -21,6 +29,7 @@ class Known:
         date_orders: Their orders of day and month, likewise.
         date_format: The `--date-format` that they were read with.
         clock_terms: The terms that read a column's clock in UTC, by that column.
+        series: For a forecaster, its columns. Its times keep their offsets.
     """
 
     labels: Mapping[str, Collection[str]] = field(default_factory=dict)
@@ -29,6 +38,7 @@ class Known:
     date_orders: Collection[str] = ()
     date_format: str | None = None
     clock_terms: Mapping[str, "ClockTerm"] = field(default_factory=dict)
+    series: Series | None = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +54,8 @@ class ReadOptions:
     sheet: str | None = None
     keep_totals: bool = False
     names: tuple[str, ...] | None = None
+    keep_rows: range | None = None
+    wide: bool = False
     known: Known = field(default_factory=Known)
 
 

@@ -16,7 +16,7 @@ from bayestream._tables.arrays import literal, to_numpy, with_plain_strings
 from bayestream._tables.blocks import Block
 from bayestream._tables.dates import NO_TIME
 from bayestream._tables.header import absent_column, folded_names, match_columns
-from bayestream._tables.options import Request
+from bayestream._tables.options import Request, Series
 from bayestream._tables.problems import FileError
 
 _BLOCK_CELLS = 1 << 20
@@ -98,7 +98,11 @@ def _natural_order(path: Path) -> str:
 
 
 def read_parquet(
-    file: IO[bytes], request: Request, source: str, partition: Partition
+    file: IO[bytes],
+    request: Request,
+    source: str,
+    partition: Partition,
+    series: Series | None = None,
 ) -> Iterator[tuple[Block, float]]:
     """The file's blocks, each with the share of the file that has then been read."""
     try:
@@ -108,7 +112,7 @@ def read_parquet(
         )
         schema, total = reader.schema_arrow, reader.metadata.num_rows
         added = {name: cell for name, cell in partition.items() if name not in schema.names}
-        names = _worth_decoding(schema.names, list(added), request, source)
+        names = _worth_decoding(schema.names, list(added), request, source, series)
         batches = reader.iter_batches(max(_BLOCK_CELLS // max(len(names), 1), 1), columns=names)
         no_rows = [pa.nulls(0, field.type) for field in schema]
         row = 1
@@ -140,7 +144,7 @@ def _plain(column: pa.Array, field: pa.Field) -> pa.Array:
 
 
 def _worth_decoding(
-    stored: list[str], added: list[str], request: Request, source: str
+    stored: list[str], added: list[str], request: Request, source: str, series: Series | None
 ) -> list[str]:
     """The stored columns that are needed. Rows that are predicted are copied whole."""
     # pandas stores an unnamed index under such a name.
@@ -148,7 +152,7 @@ def _worth_decoding(
     positions = match_columns(names + added, request.kinds, source)
     for name in request.kinds:
         if name not in positions:
-            raise absent_column(name, names + added, source)
+            raise absent_column(name, names + added, source, series)
     if request.every_column or not request.learning:
         return names
     wanted = folded_names(request.kinds)

@@ -95,13 +95,21 @@ class _Source:
                         raise
                 else:
                     held.popleft()
-                    self._numbers = converter.plain_numbers()
+                    if not self._options.wide:
+                        self._numbers = converter.plain_numbers()
                     yield batch
             if converter.decisions.end_row is not None:
                 return
 
     def blocks(self) -> Iterator[Block]:
         """Read from the start. There is at least one block, which may have no rows."""
+        if self._options.wide:
+            from bayestream._tables.wide import melted
+
+            return melted(self._blocks_as_written(), self._request, self._options)
+        return self._blocks_as_written()
+
+    def _blocks_as_written(self) -> Iterator[Block]:
         for path, partition in (self._parts or {self._path: {}}).items():
             with closing(FileFeed(path, self._options.encoding)) as feed:
                 if feed.format is Format.PARQUET:
@@ -145,7 +153,10 @@ class _Source:
 
         before, size = self.bytes_read, feed.path.stat().st_size if self.size else 0
         with _seekable(feed) as file:
-            for block, share in read_parquet(file, self._request, feed.name, partition):
+            request = Request({}, every_column=True) if self._options.wide else self._request
+            for block, share in read_parquet(
+                file, request, feed.name, partition, self._options.known.series
+            ):
                 self.bytes_read = before + round(share * size)
                 yield block
 

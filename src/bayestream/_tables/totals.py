@@ -62,6 +62,11 @@ class Tally:
                 self.subtotals[name] = self.subtotals.get(name, 0.0) + total
 
 
+def is_total(label: str) -> bool:
+    """Whether a label says "Total", or the like, and nothing else."""
+    return bool(_PLAIN_LABEL.fullmatch(label))
+
+
 def labelled_rows(block: Block, positions: Iterable[int]) -> dict[int, str]:
     """The rows with a label like "Total" in one of these columns, and that label."""
     labels: dict[int, str] = {}

@@ -125,7 +125,9 @@ def _choose_table(
             _refuse_stray_cells(archive, name, source)
         table = _table_in(workbook.get_sheet_by_name(name), wanted, options, source)
         found = len(folded_names(table.names) & asked) if table else -1
-        if found > most:
+        # If no sheet has every column, the error is most useful about the longest that has some.
+        is_longer = table and best and most < len(asked) and table.sheet.height > best.sheet.height
+        if found > most or (found == most and is_longer):
             best, most = table, found
         elif best and found == len(asked) > 0:
             message = f"read sheet {best.sheet.name!r} only; {name!r} has the columns too."

@@ -57,6 +57,9 @@ def forecast(
         check_level(one)
     ahead = as_table(model.future(future) if isinstance(future, Integral) else future)
     past = as_table([] if history is None else history)
+    if len(past) and (about.combines_rows or about.settings.get("absent") == "zero"):
+        series = RowKeys.of(past, about.keys).codes if about.keys else np.zeros(len(past), np.intp)
+        past = interface.timetable(interface.blank(model, about.design), past, series).table
     coming, gone = _series_in(ahead, about), _series_in(past, about)
     if not coming:
         raise DataError("There are no rows of the future to draw.")

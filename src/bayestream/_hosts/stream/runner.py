@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from bayestream._core.errors import Error
+from bayestream._core.errors import Error, SettingError, setting
 from bayestream._formula.table import as_table
 from bayestream._hosts.live import learner
 from bayestream._hosts.stream.checkpoints import Checkpoints, Packed
@@ -15,6 +15,7 @@ from bayestream._hosts.stream.job import Job
 from bayestream._hosts.stream.kafka.address import Topic
 from bayestream._hosts.stream.sinks import FileSink, PipeSink, Sink, answer_lines, reject_line
 from bayestream._hosts.stream.sources import Source, open_file
+from bayestream._models import interface
 from bayestream._store.storage import PRIVATE
 from bayestream._tables.blocks import Batch
 from bayestream._tables.feeds import is_pipe
@@ -34,6 +35,11 @@ class Runner:
     """
 
     def __init__(self, job: Job, checkpoints: Checkpoints) -> None:
+        if interface.describe(checkpoints.model).combines_rows:
+            raise SettingError(
+                f"With {setting('combine')}, the rows of a step must come together, which a stream "
+                "cannot promise. Use bayestream forecast --from, or send each step to serve."
+            )
         self.counts: Counter[str] = Counter()
         self._job, self._checkpoints, self._stop = job, checkpoints, job.stop
         self._source = self._open_source()
@@ -126,7 +132,7 @@ class Runner:
     def _answer(self, batch: Batch) -> bytes:
         job, model, memory = self._job, self._checkpoints.model, self._checkpoints.memory
         before = model.rows
-        with batch.located():
+        with batch.located(), interface.in_arrival_order():
             table = as_table(batch.data)
             answers = learner.learn(model, table, memory, job.rules, job.outputs.fields)
         alerts, left_out = len(answers.alerts(job.rules)), int(answers.is_left_out.sum())

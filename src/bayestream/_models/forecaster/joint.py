@@ -1,24 +1,25 @@
 """Rows of a forecast taken together: their sample paths, and their totals."""
 
 import math
+import warnings
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from bayestream._core.errors import DataError, SettingError
-from bayestream._distributions.predictive import Patchwork, Predictive, checked_draws
-from bayestream._formula import values
-from bayestream._formula.columns import read_column
+from bayestream._core.errors import DataError, DataWarning, SettingError
+from bayestream._core.words import counted
+from bayestream._distributions.predictive import Predictive, checked_draws
 from bayestream._models.forecaster.kernels import layout as at
 from bayestream._models.forecaster.marginals import Unknown
 from bayestream._models.forecaster.outlook import Outlook
 from bayestream._models.forecaster.paths import PICKS, joint_scores
-from bayestream._models.forecaster.totals import Totals
+from bayestream._models.forecaster.totals import LabelledTotals, Totals, groups_of
 
 # A total rests on the most draws for which its rows stay within the budget, between these limits.
 _FEWEST_DRAWS, _MOST_DRAWS, _DRAWN_NUMBERS = 512, 4096, 2**22
+_MOST_TOTALS, _NAMES_SHOWN = 200_000, 5
 
 
 class JointPredictive(Predictive):
@@ -26,6 +27,8 @@ class JointPredictive(Predictive):
 
     _fields: np.ndarray
     _outlook: Outlook | None
+    # In a `PerKey`: the distinct keys, and each row's place among them or -1.
+    _keys: tuple[Sequence[Any], np.ndarray] | None = None
 
     @abstractmethod
     def _at_scores(
@@ -52,10 +55,11 @@ class JointPredictive(Predictive):
             yield rows, self._at_scores(rows, scores, generator)
 
     def sample(self, n: int, seed: Any = None) -> np.ndarray:
-        """Paths of shape (n, rows). A series' rows move together, and series are independent."""
+        """Paths of shape (n, rows). Rows move together, within a series and across series."""
         n = checked_draws(n, len(self._fields))
-        if (self._fields[:, at.FAMILY] == at.UNKNOWN).any():
-            raise DataError("A series has had no rows to draw from: its band is infinite.")
+        if len(unseen := np.flatnonzero(self._fields[:, at.FAMILY] == at.UNKNOWN)):
+            names = self._names_of(unseen)
+            raise DataError(f"There are no rows to draw from for {names}: the band is infinite.")
         return self._sample(n, np.random.default_rng(seed))
 
     def _sample(self, n: int, generator: np.random.Generator) -> np.ndarray:
@@ -68,14 +72,34 @@ class JointPredictive(Predictive):
         """The distribution of the rows' sum, from their joint paths.
 
         Args:
-            by: A label for each row. There is then an entry for each label, in sorted order.
+            by: A label for each row, or a data frame of several. There is then an entry for each
+                group, in the order of pandas' `groupby`, and `table` is indexed by the labels.
         """
         if function := getattr(self, "_target_function", None):
             raise SettingError(
                 f"These rows are the {function} of the target, so their sum is not its total. "
                 "Forecast the target itself: the model finds whether its effects multiply."
             )
-        codes, count = self._groups(by)
+        import pandas as pd
+
+        rows = len(self._fields)
+        codes, labels = (
+            (np.zeros(rows, np.intp), pd.RangeIndex(1)) if by is None else groups_of(by, rows)
+        )
+        if len(labels) > _MOST_TOTALS:
+            raise SettingError(
+                f"That is {len(labels):,} totals, and the limit is {_MOST_TOTALS:,} at a time."
+            )
+        means, spreads = (np.bincount(codes, part, len(labels)) for part in (self.mean, self.std))
+        known, unknown = np.flatnonzero(np.isfinite(spreads)), np.flatnonzero(np.isinf(spreads))
+        if len(known) < len(labels):
+            self._warn_of_lacking(len(labels) - len(known))
+        sums = self._sums(codes, len(labels))
+        totals = Totals(means[known], sums if len(known) == len(labels) else sums[known])
+        return LabelledTotals(labels, [(known, totals), (unknown, Unknown(len(unknown)))])
+
+    def _sums(self, codes: np.ndarray, count: int) -> np.ndarray:
+        """Each group's sum along each path, of shape (groups, draws)."""
         draws = _DRAWN_NUMBERS // max(len(codes), 1) // PICKS * PICKS
         sums = np.zeros((count, min(max(draws, _FEWEST_DRAWS), _MOST_DRAWS)))
         # A fixed seed, so that asking twice gives one answer.
@@ -83,22 +107,29 @@ class JointPredictive(Predictive):
             order = np.argsort(codes[rows], kind="stable")
             groups, starts = np.unique(codes[rows][order], return_index=True)
             sums[groups] += np.add.reduceat(drawn.T[order], starts, axis=0)
-        means, spreads = (np.bincount(codes, part, count) for part in (self.mean, self.std))
-        known, unknown = np.flatnonzero(np.isfinite(spreads)), np.flatnonzero(np.isinf(spreads))
-        if len(known) == count:
-            return Totals(means, sums)
-        totals = Totals(means[known], sums[known])
-        return Patchwork(count, [(known, totals), (unknown, Unknown(len(unknown)))])
+        return sums
 
-    def _groups(self, by: Any) -> tuple[np.ndarray, int]:
-        if by is None:
-            return np.zeros(self._shape, dtype=np.intp), 1
-        codes, labels = read_column("by", by).levels()
-        if codes.shape != self._shape:
-            raise DataError(f"it has {len(codes):,} labels for {len(self._fields):,} rows.", "by")
-        ordered = sorted({label for label in labels if label is not None}, key=values.level_order)
-        places = {label: place for place, label in enumerate(ordered)}
-        codes = np.array([*(places.get(label or "", -1) for label in labels), -1])[codes]
-        if (codes < 0).any():
-            raise DataError("the label is missing.", "by", int(codes.argmin()))
-        return codes, len(ordered)
+    def _warn_of_lacking(self, totals: int) -> None:
+        causes = []
+        for rows, cause in (
+            (np.flatnonzero(np.isinf(self.std)), "no rows have been learned for"),
+            (np.flatnonzero(np.isnan(self.std)), "a value is missing for"),
+        ):
+            if len(rows):
+                causes.append(f"{cause} {self._names_of(rows)}")
+        warnings.warn(
+            f"There is no forecast of {counted(totals, 'total')}, as {' and '.join(causes)}. Leave "
+            "those rows out to sum the others.",
+            DataWarning,
+            stacklevel=3,
+        )
+
+    def _names_of(self, rows: np.ndarray) -> str:
+        """The first few of these rows' keys, or the rows themselves if they have none."""
+        keys, codes = self._keys or ((), np.full(len(self._fields), -1))
+        _, firsts = np.unique(np.where(codes[rows] < 0, -1 - rows, codes[rows]), return_index=True)
+        shown = rows[np.sort(firsts)[:_NAMES_SHOWN]].tolist()
+        names = [f"row {row}" if codes[row] < 0 else f"{keys[codes[row]]!r:.80}" for row in shown]
+        return ", ".join(names) + f" and {len(firsts) - len(shown):,} more" * (
+            len(firsts) > len(shown)
+        )

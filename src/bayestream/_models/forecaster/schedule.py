@@ -112,8 +112,20 @@ def by_arrival(rows: Readings) -> Readings:
     So a row without a target is predicted where it stands, as it would be in a call of its own.
     """
     rows = rows.take(np.argsort(rows.owners, kind="stable"))
+    return by_time(rows) if len(late_rows(rows)) else rows
+
+
+def late_rows(rows: Readings) -> np.ndarray:
+    """Of rows by series, those that are not after the last one before them that is learned."""
     before = learned_before(rows)
-    return by_time(rows) if (rows.ticks <= rows.ticks[before])[before >= 0].any() else rows
+    return np.flatnonzero((before >= 0) & (rows.ticks <= rows.ticks[before]))
+
+
+def refuse_disorder(rows: Readings, time: str) -> None:
+    """Raise at the first row that is not after an earlier one of its series."""
+    rows = rows.take(np.argsort(rows.owners, kind="stable"))
+    if len(late := late_rows(rows)):
+        rows.refuse(late[rows.places[late].argmin()], time, "the row is out of order.")
 
 
 def learned_before(rows: Readings) -> np.ndarray:

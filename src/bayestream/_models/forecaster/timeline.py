@@ -29,6 +29,7 @@ from bayestream._core.schema import (
 )
 from bayestream._formula import calendars, zones
 from bayestream._formula.design import Design
+from bayestream._models.description import IN_ARRIVAL_ORDER
 from bayestream._models.forecaster import aggregation, schedule, strays, zeros
 from bayestream._models.forecaster import clocks as clock
 from bayestream._models.forecaster.aggregation import Aggregated
@@ -212,6 +213,8 @@ class Timeline(ABC):
         gone = schedule.no_readings(self.inputs)
         if not len(rows.ticks):
             return Lesson(rows.places, np.empty((0, FORECAST_FIELDS)), gone)
+        if replay and IN_ARRIVAL_ORDER.get():
+            schedule.refuse_disorder(rows, self.settings.time)
         self._caught_up = None
         if self.calendar is not None:
             self.calendar = self._calendar_for(times)
@@ -227,6 +230,7 @@ class Timeline(ABC):
         calendar, gone = self.calendar, schedule.no_readings(self.inputs)
         if (past := self.opening) is not None:
             is_stray = strays.overtaken(past, rows) & replay
+            is_stray &= ~np.isin(past.owners, self.held.owners[~self._are_overtaken(rows)])
             both = past.take(~is_stray).followed_by(rows)
             if not strays.are_regular(both, self.settings.time, calendar):
                 others = np.flatnonzero(~is_stray)
@@ -235,12 +239,8 @@ class Timeline(ABC):
                 self.opening = past.take(~is_stray)
                 self._relearn(self.opening, calendar, replay)
             return past.take(is_stray)
-        if len(self.held.ticks):
-            leads = calendar.positions(self.held.ticks, strays.first_times(rows, self.held.owners))
-            gone, self.held = (
-                self.held.take(leads > _SWAPPED_STEPS),
-                self.held.take(~(leads > _SWAPPED_STEPS)),
-            )
+        if (is_stray := self._are_overtaken(rows)).any():
+            gone, self.held = self.held.take(is_stray), self.held.take(~is_stray)
         if not replay:
             return gone
         slots = np.setdiff1d(rows.owners[rows.owners < self.count], self.held.owners)
@@ -257,6 +257,12 @@ class Timeline(ABC):
                 )
             )
         return gone
+
+    def _are_overtaken(self, rows: Readings) -> np.ndarray:
+        """Which held rows are too far ahead of their series' next to have been swapped with it."""
+        assert self.calendar is not None
+        following = strays.first_times(rows, self.held.owners)
+        return np.asarray(self.calendar.positions(self.held.ticks, following) > _SWAPPED_STEPS)
 
     def _meet(self, rows: Readings, times: Times, replay: bool = False) -> None:
         """Take the step from the setting, or from these rows and all before them."""

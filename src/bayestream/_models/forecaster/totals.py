@@ -1,12 +1,71 @@
-"""Distributions that are known by draws from them."""
+"""Sums of forecasts: their groups and labels, and their distributions as draws give them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import special
 
-from bayestream._distributions.predictive import Predictive
+from bayestream._core.errors import DataError, SettingError
+from bayestream._distributions.predictive import Patchwork, Predictive
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def groups_of(by: Any, rows: int) -> "tuple[np.ndarray, pd.Index]":
+    """Each row's group, and the groups' labels, just as pandas' `groupby` has them."""
+    labels = _as_frame(by).reset_index(drop=True)
+    if len(labels) != rows:
+        raise DataError(f"it has {len(labels):,} labels for {rows:,} rows.", "by")
+    if (is_missing := labels.isna().any(axis=1)).any():
+        raise DataError("the label is missing.", "by", int(is_missing.argmax()))
+    columns = [labels.iloc[:, at] for at in range(labels.shape[1])]
+    groups = labels.groupby(columns if len(columns) > 1 else columns[0], observed=True)
+    return groups.ngroup().to_numpy(), groups.size().index
+
+
+def _as_frame(by: Any) -> "pd.DataFrame":
+    import narwhals.stable.v2 as nw
+    import pandas as pd
+
+    def as_series(column: Any) -> pd.Series:
+        native = nw.from_native(column, eager_only=True, series_only=True, pass_through=True)
+        series = native.to_pandas() if isinstance(native, nw.Series) else pd.Series(column)
+        return series.reset_index(drop=True)
+
+    frame = nw.from_native(by, eager_only=True, pass_through=True)
+    if isinstance(frame, nw.DataFrame) and frame.columns:
+        return frame.to_pandas()
+    if isinstance(by, Mapping) and by:
+        return pd.DataFrame({name: as_series(column) for name, column in by.items()})
+    is_listed = isinstance(by, list | tuple) and len(by) > 0
+    if is_listed and np.ndim(by[0]) == 1 and not isinstance(by[0], tuple):
+        return pd.concat(map(as_series, by), axis=1)
+    if isinstance(by, str | Mapping | nw.DataFrame) or not (is_listed or np.ndim(by) == 1):
+        raise SettingError(
+            'by holds a label for each row, as future["state"] and future[["state", "month"]] do; '
+            f"got {by!r:.80}."
+        )
+    series = as_series(by)
+    return series.to_frame(series.name)
+
+
+class LabelledTotals(Patchwork):
+    """Totals whose `table` is indexed by their labels."""
+
+    def __init__(
+        self, labels: "pd.Index", patches: Sequence[tuple[np.ndarray, Predictive]]
+    ) -> None:
+        super().__init__(len(labels), patches)
+        self._labels = labels
+
+    def table(
+        self, level: float = 0.95, *, quantiles: Iterable[float] = (), beside: Any = None
+    ) -> "pd.DataFrame":
+        table = super().table(level, quantiles=quantiles, beside=beside)
+        return table.set_axis(self._labels) if beside is None else table
 
 
 class Totals(Predictive):

@@ -70,6 +70,7 @@ class PerKey(Model):
             raise SettingError(f"min_rows must be a whole number, 0 or more; got {min_rows!r:.80}.")
         super().__init__(None)
         self._target_function = model._target_function
+        self._needs_whole_tables = model._needs_whole_tables
         self._min_rows: int = int(min_rows)
         self._keys: Keys = Keys(columns)  # type: ignore[arg-type]
         shared = model._blank()

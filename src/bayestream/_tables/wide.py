@@ -1,0 +1,105 @@
+"""Melting a wide table, with a column for each date or for each series, into a long one."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from bayestream._core.words import listed
+from bayestream._tables.arrays import from_numpy, from_texts
+from bayestream._tables.blocks import Block
+from bayestream._tables.date_formats import read_formatted
+from bayestream._tables.dates import MONTH_AND_NUMBER, is_date
+from bayestream._tables.header import absent_column, is_value, joined_columns, match_columns
+from bayestream._tables.notes import is_empty, without_notes
+from bayestream._tables.options import ReadOptions, Request, Series
+from bayestream._tables.output_text import as_text
+from bayestream._tables.problems import FileError, Remarks, quoted
+from bayestream._tables.totals import is_total
+from bayestream._tables.typed_columns import decoded
+
+_NAMES_LISTED = 5
+
+
+def melted(blocks: Iterable[Block], request: Request, options: ReadOptions) -> Iterator[Block]:
+    """A row for each filled cell. Its column's name becomes the time or the key that is lacking."""
+    series, remarks, is_start = options.known.series, Remarks(), True
+    assert series is not None
+    for block in blocks:
+        wanted = [name for name in request.kinds if name != series.target]
+        positions = match_columns(block.names, wanted, block.source)
+        kept = {*positions.values(), *joined_columns(block.names, series.time, block.source)}
+        heading = _heading([name for name in wanted if name not in positions], series, block)
+        others = [at for at, name in enumerate(block.names) if at not in kept and name.strip()]
+        spread = _spread(block, others, heading == series.time, options, remarks)
+        if block.from_sheet:
+            ends = {"is_start": is_start, "is_end": True, "learning": True}
+            block = without_notes(block, [*kept, *spread], spread, remarks=remarks, **ends)
+        is_start = False
+        yield _long(block, sorted(kept), spread, heading, series.target)
+
+
+def _heading(lacking: Sequence[str], series: Series, block: Block) -> str:
+    """What the names of the columns stand for."""
+    if not lacking:
+        cause = (
+            f"it has the column {series.time!r}, so with --wide its other columns are series. "
+            "Give those a name that it lacks, as in --by series."
+        )
+        raise FileError(cause, block.source)
+    heading = series.time if series.time in lacking else lacking[0]
+    for name in lacking:
+        if name != heading or name not in (series.time, *series.keys):
+            raise absent_column(name, block.names, block.source)
+    return heading
+
+
+def _spread(
+    block: Block, others: list[int], are_times: bool, options: ReadOptions, remarks: Remarks
+) -> list[int]:
+    """The positions of the columns that hold the target."""
+    names = {at: block.names[at].strip() for at in others}
+    if are_times:
+        spread = [at for at in others if _is_time(names[at], options)]
+        if not spread:
+            cause = f"there is no column {options.known.time!r}, and none is named by a date."
+            raise FileError(f"{cause} If some are, give their --date-format.", block.source)
+        # Columns before the first date describe the series. A later one may be a mistyped date.
+        left_out, what = [at for at in others if at > spread[0] and at not in spread], "no date"
+    else:
+        left_out = [at for at in others if is_total(names[at]) and not options.keep_totals]
+        spread, what = [at for at in others if at not in left_out], "a total"
+        if not spread:
+            raise FileError("it has no column but the time, so it has no series.", block.source)
+    if left_out:
+        shown = listed([quoted(names[at]) for at in left_out[:_NAMES_LISTED]])
+        remarks.warn("wide", block.source, f"left out the column {shown}, whose name is {what}.")
+    return spread
+
+
+def _is_time(name: str, options: ReadOptions) -> bool:
+    date_format = options.date_format or options.known.date_format
+    if date_format and read_formatted(name, date_format) is not None:
+        return True
+    is_dated = is_date(name) or MONTH_AND_NUMBER.fullmatch(name)
+    return bool(is_dated or (is_value(name) and re.search(r"\d", name)))
+
+
+def _long(block: Block, kept: list[int], spread: list[int], heading: str, target: str) -> Block:
+    columns = [decoded(block.columns[at]) for at in spread]
+    if len({column.type for column in columns}) > 1:
+        columns = list(map(as_text, columns))
+    cells = pa.concat_arrays(columns)
+    # A pivot table leaves a cell empty where it had no row.
+    filled = np.flatnonzero(~is_empty(cells))
+    which, rows = np.divmod(filled, max(len(block), 1))
+    headings = from_texts([block.names[at].strip() for at in spread]).take(from_numpy(which))
+    repeated = [block.columns[at].take(from_numpy(rows)) for at in kept]
+    return replace(
+        block,
+        names=[*(block.names[at] for at in kept), heading, target],
+        columns=[*repeated, headings, cells.take(from_numpy(filled))],
+        rows=block.rows[rows],
+    )
