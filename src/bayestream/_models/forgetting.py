@@ -14,8 +14,10 @@ import numpy as np
 
 from bayestream._core.errors import DataError, DataWarning, SettingError, setting
 from bayestream._formula import values
+from bayestream._formula.expansion import COMPLETE
 from bayestream._formula.expressions import number_text
 from bayestream._formula.kinds import Kind
+from bayestream._formula.rows import Rows
 from bayestream._models.priors import checked_number
 
 MAX_WINDOW = 10_000_000
@@ -172,6 +174,43 @@ class Forgetting:
                 "plain numbers in the column's own units, or make the column dates.",
                 self.time,
             )
+
+    def check_times(
+        self,
+        rows: Rows,
+        clock: float,
+        in_order: bool,
+        series: tuple[np.ndarray, np.ndarray] | None = None,
+    ) -> None:
+        """Refuse or warn of jumps and of late rows, among checked rows that are to be learned.
+
+        Args:
+            rows: If their design has no time, there is nothing to say.
+            clock: The latest time learned so far, or minus infinity.
+            in_order: Whether the rows' order matters. If not, later rows may fill a gap.
+            series: With keys, each row's slot and each slot's clock. A key may rest for long, so
+                jumps are judged by `clock`. A file may be sorted by key, so lateness is by these.
+        """
+        if rows.design.time is None:
+            return
+        complete, kind = (
+            np.flatnonzero(rows.status == COMPLETE),
+            rows.design.kinds[rows.design.time],
+        )
+        times = rows.times[complete]
+        self.check_kind(kind)
+        self.check_jumps(clock, times, complete, kind, in_order)
+        if series is None:
+            clocks = np.maximum.accumulate(np.append(clock, times))[:-1]
+        else:
+            owners = series[0][complete]
+            clocks = series[1][owners]
+            if (np.diff(times) < 0).any():
+                order = np.argsort(owners, kind="stable")
+                # Complex numbers compare by their real part first, so it restarts at each key.
+                latest = np.maximum.accumulate(owners[order] + 1j * times[order]).imag
+                clocks[order] = np.maximum(clocks[order], latest)
+        self.warn_of_late_rows(clocks, times, kind)
 
     def check_jumps(
         self, clock: float, times: np.ndarray, rows: np.ndarray, kind: Kind, in_order: bool

@@ -1,4 +1,4 @@
-"""Each key's adaptive filter side by side in arrays, so that nothing loops over keys in Python."""
+"""The adaptive filters of a `PerKey`, as one state with an axis for the keys."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -11,11 +11,8 @@ from bayestream._core import undo
 from bayestream._core.container import Arrays
 from bayestream._core.schema import COUNT, Array, read_arrays
 from bayestream._distributions.predictive import Predictive
-from bayestream._formula.columns import Column
 from bayestream._formula.design import Design
-from bayestream._formula.expansion import COMPLETE
 from bayestream._formula.rows import Rows
-from bayestream._formula.table import Table
 from bayestream._jit import threads
 from bayestream._jit.compiler import entry_point
 from bayestream._models.adaptive import saving
@@ -25,9 +22,9 @@ from bayestream._models.adaptive.kernels.replay import LEARN, PREDICT, RESULTS, 
 from bayestream._models.adaptive.kernels.state import State
 from bayestream._models.adaptive.model import Adaptive
 from bayestream._models.adaptive.predictive import OnePiecewiseLogistic, predictive_of
-from bayestream._models.per_key.keys import Keys, RowKeys
+from bayestream._models.per_key.batched import Batched
+from bayestream._models.per_key.keys import Keys
 from bayestream._models.per_key.members import check_room
-from bayestream._models.per_key.pooling import Pooling, targets_of
 from bayestream._models.per_key.separate import saved_models
 
 _NO_PLACES = np.empty(0, bool), np.empty(0, np.intp)
@@ -43,9 +40,7 @@ def _replay_each() -> Callable[..., int]:
     return entry_point(replay_each, states, LEARN, states, *_NO_PLACES, *block)
 
 
-class Adaptives(Pooling[Adaptive]):
-    """All share the pooled model's design. Levels that a key has not seen change nothing for it."""
-
+class Adaptives(Batched[Adaptive]):
     def __init__(self, shared: Adaptive, keys: Keys, min_rows: int) -> None:
         super().__init__(shared, keys, min_rows)
         self._design = shared._design
@@ -55,8 +50,8 @@ class Adaptives(Pooling[Adaptive]):
         design = self.shared._design
         return driver.new_state(design.size, design.has_intercept, self.shared.delay, count)
 
-    def _make_room(self, count: int) -> None:
-        """Have this many filters, under the pooled model's design."""
+    def _prepare(self, rows: Rows, owners: np.ndarray, count: int, in_order: bool) -> None:
+        self.shared._adopt(rows.design)
         design, room = self.shared._design, len(self._states.cursor)
         if design is self._design and count <= room:
             return
@@ -67,17 +62,8 @@ class Adaptives(Pooling[Adaptive]):
         self._design, self._states = design, self._new_states(max(count, len(self.keys) * 3 // 2))
         _assign(self._states.take(slice(len(self.keys))), old)
 
-    def _learn(self, table: Table, y: Any, weights: Column, keys: RowKeys) -> np.ndarray:
-        return self._replay(table, y, weights, keys)[0]
-
-    def _replay(
-        self, table: Table, y: Any, weights: Column, keys: RowKeys
-    ) -> tuple[np.ndarray, Predictive, Predictive]:
-        rows = self.shared._accept(table, y, weights)
-        new = self.keys.newcomers(keys.among(rows.status == COMPLETE))
-        self._make_room(len(self.keys) + len(new))
-        self.keys.add(new)
-        owners, results = self.keys.owners(keys), np.full((len(rows), RESULTS), np.nan)
+    def _replay_rows(self, rows: Rows, owners: np.ndarray) -> tuple[Predictive, Predictive]:
+        results = np.full((len(rows), RESULTS), np.nan)
         copies, copied, places = self._room_to_undo(owners)
 
         def replay_own(share: range) -> None:
@@ -92,9 +78,7 @@ class Adaptives(Pooling[Adaptive]):
         shares = threads.spans(len(copied), 2 * count - 1, shortest=len(copied) or 1)
         jobs: list[Any] = [partial(self.shared._replay, rows)]
         jobs += [partial(replay_own, share) for share in shares if share]
-        pooled = threads.run_all(jobs, count)[0]
-        self.shared._count(rows)
-        return targets_of(rows), pooled, predictive_of(results)
+        return threads.run_all(jobs, count)[0], predictive_of(results)
 
     def _room_to_undo(self, owners: np.ndarray) -> tuple[State, np.ndarray, np.ndarray]:
         """The `copies`, `copied` and `places` of `replay_each`."""
@@ -119,9 +103,8 @@ class Adaptives(Pooling[Adaptive]):
             _assign(state, driver.restarted(state, state.delay))
             arrays = tuple(array[done:] for array in arrays)
 
-    def _predict(self, table: Table, noise: bool, owners: np.ndarray) -> Predictive:
-        rows, states = self.shared._read(table), self._states
-        rows.check()
+    def _predict_rows(self, rows: Rows, owners: np.ndarray, noise: bool) -> Predictive:
+        states = self._states
         if rows.design is not self._design or states.delay:
             states, owners = self._ready(rows, owners)
         results = np.full((len(rows), RESULTS), np.nan)
@@ -159,12 +142,12 @@ class Adaptives(Pooling[Adaptive]):
 
     def copy_of(self, slot: int) -> Adaptive:
         model, state = self.shared._blank(), self._states.take(slot)
-        model._design, model._rows = _of_levels_seen(self._design, state), self._standing.rows(slot)
+        model._design, model._rows = _of_levels_seen(self._design, state), self._test.rows(slot)
         model._filter = Filter(driver.narrowed(state, self._design, model._design))
         return model
 
     def _arrays(self) -> Arrays:
-        rows = np.array([self._standing.rows(slot) for slot in range(len(self.keys))], np.int64)
+        rows = np.array([self._test.rows(slot) for slot in range(len(self.keys))], np.int64)
         return saving.arrays_of(self._states.take(slice(len(self.keys)))) | {"rows": rows}
 
     def _restore(self, arrays: Arrays) -> np.ndarray:

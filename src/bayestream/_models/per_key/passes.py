@@ -13,7 +13,7 @@ from bayestream._models import interface
 from bayestream._models.base import Model
 from bayestream._models.description import Passes
 from bayestream._models.per_key.keys import Key, KeyedTable, Keys
-from bayestream._models.per_key.standing import Standing
+from bayestream._models.per_key.pooling_test import PoolingTest
 
 # Stands for the pooled model among the keys, none of which is empty.
 POOLED: Key = ()
@@ -24,7 +24,7 @@ class Census:
     """What the first pass notes of the keys themselves."""
 
     keys: Keys
-    standing: Standing = field(default_factory=lambda: Standing(min_rows=0))
+    standing: PoolingTest = field(default_factory=lambda: PoolingTest(min_rows=0))
     lacking: Counter[str] = field(default_factory=Counter)
 
     def add(self, rows: KeyedTable, targets: np.ndarray) -> None:

@@ -1,4 +1,4 @@
-"""Keys that lean on a pooled model until they have rows enough, or rows that contradict it."""
+"""Keys that fall back on a pooled model until they have enough rows, or rows that contradict it."""
 
 import math
 from abc import abstractmethod
@@ -10,14 +10,12 @@ import numpy as np
 from bayestream._core.container import Arrays
 from bayestream._distributions.predictive import Predictive, is_bounded, reported, take, with_rows
 from bayestream._formula.columns import Column
-from bayestream._formula.expansion import COMPLETE
-from bayestream._formula.rows import Rows
 from bayestream._formula.table import Table, one_row
 from bayestream._models import interface
 from bayestream._models.description import Outcome
 from bayestream._models.per_key.keys import Keys, RowKeys
 from bayestream._models.per_key.members import POOLED_SLOT, Member, Members
-from bayestream._models.per_key.standing import OWN, UNDECIDED, Standing
+from bayestream._models.per_key.pooling_test import OWN, UNDECIDED, PoolingTest
 
 # A young key's own interval of this level must leave out the pool's mean to contradict it.
 _CONTRADICTING_LEVEL = 0.99
@@ -32,7 +30,7 @@ class Pooling(Members[Member]):
 
     def __init__(self, shared: Member, keys: Keys, min_rows: int) -> None:
         super().__init__(shared, keys)
-        self._standing = Standing(min_rows)
+        self._test = PoolingTest(min_rows)
         self._answers = 0
         description = interface.describe(shared)
         self._plain_target = None if description.transformed_target else description.target or ""
@@ -81,18 +79,18 @@ class Pooling(Members[Member]):
 
     def _owners_to_change(self, keys: RowKeys) -> np.ndarray:
         owners = self.keys.owners(keys)
-        self._standing.prepare(len(self.keys), owners)
+        self._test.prepare(len(self.keys), owners)
         return owners
 
     def learn(self, table: Table, y: Any, weights: Column, keys: RowKeys) -> None:
         targets = self._learn(table, y, weights, keys)
-        self._standing.add(self._owners_to_change(keys), targets, weights.array)
+        self._test.add(self._owners_to_change(keys), targets, weights.array)
 
     def replay(self, table: Table, y: Any, weights: Column, keys: RowKeys) -> Predictive:
         targets, pooled, own = self._replay(table, y, weights, keys)
         rows = self._owners_to_change(keys), is_bounded(own), self._expected(pooled)
         verdicts = self._judge(*rows, targets, weights.array)
-        chosen = np.flatnonzero(_leans_on_pool(verdicts, own, pooled) & (keys.codes >= 0))
+        chosen = np.flatnonzero(_uses_pool(verdicts, own, pooled) & (keys.codes >= 0))
         return self._with_pooled(own, chosen, take(pooled, chosen))
 
     def predict(self, table: Table, noise: bool, keys: RowKeys) -> Predictive:
@@ -114,7 +112,7 @@ class Pooling(Members[Member]):
         """Each row's own prediction; the rows that the pool answers; and its answers, if any."""
         owners = self.keys.owners(keys)
         own = self._predict(table, noise, owners)
-        settled = self._standing.is_grown(owners) & is_bounded(own)
+        settled = self._test.has_min_rows(owners) & is_bounded(own)
         rows = np.flatnonzero(~settled & (keys.codes >= 0))
         if not len(rows):
             return own, rows, None
@@ -122,13 +120,13 @@ class Pooling(Members[Member]):
         pooled = self.shared.predict(part)
         young = take(own, rows) if noise else self._predict(part, True, owners[rows])
         verdicts = self._judge(owners[rows], is_bounded(young), self._expected(pooled))
-        chosen = np.flatnonzero(_leans_on_pool(verdicts, young, pooled))
+        chosen = np.flatnonzero(_uses_pool(verdicts, young, pooled))
         return own, rows[chosen], take(pooled, chosen) if len(chosen) else None
 
     def _judge(self, *arrays: np.ndarray) -> np.ndarray:
         # A model with hardly more rows than terms can fit them by luck, and be far too sure.
         terms = len(interface.describe(self.shared).design.formula.terms)
-        return self._standing.judge(terms + 3 if self._judges_means else 1, *arrays)
+        return self._test.judge(terms + 3 if self._judges_means else 1, *arrays)
 
     def _expected(self, pooled: Predictive) -> np.ndarray:
         return pooled.mean if self._judges_means else np.full(len(pooled.mean), np.nan)
@@ -140,7 +138,7 @@ class Pooling(Members[Member]):
     def learn_quickly(self, row: Mapping[str, Any], y: Any, weight: Any, slot: int) -> bool:
         if not self._learn_one(row, y, weight, slot):
             return False
-        self._standing.add_one(slot, *self._outcome_of(row, y, weight))
+        self._test.add_one(slot, *self._outcome_of(row, y, weight))
         return True
 
     def _outcome_of(self, row: Mapping[str, Any], y: Any, weight: Any) -> tuple[float, float]:
@@ -162,7 +160,7 @@ class Pooling(Members[Member]):
             self._answers += 1
             return self.shared.predict_one(row, noise=noise)
         own = self._predict_one(row, noise, slot)
-        if own is None or (self._standing.is_grown(slot) and is_bounded(own)):
+        if own is None or (self._test.has_min_rows(slot) and is_bounded(own)):
             return own
         if not noise:
             return None
@@ -177,22 +175,14 @@ class Pooling(Members[Member]):
     def absorb(self, other: Self, places: np.ndarray) -> None:
         interface.merge_into(self.shared, other.shared, is_part=True)
         self._absorb(other, places)
-        self._standing.prepare(len(self.keys), places)
-        self._standing.absorb(other._standing, places)
+        self._test.prepare(len(self.keys), places)
+        self._test.absorb(other._test, places)
 
     def arrays(self) -> Arrays:
-        return self._arrays() | self._standing.arrays(len(self.keys))
+        return self._arrays() | self._test.arrays(len(self.keys))
 
     def restore(self, arrays: Arrays) -> None:
-        self._standing.restore(arrays, self._restore(arrays))
-
-
-def targets_of(rows: Rows) -> np.ndarray:
-    """`rows.targets()`, for checked rows, without expanding them again if the target is plain."""
-    if rows.design.target_label != rows.design.formula.target_column:
-        return rows.targets()
-    raw = rows.inputs[-2].array
-    return np.where(rows.status == COMPLETE, raw, np.nan) if rows.status.any() else raw
+        self._test.restore(arrays, self._restore(arrays))
 
 
 def _contradicts(own: Predictive, pooled_mean: Any) -> Any:
@@ -200,8 +190,8 @@ def _contradicts(own: Predictive, pooled_mean: Any) -> Any:
     return (pooled_mean < lower) | (pooled_mean > upper)
 
 
-def _leans_on_pool(verdicts: np.ndarray, own: Predictive, pooled: Predictive) -> np.ndarray:
-    leans: np.ndarray = verdicts != OWN
+def _uses_pool(verdicts: np.ndarray, own: Predictive, pooled: Predictive) -> np.ndarray:
+    uses: np.ndarray = verdicts != OWN
     if len(rows := np.flatnonzero(verdicts == UNDECIDED)):
-        leans[rows] = ~_contradicts(take(own, rows), pooled.mean[rows])
-    return leans
+        uses[rows] = ~_contradicts(take(own, rows), pooled.mean[rows])
+    return uses

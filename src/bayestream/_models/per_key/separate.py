@@ -23,7 +23,7 @@ from bayestream._models.base import AnyModel, Model
 from bayestream._models.per_key.keys import Key, Keys, RowKeys, rows_by_code
 from bayestream._models.per_key.members import check_room
 from bayestream._models.per_key.pooling import Pooling
-from bayestream._models.per_key.standing import Standing
+from bayestream._models.per_key.pooling_test import PoolingTest
 
 # What a model takes in Python's objects, besides its arrays.
 _OVERHEAD_BYTES = 4_096
@@ -48,7 +48,7 @@ class Separate(Pooling[Model]):
             check_room(self.keys, len(self._models) + len(new), each)
         undo.on_failure(partial(self._models.__delitem__, slice(len(self._models), None)))
 
-    def _lessons(
+    def _each_key(
         self, table: Table, y: Any, weights: Column, keys: RowKeys
     ) -> Iterator[tuple[Model, np.ndarray, dict[str, Any]]]:
         """Each key's model, its rows, and their arguments. A new model is kept if it learns."""
@@ -66,7 +66,7 @@ class Separate(Pooling[Model]):
         self._check_room(keys.labels)
         self.shared.learn(table, y, weight=weights)
         with data_warnings.muted():
-            for model, _, arguments in self._lessons(table, y, weights, keys):
+            for model, _, arguments in self._each_key(table, y, weights, keys):
                 model.learn(**arguments)
         return interface.outcomes(self.shared, table, y, weights)[0]
 
@@ -78,7 +78,7 @@ class Separate(Pooling[Model]):
         with data_warnings.muted():
             patches = [
                 (rows, model.predict_then_learn(**arguments))
-                for model, rows, arguments in self._lessons(table, y, weights, keys)
+                for model, rows, arguments in self._each_key(table, y, weights, keys)
             ]
         targets = interface.outcomes(self.shared, table, y, weights)[0]
         return targets, pooled, Patchwork(len(table), patches)
@@ -98,13 +98,15 @@ class Separate(Pooling[Model]):
     def copy_of(self, slot: int) -> Model:
         return copy.deepcopy(self._models[slot])
 
-    def replace(self, pooled: Model, own: list[Model], places: np.ndarray, added: Standing) -> None:
+    def replace(
+        self, pooled: Model, own: list[Model], places: np.ndarray, added: PoolingTest
+    ) -> None:
         """Take on models that learned more rows elsewhere. Their keys have been added."""
         self.shared = pooled
         models = dict(enumerate(self._models)) | dict(zip(places.tolist(), own, strict=True))
         self._models = [models[slot] for slot in range(len(self.keys))]
-        self._standing.prepare(len(self.keys), places)
-        self._standing.absorb(added, places)
+        self._test.prepare(len(self.keys), places)
+        self._test.absorb(added, places)
 
     def _absorb(self, other: Self, places: np.ndarray) -> None:
         new = [self._new_model() for _ in range(len(self.keys) - len(self._models))]

@@ -1,4 +1,4 @@
-"""Each key's regression as one state of a batch, so that nothing loops over keys in Python."""
+"""The plain regressions of a `PerKey`, as the states of one batch."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -9,13 +9,10 @@ import numpy as np
 from bayestream._core.container import Arrays
 from bayestream._distributions.predictive import Predictive
 from bayestream._distributions.student import StudentT
-from bayestream._formula.columns import Column
-from bayestream._formula.expansion import COMPLETE
 from bayestream._formula.rows import Rows
-from bayestream._formula.table import Table
 from bayestream._jit import threads
-from bayestream._models.per_key.keys import Keys, RowKeys
-from bayestream._models.per_key.pooling import Pooling, targets_of
+from bayestream._models.per_key.batched import Batched
+from bayestream._models.per_key.keys import Keys
 from bayestream._models.regression import saving
 from bayestream._models.regression.batch import Batch
 from bayestream._models.regression.model import Regression
@@ -25,9 +22,7 @@ from bayestream._models.regression.recursive import RecursiveLeastSquares
 _MOST_THREADS = 4
 
 
-class Regressions(Pooling[Regression]):
-    """All share the pooled model's design. Levels that a key has not seen change nothing for it."""
-
+class Regressions(Batched[Regression]):
     def __init__(self, pooled: Regression, keys: Keys, min_rows: int) -> None:
         super().__init__(pooled, keys, min_rows)
         self._batch = Batch(self._shared.prior, self._shared.forgetting, pooled._design)
@@ -41,68 +36,31 @@ class Regressions(Pooling[Regression]):
         if self._batch.design is not self.pooled._design:
             self._batch = self._batch.copy(self.pooled._design, slice(None), Batch)
 
-    def _accept(self, rows: Rows, keys: RowKeys, in_order: bool) -> np.ndarray:
-        """Check rows, take on their design and keys, and return their owners."""
-        # A key may rest for long, so jumps are judged by the pooled clock. A file may be sorted by
-        # key, so lateness is judged by each key's own.
-        rows.check()
-        self.pooled._check(rows, in_order, warn_of_late_rows=False)
-        new = self.keys.newcomers(keys.among(rows.status == COMPLETE))
-        owners, batch = self.keys.owners(keys, new), self._batch
-        self._shared.check_room_for(rows)
-        batch.check_room(
-            rows.design, batch.count + len(new), batch.longest_after(owners, len(rows))
-        )
+    def _prepare(self, rows: Rows, owners: np.ndarray, count: int, in_order: bool) -> None:
+        batch = self._batch
         if rows.design.time is not None:
-            self._warn_of_late_rows(rows, owners, len(new))
+            clocks = np.append(batch.counters["clock"], np.full(count - batch.count, -np.inf))
+            batch.forgetting.check_times(rows, self._shared.clock, in_order, (owners, clocks))
+        self._shared.check_room_for(rows)
+        batch.check_room(rows.design, count, batch.longest_after(owners, len(rows)))
         self.pooled._adopt(rows.design)
         self._follow_design()
         self._batch.keep(owners, len(rows))
-        self.keys.add(new)
-        return owners
-
-    def _warn_of_late_rows(self, rows: Rows, owners: np.ndarray, new: int) -> None:
-        complete = rows.status == COMPLETE
-        times, owners = rows.times[complete], owners[complete]
-        clocks = np.append(self._batch.counters["clock"], np.full(new, -np.inf))[owners]
-        if (np.diff(times) < 0).any():
-            order = np.argsort(owners, kind="stable")
-            # Complex numbers compare by their real part first, so the maximum restarts at each key.
-            latest = np.maximum.accumulate(owners[order] + 1j * times[order]).imag
-            clocks[order] = np.maximum(clocks[order], latest)
-        kind = rows.design.kinds[str(rows.design.time)]
-        self._batch.forgetting.warn_of_late_rows(clocks, times, kind)
-
-    def _learn(self, table: Table, y: Any, weights: Column, keys: RowKeys) -> np.ndarray:
-        rows = self.pooled._read(table, (y, weights))
-        owners = self._accept(rows, keys, in_order=False)
         self._shared.before_change(len(rows))
+
+    def _learn_rows(self, rows: Rows, owners: np.ndarray) -> None:
         jobs = [partial(self._batch.collect, rows, owners), partial(self._shared.fold, rows)]
         threads.run_all(jobs, threads.thread_count(rows.numbers))
-        self.pooled._count(rows, needs_targets=True)
-        return targets_of(rows)
 
-    def learn_row(self, table: Table, y: Any, weights: Column, keys: RowKeys) -> None:
-        # A regression learned as in a replay stays ready for the next row.
-        targets = self._replay(table, y, weights, keys)[0]
-        self._standing.add(self._owners_to_change(keys), targets, weights.array)
-
-    def _replay(
-        self, table: Table, y: Any, weights: Column, keys: RowKeys
-    ) -> tuple[np.ndarray, StudentT, StudentT]:
-        rows = self.pooled._read(table, (y, weights))
-        owners = self._accept(rows, keys, in_order=True)
+    def _replay_rows(self, rows: Rows, owners: np.ndarray) -> tuple[StudentT, StudentT]:
         results = np.empty((3, len(rows)))
         count = min(threads.thread_count(rows.numbers), _MOST_THREADS)
         own: list[Any] = self._batch.replay_jobs(rows, owners, results, count)
-        self._shared.before_change(len(rows))
         pooled = threads.run_all([partial(self._shared.predict_then_learn, rows), *own], count)[0]
-        self.pooled._count(rows)
-        return targets_of(rows), pooled, StudentT(*results)
+        return pooled, StudentT(*results)
 
-    def _predict(self, table: Table, noise: bool, owners: np.ndarray) -> StudentT:
-        rows, batch = self.pooled._read(table), self._batch
-        rows.check()
+    def _predict_rows(self, rows: Rows, owners: np.ndarray, noise: bool) -> StudentT:
+        batch = self._batch
         own = np.flatnonzero(owners >= 0)
         owners, results = owners[own], np.full((3, len(rows)), np.nan)
         if len(own):

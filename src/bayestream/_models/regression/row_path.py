@@ -1,19 +1,15 @@
-"""The short way from one dict to the kernel, for rows that hold nothing new or unusual."""
+"""The fast path from one dict to the kernel, for rows that hold nothing new or unusual."""
 
 import math
-import struct
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from bayestream._formula.design import Design
-from bayestream._formula.expansion import TILE, Program
-from bayestream._formula.rows import registers_for
 from bayestream._formula.single_row import UNUSUAL, RowReader
 from bayestream._jit.compiler import entry_point
 from bayestream._jit.pinning import Pinned
-from bayestream._jit.vectors import aligned_zeros, padded
 from bayestream._linear.columns import columns_of
 from bayestream._linear.kernels import rls
 from bayestream._linear.kernels.layout import Parameters, Scratch, States
@@ -44,25 +40,18 @@ class RowPath:
         room = states.held.shape[1]
         self._room = room if room < forgetting.window else None
         self._is_always_ready = self._time is None and self._room is None
-        self._pack_inputs = struct.Struct(f"{len(design.inputs)}d").pack
-        self._pack_all = struct.Struct(f"{len(design.inputs) + 2}d").pack
-        self._memory: list[np.ndarray] = []
+        predicting, learning = self._reader.predicting, self._reader.learning
+        self._pack_inputs, self._pack_all = predicting.pack, learning.pack
         state = states, columns_of(design), parameters, scratch, np.zeros((4, 1))
-        self._predicting = Pinned((self._expansion(design.predicting), state))
-        self._learning = Pinned((self._expansion(design.learning), state))
+        self._predicting = Pinned((predicting.arguments, state))
+        self._learning = Pinned((learning.arguments, state))
         if not _compiled:
             kind = self._learning.kind
             _compiled.append((entry_point(rls.one_row, b"", 0, 0, 0.0, 0.0, 0, kind), kind))
         self._kernel, self._kind = _compiled[0]
 
-    def _expansion(self, program: Program) -> tuple[Any, ...]:
-        registers, memory = registers_for(program, 1)
-        self._memory.append(memory)
-        matrix = aligned_zeros(1, padded(program.size + 1))
-        return program, registers, np.zeros((2, TILE)), matrix, np.zeros(1, dtype=np.int8)
-
     def predict(self, row: Any, noise: bool, model: int = 0) -> tuple[float, float, float]:
-        """The mean, scale and degrees of freedom; or NaN if the row needs the long way."""
+        """The mean, scale and degrees of freedom; or NaN if the row needs the slow path."""
         try:
             return self.predict_inputs(self._reader.to_predict(row), noise, model)
         except UNUSUAL:
@@ -80,7 +69,7 @@ class RowPath:
         )
 
     def read(self, row: Any, y: Any, weight: Any, model: int = 0) -> Ready | None:
-        """The arguments for `learn`; or None if the row needs the long way."""
+        """The arguments for `learn`; or None if the row needs the slow path."""
         try:
             inputs = self._reader.to_learn(row, y, weight)
             packed = self._pack_all(*inputs)
