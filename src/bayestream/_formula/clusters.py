@@ -23,9 +23,9 @@ def hashed(column: Column) -> np.ndarray:
     Saved models depend on these numbers, so they must never change.
     """
     if _holds_whole_numbers(column):
-        return _mixed(column.array)
+        return scrambled(column.array)
     codes, labels = column.levels()
-    numbers = _mixed(np.fromiter(map(_number_of, labels), np.int64, len(labels)))
+    numbers = scrambled(np.fromiter(map(_number_of, labels), np.int64, len(labels)))
     numbers[[at for at, label in enumerate(labels) if label is None]] = math.nan
     return np.append(numbers, math.nan)[codes]
 
@@ -44,7 +44,7 @@ def _number_of(label: str | None) -> int:
     return _TEXT + zlib.crc32(label.encode(errors="surrogatepass"))
 
 
-def _mixed(integers: np.ndarray) -> np.ndarray:
+def scrambled(integers: np.ndarray) -> np.ndarray:
     """The top bits of SplitMix64's output (Steele, Lea and Flood, 2014)."""
     bits = integers.astype(np.int64).view(np.uint64)
     bits += np.uint64(0x9E3779B97F4A7C15)

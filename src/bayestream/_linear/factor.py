@@ -131,6 +131,12 @@ class Factor:
     def faded(self, fading: float) -> "Factor":
         return self._with(new_factors(self.design, 1)[0], fading)
 
+    def reweighted(self, multiple: float) -> "Factor":
+        """As if every row had been given a weight so many times as large."""
+        other = self._copy()
+        other.array[[PIVOTS, SQUARES, TOTALS]] *= multiple
+        return other
+
     def recentred(self, centres: np.ndarray) -> "Factor":
         moved = self._copy()
         summaries.recentre(moved.array, fixed_columns_of(self.design), centres.copy())

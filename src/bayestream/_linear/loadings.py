@@ -25,6 +25,7 @@ class Loadings:
         is_unknown: Whether the row is not estimable.
         drift: How each row's variance changes with one standard error of the groups' variance
             components, in each of their independent directions.
+        degrees: Each row's degrees of freedom, if they are not the model's own.
     """
 
     mean: np.ndarray
@@ -32,6 +33,7 @@ class Loadings:
     local: Mapping[object, Local]
     is_unknown: np.ndarray
     drift: np.ndarray
+    degrees: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.mean)
@@ -54,7 +56,7 @@ class Loadings:
         """The sum of the rows, which must not share a key unless their loadings on it are 0."""
         local = (part.values.ravel() for part in self.local.values())
         shared = np.concatenate([self.shared.sum(axis=0), *local])[None]
-        mean, is_unknown = self.mean.sum(keepdims=True), self.is_unknown.any(keepdims=True)
+        mean, is_unknown = self.mean.sum(keepdims=True), np.array([self.is_unknown.any()])
         return Loadings(mean, shared, {}, is_unknown, self.drift[:1])
 
     def draws(self, n: int, generator: np.random.Generator) -> np.ndarray:
@@ -81,4 +83,7 @@ class Loadings:
             np.concatenate([getattr(part, field) for part in parts])
             for field in ("mean", "shared", "is_unknown", "drift")
         )
-        return cls(mean, shared, local, is_unknown, drift)
+        degrees = [part.degrees for part in parts if part.degrees is not None]
+        return cls(
+            mean, shared, local, is_unknown, drift, np.concatenate(degrees) if degrees else None
+        )

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayestream._core.errors import DataError
+from bayestream._distributions.anytime import confidence_sequence
 from bayestream._distributions.posterior import Posterior, frozen
-from bayestream._distributions.predictive import check_level, fields_of
+from bayestream._distributions.predictive import check_level, checked_draws, fields_of
 from bayestream._distributions.student import StudentT
 from bayestream._linear.centring import centring_of
 from bayestream._linear.columns import fixed_columns_of
 from bayestream._linear.contrasts import as_deviations, reported_columns
 from bayestream._linear.kernels.layout import BOUNDED, ROLE
 from bayestream._linear.loadings import Loadings
-from bayestream._linear.queries import Membership, Query
-from bayestream._linear.sizes import block_size
+from bayestream._linear.queries import Query
 from bayestream._linear.solution import Solution
 
 if TYPE_CHECKING:
@@ -32,7 +32,8 @@ class LinearPosterior(Posterior):
     Smooths and groups are not among the `names`: see `smooths`, `groups` and `effects`.
     """
 
-    def __init__(self, solution: Solution) -> None:
+    def __init__(self, solution: Solution, forgets: bool = False) -> None:
+        self._rows = None if forgets else solution.factor.weight
         design, size, is_flat = solution.design, solution.factor.size, solution.prior.name == "flat"
         self._typical = solution.factor.typical
         self._used = np.append(self._typical > 0, np.zeros(design.size - size, dtype=bool))
@@ -119,12 +120,18 @@ class LinearPosterior(Posterior):
         """
         return self._solution.log_evidence
 
-    def interval(self, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
+    def interval(
+        self, level: float = 0.95, *, anytime: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each coefficient's central interval. With `anytime`, one that holds at every look."""
+        if anytime:
+            return confidence_sequence(self._marginals, self._rows, level)
         return self._marginals.interval(level)
 
     def sample(self, n: int, seed: Any = None) -> np.ndarray:
         from scipy import special
 
+        n = checked_draws(n, len(self.names))
         if np.isinf(self.scale).any():
             name = self.names[int(np.argmax(np.isinf(self.scale)))]
             raise DataError(f"The rows so far do not fix {name!r}, so there is nothing to draw.")
@@ -179,21 +186,13 @@ class LinearPosterior(Posterior):
             return super().effects(group, level)
         place = names.index(group)
         sums, terms = solution.mixed.summary.groups[place], solution.design.groups[place].names
-        codes = np.repeat(sums.index.order(), len(terms))
-        values = np.tile(sums.raw_effects, (sums.levels, 1))
-        results, step = (
-            np.empty((3, len(codes))),
-            block_size(len(solution.mixed.equations.products)),
-        )
-        for start in range(0, len(codes), step):
-            rows = slice(start, start + step)
-            members = {place: Membership(codes[rows], codes[rows], values[rows])}
-            query = Query(np.zeros((len(codes[rows]), solution.design.size)), members)
+        order, results = sums.index.order(), [np.empty((3, 0))]
+        for query in solution.mixed.level_queries(place, order, sums.raw_effects):
             part = solution.distribution(solution.loadings_for(query))
-            results[:, rows] = part.mean, part.scale, part.degrees_of_freedom
-        labels = np.array(sums.index.labels, dtype=object)[codes]
+            results.append(np.array([part.mean, part.scale, part.degrees_of_freedom]))
+        labels = np.array(sums.index.labels, dtype=object)[np.repeat(order, len(terms))]
         columns = {"level": labels, "term": terms * sums.levels}
-        return pd.DataFrame(columns | fields_of(StudentT(*results), level, ()))
+        return pd.DataFrame(columns | fields_of(StudentT(*np.hstack(results)), level, ()))
 
     def _sections(self) -> list["pd.DataFrame"]:
         """What is printed under the coefficients: a line for each smooth and each spread."""

@@ -52,5 +52,6 @@ class LinearPrior:
         if self.pseudo_observations:
             given = self.pseudo_observations(design)[:size]
             rows[:, :size], rows[:, size] = given[:, :size], given[:, -1]
-        numbers = self.variance or 0.0, self.degrees, self.squares, self.effect_variance
-        return Parameters(_CODES[self.name], rows, *map(float, numbers), fade, half_life, window)
+        noise = float(self.variance or 0.0), float(self.degrees), float(self.squares)
+        ageing = fade, half_life, window
+        return Parameters(_CODES[self.name], rows, *noise, float(self.effect_variance), *ageing)

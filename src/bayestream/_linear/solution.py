@@ -3,12 +3,14 @@
 import copy
 import math
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from bayestream._core.errors import DataError
+from bayestream._distributions.predictive import checked_draws
 from bayestream._distributions.student import StudentT, noise_draws
 from bayestream._formula.design import Design
 from bayestream._formula.expansion import NO_INPUT
@@ -22,7 +24,9 @@ from bayestream._linear.queries import Membership, Query
 from bayestream._linear.sizes import block_size
 
 if TYPE_CHECKING:
+    from bayestream._linear.cluster_sums import ClusterSums
     from bayestream._linear.mixed.model import MixedFit, MixedModel
+    from bayestream._linear.sandwich import Sandwich
     from bayestream._linear.summary import Summary
 
 
@@ -40,6 +44,7 @@ class Solution:
 
     Attributes:
         correct: If it is set, it is given the loadings of each query, and returns truer ones.
+        is_robust: Whether the loadings allow for the clusters.
     """
 
     def __init__(
@@ -57,6 +62,7 @@ class Solution:
         self._left_out = np.empty(0, dtype=np.intp) if left_out is None else left_out
         self._wider: Solution | None = None
         self.correct: Callable[[Loadings], Loadings] | None = None
+        self.is_robust = False
 
     def under(self, design: Design) -> "Solution":
         """The same, with room for the design's unseen levels."""
@@ -66,12 +72,38 @@ class Solution:
             unweighted = self._unweighted and self._unweighted.widened(design)
             given = self.statistics.widened(design), self.prior
             self._wider = Solution(*given, components=self.components, unweighted=unweighted)
-        return self._wider
+        return self._wider.robust if self.is_robust else self._wider
 
     def without(self, columns: np.ndarray) -> "Solution":
         """The solution for the same rows with zeros in these columns of X."""
         given, rows = (self.statistics, self.prior), self._unweighted
-        return Solution(*given, components=self.components, unweighted=rows, left_out=columns)
+        reduced = Solution(*given, components=self.components, unweighted=rows, left_out=columns)
+        return reduced.robust if self.is_robust else reduced
+
+    @cached_property
+    def robust(self) -> "Solution":
+        """The same for reporting effects and curves: allowing for the clusters, if it has any."""
+        if (
+            isinstance(self.statistics, Factor)
+            or not self.statistics.clusters
+            or math.isinf(self.variance)
+        ):
+            return self
+        other = copy.copy(self)
+        other.is_robust = True
+        return other
+
+    @cached_property
+    def _sandwich(self) -> "Sandwich":
+        from bayestream._linear.sandwich import Sandwich
+
+        summary = self.mixed.summary if self.mixed else cast("Summary", self.statistics)
+        columns, fit = np.eye(self.design.size), self.fit
+        loadings = self.fixed.loadings(columns) if fit is None else fit.loadings(Query(columns))
+        means = self.fixed.mean if fit is None else fit.coefficients()
+        sums = cast("ClusterSums", summary.clusters)
+        variances = self.variance, self.prior.effect_variance or self.factor.target_variance
+        return Sandwich(sums, replace(loadings, mean=means), *variances, fit, self.design.robust)
 
     def with_degrees(self, degrees: float) -> "Solution":
         """The same, but with a noise that was given as known measured on these degrees."""
@@ -95,7 +127,7 @@ class Solution:
     @cached_property
     def fit(self) -> "MixedFit | None":
         """The random effects at the variance components."""
-        return self.mixed and self.mixed.fitted(self._given, self._start)
+        return None if self.mixed is None else self.mixed.fitted(self._given, self._start)
 
     @property
     def components(self) -> np.ndarray:
@@ -190,6 +222,9 @@ class Solution:
             loadings = self.fixed.loadings(query.centred)
         else:
             loadings = self.fit.satterthwaite.loadings(query, total)
+        if self.is_robust:
+            degrees = self.distribution(loadings).degrees_of_freedom
+            loadings = self._sandwich.applied_to(loadings, degrees)
         return loadings if self.correct is None else self.correct(loadings)
 
     def loadings(self, rows: Rows) -> Loadings:
@@ -211,7 +246,9 @@ class Solution:
             variance = (variance * degrees + squares) / (degrees + weight)
             degrees = degrees + weight
         each = np.full(len(loadings), degrees)
-        if self.fit is not None:
+        if loadings.degrees is not None:
+            each = loadings.degrees
+        elif self.fit is not None:
             each = self.fit.satterthwaite.degrees(loadings, noise, each)
         return StudentT(loadings.mean, np.sqrt(variance * variances), each)
 
@@ -233,7 +270,7 @@ class Solution:
 
     def predict(self, rows: Rows, noise: bool) -> StudentT:
         wider = self.under(rows.design)
-        if wider.fit is None and wider.correct is None:
+        if wider.fit is None and wider.correct is None and not wider.is_robust:
             return with_offsets(wider.fixed.predict(rows, noise), rows)
         results = np.empty((3, len(rows)))
         for block, query in wider.queries(rows):
@@ -244,6 +281,7 @@ class Solution:
 
     def curves(self, rows: Rows, n: int, seed: Any) -> np.ndarray:
         """Whole functions, of shape (n, rows)."""
+        n = checked_draws(n, len(rows))
         if not len(rows):
             return np.empty((n, 0))
         loadings, generator = self.loadings(rows), np.random.default_rng(seed)

@@ -1,13 +1,13 @@
 """The sufficient statistics of a model with random effects. No prior is in them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 from scipy.linalg import lapack
 
 from bayestream._core.container import Arrays
@@ -17,6 +17,7 @@ from bayestream._formula.expansion import COMPLETE
 from bayestream._formula.level_index import LevelIndex
 from bayestream._formula.rows import Rows
 from bayestream._linear.centring import centring_of
+from bayestream._linear.cluster_sums import ClusterAccumulator, ClusterSums
 from bayestream._linear.columns import fixed_size
 from bayestream._linear.factor import Factor, FactorAccumulator, Moments
 from bayestream._linear.gram import Gram
@@ -47,6 +48,7 @@ class Summary:
         groups: The sums of each of the design's groups.
         pairs: For each two groups, by their places, the sparse cross-products of their effects.
         factor: The same rows' [X y], if it has been kept. Cross-products lose twice as many digits.
+        clusters: The same sums by cluster, if the design has clusters and there are rows.
     """
 
     design: Design
@@ -55,6 +57,7 @@ class Summary:
     groups: tuple[GroupSums, ...]
     pairs: Mapping[tuple[int, int], Any]
     factor: Factor | None = None
+    clusters: ClusterSums | None = None
 
     @classmethod
     def empty(cls, design: Design) -> "Summary":
@@ -85,8 +88,9 @@ class Summary:
         """
         design = rows.design
         weights = rows.weights if weights is None else weights
-        if design.groups:
-            # Only complete rows may bring a new level.
+        is_clustered = design.cluster is not None or design.robust
+        if design.groups or is_clustered:
+            # Only complete rows may bring a new level, or a new cluster.
             rows.check()
             weights = np.where(rows.status == COMPLETE, weights, 0.0)
         if not (weights > 0).any():
@@ -97,6 +101,7 @@ class Summary:
         check_room(design, [len(sums.index) for sums in accumulators])
         centres, products = np.full(size + 2, np.nan), Gram(design)
         folding = FactorAccumulator(design) if factored else None
+        by_cluster = ClusterAccumulator(rows, weights, accumulators) if is_clustered else None
         for block in rows.blocks(block_size(size)):
             own = np.where(block.status == COMPLETE, weights[block.rows], 0.0)
             if targets is not None:
@@ -105,7 +110,10 @@ class Summary:
                 folding.add(block, own)
             centring.settle(centres, block.matrix, own)
             centring.centre(block.matrix, np.nan_to_num(centres))
-            products.add(block.matrix, own)
+            if by_cluster:
+                by_cluster.add(block.rows, block.matrix, own)
+            else:
+                products.add(block.matrix, own)
             for sums in accumulators:
                 sums.add(block.rows, block.matrix)
         pairs = {
@@ -114,7 +122,9 @@ class Summary:
         }
         groups = tuple(sums.sums() for sums in accumulators)
         factor = folding.total() if folding else None
-        summary = cls(design, np.nan_to_num(centres), products.total(), groups, pairs, factor)
+        clusters = by_cluster.total() if by_cluster else None
+        total = clusters.products.sum(axis=0) if clusters else products.total()
+        summary = cls(design, np.nan_to_num(centres), total, groups, pairs, factor, clusters)
         return summary.about_its_means()
 
     @property
@@ -156,22 +166,41 @@ class Summary:
 
     def recentred(self, centres: np.ndarray, of_groups: list[np.ndarray]) -> "Summary":
         """The same rows, measured from other centres."""
-        products, groups = self.products, list(self.groups)
-        if (step := centres - self.centres).any():
-            centring, products = centring_of(self.design), products.copy()
-            centring.shift(products, step)
-            centring.shift(products.T, step)
-            for place, group in enumerate(groups):
-                groups[place] = replace(group, cross=group.cross.copy())
-                centring.shift(groups[place].cross.swapaxes(0, 1), step)
+        step, summary = centres - self.centres, self
+
+        def shifted(array: np.ndarray) -> np.ndarray:
+            columns = np.moveaxis(array, -1, 0).copy()
+            centring_of(self.design).shift(columns, step)
+            return np.moveaxis(columns, 0, -1)
+
+        if step.any():
+            summary = self._converted(shifted)
+        groups, clusters = list(summary.groups), summary.clusters
+        if clusters and groups:
+            shifts = (group.shift_to(own) for group, own in zip(groups, of_groups, strict=True))
+            clusters = clusters.with_groups_shifted(linalg.block_diag(*shifts))
         pairs = dict(self.pairs)
-        for place, (group, own) in enumerate(zip(groups, of_groups, strict=True)):
+        for place, (group, own) in enumerate(zip(summary.groups, of_groups, strict=True)):
             groups[place] = group.recentred(own)
             for key, pair in pairs.items():
                 if place in key and groups[place] is not group and group.levels:
                     shift = for_each_level(group.shift_to(own), group.levels)
                     pairs[key] = (shift.T @ pair).tocsr() if place == key[0] else pair @ shift
-        return replace(self, centres=centres, products=products, groups=tuple(groups), pairs=pairs)
+        return replace(
+            summary, centres=centres, groups=tuple(groups), pairs=pairs, clusters=clusters
+        )
+
+    def _converted(self, convert: Callable[[np.ndarray], np.ndarray]) -> "Summary":
+        """With the sums' columns mapped by a function that acts along an array's last axis."""
+        groups = tuple(
+            replace(
+                sums, cross=np.ascontiguousarray(convert(sums.cross.swapaxes(1, 2)).swapaxes(1, 2))
+            )
+            for sums in self.groups
+        )
+        products = np.ascontiguousarray(convert(convert(self.products).T))
+        clusters = self.clusters and self.clusters.converted(convert)
+        return replace(self, products=products, groups=groups, clusters=clusters)
 
     def __add__(self, other: "Summary") -> "Summary":
         """The summary of the rows of both, which have one design."""
@@ -197,7 +226,13 @@ class Summary:
         factor = None
         if self.factor or other.factor:
             factor = (self.factor or self.fixed_block()) + (other.factor or other.fixed_block())
-        return Summary(self.design, centres, left.products + right.products, groups, pairs, factor)
+        clusters = None
+        if left.clusters and right.clusters:
+            clusters = left.clusters.plus(
+                right.clusters, [codes for _, codes in totals], self.design
+            )
+        products = left.products + right.products
+        return Summary(self.design, centres, products, groups, pairs, factor, clusters)
 
     def scaled(self, multiple: float) -> "Summary":
         """With every weight faded. Adding one that is scaled by -1 takes its rows out."""
@@ -209,7 +244,26 @@ class Summary:
             groups=tuple(sums.scaled(multiple) for sums in self.groups),
             pairs={key: multiple * pair for key, pair in self.pairs.items()},
             factor=self.factor.faded(multiple) if self.factor and multiple >= 0 else None,
+            clusters=self.clusters and self.clusters.scaled(multiple),
         )
+
+    @property
+    def weight_unit(self) -> float:
+        """The weight that counts as one row. With clusters only the weights' ratios matter."""
+        return self.clusters.mean_weight if self.clusters else 1.0
+
+    def normalised(self) -> "Summary":
+        """With the weights in their unit."""
+        if (multiple := 1 / self.weight_unit) == 1:
+            return self
+        factor = self.factor and self.factor.reweighted(multiple)
+        return replace(replace(self, factor=None).scaled(multiple), factor=factor)
+
+    def after_rows(self, count: int) -> "Summary":
+        """For merging: under `robust`, with its rows numbered as if so many had come first."""
+        if self.clusters and self.design.robust:
+            return replace(self, clusters=self.clusters.renumbered(count))
+        return self
 
     def widened(self, design: Design) -> "Summary":
         """The same rows under a design with more levels or coarser knots."""
@@ -223,13 +277,10 @@ class Summary:
         def converted(array: np.ndarray) -> np.ndarray:
             return np.concatenate([conversion.apply(array[..., :-2]), array[..., -2:]], axis=-1)
 
-        groups = tuple(
-            replace(own, cross=converted(own.cross.swapaxes(1, 2)).swapaxes(1, 2).copy())
-            for own in self.groups
-        )
-        products = converted(converted(self.products).T)
-        factor = self.factor and self.factor.widened(design)
-        return Summary(design, converted(self.centres), products, groups, self.pairs, factor)
+        wider, factor = self._converted(converted), self.factor and self.factor.widened(design)
+        clusters = wider.clusters and wider.clusters.within_limit(design)
+        centres = converted(self.centres)
+        return replace(wider, design=design, centres=centres, factor=factor, clusters=clusters)
 
     def arrays(self, prefix: str = "") -> Arrays:
         arrays = {"centres": self.centres, "products": self.products}
@@ -243,6 +294,8 @@ class Summary:
             arrays[f"pair{first}.{second}.sums"] = entries.data
         if self.factor is not None:
             arrays |= {f"factor.{name}": array for name, array in self.factor.arrays().items()}
+        if self.clusters is not None:
+            arrays |= self.clusters.arrays("clusters.")
         return {prefix + name: array for name, array in arrays.items()}
 
     @classmethod
@@ -268,7 +321,12 @@ class Summary:
             pairs[key] = sparse.csr_array((sums, tuple(where)), shape=shape)
         has_factor = f"{prefix}factor.pivots" in arrays
         factor = Factor.restored(design, arrays, f"{prefix}factor.") if has_factor else None
-        return cls(design, centres, products, tuple(groups), pairs, factor)
+        clusters = None
+        if (design.cluster is not None or design.robust) and products[-1, -1]:
+            levels = [sums.levels for sums in groups]
+            clusters = ClusterSums.restored(design, levels, arrays, f"{prefix}clusters.")
+            _require_squares(np.moveaxis(clusters.products, 0, -1), "clusters.products")
+        return cls(design, centres, products, tuple(groups), pairs, factor, clusters)
 
 
 def _ratio(top: Any, bottom: Any) -> np.ndarray:

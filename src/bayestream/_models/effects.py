@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayestream._core.errors import DataError, DataWarning, suggestion
+from bayestream._core.errors import DataError, DataWarning, setting, suggestion
+from bayestream._distributions.anytime import Difference
 from bayestream._distributions.predictive import Predictive
+from bayestream._distributions.scales import SCALES
 from bayestream._distributions.student import StudentT
 from bayestream._formula import held, values
 from bayestream._formula.design import Design
@@ -18,6 +20,7 @@ from bayestream._formula.expressions import columns_in
 from bayestream._formula.rows import Rows, read_rows
 from bayestream._formula.table import Table, as_table
 from bayestream._linear import terms as by_term
+from bayestream._linear.averages import Response, average_effect
 from bayestream._linear.solution import Solution
 from bayestream._linear.terms import group_term
 from bayestream._models.row_model import RowModel
@@ -40,29 +43,92 @@ class Effects(RowModel):
         curve = self._curve(rows.design)
         return curve, held.under_knots_of(rows, curve.design)
 
-    def difference(self, a: Mapping[str, Any], b: Mapping[str, Any]) -> Predictive:
+    @property
+    def _forgets(self) -> bool:
+        forgetting = self._description().forgetting
+        return forgetting is not None and not forgetting.keeps_everything
+
+    def _response(self, solution: Solution) -> Response:
+        """How the raw target follows from the curve. For `log(y)`, that is on the scale of `y`."""
+        scale = SCALES.get(self._target_function or "")
+        return Response() if scale is None else Response(scale.inverse, solution.variance)
+
+    def difference(
+        self,
+        a: Mapping[str, Any],
+        b: Mapping[str, Any],
+        *,
+        over: Any = None,
+        relative: bool = False,
+    ) -> Difference:
         """The distribution of the curve at `a` less the curve at `b`. Results are plain floats.
 
         `difference({"arm": "B"}, {"arm": "A"}).cdf(0)` is the chance that B is lower than A.
         Inputs that cancel may be left out of both. Leave out a group for the population's average.
+        Its `interval(anytime=True)` holds however often you look, and whenever you stop.
+
+        Args:
+            a: Values of some inputs.
+            b: Other values of them.
+            over: A table. The result is then the mean outcome of its rows with the inputs `a`, less
+                that with `b`, on the outcome's own scale: a risk, or `y` for `log(y)`.
+            relative: Gives that as a share of the mean with `b`: the lift.
 
         Raises:
             DataError: An input that is left out does not cancel, or a category's label is not one
                 that the model has learned. A group's may be new, and gives a `DataWarning`.
         """
         with self._lock:
-            design = self._design
-            _check_inputs(design, a, b)
-            table = as_table({name: [a.get(name), b.get(name)] for name in design.kinds})
-            curve, rows = self._read_curve(table)
-            terms, offsets = _differing_terms(rows, a, b)
-            _check_labels(design, rows.design, terms)
-            self._warn_of_new_levels(a, b, terms)
-            found = by_term.contrast(curve, *_expanded_with_gaps(curve.design, table), terms)
-        mean, scale, degrees = (
+            _check_inputs(self._design, a, b)
+            if over is None and not relative:
+                solution, found = self._contrast(a, b)
+            else:
+                solution, found = self._average_effect(a, b, over, bool(relative))
+        parts = (
             float(np.ravel(part)[0]) for part in (found.mean, found.scale, found.degrees_of_freedom)
         )
-        return StudentT(mean + offsets, scale, degrees)
+        mean, scale, degrees = parts
+        return Difference(mean, scale, degrees, None if self._forgets else solution.factor.weight)
+
+    def _contrast(self, a: Mapping[str, Any], b: Mapping[str, Any]) -> tuple[Solution, StudentT]:
+        table = as_table({name: [a.get(name), b.get(name)] for name in self._design.kinds})
+        curve, rows = self._read_curve(table)
+        terms, offsets = _differing_terms(rows, a, b)
+        _check_labels(self._design, rows.design, terms)
+        self._warn_of_new_levels(a, b, terms)
+        found = by_term.contrast(curve, *_expanded_with_gaps(curve.design, table), terms)
+        found.mean += offsets
+        return curve, found
+
+    def _average_effect(
+        self, a: Mapping[str, Any], b: Mapping[str, Any], over: Any, relative: bool
+    ) -> tuple[Solution, StudentT]:
+        design, given = self._design, [name for name in self._design.kinds if name in a]
+        if over is None and (absent := [name for name in design.kinds if name not in a]):
+            cause = f"a lift depends on it too. Give a table of typical rows as {setting('over')}."
+            raise DataError(cause, absent[0])
+        table = Table((), dict, 1) if over is None else as_table(over)
+        pair = as_table({name: [a.get(name), b.get(name)] for name in design.kinds})
+        asked = read_rows(design, pair).design
+        _check_labels(design, asked, [term.name for term in design.terms])
+        self._warn_of_new_levels(a, b, [group_term(group) for group in design.groups])
+        # Both cases are read as one table, so that they have one design.
+        count, sides = len(table), np.repeat([0, 1], len(table))
+        both = table.take(np.tile(np.arange(count), 2))
+        solution, rows = self._read_curve(
+            both.with_columns({name: pair.column(name).take(sides) for name in given})
+        )
+        try:
+            rows.check()
+        except DataError as error:
+            raise error if error.row is None else error.at(error.row % count) from None
+        complete = np.flatnonzero((rows.status != NO_INPUT).reshape(2, count).all(axis=0))
+        if not len(complete):
+            raise DataError(
+                "There is no row to average over: each lacks an input, or there are none."
+            )
+        cases = rows.take(complete), rows.take(count + complete)
+        return solution, average_effect(solution, *cases, self._response(solution), relative)
 
     def _warn_of_new_levels(
         self, a: Mapping[str, Any], b: Mapping[str, Any], terms: Collection[str]

@@ -30,6 +30,7 @@ KINDS: dict[str, list[dict[str, Any]]] = {
         {"formula": _LINE, "prior": "flat", "window": 20},
         {"formula": "y ~ s(x) + z + (1 | label)"},
         {"formula": "y ~ s(z) + s(x):label"},
+        {"formula": _LINE, "cluster": "label"},
     ],
     "GLM": [
         {"formula": "event ~ x + z", "likelihood": "bernoulli"},

@@ -4,6 +4,7 @@ The start and the rule for stopping are fixed, so the result depends on the summ
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -24,7 +25,8 @@ from bayestream._linear.mixed.variance_components import (
     covariances_of,
 )
 from bayestream._linear.prior import LinearPrior
-from bayestream._linear.queries import Membership
+from bayestream._linear.queries import Membership, Query
+from bayestream._linear.sizes import block_size
 from bayestream._linear.summary import Summary
 
 # Random effects can fit a few rows exactly by luck. So with ν degrees of freedom, the default prior
@@ -69,6 +71,14 @@ class MixedModel:
         keys[:-1] = labels.labels
         centred = values - values[:, :1] * sums.centres
         return Membership(sums.index.find(labels), keys[labels.codes], centred)
+
+    def level_queries(self, place: int, levels: np.ndarray, terms: np.ndarray) -> Iterator[Query]:
+        """Some combinations of a group's terms, for each of these levels, a block at a time."""
+        step = block_size(len(self.equations.products)) // len(terms)
+        for start in range(0, len(levels), step):
+            codes = np.repeat(levels[start : start + step], len(terms))
+            members = Membership(codes, codes, np.tile(terms, (len(codes) // len(terms), 1)))
+            yield Query(np.zeros((len(codes), self.summary.design.size)), {place: members})
 
     @cached_property
     def equations(self) -> Equations:
@@ -176,6 +186,25 @@ class MixedFit(Effects):
     def log_determinant(self) -> float:
         """The random effects' part of −2 log evidence."""
         return self.cholesky.log_determinant(self._random)
+
+    @property
+    def design_normals(self) -> np.ndarray:
+        """Which of the shared loadings the coefficients of the design's columns depend on."""
+        fixed, smooth = np.count_nonzero(self.fixed.pivots[:-1]), self._equations.smooth
+        return np.append(np.arange(fixed), fixed + np.arange(smooth.start, smooth.stop))
+
+    def within(self, place: int) -> np.ndarray:
+        return self._model.summary.groups[place].within
+
+    def level_mapping(self, place: int) -> np.ndarray:
+        """For each level and term of a group: its loadings on those, then minus its mean."""
+        sums = self._model.summary.groups[place]
+        queries = self._model.level_queries(place, np.arange(sums.levels), np.eye(sums.terms))
+        parts = [
+            np.column_stack([found.shared[:, self.design_normals], -found.mean])
+            for found in map(self.loadings, queries)
+        ]
+        return np.concatenate(parts).reshape(sums.levels, sums.terms, -1)
 
     def raw_roots(self) -> list[np.ndarray]:
         """For each group, a root of the covariance of the effects of its raw columns."""

@@ -59,6 +59,10 @@ class Regression(Effects):
         window: Keeps exactly this many of the latest rows.
         time: The column that says when each row happened.
         max_gap: A jump in `time` longer than this is refused.
+        cluster: A column, such as the user. The intervals of coefficients, differences and curves
+            then allow for any dependence among the rows that share its value, and for unequal
+            noise. Weights become sampling weights: only their ratios matter.
+        robust: The same, with each row a cluster of its own.
     """
 
     _kind = "Regression"
@@ -74,24 +78,28 @@ class Regression(Effects):
         window: int | None = None,
         time: str | None = None,
         max_gap: float | str | dt.timedelta | None = None,
+        cluster: str | None = None,
+        robust: bool = False,
     ) -> None:
         self._forgetting = Forgetting(half_life, window, time, max_gap)
         super().__init__(formula, time)
-        self._design = Design(formula, time, missing=missing)
+        self._design = Design(formula, time, missing=missing, cluster=cluster, robust=robust)
         self._noise_std = None if noise_std is None else checked_number("noise_std", noise_std)
         self._prior = checked_prior(prior, self._noise_std)
         self._posterior: tuple[Solution, LinearPosterior] | None = None
         self._learner = self._new_learner()
 
     def _new_learner(self) -> Learner:
-        formula, prior = self._design.formula, linear_prior(self._prior, self._noise_std)
-        if not (formula.has_smooths or formula.groups):
-            return RecursiveLeastSquares(prior, self._forgetting, self._design)
-        # Random effects need SciPy's sparse arrays, which a plain fit should not wait for.
+        design, prior = self._design, linear_prior(self._prior, self._noise_std)
+        has_random_effects = design.formula.has_smooths or design.formula.groups
+        if not (has_random_effects or design.cluster is not None or design.robust):
+            return RecursiveLeastSquares(prior, self._forgetting, design)
+        # The others need SciPy's sparse arrays, which a plain fit should not wait for.
         from bayestream._models.regression.refitting import Refitting
 
-        # This learner keeps outlying values from the knots, with a warning of its own.
-        self._cautions = Cautions(of_knots=False)
+        if design.formula.has_smooths:
+            # This learner keeps outlying values from the knots, with a warning of its own.
+            self._cautions = Cautions(of_knots=False)
         return Refitting.empty(prior, self._forgetting, self._design)
 
     @property
@@ -100,7 +108,7 @@ class Regression(Effects):
         with self._lock:
             solution = self._learner.solution()
             if self._posterior is None or self._posterior[0] is not solution:
-                self._posterior = solution, LinearPosterior(solution)
+                self._posterior = solution, LinearPosterior(solution.robust, self._forgets)
             return self._posterior[1]
 
     @property
@@ -203,7 +211,7 @@ class Regression(Effects):
         return learner.predict_one(self._read(one_row(row)), bool(noise))
 
     def _curve(self, design: Design) -> Solution:
-        solution = self._learner.solution()
+        solution = self._learner.solution().robust
         return solution.under(design.with_knots_of(solution.design))
 
     def _key_labels(self) -> Mapping[str, Collection[str]]:
@@ -255,6 +263,7 @@ class Regression(Effects):
         return (
             own
             | {"noise_std": self._noise_std, "missing": self._design.missing}
+            | {"cluster": self._design.cluster, "robust": self._design.robust}
             | self._forgetting.settings()
         )
 
@@ -278,7 +287,9 @@ class Regression(Effects):
     def _repr_parts(self) -> list[str]:
         settings = self._settings() | {"formula": None, "prior": self._prior}
         shown = {
-            name: value for name, value in settings.items() if value not in (None, "auto", "skip")
+            name: value
+            for name, value in settings.items()
+            if value not in (None, False, "auto", "skip")
         }
         return [
             f"{name}={value:g}" if isinstance(value, float) else f"{name}={value!r:.60}"

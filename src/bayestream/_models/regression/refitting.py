@@ -1,4 +1,4 @@
-"""One regression with random effects: a summary, and the rows that have come since.
+"""One regression with random effects or clusters: a summary, and the rows that have come since.
 
 Estimating the variance components after every row would cost far more than the row. So single rows
 wait, and update the summary's solution exactly. When enough have gathered they are folded in, and
@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -84,7 +84,7 @@ class Folded:
 
     @cached_property
     def solution(self) -> Solution:
-        return Solution(self.summary, self.settings.prior, components=self.components)
+        return Solution(self.summary.normalised(), self.settings.prior, components=self.components)
 
     @property
     def room(self) -> int:
@@ -123,10 +123,11 @@ class Folded:
             part.sums.widened(design).scaled(float(factors(*np.array([part.clock, clock]))))
             for part in (self, other)
         )
+        second = replace(second, core=second.core.after_rows(first.count))
         return Folded(self.settings, first + second, clock)
 
     def aged(self, half_lives: float, components: np.ndarray) -> Solution:
-        summary = self.summary.scaled(0.5**half_lives)
+        summary = self.summary.normalised().scaled(0.5**half_lives)
         return Solution(summary, self.settings.prior, components=components)
 
     def under_knots(self, rows: Rows) -> Rows:
@@ -181,7 +182,7 @@ class Refitting:
 
     @property
     def weight(self) -> float:
-        return self.whole.summary.weight
+        return self.whole.summary.weight / self.whole.summary.weight_unit
 
     def solution(self) -> Solution:
         return self.whole.solution
@@ -225,13 +226,13 @@ class Refitting:
         rows = whole.under_knots(rows)
         ages = self._ages(rows.times, self.clock)
         if not ages.any():
-            return whole.solution.predict(rows, noise)
+            return _predicted(whole.solution, rows, noise)
         rows.check()
         results, components = np.empty((3, len(rows))), whole.solution.components
         for age in np.unique(ages).tolist():
             chosen = np.flatnonzero(ages == age)
             solution = whole.aged(age, components) if age else whole.solution
-            part = solution.predict(rows.take(chosen), noise)
+            part = _predicted(solution, rows.take(chosen), noise)
             results[:, chosen] = part.mean, part.scale, part.degrees_of_freedom
         return StudentT(*results)
 
@@ -239,7 +240,8 @@ class Refitting:
         return self.folded.settings.ages(times, clocks) if len(times) else times
 
     def predict_one(self, row: Rows, noise: bool) -> StudentT:
-        one = self._predict_next(row, noise)
+        needs_clusters = not noise and self.folded.summary.clusters
+        one = self.predict(row, noise) if needs_clusters else self._predict_next(row, noise)
         return StudentT(one.mean.item(), one.scale.item(), one.degrees_of_freedom.item())
 
     def _predict_next(self, row: Rows, noise: bool) -> StudentT:
@@ -369,6 +371,11 @@ class Refitting:
         return Refitting(folded, (rows,), len(rows), max([clock, *rows.times.tolist()]))
 
 
+def _predicted(solution: Solution, rows: Rows, noise: bool) -> StudentT:
+    """A new row's band is mostly its own noise, so only the curve's allows for clusters."""
+    return (solution if noise else solution.robust).predict(rows, noise)
+
+
 def _finished(results: np.ndarray, rows: Rows) -> StudentT:
     results[:2, rows.status == NO_INPUT] = np.nan
     return with_offsets(results, rows)
@@ -380,4 +387,5 @@ def _replayed(update: LowRankUpdate, rows: Rows) -> tuple[LowRankUpdate, np.ndar
     targets = block.matrix[:, rows.design.size]
     loadings = update.solution.loadings(rows)
     counts = (rows.status == COMPLETE) & ~loadings.is_unknown
-    return update.replay(loadings, targets, np.where(counts, block.weights, 0.0))
+    weights = block.weights / cast(Summary, update.solution.statistics).weight_unit
+    return update.replay(loadings, targets, np.where(counts, weights, 0.0))
