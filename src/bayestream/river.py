@@ -182,7 +182,7 @@ class BayesianClassifier(_Estimator, base.MiniBatchClassifier):
         super().__init__(GLM(likelihood="bernoulli", prior=prior, half_life=half_life))
 
     def predict_proba_one(self, x: Mapping[Any, Any], **_: Any) -> dict[Any, float]:
-        """The probabilities of False and of True, with the coefficients' doubt averaged in.
+        """The probabilities of False and of True, with the coefficients' uncertainty averaged in.
 
         With a missing value there are none: River's scores pass over an empty dict, but not NaN.
         """

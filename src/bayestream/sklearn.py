@@ -214,7 +214,7 @@ class BayesianClassifier(ClassifierMixin, _Estimator):
         return np.take(self.classes_, is_second.astype(np.intp))
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Each class's probability, with the coefficients' doubt averaged in."""
+        """Each class's probability, with the coefficients' uncertainty averaged in."""
         predictive = self._predictive(X)
         return np.column_stack([predictive.cdf(0), predictive.mean])
 

@@ -16,7 +16,7 @@ import bayestream as bs
 from bayestream._cli import command_line
 from bayestream._hosts.live.rules import Rules
 from bayestream._hosts.outputs import Outputs
-from bayestream._hosts.service.batches import Batch, Terms
+from bayestream._hosts.service.batches import ServerOptions, Submission
 from bayestream._hosts.service.durable_model import DurableModel
 from bayestream._store import storage
 
@@ -68,16 +68,16 @@ def test_a_stream_s_rows_are_private_until_the_user_opens_them():
 @pytest.mark.parametrize("formula", ["y ~ x", "y ~ . - email - order - when"])
 def test_a_journal_is_private_and_lacks_what_the_model_does_not_use(formula, rules):
     rows = [row | {"email": "ann@example.org"} for row in orders(20)]
-    batches = [Batch(body(rows[:10])), Batch(body(rows[10:]))]
+    batches = [Submission(body(rows[:10])), Submission(body(rows[10:]))]
     if rules.id:
-        batches.append(Batch(body([split(rows[0])[0]]), outputs=Outputs()))
-    durable = DurableModel(Path("m"), bs.Regression(formula), Terms(rules))
+        batches.append(Submission(body([split(rows[0])[0]]), outputs=Outputs()))
+    durable = DurableModel(Path("m"), bs.Regression(formula), ServerOptions(rules))
     durable.settle(batches)
     assert durable.model.rows == 20
     for file in filter(Path.is_file, Path().iterdir()):
         assert (mode_of(file), b"example.org" in file.read_bytes()) == (0o600, False)
     durable._journal.close()
-    with closing(DurableModel(Path("m"), None, Terms(rules))) as again:
+    with closing(DurableModel(Path("m"), None, ServerOptions(rules))) as again:
         assert again.recovered == len(batches)
         assert_same_model(again.model, durable.model)
 

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 import bayestream as bs
 from bayestream._cli import command_line
 from bayestream._hosts.live.rules import Rules
-from bayestream._hosts.service.batches import Batch, Terms
+from bayestream._hosts.service.batches import ServerOptions, Submission
 from bayestream._hosts.service.durable_model import DurableModel
 from bayestream._store.journal import JournalError, refuse_if_pending
 
@@ -52,10 +52,12 @@ def test_a_service_recovers_its_journal_and_knows_its_keys(monkeypatch):
     with pytest.raises(JournalError, match="not yet"):
         refuse_if_pending(path)
     batches = [
-        Batch(json.dumps({"rows": rows()[start : start + 10]}).encode(), str(start))
+        Submission(json.dumps({"rows": rows()[start : start + 10]}).encode(), str(start))
         for start in (10, 20)
     ]
-    with closing(DurableModel(path, new_model(), Terms(Rules("count", alert=0.1)))) as durable:
+    with closing(
+        DurableModel(path, new_model(), ServerOptions(Rules("count", alert=0.1)))
+    ) as durable:
         assert durable.recovered == 2
         durable.settle(batches)
     assert [batch.outcome.rows for batch in batches] == [20, 30]
@@ -79,8 +81,13 @@ def test_a_stream_joins_actuals_to_the_rows_that_it_held(folder):
 
 @holding
 def test_a_service_recovers_the_rows_that_only_its_journal_held(folder):
-    path, batch = Path("joining.bayes"), Batch(json.dumps({"rows": actuals()[10:]}).encode(), None)
-    with closing(DurableModel(path, new_model(), Terms(Rules("count", id="order")))) as durable:
+    path, batch = (
+        Path("joining.bayes"),
+        Submission(json.dumps({"rows": actuals()[10:]}).encode(), None),
+    )
+    with closing(
+        DurableModel(path, new_model(), ServerOptions(Rules("count", id="order")))
+    ) as durable:
         durable.settle([batch])
     assert batch.outcome.rows == 30
     expected = new_model().learn(rows(), weight="count")

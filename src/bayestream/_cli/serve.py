@@ -49,7 +49,7 @@ def serve(
         from bayestream._hosts.service import server
     except ImportError as error:
         raise SettingError(str(error)) from None
-    from bayestream._hosts.service.batches import Terms
+    from bayestream._hosts.service.batches import ServerOptions
     from bayestream._hosts.service.durable_model import DurableModel
 
     options.check_output(path)
@@ -57,7 +57,7 @@ def serve(
     with sole_writer(path), server.listen(host, port, token) as listener:
         model = model_options.resume_or_build(path)
         live_options.prepare(rules, outputs, model)
-        with closing(DurableModel(path, model, Terms(rules, outputs))) as durable:
+        with closing(DurableModel(path, model, ServerOptions(rules, outputs))) as durable:
             del model
             if durable.recovered:
                 say(f"Recovered {counted(durable.recovered, 'request')} from the journal.")

@@ -136,31 +136,30 @@ class Converter:
             self._stacking.passed(whole)
         return batch
 
-    def settle(self, doubt: AmbiguityError, later: Iterable[Block]) -> bool:
-        """Settle a doubt by a later cell, or else by the model's files; false if neither can."""
-        if any(self.look_ahead(block, doubt) for block in later):
+    def settle(self, ambiguity: AmbiguityError, later: Iterable[Block]) -> bool:
+        """Settle it by a later cell, or else by the model's files; false if neither can."""
+        if any(self.look_ahead(block, ambiguity) for block in later):
             return True
-        name, spellings, known = str(doubt.column), self.decisions.spellings, self._options.known
-        is_date = doubt.kind == Kind.DATE
+        spellings, known = self.decisions.spellings, self._options.known
+        name, is_date = str(ambiguity.column), ambiguity.kind == Kind.DATE
         settled = spellings.date_orders if is_date else spellings.decimal_marks
         usual = known.date_orders if is_date else known.decimal_marks
         remaining = [one for one in settled.get(name, usual) if one in usual]
         if len(remaining) != 1 or settled.get(name) == remaining:
             return False
         settled[name] = remaining
-        if not is_date and remaining[0] not in doubt.cell:
-            message = (
-                f"{quoted(doubt.cell)} is read as grouped thousands, as the model's files suggest."
-            )
-            where = place(doubt.source, column=name)
+        if not is_date and remaining[0] not in ambiguity.cell:
+            cell = quoted(ambiguity.cell)
+            message = f"{cell} is read as grouped thousands, as the model's files suggest."
+            where = place(ambiguity.source, column=name)
             self._remarks.warn(f"grouped {name}", where, f"{message} If it is not, give --decimal.")
         return True
 
-    def look_ahead(self, block: Block, doubt: AmbiguityError) -> bool:
-        """Search a later block for a cell that settles the doubt; true once there has been one."""
-        name = str(doubt.column)
+    def look_ahead(self, block: Block, ambiguity: AmbiguityError) -> bool:
+        """Search a later block for a cell that settles the ambiguity; true once one has."""
+        name = str(ambiguity.column)
         text = self._cells(name, block, match_columns(block.names, [name], block.source))
-        reader: Any = DateColumn if doubt.kind == Kind.DATE else NumberColumn
+        reader: Any = DateColumn if ambiguity.kind == Kind.DATE else NumberColumn
         return is_text(text) and self._as(reader, name, text, block, self.decisions).settles()
 
     def plain_numbers(self) -> frozenset[int]:

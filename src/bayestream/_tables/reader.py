@@ -80,7 +80,7 @@ class _Source:
         self._has_bare_numbers = True
 
     def batches(self, converter: Converter) -> Iterator[Batch]:
-        """Convert each block. To settle a doubt, search the file again, or the rest of a pipe."""
+        """Convert each block. To settle an ambiguous cell, search the rest of the input."""
         blocks = self.blocks() if self.size is None else _read_ahead(self.blocks())
         held: deque[Block] = deque()
         for first in blocks:
@@ -88,10 +88,10 @@ class _Source:
             while held:
                 try:
                     batch = converter.convert(held[0])
-                except AmbiguityError as doubt:
+                except AmbiguityError as ambiguity:
                     again = _Source(self._path, self._request, self._options)
                     later = _holding(blocks, held) if self.size is None else again.blocks()
-                    if not converter.settle(doubt, later):
+                    if not converter.settle(ambiguity, later):
                         raise
                 else:
                     held.popleft()

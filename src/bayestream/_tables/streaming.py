@@ -269,16 +269,16 @@ class StreamReader(TextReader):
             self._remarks.warn(name, where, f"there is no {name!r}. Such rows are {result}.")
 
     def _typed(self, converter: Converter, block: Block, *, goes_on: bool) -> Batch:
-        """Convert a block. On a doubt, search what has arrived for a cell that settles it."""
+        """Convert a block. To settle an ambiguous cell, search all that has arrived."""
         absent = _absent(block, self.position.decisions.kinds or self._optional)
         empty = [pa.nulls(len(block), pa.string())] * len(absent)
         block = replace(block, names=[*block.names, *absent], columns=[*block.columns, *empty])
         while True:
             try:
                 return converter.convert(block, goes_on=goes_on)
-            except AmbiguityError as doubt:
+            except AmbiguityError as ambiguity:
                 with closing(self._rest()) as rest:
-                    if not converter.settle(doubt, self._blocks_in(rest)):
+                    if not converter.settle(ambiguity, self._blocks_in(rest)):
                         raise
 
     def _rest(self) -> Feed:

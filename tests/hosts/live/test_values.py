@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 import bayestream as bs
 from bayestream._cli import command_line
 from bayestream._hosts.live.rules import Rules
-from bayestream._hosts.service.batches import Batch, Terms
+from bayestream._hosts.service.batches import ServerOptions, Submission
 from bayestream._hosts.service.durable_model import DurableModel
 
 # They pass a change of the clocks.
@@ -45,8 +45,8 @@ def stream(folder, name, rows, *options):
 
 
 def serve(path, model, rows, outputs=None, **rules):
-    durable = DurableModel(path, model, terms := Terms(Rules(**rules)))
-    batch = Batch(json.dumps({"rows": rows}).encode(), outputs=outputs and terms.outputs)
+    durable = DurableModel(path, model, options := ServerOptions(Rules(**rules)))
+    batch = Submission(json.dumps({"rows": rows}).encode(), outputs=outputs and options.outputs)
     durable.settle([batch])
     durable.close()
     assert not isinstance(batch.outcome, Exception), batch.outcome

@@ -13,7 +13,7 @@ from starlette.testclient import TestClient
 import bayestream as bs
 from bayestream._hosts.live.rules import Rules
 from bayestream._hosts.outputs import Outputs
-from bayestream._hosts.service.batches import Terms
+from bayestream._hosts.service.batches import ServerOptions
 from bayestream._hosts.service.durable_model import DurableModel
 from bayestream._hosts.service.server import application
 
@@ -49,9 +49,9 @@ def serving(path):
 
     @contextmanager
     def serve(model=None, *, token=None, outputs=None, **rules):
-        terms = Terms(Rules(**rules), outputs or Outputs(0.8))
+        options = ServerOptions(Rules(**rules), outputs or Outputs(0.8))
         with (
-            closing(DurableModel(path, model or bs.Regression("y ~ x"), terms)) as durable,
+            closing(DurableModel(path, model or bs.Regression("y ~ x"), options)) as durable,
             application(durable, "127.0.0.1", token) as app,
             TestClient(app, base_url="http://localhost:8000") as client,
         ):

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 import bayestream as bs
 from bayestream._core import container
 from bayestream._hosts.live.rules import Rules
-from bayestream._hosts.service.batches import Batch, Terms
+from bayestream._hosts.service.batches import ServerOptions, Submission
 from bayestream._hosts.service.durable_model import DurableModel
 from bayestream._store import checkpoint, journal
 from bayestream._store.journal import Journal, JournalError, journal_of, refuse_if_pending
@@ -31,12 +31,12 @@ MODELS = {
 
 
 def opened(path, model=None, weight=None, **rules):
-    terms = Terms(Rules(weight, **rules))
-    return DurableModel(path, model or bs.Regression("y ~ x"), terms)
+    options = ServerOptions(Rules(weight, **rules))
+    return DurableModel(path, model or bs.Regression("y ~ x"), options)
 
 
 def teach(durable, rows, key=None):
-    durable.settle([batch := Batch(json.dumps({"rows": rows}).encode(), key)])
+    durable.settle([batch := Submission(json.dumps({"rows": rows}).encode(), key)])
     return batch.outcome
 
 
@@ -104,7 +104,7 @@ def test_rows_that_cannot_be_journalled_are_unlearned(path, make_rows, monkeypat
 
 def test_batches_that_share_a_write_keep_their_own_outcomes(path, make_rows):
     good, bad = (json.dumps({"rows": rows}).encode() for rows in (make_rows(2), [{"x": 1}]))
-    batches = [Batch(good, "a"), Batch(bad), Batch(good, "a"), Batch(good)]
+    batches = [Submission(good, "a"), Submission(bad), Submission(good, "a"), Submission(good)]
     with closing(opened(path)) as durable:
         durable.settle(batches)
     assert [getattr(batch.outcome, "rows", "refused") for batch in batches] == [2, "refused", 2, 4]

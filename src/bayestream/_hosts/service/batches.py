@@ -30,7 +30,7 @@ from bayestream._store.journal import Entry, Receipt
 WATCHED = "watched."
 
 
-class Lesson(NamedTuple):
+class ScoredRows(NamedTuple):
     """How the rows of a `/learn` were predicted, and their outcomes on the formula's scale."""
 
     answers: Answers
@@ -39,38 +39,38 @@ class Lesson(NamedTuple):
 
 
 @dataclass
-class Batch:
+class Submission:
     """One request, and what became of it.
 
     Attributes:
         key: Its Idempotency-Key.
         outputs: What it asks for, if its rows are only to be predicted and held.
         outcome: A receipt, the predictions or an error. It is set only once it is on disk.
-        lesson: None if no rows were learned, as for a repeat.
+        scored_rows: None if no rows were learned, as for a repeat.
     """
 
     body: bytes
     key: str | None = None
     outputs: Outputs | None = None
     outcome: Receipt | list[Row] | Exception | None = None
-    lesson: Lesson | None = None
+    scored_rows: ScoredRows | None = None
 
 
 @dataclass(frozen=True)
-class Terms:
+class ServerOptions:
     """The server's options. A batch is journalled with them, and replayed by its own."""
 
     rules: Rules = Rules()  # noqa: RUF009
     outputs: Outputs = Outputs()  # noqa: RUF009
 
-    def learn(self, model: Model, memory: Memory, rows: list[Row]) -> Lesson:
+    def learn(self, model: Model, memory: Memory, rows: list[Row]) -> ScoredRows:
         """Call this inside `undo.all_or_nothing`, as it may raise after the model has changed."""
         rules = self.rules
         table = as_table(rows) if rules.id is None else _with_gaps(rows)
         answers = learner.learn(model, table, memory, rules, partial(self._report, model))
         if rules.id is not None:
             self._check_columns(model, rows, answers)
-        return Lesson(answers, *interface.outcomes(model, answers.table, None, rules.weight))
+        return ScoredRows(answers, *interface.outcomes(model, answers.table, None, rules.weight))
 
     def _report(self, model: Model, prediction: Predictive) -> Columns:
         asked = {} if self.rules.are_plain else self.outputs.fields(prediction)
@@ -133,8 +133,8 @@ class Terms:
             else:
                 rows = [{name: row[name] for name in row if name in used} for row in rows]
             body = as_json({"rows": rows})
-        terms = None if self.rules.are_plain else json.dumps(asdict(self))
-        return Entry(body, self.rules.weight, terms)
+        options = None if self.rules.are_plain else json.dumps(asdict(self))
+        return Entry(body, self.rules.weight, options)
 
 
 def replay(entry: Entry, model: Model, memory: Memory) -> None:
@@ -145,8 +145,8 @@ def replay(entry: Entry, model: Model, memory: Memory) -> None:
             learner.hold(kept.pop("id").tolist(), kept, memory, most)
         case {"rules": rules, "outputs": outputs}:
             # What was accepted is not judged again.
-            terms = Terms(Rules(**rules | {"longest_id": None}), Outputs(**outputs))
-            terms.learn(model, memory, parse_rows(entry.body))
+            options = ServerOptions(Rules(**rules | {"longest_id": None}), Outputs(**outputs))
+            options.learn(model, memory, parse_rows(entry.body))
         case _:
             # The same call as the first time: `learn` would leave another working prior.
             model.predict_then_learn(parse_rows(entry.body), weight=entry.weight)

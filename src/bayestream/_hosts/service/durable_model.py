@@ -11,7 +11,7 @@ from bayestream._core import container, undo
 from bayestream._core.errors import Error
 from bayestream._hosts.live.memory import NOTE, Memory
 from bayestream._hosts.outputs import Outputs
-from bayestream._hosts.service.batches import Batch, Lesson, Terms, replay
+from bayestream._hosts.service.batches import ScoredRows, ServerOptions, Submission, replay
 from bayestream._hosts.service.messages import RefusalError, Row, as_json, parse_rows
 from bayestream._models import interface
 from bayestream._models.base import Model
@@ -38,7 +38,7 @@ class DurableModel:
     Args:
         path: The model's file, which is made if it does not exist.
         new: The model to start from in that case.
-        terms: The server's options.
+        options: The server's options.
 
     Attributes:
         model: The model with every batch that is on disk, and no other.
@@ -48,9 +48,9 @@ class DurableModel:
         saved_at: When that snapshot was written, in Unix time.
     """
 
-    def __init__(self, path: Path, new: Model, terms: Terms) -> None:
-        self._path, self.terms = path, terms
-        blob, holds = path.read_bytes() if path.exists() else new.to_bytes(), bool(terms.rules.id)
+    def __init__(self, path: Path, new: Model, options: ServerOptions) -> None:
+        self._path, self.options = path, options
+        blob, holds = path.read_bytes() if path.exists() else new.to_bytes(), bool(options.rules.id)
         # A model that cannot be opened is refused before any file is made.
         with opening(path):
             header, arrays = container.unpack(blob)
@@ -92,21 +92,21 @@ class DurableModel:
             except Error as error:
                 raise JournalError(f"{self._journal.path}, batch {position}: {error}") from None
 
-    def settle(self, batches: Sequence[Batch]) -> bool:
+    def settle(self, batches: Sequence[Submission]) -> bool:
         """Take each batch whole or not at all, in one write to disk. False if none was needed."""
         if self.pending_bytes >= max(JOURNAL_BYTES, self._model_bytes):
             self.snapshot()
-        if self.terms.rules.id is not None:
+        if self.options.rules.id is not None:
             self.memory.held.make_room(sum(len(batch.body) for batch in batches) // _ROW_BYTES)
         before = self._position
         with undo.all_or_nothing(), self._journal.transaction():
             undo.keep_attributes(self)
             results = [self._take(batch) for batch in batches]
-        for batch, (outcome, lesson) in zip(batches, results, strict=True):
-            batch.outcome, batch.lesson = outcome, lesson
+        for batch, (outcome, scored_rows) in zip(batches, results, strict=True):
+            batch.outcome, batch.scored_rows = outcome, scored_rows
         return self._position > before
 
-    def _take(self, batch: Batch) -> tuple[Receipt | list[Row] | Error, Lesson | None]:
+    def _take(self, batch: Submission) -> tuple[Receipt | list[Row] | Error, ScoredRows | None]:
         try:
             with undo.all_or_nothing():
                 rows = parse_rows(batch.body)
@@ -117,13 +117,13 @@ class DurableModel:
             return error, None
 
     def _predict(self, rows: list[Row], outputs: Outputs) -> list[Row]:
-        predictions, entry = self.terms.predict_and_hold(self.model, self.memory, rows, outputs)
+        predictions, entry = self.options.predict_and_hold(self.model, self.memory, rows, outputs)
         if entry is not None:
             self._append(entry)
         return predictions
 
-    def _learn(self, batch: Batch, rows: list[Row]) -> tuple[Receipt, Lesson | None]:
-        model, terms, now = self.model, self.terms, time.time()
+    def _learn(self, batch: Submission, rows: list[Row]) -> tuple[Receipt, ScoredRows | None]:
+        model, options, now = self.model, self.options, time.time()
         fingerprint = _fingerprint(rows) if batch.key else b""
         # The first journals have each key as it was sent, perhaps in quotes.
         for spelling in (batch.key, json.dumps(batch.key)) if batch.key else ():
@@ -132,14 +132,16 @@ class DurableModel:
                     raise RefusalError(409, "This Idempotency-Key has been used for other rows.")
                 return earlier, None
         learned, skipped, before = model.rows, model.skipped, interface.describe(model)
-        lesson = terms.learn(model, self.memory, rows)
-        scores = None if terms.rules.are_plain else as_json(terms.scores(rows, lesson.answers))
+        scored_rows = options.learn(model, self.memory, rows)
+        scores = (
+            None if options.rules.are_plain else as_json(options.scores(rows, scored_rows.answers))
+        )
         counts = model.rows - learned, model.skipped - skipped, model.rows
         receipt = Receipt(fingerprint, *counts, scores)
-        self._append(terms.entry(batch.body, rows, before, model))
+        self._append(options.entry(batch.body, rows, before, model))
         if batch.key:
             self._journal.keep(_digest(batch.key), now, receipt)
-        return receipt, lesson
+        return receipt, scored_rows
 
     def _append(self, entry: Entry) -> None:
         self._position += 1

@@ -11,7 +11,7 @@ import numpy as np
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from bayestream._hosts.service.batches import Lesson, Terms
+from bayestream._hosts.service.batches import ScoredRows, ServerOptions
 from bayestream._hosts.service.durable_model import DurableModel
 from bayestream._hosts.service.recent import RECENT, Recent
 from bayestream._models import interface
@@ -27,8 +27,8 @@ class Monitor:
         failing: Whether the last attempt to write to disk failed.
     """
 
-    def __init__(self, terms: Terms) -> None:
-        self._rules, self._level = terms.rules, terms.outputs.level
+    def __init__(self, options: ServerOptions) -> None:
+        self._rules, self._level = options.rules, options.outputs.level
         self.predicted, self.failing = 0, False
         self._rows = self._skipped = self._journal_bytes = self._alerts = self._left_out = 0
         self._held = {"now": 0, "joined": 0, "dropped": 0}
@@ -57,11 +57,11 @@ class Monitor:
         held = durable.memory.held
         self._held = {"now": len(held), "joined": held.joined, "dropped": held.dropped}
 
-    def note_lesson(self, lesson: Lesson, durable: DurableModel) -> None:
-        alerts = lesson.answers.alerts(self._rules)
+    def note_scored(self, scored_rows: ScoredRows, durable: DurableModel) -> None:
+        alerts = scored_rows.answers.alerts(self._rules)
         self._alerts += len(alerts)
-        self._left_out += int(lesson.answers.is_left_out.sum())
-        self._recent.add(lesson, interface.describe(durable.model), alerts)
+        self._left_out += int(scored_rows.answers.is_left_out.sum())
+        self._recent.add(scored_rows, interface.describe(durable.model), alerts)
 
     def collect(self) -> Iterator[Metric]:
         recent, held = self._recent.scores(), self._held

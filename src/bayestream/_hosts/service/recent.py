@@ -9,7 +9,7 @@ import numpy as np
 
 from bayestream._evaluation.totals import Reliability, Totals
 from bayestream._hosts.live.runs import keys_of
-from bayestream._hosts.service.batches import WATCHED, Lesson
+from bayestream._hosts.service.batches import WATCHED, ScoredRows
 from bayestream._models.description import Description
 
 # How many of the latest rows count as recent, and how many rows and alerts the page shows.
@@ -31,20 +31,20 @@ class Recent:
         self._rows = np.empty(0, _ROW)
         self.alerts: list[dict[str, Any]] = []
 
-    def add(self, lesson: Lesson, about: Description, alerts: np.ndarray) -> None:
+    def add(self, scored_rows: ScoredRows, about: Description, alerts: np.ndarray) -> None:
         """Note a batch, of which the rows at these places were alerts."""
-        answers, targets, weights = lesson
+        answers, targets, weights = scored_rows
         is_scored = (
             np.isfinite(answers.fields[WATCHED + "std"]) & ~np.isnan(targets) & (weights > 0)
         )
         if len(scored := np.flatnonzero(is_scored)[-RECENT:]):
-            self._rows = np.append(self._rows, _rows_of(lesson, about, scored))[-RECENT:]
+            self._rows = np.append(self._rows, _rows_of(scored_rows, about, scored))[-RECENT:]
         if answers.tails is not None and len(alerts := alerts[::-1][:_ALERTS_LISTED]):
             new = [
                 {name: row[name] for name in ("target", "mean", "key")}
                 | {"at": time.time(), "id": answers.ids[at] if answers.ids else None}
                 | {"tail": answers.tails[at], "learned": not answers.is_left_out[at]}
-                for at, row in zip(alerts, _rows_of(lesson, about, alerts), strict=True)
+                for at, row in zip(alerts, _rows_of(scored_rows, about, alerts), strict=True)
             ]
             self.alerts = [*new, *self.alerts][:_ALERTS_LISTED]
 
@@ -73,10 +73,10 @@ class Recent:
         return rows[np.array([one == tuple(key) for one in rows["key"]], bool)] if key else rows
 
 
-def _rows_of(lesson: Lesson, about: Description, places: np.ndarray) -> np.ndarray:
-    fields = lesson.answers.fields
-    rows, table = np.empty(len(places), _ROW), lesson.answers.table.take(places)
-    rows["target"], rows["weight"] = lesson.targets[places], lesson.weights[places]
+def _rows_of(scored_rows: ScoredRows, about: Description, places: np.ndarray) -> np.ndarray:
+    fields = scored_rows.answers.fields
+    rows, table = np.empty(len(places), _ROW), scored_rows.answers.table.take(places)
+    rows["target"], rows["weight"] = scored_rows.targets[places], scored_rows.weights[places]
     for name in ("mean", "lower", "upper"):
         rows[name] = fields[WATCHED + name][places]
     covered = 1.0 * (rows["lower"] <= rows["target"]) * (rows["target"] <= rows["upper"])

@@ -17,7 +17,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from bayestream._core.errors import Error
 from bayestream._hosts.outputs import Outputs
 from bayestream._hosts.service import live_page, messages, parameters, views
-from bayestream._hosts.service.batches import Batch
+from bayestream._hosts.service.batches import Submission
 from bayestream._hosts.service.guard import OPEN_ROUTES, TOKEN_VARIABLE, read_body
 from bayestream._hosts.service.messages import RefusalError, answer, as_json, refusal
 from bayestream._hosts.service.monitor import Monitor
@@ -94,9 +94,9 @@ def make_app(scheduler: Scheduler, monitor: Monitor, usual: Outputs, *, forecast
         """Learn all the rows or none. A 200 means that they are on disk."""
         outputs_of(request, usual, known=[])
         key = parameters.idempotency_key_of(request)
-        batch = Batch(await read_body(request.receive), key)
+        batch = Submission(await read_body(request.receive), key)
         body = _learned(await scheduler.settle(batch))
-        headers = None if batch.lesson else {"Idempotent-Replayed": "true"}
+        headers = None if batch.scored_rows else {"Idempotent-Replayed": "true"}
         return Response(body, headers=headers, media_type="application/json")
 
     @app.get("/model", **_documented(messages.Description, [LEVEL], 401, 403, 422))

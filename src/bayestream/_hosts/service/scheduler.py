@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from bayestream._hosts.outputs import Outputs
 from bayestream._hosts.service import views
-from bayestream._hosts.service.batches import Batch
+from bayestream._hosts.service.batches import Submission
 from bayestream._hosts.service.durable_model import JOURNAL_BYTES, DurableModel
 from bayestream._hosts.service.messages import RefusalError, Row
 from bayestream._hosts.service.monitor import Monitor
@@ -29,7 +29,7 @@ class Scheduler:
     def __init__(self, durable: DurableModel, monitor: Monitor) -> None:
         self._durable, self._monitor = durable, monitor
         self._turn, self._worker = asyncio.Lock(), ThreadPoolExecutor(1)
-        self._queue: list[Batch] = []
+        self._queue: list[Submission] = []
         # Unknown at first, and the first call may well compile a kernel.
         self._predicts_quickly = False
         monitor.note_state(durable)
@@ -37,7 +37,7 @@ class Scheduler:
     async def _work(self, job: Callable[..., Result], *arguments: Any) -> Result:
         return await asyncio.get_running_loop().run_in_executor(self._worker, job, *arguments)
 
-    async def settle(self, batch: Batch) -> Any:
+    async def settle(self, batch: Submission) -> Any:
         """The batch's outcome. Batches that wait together share one write to disk."""
         self._queue.append(batch)
         async with self._turn:
@@ -47,7 +47,7 @@ class Scheduler:
             raise batch.outcome
         return batch.outcome
 
-    def _next_group(self) -> list[Batch]:
+    def _next_group(self) -> list[Submission]:
         """The oldest batch and those behind it, up to a size that keeps the journal bounded."""
         count = size = 0
         while count < len(self._queue) and size < JOURNAL_BYTES:
@@ -55,7 +55,7 @@ class Scheduler:
         group, self._queue = self._queue[:count], self._queue[count:]
         return group
 
-    def _settle(self, group: list[Batch]) -> None:
+    def _settle(self, group: list[Submission]) -> None:
         try:
             has_written = self._durable.settle(group)
         except Exception as error:
@@ -66,8 +66,8 @@ class Scheduler:
         self._monitor.note_state(self._durable)
         self._monitor.failing &= not has_written
         for batch in group:
-            if batch.lesson:
-                self._monitor.note_lesson(batch.lesson, self._durable)
+            if batch.scored_rows:
+                self._monitor.note_scored(batch.scored_rows, self._durable)
 
     def _write_failed(self, error: Exception) -> RefusalError:
         if not self._monitor.failing:
@@ -76,8 +76,8 @@ class Scheduler:
         return RefusalError(503, f"The rows were not taken, as they cannot be saved: {error}")
 
     async def predict(self, body: bytes, outputs: Outputs) -> list[Row]:
-        if self._durable.terms.rules.id is not None:
-            predictions: list[Row] = await self.settle(Batch(body, outputs=outputs))
+        if self._durable.options.rules.id is not None:
+            predictions: list[Row] = await self.settle(Submission(body, outputs=outputs))
         else:
             async with self._turn:
                 if self._predicts_quickly and len(body) < _SMALL_BODY:

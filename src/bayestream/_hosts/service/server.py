@@ -51,10 +51,10 @@ def listen(host: str, port: int, token: str | None) -> socket.socket:
 
 @contextmanager
 def application(durable: DurableModel, host: str, token: str | None) -> Iterator[ASGIApp]:
-    monitor = Monitor(durable.terms)
+    monitor = Monitor(durable.options)
     with closing(Scheduler(durable, monitor)) as scheduler:
         forecasts = interface.describe(durable.model).forecasts
-        app = make_app(scheduler, monitor, durable.terms.outputs, forecasts=forecasts)
+        app = make_app(scheduler, monitor, durable.options.outputs, forecasts=forecasts)
         routes = {getattr(route, "path", "") for route in app.routes}
         yield Guard(app, monitor, routes, host, token)
 
