@@ -22,10 +22,10 @@ if TYPE_CHECKING:
     from bayestream._models.forecaster.model import Forecaster
     from bayestream._models.glm.model import GLM
     from bayestream._models.grid.model import Grid
+    from bayestream._models.loading import from_bytes, load
     from bayestream._models.per_key.model import PerKey
     from bayestream._models.priors import NormalInverseGammaPrior, NormalPrior
     from bayestream._models.regression.model import Regression
-    from bayestream._store.storage import from_bytes, load
 
 __all__ = [
     "GLM",
@@ -65,8 +65,8 @@ _HOMES = {
     "Predictive": "_distributions.predictive",
     "Regression": "_models.regression.model",
     "evaluate": "_evaluation",
-    "from_bytes": "_store.storage",
-    "load": "_store.storage",
+    "from_bytes": "_models.loading",
+    "load": "_models.loading",
     "merge": "_models.base",
 }
 

@@ -14,11 +14,11 @@ from hosts.orders import assert_same_model, orders, split
 
 import bayestream as bs
 from bayestream._cli import command_line
+from bayestream._core import files
 from bayestream._hosts.live.rules import Rules
 from bayestream._hosts.outputs import Outputs
 from bayestream._hosts.service.batches import ServerOptions, Submission
 from bayestream._hosts.service.durable_model import DurableModel
-from bayestream._store import storage
 
 
 @pytest.fixture(autouse=True)
@@ -84,9 +84,9 @@ def test_a_journal_is_private_and_lacks_what_the_model_does_not_use(formula, rul
 
 def test_on_macos_a_sync_reaches_past_the_drive_s_cache(monkeypatch):
     calls = []
-    monkeypatch.setattr(storage, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(files, "sys", SimpleNamespace(platform="darwin"))
     fcntl = SimpleNamespace(F_FULLFSYNC=51, fcntl=lambda _, command: calls.append(command))
     monkeypatch.setitem(sys.modules, "fcntl", fcntl)
-    with storage.atomic_write("m") as file:
+    with files.atomic_write("m") as file:
         file.write(b"rows")
     assert calls == [51, 51]

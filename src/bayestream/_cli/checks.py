@@ -115,13 +115,13 @@ class RowCounts:
 
     def __init__(self, model: Any) -> None:
         self._rows, self._skipped = model.rows, model.skipped
-        self._by_column = interface.skipped_by_column(model)
+        self._by_column = interface.describe(model).skipped_by_column
 
     def report(self, model: Any, paths: Sequence[str]) -> None:
         """Say which rows were skipped, and raise if none was learned."""
         skipped, by_column = (
             model.skipped - self._skipped,
-            interface.skipped_by_column(model) - self._by_column,
+            interface.describe(model).skipped_by_column - self._by_column,
         )
         if skipped:
             columns = ", ".join(f"{name} ({count:,})" for name, count in by_column.most_common())

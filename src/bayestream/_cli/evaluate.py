@@ -141,8 +141,8 @@ def evaluate(
     if (pooled := pooled_note(models[0])) and comparison.delay == (describe(models[0]).delay or 0):
         say(pooled)
     if report:
+        from bayestream._core.files import atomic_write
         from bayestream._report.page import render
-        from bayestream._store.storage import atomic_write
 
         page = render(comparison, [Path(name_of(path)).name for path in paths])
         with atomic_write(report) as file:

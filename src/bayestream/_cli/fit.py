@@ -100,7 +100,7 @@ def _learn(
             return model.learn(table, weight=weight)
     if not any(map(is_pipe, paths)) and (passes := interface.passes(model)):
         learned = _learn_in_passes(passes, batches, weight)
-        interface.note_reading(learned, interface.reading(model))
+        interface.note_reading(learned, interface.describe(model).reading)
         return learned
     with closing(batches("Learning")) as once:
         for batch in once:

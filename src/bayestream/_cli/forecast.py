@@ -388,7 +388,7 @@ def _times(table: "Table", about: Any) -> Any:
 def _draw(model: Any, history: "Table | None", ahead: "Table", level: float, path: Path) -> None:
     from matplotlib import pyplot
 
-    from bayestream._store.storage import atomic_write
+    from bayestream._core.files import atomic_write
 
     levels = [*(inner for inner in (0.5, 0.8) if inner < level), level]
     figure = pictures.plotting().forecast(model, history, ahead, level=levels).figure

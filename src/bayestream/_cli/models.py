@@ -310,7 +310,7 @@ def pooled_note(model: Any) -> str | None:
     """A sentence if the pooled model has answered rows in the place of their keys' own."""
     from bayestream._models import interface
 
-    if not (rows := interface.pooled_answers(model)):
+    if not (rows := interface.describe(model).pooled_answers):
         return None
     return (
         f"The pooled model of all keys answered {counted(rows, 'row')}, whose own key was new or "

@@ -64,7 +64,7 @@ def check_picture(path: Path) -> None:
 def save_picture(figure: Any, path: Path, dpi: int) -> None:
     from matplotlib import pyplot
 
-    from bayestream._store.storage import atomic_write
+    from bayestream._core.files import atomic_write
 
     try:
         with atomic_write(path) as file:

@@ -10,7 +10,6 @@ from typing import Any
 import click
 
 from bayestream._cli.options import grouped, parsed_by
-from bayestream._core.errors import FormatError
 from bayestream._tables.conventions import Spellings
 from bayestream._tables.options import Known, ReadOptions, Series
 
@@ -156,8 +155,4 @@ def remember(model: Any, options: ReadOptions, spellings: Spellings) -> None:
 def _saved(model: Any) -> dict[str, list[str]]:
     from bayestream._models import interface
 
-    note = dict(interface.reading(model))
-    for key, texts in note.items():
-        if not (isinstance(texts, list) and all(isinstance(text, str) for text in texts)):
-            raise FormatError(f"The model's note of how to read files has a bad {key!r:.40}.")
-    return note
+    return dict(interface.describe(model).reading)

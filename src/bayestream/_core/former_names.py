@@ -18,7 +18,8 @@ _MOVED = {
     "bayestream._piecewise": "bayestream._models.adaptive.predictive",
     "bayestream._predictive": "bayestream._distributions.predictive",
     "bayestream._priors": "bayestream._models.priors",
-    "bayestream._storage": "bayestream._store.storage",
+    "bayestream._storage": "bayestream._models.loading",
+    "bayestream._store.storage": "bayestream._models.loading",
     "bayestream._student": "bayestream._distributions.student",
     # What a grid's predictions and posteriors hold.
     "bayestream._grid": "bayestream._models.grid",

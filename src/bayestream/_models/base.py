@@ -6,25 +6,23 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
 from bayestream._core import container, undo
 from bayestream._core.container import Arrays
 from bayestream._core.errors import DataError, MergeError, SettingError
+from bayestream._core.files import PRIVATE, atomic_write
 from bayestream._core.schema import COUNT, ListOf, MapOf, Maybe, read_json
 from bayestream._distributions.predictive import OneRow, Predictive, with_target_function
 from bayestream._formula.design import Design
 from bayestream._formula.rows import read_rows
 from bayestream._formula.table import Table, as_table, batches, one_row
+from bayestream._models import loading
 from bayestream._models.description import Cells, Description, Passes, Timetable
-
-if TYPE_CHECKING:
-    from bayestream._models.per_key.keys import Keys
-    from bayestream._models.per_key.members import Members
 
 AnyModel = TypeVar("AnyModel", bound="Model")
 
@@ -117,7 +115,7 @@ class Model(ABC):
 
     @abstractmethod
     def _merge_in(self, other: Self) -> None:
-        """Add what another model has learned, or raise `MergeError`."""
+        """Add what another model has learned. It has passed `_check_merge`."""
 
     @classmethod
     def _from_settings(cls, settings: Mapping[str, Any], likelihood: Any = None) -> Self:
@@ -211,19 +209,8 @@ class Model(ABC):
     def __add__(self, other: Self) -> Self:
         return merge([self, other]) if isinstance(other, Model) else NotImplemented
 
-    def _merged_with(self, others: Iterable[Self]) -> Self:
-        merged: Self = copy.deepcopy(self)
-        for other in others:
-            with getattr(other, "_lock", merged._lock):
-                merged._merge_whole(other)
-        return merged
-
     def _check_merge(self, other: Self) -> None:
-        if type(other) is type(self) and (reason := self._why_not_mergeable()):
-            raise MergeError(reason)
-        self._check_alike(other)
-
-    def _check_alike(self, other: Self) -> None:
+        """Raise `MergeError` unless the other has this kind and these settings."""
         if type(other) is not type(self):
             raise MergeError(f"A {self._kind} cannot merge with a {type(other).__name__}.")
         mine, theirs = self._settings(), other._settings()
@@ -235,13 +222,6 @@ class Model(ABC):
 
     def _warn_of_merge(self, other: Self) -> None:  # noqa: B027
         """Warn of anything odd in merging whole models. An engine judges all its parts at once."""
-
-    def _merge_whole(self, other: Self) -> None:
-        """Merge in a user's model, rather than a part of one, with any warnings."""
-        self._check_merge(other)
-        self._warn_of_merge(other)
-        self._merge_in(other)
-        self._reading = {**other._reading, **self._reading}
 
     def _contents(self) -> tuple[dict[str, Any], Arrays]:
         """The header and the arrays of this model's file."""
@@ -270,16 +250,12 @@ class Model(ABC):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a file, which is replaced whole or not at all."""
-        from bayestream._store.storage import PRIVATE, atomic_write
-
         with self._lock, atomic_write(path, PRIVATE) as file:
             file.writelines(container.pieces(*self._contents()))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickles hold the versioned format and a public name, so they too open in later releases.
-        from bayestream._store.storage import unpickler
-
-        return unpickler(self._plain_class(), self._own_likelihood()), (self.to_bytes(),)
+        return self._unpickler(), (self.to_bytes(),)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         with self._lock:
@@ -289,17 +265,8 @@ class Model(ABC):
         twin._fill(header, arrays)
         return twin
 
-    def _new_members(self, keys: "Keys", min_rows: int) -> "Members[Any] | None":
-        """A faster way than an object each to keep a model for each key, built on this blank."""
-        return None
-
-    def _plain_class(self) -> type["Model"]:
-        """The class that does the modelling: for a model of each key, the inner one."""
-        return type(self)
-
-    def _own_likelihood(self) -> Any:
-        """The user's function, which a file cannot hold, if the model has one."""
-        return None
+    def _unpickler(self) -> Callable[[bytes], Any]:
+        return loading.unpickler(type(self))
 
     def _description(self) -> Description:
         reason, details = self._why_not_mergeable(), tuple(self._repr_parts())
@@ -311,6 +278,8 @@ class Model(ABC):
             reason,
             bool(reason),
             explains=hasattr(self, "explain"),
+            skipped_by_column=self._skipped_by_column,
+            reading=self._reading,
         )
 
     def _outcomes(self, table: Table, y: Any, weight: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -334,20 +303,8 @@ class Model(ABC):
     def _passes(self) -> Passes | None:
         return None
 
-    def _pooled_model(self) -> "Model | None":
-        return self
-
-    def _member(self, key: Any) -> "Model":
-        return copy.deepcopy(self)
-
     def _key_labels(self) -> Mapping[str, Collection[str]]:
         return {}
-
-    def _pooled_answers(self) -> int:
-        return 0
-
-    def _without_keys(self, table: Table) -> Table:
-        return table
 
     def _repr_parts(self) -> list[str]:
         """What `repr` says between the formula and the count of rows."""
@@ -392,4 +349,19 @@ def merge(models: Iterable[AnyModel]) -> AnyModel:
     first = next(remaining, None)
     if not isinstance(first, Model):
         raise MergeError(f"Expected one model or more to merge, but got {first!r:.80}.")
-    return first._merged_with(remaining)  # noqa: SLF001
+    merged = copy.deepcopy(first)
+    for other in remaining:
+        merge_into(merged, other)
+    return merged
+
+
+def merge_into(model: AnyModel, other: AnyModel, *, is_part: bool = False) -> None:
+    """Add what the other has learned. A part of a job's rows is not judged as a whole model is."""
+    with model._changing(), getattr(other, "_lock", model._lock):
+        if type(other) is type(model) and (reason := model._why_not_mergeable()):
+            raise MergeError(reason)
+        model._check_merge(other)
+        if not is_part:
+            model._warn_of_merge(other)
+            model._reading = {**other._reading, **model._reading}
+        model._merge_in(other)

@@ -1,8 +1,9 @@
 """What a host may know of a model."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple, Protocol
 
@@ -46,6 +47,9 @@ class Description:
         forecasts: Whether it has `future` and `forecast`, and predicts each row at its own lead.
         combines_rows: Whether it joins the rows of one step, which must then come in one call.
         explains: Whether it has `explain`.
+        skipped_by_column: For each column, the rows that were passed over with no value in it.
+        pooled_answers: With keys, the rows that the pooled model has answered since it was opened.
+        reading: How the files that taught it were read, as JSON. It is saved with the model.
         reads_any_column: Whether it may read columns that its formula does not name.
     """
 
@@ -64,6 +68,9 @@ class Description:
     forecasts: bool = False
     combines_rows: bool = False
     explains: bool = False
+    skipped_by_column: Counter[str] = field(default_factory=Counter)
+    pooled_answers: int = 0
+    reading: Mapping[str, Any] = field(default_factory=dict)
     reads_any_column: bool = False
 
     @property

@@ -5,7 +5,6 @@ only one outside the models that calls them.
 """
 
 import copy
-from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -18,8 +17,9 @@ from bayestream._distributions.predictive import Predictive
 from bayestream._formula.design import Design
 from bayestream._formula.table import Table
 from bayestream._models.base import AnyModel, Model, strict_json
+from bayestream._models.base import merge_into as merge_into
 from bayestream._models.description import IN_ARRIVAL_ORDER, Cells, Description, Passes, Timetable
-from bayestream._models.effects import Effects
+from bayestream._models.registry import KEYED
 from bayestream._models.row_model import RowModel
 
 
@@ -40,11 +40,6 @@ def summary(model: Model, level: float = 0.95) -> dict[str, Any]:
     counts = {"formula": model._design.text, "rows": model.rows, "skipped": model.skipped}
     found: dict[str, Any] = strict_json(counts | estimates(model, level))
     return found
-
-
-def skipped_by_column(model: Model) -> Counter[str]:
-    """For each column, the rows that were passed over with no value in it."""
-    return Counter(model._skipped_by_column)
 
 
 def uncount_skipped(model: Model, rows: int) -> None:
@@ -81,16 +76,11 @@ def outcomes(model: Model, table: Table, y: Any, weight: Any) -> tuple[np.ndarra
     return model._outcomes(table, y, weight)
 
 
-def term_inputs(model: Model) -> dict[str, list[str]]:
-    """The raw columns that each term of `explain` reads, groups aside; empty if it has none."""
-    return model._term_inputs() if isinstance(model, Effects) else {}
-
-
-def term_band(model: Model, table: Table, terms: Collection[str]) -> Predictive:
+def term_band(model: Any, table: Table, terms: Collection[str]) -> Predictive:
     """The sum of some terms' columns of `explain` at the table's rows, with its doubt."""
-    assert isinstance(model, Effects)
     with model._lock:
-        return model._term_band(table, terms)
+        band: Predictive = model._term_band(table, terms)
+    return band
 
 
 def cells(model: Model) -> Cells | None:
@@ -102,45 +92,38 @@ def passes(model: Model) -> Passes | None:
     return model._passes()
 
 
-def pooled(model: Model) -> Model | None:
+def _is_keyed(model: Model) -> bool:
+    return model._kind == KEYED
+
+
+def pooled(model: Any) -> Model | None:
     """The plain model of all the rows, to read only; None if keys share no such model."""
-    return model._pooled_model()
+    found: Model | None = model._members.pooled if _is_keyed(model) else model
+    return found
 
 
-def member(model: Model, key: Any) -> Model:
+def member(model: Any, key: Any) -> Model:
     """A plain model of its own for a key's rows, which starts from what the key has learned."""
-    return model._member(key)
+    if not _is_keyed(model):
+        found: Model = copy.deepcopy(model)
+    else:
+        found = model[key] if key in model else blank(model._shared, like=model._design)
+    return found
 
 
-def keys(model: Any) -> list[Any]:
-    """A `PerKey`'s keys as text, in order; a tuple each, if it has several key columns."""
-    with model._lock:
-        return list(model._keys.sorted())
-
-
-def unsorted_keys(model: Any) -> Collection[Any]:
-    """The same in the order they came, as a view that costs nothing; none for a plain model."""
-    return model._keys.slots.keys() if describe(model).keys else ()
+def keys(model: Any) -> Collection[Any]:
+    """A live view of the keys as text, in the order they came; tuples, for several key columns."""
+    return model._keys.slots.keys() if _is_keyed(model) else ()
 
 
 def key_labels(model: Model) -> Mapping[str, Collection[str]]:
-    """For each key column, the labels that it has had."""
+    """For each key column and each group, the labels that it has had."""
     return model._key_labels()
 
 
-def pooled_answers(model: Model) -> int:
-    """How many rows of young or unseen keys the pooled model has answered since it was opened."""
-    return model._pooled_answers()
-
-
-def inputs_of(model: Model, table: Table) -> Table:
+def inputs_of(model: Any, table: Table) -> Table:
     """The table without the key columns, which a `.` in the formula must not take."""
-    return model._without_keys(table)
-
-
-def reading(model: Model) -> Mapping[str, Any]:
-    """How the files that taught the model were read, as JSON. It is saved with the model."""
-    return model._reading
+    return model._without_keys(table) if _is_keyed(model) else table
 
 
 def note_reading(model: Model, note: Mapping[str, Any]) -> None:
@@ -161,15 +144,6 @@ def widen(model: RowModel, design: Design) -> None:
         model._adopt(design)
 
 
-def merge_into(model: AnyModel, other: AnyModel, *, is_part: bool = False) -> None:
-    """Add what the other has learned. A part of a job's rows is not judged as a whole model is."""
-    with model._changing():
-        if is_part:
-            model._merge_in(other)
-        else:
-            model._merge_whole(other)
-
-
 def contents(model: Model) -> tuple[dict[str, Any], Arrays]:
     """The header and the arrays of the model's file. The arrays may be its own, so only read."""
     with model._lock:
@@ -180,7 +154,3 @@ def restored(new: AnyModel, header: Mapping[str, Any], arrays: Arrays) -> AnyMod
     """A blank model, filled from `contents`."""
     new._fill(header, arrays)
     return new
-
-
-def from_settings(model_class: type[Model], settings: Mapping[str, Any], likelihood: Any) -> Model:
-    return model_class._from_settings(settings, likelihood)

@@ -97,7 +97,6 @@ class RowModel(Model):
             self._skipped_by_column = self._skipped_by_column + Counter(rows.missing_by_column())
 
     def _merge_in(self, other: Self) -> None:
-        self._check_merge(other)
         self._adopt(self._design.union(other._design))
         self._absorb(other)
         self._rows += other._rows

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from bayestream._core import container
+from bayestream._core.files import PRIVATE, atomic_write
 from bayestream._models import interface
 from bayestream._models.base import HEADER_KEYS, Model
-from bayestream._store.storage import PRIVATE, atomic_write
 
 
 def progress_in(header: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from bayestream._core.errors import SettingError
-from bayestream._store.storage import atomic_write
+from bayestream._core.files import atomic_write
 from bayestream._tables.arrays import from_numpy, from_texts, is_text, matches
 from bayestream._tables.blocks import Block
 from bayestream._tables.header import folded, match_columns

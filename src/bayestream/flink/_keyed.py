@@ -15,7 +15,7 @@ from bayestream._core.errors import DataError, DataWarning
 from bayestream._hosts.outputs import Outputs
 from bayestream._models import interface
 from bayestream._models.base import Model
-from bayestream._store.storage import from_bytes
+from bayestream._models.loading import from_bytes
 from bayestream.flink._rows import Reader
 
 _STATE = "bayestream-model"

@@ -13,7 +13,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from bayestream._core.errors import SettingError
-from bayestream._store.storage import atomic_write
+from bayestream._core.files import atomic_write
 
 # A GIF times frames in hundredths of a second, and browsers slow down any shorter than two.
 _FPS, _DPI = (0.1, 50), (20, 600)

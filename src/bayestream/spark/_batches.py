@@ -11,12 +11,12 @@ from pyspark.sql.streaming import StreamingQuery
 
 from bayestream._core import container
 from bayestream._core.errors import SettingError
+from bayestream._core.files import opening
 from bayestream._core.schema import COUNT, Maybe, read_json
 from bayestream._models import interface
 from bayestream._models.base import Model
 from bayestream._store import checkpoint
 from bayestream._store.locking import sole_writer
-from bayestream._store.storage import opening
 from bayestream.spark._parts import learn_in_parts
 
 # The key in a model file's header that says which batch of which query was learned last.

@@ -7,8 +7,8 @@ from pyspark.errors import StreamingQueryException
 
 import bayestream as bs
 import bayestream.spark
+from bayestream._core.files import atomic_write
 from bayestream._store import checkpoint
-from bayestream._store.storage import atomic_write
 
 TABLE = shops(800).drop(columns="time")
 SCHEMA = "id long, shop string, price double, sales double, visits double"

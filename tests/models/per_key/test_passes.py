@@ -43,7 +43,7 @@ def test_rows_sorted_by_their_outcome_give_each_key_its_batch_fit():
     found = bs.from_bytes(found.to_bytes())
     assert list(found) == ["north", "south", "west", "young"]
     assert (found.rows, found.skipped) == (expected.rows, 3)
-    assert interface.skipped_by_column(found) == {"shop": 1, "a": 2}
+    assert interface.describe(found).skipped_by_column == {"shop": 1, "a": 2}
     for key in ("north", "south", "west"):
         ours, theirs = found[key].posterior, expected[key].posterior
         assert_allclose((ours.mean - theirs.mean) / theirs.std, 0, atol=0.02)

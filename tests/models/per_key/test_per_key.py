@@ -74,7 +74,7 @@ def test_a_young_key_that_contradicts_the_pool_has_its_own_answer(model, rows):
     for figure in found:
         assert_allclose(figure, figures(own), 1e-6)
     assert own.mean[0] < 10
-    assert interface.pooled_answers(models) == 0
+    assert interface.describe(models).pooled_answers == 0
 
 
 def test_a_young_key_with_the_opposite_slope_has_its_own_answer():
@@ -90,7 +90,7 @@ def test_young_keys_that_are_like_the_pool_keep_its_answer_and_their_coverage(mo
     table = linear_table(5_000).assign(till=np.arange(5_000) // 8)
     models = bs.PerKey(model, "till")
     lower, upper = models.predict_then_learn(table).interval(0.9)
-    assert interface.pooled_answers(models) > 0.98 * len(table)
+    assert interface.describe(models).pooled_answers > 0.98 * len(table)
     assert ((lower <= table.y) & (table.y <= upper)).mean() == pytest.approx(0.9, abs=0.02)
 
 
@@ -104,7 +104,7 @@ def test_several_columns_are_one_key():
     for model in (models, bs.from_bytes(models.to_bytes()), models["north", 1]):
         assert_allclose(figures(model.predict(rows)), expected, 1e-7)
     assert list(models)[:2] == [("north", 0), ("north", 1)]
-    assert interface.skipped_by_column(models) == {"till": 1}
+    assert interface.describe(models).skipped_by_column == {"till": 1}
     assert np.isnan(models.predict_one(table.iloc[7].to_dict()).mean)
 
 
@@ -137,7 +137,7 @@ def test_spellings_of_a_key_are_one_and_a_row_without_one_is_skipped(model):
     table = TABLE[:5].assign(till=pd.Series([3, 3.0, "3", " 3.0", None], dtype=object))
     models = bs.PerKey(model, "till").learn(table)
     assert (len(models), models.rows, models.skipped, models[3.0].rows) == (1, 4, 1, 4)
-    assert interface.skipped_by_column(models) == {"till": 1}
+    assert interface.describe(models).skipped_by_column == {"till": 1}
     assert np.isnan(models.predict(table).mean).tolist() == [False] * 4 + [True]
     assert np.isnan(models.predict_one({"till": None, "a": 1}).mean)
     assert 3 in models

@@ -102,7 +102,7 @@ def test_the_terms_sum_to_the_curve_and_average_zero(formula, prior):
     assert parts.index.equals(new.index)
     assert parts.columns[0] == "baseline"
     assert_allclose(parts.sum(axis=1, skipna=False), model.predict(new).mean)
-    terms = list(interface.term_inputs(model))
+    terms = [term.name for term in interface.describe(model).design.terms[1:]]
     assert_allclose(model.explain(TABLE)[terms].mean(), 0, atol=1e-9)
     for term in terms:
         band = interface.term_band(model, as_table(new), [term])

@@ -9,15 +9,16 @@ from typing import Any
 
 from bayestream._core import container, undo
 from bayestream._core.errors import Error
+from bayestream._core.files import opening
 from bayestream._hosts.live.memory import NOTE, Memory
 from bayestream._hosts.outputs import Outputs
 from bayestream._hosts.service.batches import ScoredRows, ServerOptions, Submission, replay
 from bayestream._hosts.service.messages import RefusalError, Row, as_json, parse_rows
 from bayestream._models import interface
 from bayestream._models.base import Model
+from bayestream._models.loading import model_from
 from bayestream._store import checkpoint
 from bayestream._store.journal import Entry, Journal, JournalError, Receipt
-from bayestream._store.storage import model_from, opening
 
 # A snapshot is due when the journal is this large, or as large as the model if that is more.
 JOURNAL_BYTES = 4 << 20

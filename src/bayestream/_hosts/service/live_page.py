@@ -136,7 +136,7 @@ class LivePage:
         """All that needs a turn at the model: its counts, its keys, and a copy if one is due."""
         about, keys, pooled = (
             interface.describe(model),
-            interface.unsorted_keys(model),
+            interface.keys(model),
             interface.pooled(model),
         )
         if key == ("",) and pooled is not None:

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayestream._core import container
+from bayestream._core.files import opening
 from bayestream._core.schema import COUNT, SUM, ListOf, MapOf, Maybe, Range, read_json, require
 from bayestream._formula.kinds import Kind
 from bayestream._hosts.live.memory import NOTE, NOTE_SCHEMA, Memory
+from bayestream._models.loading import model_from
 from bayestream._store import checkpoint
-from bayestream._store.storage import model_from, opening
 from bayestream._tables.conventions import DATE_ORDERS, DECIMAL_MARKS, Spellings
 from bayestream._tables.converter import Decisions
 from bayestream._tables.layout import Layout

@@ -8,6 +8,7 @@ from collections import Counter
 from pathlib import Path
 
 from bayestream._core.errors import Error, SettingError, setting
+from bayestream._core.files import PRIVATE
 from bayestream._formula.table import as_table
 from bayestream._hosts.live import learner
 from bayestream._hosts.stream.checkpoints import Checkpoints, Packed
@@ -16,7 +17,6 @@ from bayestream._hosts.stream.kafka.address import Topic
 from bayestream._hosts.stream.sinks import FileSink, PipeSink, Sink, answer_lines, reject_line
 from bayestream._hosts.stream.sources import Source, open_file
 from bayestream._models import interface
-from bayestream._store.storage import PRIVATE
 from bayestream._tables.blocks import Batch
 from bayestream._tables.feeds import is_pipe
 from bayestream._tables.problems import FileError

@@ -10,10 +10,10 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
+from bayestream._core import files
 from bayestream._hosts.live.learner import Answers
 from bayestream._hosts.live.rules import Rules
 from bayestream._hosts.stream.job import GRACE_SECONDS, Stop
-from bayestream._store import storage
 from bayestream._tables.arrays import from_numpy, from_texts
 from bayestream._tables.blocks import Batch
 from bayestream._tables.output_text import json_lines, json_values
@@ -147,7 +147,7 @@ class FileSink:
         self._size = self.mark.size
 
     def sync(self) -> None:
-        storage.sync(self._descriptor)
+        files.sync(self._descriptor)
 
     def close(self) -> None:
         os.close(self._descriptor)

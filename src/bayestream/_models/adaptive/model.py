@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -22,10 +22,6 @@ from bayestream._models.adaptive.kernels.state import State
 from bayestream._models.adaptive.predictive import OnePiecewiseLogistic, predictive_of
 from bayestream._models.description import Description
 from bayestream._models.row_model import RowModel
-
-if TYPE_CHECKING:
-    from bayestream._models.per_key.keys import Keys
-    from bayestream._models.per_key.members import Members
 
 # Time and memory grow as the square of the columns: at the limit, the state takes 34 MB.
 MAX_COLUMNS = 1_024
@@ -150,11 +146,6 @@ class Adaptive(RowModel):
         for span, *block in rows.blocks():
             fitted.predict(block, results[span])
         return predictive_of(results, noise)
-
-    def _new_members(self, keys: "Keys", min_rows: int) -> "Members[Any]":
-        from bayestream._models.adaptive.keyed import Adaptives
-
-        return Adaptives(self, keys, min_rows)
 
     def _description(self) -> Description:
         return replace(super()._description(), delay=self._delay)

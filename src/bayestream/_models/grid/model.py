@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -29,6 +30,7 @@ from bayestream._models.grid.lattice import Lattice
 from bayestream._models.grid.own_likelihood import Likelihood, OwnRows
 from bayestream._models.grid.posterior import GridPosterior
 from bayestream._models.grid.predictive import Curve, Observations
+from bayestream._models.loading import from_bytes
 from bayestream._models.row_model import RowModel
 
 _IMPOSSIBLE = (
@@ -301,8 +303,10 @@ class Grid(RowModel):
                 self._start_from(saved)
         self._hold(self._prior.restored(arrays))
 
-    def _own_likelihood(self) -> Any:
-        return None if self._family else self._likelihood
+    def _unpickler(self) -> Callable[[bytes], Any]:
+        if callable(self._likelihood):
+            return partial(from_bytes, likelihood=self._likelihood)
+        return super()._unpickler()
 
     def _estimates(self, level: float) -> dict[str, Any]:
         posterior = self.posterior

@@ -43,6 +43,11 @@ class Members(ABC, Generic[Member]):
     def __init__(self, shared: Member, keys: Keys) -> None:
         self.shared, self.keys = shared, keys
 
+    @classmethod
+    def of(cls, shared: Member, keys: Keys, min_rows: int) -> Self | None:
+        """With no keys yet, from a blank model; None if it cannot keep models of those settings."""
+        return cls(shared, keys)
+
     @property
     def pooled(self) -> Member | None:
         """A model of all the keys' rows, if there is one."""

@@ -19,13 +19,13 @@ from bayestream._formula.design import Design
 from bayestream._formula.kinds import Kind
 from bayestream._formula.rows import read_weights
 from bayestream._formula.table import Table, as_table, one_row
+from bayestream._models import registry
 from bayestream._models.base import Model
 from bayestream._models.description import Description, Passes, Timetable
 from bayestream._models.per_key.keys import Key, KeyedTable, Keys, RowKeys
 from bayestream._models.per_key.members import Members
 from bayestream._models.per_key.passes import POOLED, Census, KeyedPasses
 from bayestream._models.per_key.separate import Separate
-from bayestream._models.registry import model_class
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -73,10 +73,9 @@ class PerKey(Model):
         self._needs_whole_tables = model._needs_whole_tables
         self._min_rows: int = int(min_rows)
         self._keys: Keys = Keys(columns)  # type: ignore[arg-type]
-        shared = model._blank()
-        self._members: Members[Any] = shared._new_members(self._keys, self._min_rows) or Separate(
-            shared, self._keys, self._min_rows
-        )
+        arguments = model._blank(), self._keys, self._min_rows
+        faster = registry.side_by_side(model._kind)
+        self._members: Members[Any] = (faster and faster.of(*arguments)) or Separate(*arguments)
         self._follow_shared()
 
     @property
@@ -230,7 +229,7 @@ class PerKey(Model):
     def _with_models(self, models: dict[Key, Model], census: Census) -> Self:
         assert isinstance(self._members, Separate)
         own = [models[key] for key in census.keys.slots]
-        self._members.replace(models[POOLED], own, self._keys.admit(census.keys), census.standing)
+        self._members.replace(models[POOLED], own, self._keys.admit(census.keys), census.test)
         self._recount(census.lacking)
         return self
 
@@ -247,7 +246,7 @@ class PerKey(Model):
 
     def _check_merge(self, other: Self) -> None:
         super()._check_merge(other)
-        self._shared._check_alike(other._shared)
+        self._shared._check_merge(other._shared)
         if self._members.merges_by_key:
             for key in self._keys.slots.keys() & other._keys.slots.keys():
                 raise MergeError(
@@ -259,7 +258,6 @@ class PerKey(Model):
         self._shared._warn_of_merge(other._shared)
 
     def _merge_in(self, other: Self) -> None:
-        self._check_merge(other)
         self._before_change()
         try:
             self._members.absorb(other._members, self._keys.admit(other._keys))
@@ -279,7 +277,7 @@ class PerKey(Model):
     @classmethod
     def _from_settings(cls, settings: Mapping[str, Any], likelihood: Any = None) -> Self:
         inner = settings["model"]
-        model = model_class(inner["kind"])._from_settings(inner["settings"], likelihood)
+        model = registry.model_class(inner["kind"])._from_settings(inner["settings"], likelihood)
         return cls(model, settings["key"], min_rows=settings["min_rows"])
 
     def _blank(self) -> Self:
@@ -297,11 +295,8 @@ class PerKey(Model):
         self._members.restore(_under("each.", arrays))
         self._follow_shared()
 
-    def _plain_class(self) -> type[Model]:
-        return type(self._shared)
-
-    def _own_likelihood(self) -> Any:
-        return self._shared._own_likelihood()
+    def _unpickler(self) -> Callable[[bytes], Any]:
+        return self._shared._unpickler()
 
     def _description(self) -> Description:
         return replace(
@@ -311,6 +306,8 @@ class PerKey(Model):
             keys=self._keys.columns,
             min_rows=self._min_rows,
             merges_by_key=self._members.merges_by_key,
+            pooled_answers=self._members.pooled_answers,
+            reading=self._reading,
         )
 
     def _uncount_skipped(self, rows: int) -> None:
@@ -326,26 +323,11 @@ class PerKey(Model):
     def _latest_time(self) -> float:
         return self._members.latest_time()
 
-    def _pooled_model(self) -> Model | None:
-        pooled: Model | None = self._members.pooled
-        return pooled
-
-    def _member(self, key: Any) -> Model:
-        if key in self:
-            member: Model = self[key]
-            return member
-        new = self._shared._blank()
-        new._take_columns_as(self._design)
-        return new
-
     def _key_labels(self) -> Mapping[str, Collection[str]]:
         return {**self._shared._key_labels(), **self._keys.labels()}
 
-    def _pooled_answers(self) -> int:
-        return self._members.pooled_answers
-
     def _estimates(self, level: float) -> dict[str, Any]:
-        pooled = self._pooled_model()
+        pooled = self._members.pooled
         found = {} if pooled is None else pooled._estimates(level)
         return found | {"key": self._key, "keys": len(self)}
 

@@ -24,20 +24,20 @@ class Census:
     """What the first pass notes of the keys themselves."""
 
     keys: Keys
-    standing: PoolingTest = field(default_factory=lambda: PoolingTest(min_rows=0))
+    test: PoolingTest = field(default_factory=lambda: PoolingTest(min_rows=0))
     lacking: Counter[str] = field(default_factory=Counter)
 
     def add(self, rows: KeyedTable, targets: np.ndarray) -> None:
         self.keys.add(self.keys.newcomers(rows.keys.among(~np.isnan(targets))))
         owners = self.keys.owners(rows.keys)
-        self.standing.prepare(len(self.keys), owners)
-        self.standing.add(owners, targets, rows.weights.array)
+        self.test.prepare(len(self.keys), owners)
+        self.test.add(owners, targets, rows.weights.array)
         self.lacking.update(rows.lacking)
 
     def absorb(self, other: "Census") -> None:
         places = self.keys.admit(other.keys)
-        self.standing.prepare(len(self.keys), places)
-        self.standing.absorb(other.standing, places)
+        self.test.prepare(len(self.keys), places)
+        self.test.absorb(other.test, places)
         self.lacking.update(other.lacking)
 
 

@@ -37,6 +37,10 @@ class Pooling(Members[Member]):
         # The mean of a few counts or yes/no outcomes is too far from Normal to be judged so.
         self._judges_means = description.outcome is Outcome.NUMBER
 
+    @classmethod
+    def of(cls, shared: Member, keys: Keys, min_rows: int) -> Self | None:
+        return cls(shared, keys, min_rows)
+
     @abstractmethod
     def _learn(self, table: Table, y: Any, weights: Column, keys: RowKeys) -> np.ndarray: ...
 

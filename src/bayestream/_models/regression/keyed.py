@@ -27,6 +27,11 @@ class Regressions(Batched[Regression]):
         super().__init__(pooled, keys, min_rows)
         self._batch = Batch(self._shared.prior, self._shared.forgetting, pooled._design)
 
+    @classmethod
+    def of(cls, shared: Regression, keys: Keys, min_rows: int) -> Self | None:
+        is_plain = isinstance(shared._learner, RecursiveLeastSquares)
+        return cls(shared, keys, min_rows) if is_plain else None
+
     @property
     def _shared(self) -> RecursiveLeastSquares:
         """The pooled model's state."""

@@ -1,21 +1,18 @@
-"""Models to and from files."""
+"""Files that are replaced whole or not at all, and that survive a power cut."""
 
 import errno
 import os
 import secrets
 import shutil
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-from bayestream._core import container, schema
+from bayestream._core import schema
 from bayestream._core.errors import FormatError
-from bayestream._models import interface
-from bayestream._models.base import Model
-from bayestream._models.registry import model_class
 
 # The mode of a new file that holds users' rows. Most models keep some rows as they came.
 PRIVATE = 0o600
@@ -90,50 +87,3 @@ def opening(path: str | os.PathLike[str]) -> Iterator[None]:
             yield
     except FormatError as error:
         raise FormatError(f"{os.fspath(path)}: {error}") from None
-
-
-def model_from(header: dict[str, Any], arrays: container.Arrays, likelihood: Any = None) -> Model:
-    """The model that an unpacked file describes. Keys of the header that it does not know stay."""
-    with schema.opening():
-        new = interface.from_settings(model_class(header["kind"]), header["settings"], likelihood)
-        return interface.restored(new, header, arrays)
-
-
-def from_bytes(blob: bytes, *, likelihood: Callable[..., Any] | None = None) -> Any:
-    """The model that `to_bytes` wrote. Loading runs no code.
-
-    Args:
-        blob: The bytes.
-        likelihood: For a `Grid` with your own likelihood, that function again.
-
-    Raises:
-        FormatError: The bytes are truncated, damaged, from a newer release or not a model.
-    """
-    if not isinstance(blob, bytes | bytearray | memoryview):
-        raise FormatError(f"Expected the bytes of a model, but got {type(blob).__name__}.")
-    return model_from(*container.unpack(bytes(blob)), likelihood)
-
-
-# Pickles name this function, and only its public name is sure to last.
-from_bytes.__module__ = "bayestream"
-
-
-def unpickler(plain_class: type[Model], likelihood: Any) -> Callable[[bytes], Any]:
-    """What a pickle calls to open a model's bytes."""
-    if not plain_class.__module__.startswith("bayestream."):
-        return partial(_from_bytes_of, plain_class)
-    return from_bytes if likelihood is None else partial(from_bytes, likelihood=likelihood)
-
-
-def _from_bytes_of(_: type[Model], blob: bytes) -> Any:
-    """Unpickling the class has imported its module, which registers it."""
-    return from_bytes(blob)
-
-
-def load(path: str | os.PathLike[str], *, likelihood: Callable[..., Any] | None = None) -> Any:
-    """The model that `save` wrote; otherwise as `from_bytes`."""
-    with opening(path), Path(path).open("rb") as file:
-        # A large data file given by mistake is refused unread.
-        start = file.read(container.OPENING_BYTES)
-        container.check_opening(start)
-        return model_from(*container.unpack(start + file.read()), likelihood)
