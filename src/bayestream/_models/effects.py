@@ -162,11 +162,6 @@ class Effects(RowModel):
         index = data.index if isinstance(data, pd.DataFrame) else None
         return pd.DataFrame(shares, index=index, columns=list(names))
 
-    def _term_inputs(self) -> dict[str, list[str]]:
-        """The raw columns that each term reads. The intercept and the groups are left out."""
-        terms = self._design.terms
-        return {term.name: list(term.inputs) for term in terms if term.name != "Intercept"}
-
     def _term_band(self, table: Table, terms: Collection[str]) -> Predictive:
         """The sum of some terms' columns of `explain`, with its doubt."""
         return by_term.band(*self._read_curve(table), terms)

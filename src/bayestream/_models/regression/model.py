@@ -3,13 +3,11 @@
 import datetime as dt
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
 from bayestream._core.container import Arrays
-from bayestream._core.errors import MergeError
 from bayestream._distributions.posterior import by_name
 from bayestream._distributions.student import StudentT
 from bayestream._formula import values
@@ -21,29 +19,22 @@ from bayestream._formula.rows import Rows, read_rows
 from bayestream._formula.table import Table, as_table, one_row
 from bayestream._linear.posterior import LinearPosterior, structure_of
 from bayestream._linear.solution import Solution
-from bayestream._models.description import Description
-from bayestream._models.effects import Effects
 from bayestream._models.forgetting import Forgetting
+from bayestream._models.linear_model import LinearModel
 from bayestream._models.priors import (
     Prior,
     checked_number,
     checked_prior,
-    is_by_position,
     linear_prior,
     names_coefficients,
-    prior_from_json,
     prior_to_json,
 )
 from bayestream._models.regression.learner import Learner
 from bayestream._models.regression.recursive import RecursiveLeastSquares
 from bayestream._models.regression.row_path import Ready
 
-if TYPE_CHECKING:
-    from bayestream._models.per_key.keys import Keys
-    from bayestream._models.per_key.members import Members
 
-
-class Regression(Effects):
+class Regression(LinearModel):
     """Bayesian linear regression that gives one answer in batch, row by row, or merged.
 
     Args:
@@ -144,30 +135,17 @@ class Regression(Effects):
             self._forgetting.check_kind(rows.design.kinds[rows.design.time])
         return rows
 
-    def _check(self, rows: Rows, in_order: bool = True, warn_of_late_rows: bool = True) -> None:
+    def _check(self, rows: Rows, in_order: bool = True) -> None:
         """Judge the rows' times. The learner refuses an invalid row itself, which saves a pass."""
         if rows.design.time is not None:
             rows.check()
-            complete = np.flatnonzero(rows.status == COMPLETE)
-            clock, times = self._learner.clock, rows.times[complete]
-            kind = rows.design.kinds[rows.design.time]
-            self._forgetting.check_jumps(clock, times, complete, kind, in_order)
-            if warn_of_late_rows:
-                clocks = np.maximum.accumulate(np.append(clock, times))[:-1]
-                self._forgetting.warn_of_late_rows(clocks, times, kind)
+            self._forgetting.check_times(rows, self._learner.clock, in_order)
 
     def _widen(self, design: Design) -> None:
         if design.is_settled and not isinstance(self._prior, str):
             # A prior that does not fit the design is refused before the model changes.
             linear_prior(self._prior).parameters(design)
         self._learner = self._learner.widened(design)
-
-    def _learn_table(self, table: Table, y: Any, weight: Any) -> None:
-        rows = self._read(table, (y, weight))
-        self._check(rows, in_order=False)
-        self._adopt(rows.design)
-        self._learn(rows)
-        self._count(rows, needs_targets=True)
 
     def _learn(self, rows: Rows) -> None:
         self._learner = self._learner.learn(rows)
@@ -219,41 +197,8 @@ class Regression(Effects):
         pairs = zip(self._design.groups, mixed.summary.groups if mixed else (), strict=True)
         return {group.name: sums.index for group, sums in pairs if group.columns == (group.name,)}
 
-    def _description(self) -> Description:
-        return replace(super()._description(), forgetting=self._forgetting)
-
     def _latest_time(self) -> float:
         return self._learner.clock
-
-    def _new_members(self, keys: "Keys", min_rows: int) -> "Members[Any] | None":
-        from bayestream._models.regression.keyed import Regressions
-
-        is_plain = isinstance(self._learner, RecursiveLeastSquares)
-        return Regressions(self, keys, min_rows) if is_plain else None
-
-    def _why_not_mergeable(self) -> str | None:
-        return self._forgetting.why_not_mergeable()
-
-    def _check_merge(self, other: Self) -> None:
-        super()._check_merge(other)
-        reordered = self._design.formula.terms != other._design.formula.terms
-        if reordered and not self._design.formula.has_dot and is_by_position(self._prior):
-            raise MergeError("The prior goes by position, and the formulas' terms differ.")
-        mine, theirs = (
-            [group.name for group in design.groups] for design in (self._design, other._design)
-        )
-        if mine != theirs:
-            raise MergeError(f"The models have different groups: {mine} and {theirs}.")
-
-    def _warn_of_merge(self, other: Self) -> None:
-        if (time := self._design.time) is not None and self.rows and other.rows:
-            earlier, later = sorted(
-                [
-                    (self._latest_time(), self.effective_rows),
-                    (other._latest_time(), other.effective_rows),
-                ]
-            )
-            self._forgetting.warn_of_erasing_merge(earlier, later, self._design.kinds[time])
 
     def _absorb(self, other: Self) -> None:
         self._learner = self._learner.merged(other._learner, self._design)
@@ -267,10 +212,6 @@ class Regression(Effects):
             | self._forgetting.settings()
         )
 
-    @classmethod
-    def _from_settings(cls, settings: Mapping[str, Any], likelihood: Any = None) -> Self:
-        return cls(**{**settings, "prior": prior_from_json(settings["prior"])})
-
     def _state(self) -> tuple[dict[str, Any], Arrays]:
         return self._learner.state()
 
@@ -283,15 +224,3 @@ class Regression(Effects):
         if not self._forgetting.keeps_everything:
             estimates["effective_rows"] = self.effective_rows
         return estimates | structure_of(posterior)
-
-    def _repr_parts(self) -> list[str]:
-        settings = self._settings() | {"formula": None, "prior": self._prior}
-        shown = {
-            name: value
-            for name, value in settings.items()
-            if value not in (None, False, "auto", "skip")
-        }
-        return [
-            f"{name}={value:g}" if isinstance(value, float) else f"{name}={value!r:.60}"
-            for name, value in shown.items()
-        ]
