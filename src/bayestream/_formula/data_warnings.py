@@ -56,30 +56,32 @@ class _Watched(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Cautions:
+class DataChecks:
     """What a model remembers in order to warn, and to warn only once. It is not saved.
 
     Attributes:
         of_knots: Whether to warn of a value that coarsens a smooth's knots.
-        said: The subjects of the warnings so far.
+        warned: The subjects of the warnings so far.
         learned: How many rows were.
-        lost: How many were not, for a missing value.
-        lost_by_column: Which values they lacked.
+        skipped: How many were not, for a missing value.
+        skipped_by_column: Which values they lacked.
         expressions: The numbers that are watched.
         sample: A few rows of those.
         extremes: Their least and greatest values.
     """
 
     of_knots: bool = True
-    said: frozenset[object] = frozenset()
+    warned: frozenset[object] = frozenset()
     learned: int = 0
-    lost: int = 0
-    lost_by_column: Counter[str] = field(default_factory=Counter)
+    skipped: int = 0
+    skipped_by_column: Counter[str] = field(default_factory=Counter)
     expressions: tuple[Expression, ...] = ()
     sample: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
     extremes: np.ndarray = field(default_factory=lambda: np.empty((2, 0)))
 
-    def after(self, rows: Rows, learned_before: int = 0, needs_targets: bool = False) -> "Cautions":
+    def after(
+        self, rows: Rows, learned_before: int = 0, needs_targets: bool = False
+    ) -> "DataChecks":
         """Warn of whatever is odd in rows that have been expanded, and remember them.
 
         Args:
@@ -91,31 +93,31 @@ class Cautions:
             return self
         skipped = int(np.count_nonzero(rows.status))
         after = replace(self, learned=max(self.learned, learned_before) + len(rows) - skipped)
-        found = dict(_clock_warnings(rows, self.said))
-        if skipped and "skipped" not in self.said:
+        found = dict(_clock_warnings(rows, self.warned))
+        if skipped and "skipped" not in self.warned:
             after = _with_losses(after, rows, needs_targets)
-            if after.lost > max(after.learned, outliers.FEWEST_ROWS // 2):
+            if after.skipped > max(after.learned, outliers.FEWEST_ROWS // 2):
                 found["skipped"] = _loss_warning(after, rows.design)
         if skipped < len(rows):
             after = _with_values(after, rows, found)
         for message in found.values():
             warnings.warn(message, DataWarning, stacklevel=2)
-        return replace(after, said=self.said.union(found)) if found else after
+        return replace(after, warned=self.warned.union(found)) if found else after
 
 
-def _with_losses(cautions: Cautions, rows: Rows, needs_targets: bool) -> Cautions:
+def _with_losses(checks: DataChecks, rows: Rows, needs_targets: bool) -> DataChecks:
     lost = rows.status != COMPLETE if needs_targets else rows.status == NO_INPUT
     if not lost.any():
-        return cautions
+        return checks
     by_column = Counter(rows.missing_by_column())
     if not needs_targets:
         del by_column[rows.inputs[-2].name]
-    total = cautions.lost + int(np.count_nonzero(lost))
-    return replace(cautions, lost=total, lost_by_column=cautions.lost_by_column + by_column)
+    total = checks.skipped + int(np.count_nonzero(lost))
+    return replace(checks, skipped=total, skipped_by_column=checks.skipped_by_column + by_column)
 
 
-def _loss_warning(cautions: Cautions, design: Design) -> str:
-    worst = cautions.lost_by_column.most_common(3)
+def _loss_warning(checks: DataChecks, design: Design) -> str:
+    worst = checks.skipped_by_column.most_common(3)
     listed = ", ".join(f"{name!r} in {count:,}" for name, count in worst)
     advice = "Check that this is the right column."
     if worst[0][0] in design.kinds:
@@ -124,7 +126,7 @@ def _loss_warning(cautions: Cautions, design: Design) -> str:
             "(--missing indicate), which Regression and GLM take."
         )
     return (
-        f"Most rows so far, {cautions.lost:,} of {cautions.lost + cautions.learned:,}, were "
+        f"Most rows so far, {checks.skipped:,} of {checks.skipped + checks.learned:,}, were "
         f"skipped for a missing value: {listed}. {advice}"
     )
 
@@ -154,44 +156,42 @@ def _watched(design: Design, of_knots: bool) -> _Watched:
     return _Watched(tuple(gaps), places, np.array(list(gaps.values())))
 
 
-def _with_values(cautions: Cautions, rows: Rows, found: dict[object, str]) -> Cautions:
+def _with_values(checks: DataChecks, rows: Rows, found: dict[object, str]) -> DataChecks:
     """Take note of the rows' numbers, and add a warning for each column with an odd one."""
-    watched, known = _watched(rows.design, cautions.of_knots), rows.known
-    if watched.expressions != cautions.expressions:
+    watched, known = _watched(rows.design, checks.of_knots), rows.known
+    if watched.expressions != checks.expressions:
         count = len(watched.expressions)
         blank = np.empty((0, count)), np.full((2, count), [[np.inf], [-np.inf]])
-        cautions = replace(
-            cautions, expressions=watched.expressions, sample=blank[0], extremes=blank[1]
+        checks = replace(
+            checks, expressions=watched.expressions, sample=blank[0], extremes=blank[1]
         )
     own = rows.extremes()[:, watched.columns]
     for at in np.flatnonzero(watched.columns < 0):
         numbers = evaluate(watched.expressions[at], known)
         own[:, at] = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
-    extremes = np.array(
-        [np.fmin(own[0], cautions.extremes[0]), np.fmax(own[1], cautions.extremes[1])]
-    )
-    is_young = len(cautions.sample) < outliers.FEWEST_ROWS
-    is_new = (extremes != cautions.extremes) | is_young
-    if not watched.expressions or (len(cautions.sample) >= _SAMPLE_ROWS and not is_new.any()):
-        return cautions
+    extremes = np.array([np.fmin(own[0], checks.extremes[0]), np.fmax(own[1], checks.extremes[1])])
+    is_young = len(checks.sample) < outliers.FEWEST_ROWS
+    is_new = (extremes != checks.extremes) | is_young
+    if not watched.expressions or (len(checks.sample) >= _SAMPLE_ROWS and not is_new.any()):
+        return checks
     step = -(-len(rows) // _SAMPLE_ROWS)
     some = {key: numbers[::step] for key, numbers in known.items()}
     drawn = np.array([evaluate(expression, some) for expression in watched.expressions]).T
-    sample = np.concatenate([cautions.sample, drawn[rows.status[::step] == COMPLETE]])
+    sample = np.concatenate([checks.sample, drawn[rows.status[::step] == COMPLETE]])
     if len(sample) and is_new.any():
         with np.errstate(invalid="ignore"):
-            suspects = is_new & outliers.suspects(sample, extremes, watched.gaps, cautions.learned)
+            suspects = is_new & outliers.suspects(sample, extremes, watched.gaps, checks.learned)
         for side, at in zip(*np.nonzero(suspects), strict=True):
             expression = watched.expressions[at]
-            if expression in cautions.said or expression in found:
+            if expression in checks.warned or expression in found:
                 continue
             learned = evaluate(expression, known)[(rows.status == COMPLETE) & (rows.weights > 0)]
-            earlier = [cautions.sample[:, at], cautions.extremes[:, at][: 2 * (not is_young)]]
+            earlier = [checks.sample[:, at], checks.extremes[:, at][: 2 * (not is_young)]]
             numbers = np.concatenate([learned, *earlier])
             numbers, value = numbers[np.isfinite(numbers)], float(extremes[side, at])
             if message := _value_warning(rows, expression, value, numbers, watched.gaps[at]):
                 found[expression] = message
-    return replace(cautions, sample=sample[-_SAMPLE_ROWS:], extremes=extremes)
+    return replace(checks, sample=sample[-_SAMPLE_ROWS:], extremes=extremes)
 
 
 def _value_warning(
@@ -221,10 +221,10 @@ def _value_warning(
     )
 
 
-def _clock_warnings(rows: Rows, said: frozenset[object]) -> Iterator[tuple[object, str]]:
+def _clock_warnings(rows: Rows, warned: frozenset[object]) -> Iterator[tuple[object, str]]:
     for name, term in clock_terms(rows.design.formula).items():
         column = rows.inputs[rows.design.inputs.positions["column", name]]
-        if column.zone is None or ("clock", name) in said:
+        if column.zone is None or ("clock", name) in warned:
             continue
         message = None if column.zone == "UTC" else term.for_zone(column.zone, column.array)
         if message := message or term.for_offsets(column.written):

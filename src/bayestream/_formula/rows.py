@@ -25,7 +25,7 @@ LARGEST_WEIGHT = 1e50
 _BLOCK_NUMBERS = 2**16
 
 
-class Block(NamedTuple):
+class RowBlock(NamedTuple):
     """Consecutive rows, expanded. The matrix is reused for the next block.
 
     Attributes:
@@ -219,7 +219,7 @@ class Rows:
             least, greatest = np.minimum(least, other[LEAST]), np.maximum(greatest, other[GREATEST])
         return np.array([least, greatest])[:, : self.design.size + 1]
 
-    def blocks(self, size: int | None = None, span: range | None = None) -> Iterator[Block]:
+    def blocks(self, size: int | None = None, span: range | None = None) -> Iterator[RowBlock]:
         """Expand the rows, or a span of them, `size` at a time; raises at the first invalid one."""
         span = range(len(self)) if span is None else span
         width = padded(self.design.size + 1)
@@ -235,7 +235,7 @@ class Rows:
             if invalid >= 0:
                 self._refuse(start + invalid)
             weights[:count] = all_weights[rows]
-            yield Block(rows, matrix[:count], status, weights[:count], all_times[rows].copy())
+            yield RowBlock(rows, matrix[:count], status, weights[:count], all_times[rows].copy())
 
     def check(self) -> None:
         """Raise for an invalid row now, before any state has changed, and fill in `status`."""
@@ -247,10 +247,10 @@ class Rows:
         if self.design.noise:
             self.noise.check()
 
-    def expanded(self) -> Block:
+    def expanded(self) -> RowBlock:
         """All the rows as one block."""
         empty = np.empty((0, padded(self.design.size + 1)))
-        nothing = Block(slice(0, 0), empty, self.status, np.empty(0), np.empty(0))
+        nothing = RowBlock(slice(0, 0), empty, self.status, np.empty(0), np.empty(0))
         return next(self.blocks(len(self)), nothing)
 
     def targets(self) -> np.ndarray:

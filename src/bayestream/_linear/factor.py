@@ -12,7 +12,7 @@ import numpy as np
 from bayestream._core.container import Arrays
 from bayestream._core.schema import SIZE, SUM, Array, read_arrays, require
 from bayestream._formula.design import Design
-from bayestream._formula.rows import Block
+from bayestream._formula.rows import RowBlock
 from bayestream._jit.vectors import aligned_zeros
 from bayestream._linear.columns import fixed_columns_of, fixed_size
 from bayestream._linear.kernels import cholesky, folding, summaries
@@ -182,7 +182,7 @@ class FactorAccumulator:
         self._design, self._array = design, new_factors(design, 1)[0]
         self._scratch = new_scratch(design)
 
-    def add(self, block: Block, faded: np.ndarray) -> None:
+    def add(self, block: RowBlock, faded: np.ndarray) -> None:
         """Add raw rows at these weights. The block stays as it is."""
         size = len(self._array) - FIRST - 1
         rows = aligned_zeros(len(faded), self._array.shape[1])

@@ -14,7 +14,7 @@ from bayestream._distributions.predictive import checked_draws
 from bayestream._distributions.student import StudentT, noise_draws
 from bayestream._formula.design import Design
 from bayestream._formula.expansion import NO_INPUT
-from bayestream._formula.rows import Block, Rows
+from bayestream._formula.rows import RowBlock, Rows
 from bayestream._linear.centring import centring_of
 from bayestream._linear.factor import Factor
 from bayestream._linear.fixed_effects import FixedEffects
@@ -205,7 +205,7 @@ class Solution:
     def hinges(self, centred: np.ndarray, terms: Collection[str] | None = None) -> dict[int, Any]:
         return {} if self.mixed is None else self.mixed.basis.hinges(centred, terms)
 
-    def queries(self, rows: Rows) -> Iterator[tuple[Block, Query]]:
+    def queries(self, rows: Rows) -> Iterator[tuple[RowBlock, Query]]:
         """The curve at rows of this very design, a block at a time."""
         members = self.memberships(rows)
         width = self.design.size if self.mixed is None else len(self.mixed.equations.products)

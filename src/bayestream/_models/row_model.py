@@ -9,7 +9,7 @@ import numpy as np
 
 from bayestream._core.container import Arrays
 from bayestream._distributions.predictive import Predictive
-from bayestream._formula.data_warnings import Cautions
+from bayestream._formula.data_warnings import DataChecks
 from bayestream._formula.design import Design
 from bayestream._formula.rows import Rows, read_rows
 from bayestream._formula.table import Table
@@ -23,7 +23,7 @@ class RowModel(Model):
     any new columns. A hook that changes arrays in place first tells `undo`.
     """
 
-    _cautions = Cautions()
+    _cautions = DataChecks()
 
     @abstractmethod
     def _learn(self, rows: Rows) -> None:

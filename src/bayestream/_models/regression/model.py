@@ -11,7 +11,7 @@ from bayestream._core.container import Arrays
 from bayestream._distributions.posterior import by_name
 from bayestream._distributions.student import StudentT
 from bayestream._formula import values
-from bayestream._formula.data_warnings import Cautions
+from bayestream._formula.data_warnings import DataChecks
 from bayestream._formula.design import Design
 from bayestream._formula.expansion import COMPLETE
 from bayestream._formula.kinds import Kind
@@ -90,7 +90,7 @@ class Regression(LinearModel):
 
         if design.formula.has_smooths:
             # This learner keeps outlying values from the knots, with a warning of its own.
-            self._cautions = Cautions(of_knots=False)
+            self._cautions = DataChecks(of_knots=False)
         return Refitting.empty(prior, self._forgetting, self._design)
 
     @property
