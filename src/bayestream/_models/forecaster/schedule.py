@@ -162,7 +162,7 @@ def step_of(rows: Readings, time: str, calendar: Calendar) -> tuple[Step | None,
     if (step := step_between(earlier, later, is_dated)) is None:
         odd = pairs[(later - earlier).argmin()]
         first, second = map(calendar.text, rows.ticks[odd : odd + 2])
-        every = setting("every", _round_step(float(np.median(later - earlier)), is_dated))
+        every = setting("every", _round_step(earlier, later, is_dated))
         rows.refuse(
             odd + 1,
             time,
@@ -172,8 +172,9 @@ def step_of(rows: Readings, time: str, calendar: Calendar) -> tuple[Step | None,
     return step, len(pairs)
 
 
-def _round_step(gap: float, is_dated: bool) -> str | float:
-    """A step to suggest for times that are about so far apart."""
+def _round_step(earlier: np.ndarray, later: np.ndarray, is_dated: bool) -> str | float:
+    """A step to suggest: about the usual gap, unless that would make a thousand steps or more."""
+    gap = max(np.median(later - earlier), (later.max() - earlier.min()) / 1000)
     if not is_dated:
         return float(f"{gap:.1g}")
     steps = ("1s", "1min", "1h", "1d", "1w", "1mo")
