@@ -1,7 +1,8 @@
 """How often each prior's 95% intervals hold known effects, and how well it predicts.
 
-Run it with `python benchmarks/default_prior.py`. It prints the table in docs/mathematics.md. Inputs
-and noise are standard Normal, so a new row's expected squared error follows from the coefficients.
+Run it with `python benchmarks/default_prior.py`. It prints the table in docs/methods/priors.md.
+Inputs and noise are standard Normal, so a new row's expected squared error follows from the
+coefficients.
 """
 
 import numpy as np
@@ -17,12 +18,12 @@ def sparse(count: int, size: float, columns: int = 50):
 
 
 CASES = {
-    "One of 1.0 among 50": (200, sparse(1, 1.0)),
     "One of 0.45 among 50": (200, sparse(1, 0.45)),
-    "Three of 0.3 among 50": (200, sparse(3, 0.3)),
     "One of 0.2 among 50": (200, sparse(1, 0.2)),
     "All 50, of about 0.15": (200, lambda generator: generator.normal(0, 0.15, 50)),
     "All 5, of about 0.5": (20, lambda generator: generator.normal(0, 0.5, 5)),
+    "All 40, of about 0.15": (45, lambda generator: generator.normal(0, 0.15, 40)),
+    "One of 1.0 among 40": (40, sparse(1, 1.0, 40)),
     "Three of 2.0 among 80": (40, sparse(3, 2.0, 80)),
 }
 

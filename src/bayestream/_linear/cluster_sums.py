@@ -14,7 +14,15 @@ from scipy import sparse
 
 from bayestream._core.container import Arrays
 from bayestream._core.errors import DataError
-from bayestream._core.schema import COUNT, PROBABILITY, SIZE, SUM, Array, read_arrays, require
+from bayestream._core.schema import (
+    COUNT,
+    PROBABILITY,
+    SUM,
+    Array,
+    Range,
+    read_arrays,
+    require,
+)
 from bayestream._formula.clusters import scrambled
 from bayestream._formula.coding import distinct_values
 from bayestream._formula.design import Design
@@ -35,7 +43,7 @@ _GLANCE = 16 * _MOST_BUCKETS
 _ARRAYS = {
     "is_hashed": Array(1, of=PROBABILITY),
     "keys": Array("buckets", of=COUNT, dtype=np.int64),
-    "totals": Array("buckets", 2, of=SIZE),
+    "totals": Array("buckets", of=[Range(1, COUNT.most), Range(0.0, 1e70)]),
     "products": Array("buckets", "columns", "columns", of=SUM),
     "cells": Array("cells", "places", of=COUNT, dtype=np.int64),
     "cell_sums": Array("cells", "terms", "both", of=SUM),

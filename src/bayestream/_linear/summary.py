@@ -312,6 +312,7 @@ class Summary:
             lengths = {"terms": len(group.names), "columns": width, "levels": len(index)}
             found = read_arrays(_GROUP_ARRAYS, arrays, prefix + name, **lengths)
             groups.append(GroupSums(index, *found.values()))
+            require(groups[-1].centres[0] == 0, "a centre is misplaced")
             _require_squares(groups[-1].within, f"{name}own")
             _require_room(products, groups[-1].explained(), f"{name}cross")
         for key in combinations(range(len(groups)), 2):
@@ -325,7 +326,7 @@ class Summary:
         if (design.cluster is not None or design.robust) and products[-1, -1]:
             levels = [sums.levels for sums in groups]
             clusters = ClusterSums.restored(design, levels, arrays, f"{prefix}clusters.")
-            _require_squares(np.moveaxis(clusters.products, 0, -1), "clusters.products")
+            _require_parts(clusters, groups, products)
         return cls(design, centres, products, tuple(groups), pairs, factor, clusters)
 
 
@@ -359,3 +360,13 @@ def _require_squares(stack: np.ndarray, name: str) -> None:
         np.abs(stack - stack.swapaxes(0, 1)) <= 1e-6 * bounds
     )
     require(possible.all(), f"{name} are not cross-products")
+
+
+def _require_parts(clusters: ClusterSums, groups: list[GroupSums], products: np.ndarray) -> None:
+    """No cluster's sums are larger than the sums of squares of all the rows allow."""
+    of_groups = (np.einsum("aal->a", sums.within) for sums in groups)
+    squares = np.abs(np.concatenate([*of_groups, np.diagonal(products)]))
+    roots, terms = np.sqrt(squares + 1e-9 * squares.max()), len(squares) - len(products)
+    bounds = 1.001 * np.outer(roots, roots)
+    require(np.abs(clusters.products) <= bounds[terms:, terms:], "a cluster's sums are too large")
+    require(np.abs(clusters.cell_sums) <= bounds[:terms], "a cluster's sums are too large")
