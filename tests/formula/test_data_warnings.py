@@ -54,7 +54,7 @@ def test_a_smooth_minds_a_nearer_value_unless_the_rest_are_near_zero(learned):
     table = table_of(300)
     table.loc[100, "a"] = 700
     assert not said(bs.Regression("y ~ a"), table)
-    assert not DataChecks().after(learned("y ~ s(a)", table)).said
+    assert not DataChecks().after(learned("y ~ s(a)", table)).warned
     for far in (table.assign(a=table.a + 1000), table.replace(700, 1e9)):
         with pytest.warns(bs.DataWarning, match="few knots"):
             DataChecks().after(learned("y ~ s(a)", far))
