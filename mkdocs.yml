@@ -17,6 +17,7 @@ nav:
       - tutorials/batch-is-streaming.md
   - Building a model:
       - models.md
+      - effects.md
       - formulas.md
       - smooths.md
       - groups.md
@@ -44,7 +45,7 @@ nav:
       - comparison.md
       - performance.md
       - upgrading.md
-      - mathematics.md
+      - methods/linear.md
       - methods/adaptive.md
       - methods/scores.md
       - model-format.md

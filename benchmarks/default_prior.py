@@ -1,6 +1,6 @@
 """How often each prior's 95% intervals hold known effects, and how well it predicts.
 
-Run it with `python benchmarks/default_prior.py`. It prints the table in docs/methods/priors.md.
+Run it with `python benchmarks/default_prior.py`. It prints the table in docs/methods/linear.md.
 Inputs and noise are standard Normal, so a new row's expected squared error follows from the
 coefficients.
 """

@@ -47,6 +47,15 @@ naive = bs.Regression("math ~ size + lunch + s(age)").learn(pupils)
 report("A small class, with no groups", naive, "small")
 # --8<-- [end:naive]
 
+# --8<-- [start:lift]
+reached = bs.Regression("I(math >= 500) ~ size + lunch + C(school)", cluster="teacher").learn(
+    pupils
+)
+lift = reached.difference({"size": "small"}, {"size": "regular"}, over=pupils, relative=True)
+lower, upper = lift.interval(0.95)
+print(f"{lift.mean:.0%} more pupils reach 500 points, from {lower:.0%} to {upper:.0%}")
+# --8<-- [end:lift]
+
 # --8<-- [start:curve]
 print(f"s(age) has {model.posterior.smooths['s(age)']:.1f} effective degrees of freedom")
 for younger in (5.0, 5.5, 6.0):
