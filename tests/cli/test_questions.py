@@ -66,7 +66,7 @@ def test_a_difference_takes_several_inputs_of_any_kind(run_json, sales):
         ("--difference Subject=308 Subject=309", "does not cancel"),
         ("--difference Days=1,Subject=308 Days=1,Subject=3", "has not seen '3'"),
         ("--effects subject", "Its groups are Subject"),
-        ("--effects Subject --difference Days=1 Days=2", "not both"),
+        ("--effects Subject --difference Days=1 Days=2", "does not go with"),
     ],
 )
 @pytest.mark.usefixtures("sleep")

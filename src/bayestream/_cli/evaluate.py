@@ -23,13 +23,13 @@ from bayestream._cli.reading import reading_options, recall, wide_option
 from bayestream._cli.summary import aligned, finding_lines, one_line
 from bayestream._cli.whole_table import whole_table
 from bayestream._core.errors import DataError, SettingError
+from bayestream._core.words import listed
 from bayestream._formula.kinds import Kind
 from bayestream._tables.options import ReadOptions, Request
 from bayestream._tables.problems import name_of, names_of
 
 if TYPE_CHECKING:
     import pandas as pd
-    import pyarrow as pa
 
     from bayestream._report.comparison import Comparison
     from bayestream._report.scorecard import Scorecard, TextTable
@@ -217,27 +217,17 @@ def _write(writer: "Writer", forecasts: "pd.DataFrame") -> None:
     import pyarrow as pa
 
     from bayestream._tables.blocks import Block
+    from bayestream._tables.writer import plainest_times
 
     # The last four are the forecast's own fields.
     given, fields = forecasts.iloc[:, :-4], forecasts.iloc[:, -4:]
-    columns = [_plainest(pa.array(column)) for _, column in given.items()]
+    arrays = (pa.array(column) for _, column in given.items())
+    columns = [
+        one.cast(pa.string()) if pa.types.is_large_string(one.type) else plainest_times(one)
+        for one in arrays
+    ]
     block = Block("the back-test", list(given), columns, np.arange(len(given)), len(given))
     writer.write(block, {str(name): field.to_numpy() for name, field in fields.items()})
-
-
-def _plainest(column: "pa.Array") -> "pa.Array":
-    """Times as dates or whole seconds, where that loses nothing."""
-    import pyarrow as pa
-
-    if pa.types.is_large_string(column.type):
-        return column.cast(pa.string())
-    if not pa.types.is_timestamp(column.type):
-        return column
-    zone = column.type.tz
-    for plain in [*[pa.date32()] * (zone is None), pa.timestamp("s", zone)]:
-        if (cast := column.cast(plain, safe=False)).cast(column.type).equals(column):
-            return cast
-    return column
 
 
 def _replay(
@@ -277,7 +267,10 @@ def _why_unscored(comparison: "Comparison") -> str:
     if comparison.plan.horizon:
         return "no forecast could be scored. Give longer series, or a shorter --warm-up."
     if not rows or not all(card.model.rows for card in comparison.cards):
-        return f"there are no {'complete ' if rows else ''}rows to evaluate."
+        lacking = (describe(card.model).skipped_by_column for card in comparison.cards)
+        names = list(dict.fromkeys(name for counts in lacking for name, _ in counts.most_common()))
+        where = f" Values are missing in {listed(names)}." if names else ""
+        return f"there are no {'complete ' if rows else ''}rows to evaluate.{where}"
     if warm_up >= rows:
         return f"--warm-up {warm_up} leaves none of its {rows:,} rows to score."
     late = f" and a --delay of {comparison.delay}" if comparison.delay else ""

@@ -33,7 +33,6 @@ if TYPE_CHECKING:
     from bayestream._formula.table import Table
     from bayestream._hosts.outputs import Outputs
 
-_PICTURES = (".png", ".svg", ".pdf")
 # Rows are learned and forecast about this many at a time, to show progress and to bound memory.
 _SLICE_ROWS, _SLICE_NUMBERS = 150_000, 5_000_000
 _ALL = "(all)"
@@ -162,9 +161,7 @@ def _check_files(
     for path in (output, plot):
         options.check_output(path, *inputs, *filter(None, [saved]))
     if plot:
-        if plot.suffix.lower() not in _PICTURES:
-            raise SettingError(f"{plot}: a picture's name ends in .png, .svg or .pdf.")
-        pictures.plotting()
+        pictures.check_picture(plot)
     if save:
         options.check_output(save, *inputs)
         check_model_output(save)
@@ -372,6 +369,7 @@ def _times(table: "Table", about: Any) -> Any:
     import pyarrow as pa
 
     from bayestream._formula.kinds import Kind
+    from bayestream._tables.writer import plainest_times
 
     column, kind = table.column(about.time), about.design.kinds[about.time]
     times = column.quantities(kind)
@@ -380,20 +378,10 @@ def _times(table: "Table", about: Any) -> Any:
         is_whole = not (ticks % 1).any() and np.abs(ticks).max() < 2**63
         return pa.array(ticks.astype(np.int64) if is_whole else ticks, mask=np.isnan(times))
     stamps = pa.array(ticks.astype(np.int64), pa.timestamp("ms", column.zone), mask=np.isnan(times))
-    if column.zone is None and not (ticks % 86_400_000).any():
-        return stamps.cast(pa.date32())
-    return stamps if (ticks % 1000).any() else stamps.cast(pa.timestamp("s", column.zone))
+    return plainest_times(stamps)
 
 
 def _draw(model: Any, history: "Table | None", ahead: "Table", level: float, path: Path) -> None:
-    from matplotlib import pyplot
-
-    from bayestream._core.files import atomic_write
-
     levels = [*(inner for inner in (0.5, 0.8) if inner < level), level]
     figure = pictures.plotting().forecast(model, history, ahead, level=levels).figure
-    try:
-        with atomic_write(path) as file:
-            figure.savefig(file, format=path.suffix.lower().removeprefix("."), dpi=150)
-    finally:
-        pyplot.close(figure)
+    pictures.save_picture(figure, path, dpi=150)

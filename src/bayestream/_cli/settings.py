@@ -132,6 +132,13 @@ _TABLE = (
         'With --likelihood normal or student, what the noise depends on, as in "~ x".',
         canonical=_terms,
     ),
+    Setting(
+        "cluster",
+        "COLUMN",
+        "Let effects' intervals allow for any dependence among the rows that share a value of "
+        "this column, such as a user's.",
+    ),
+    Setting("robust", None, "Let effects' intervals allow for unequal noise and sampling weights."),
     Setting("noise_std", "STD", "The noise, if known. Otherwise it is learned.", click.FLOAT),
     Setting(
         "half_life",
@@ -198,6 +205,8 @@ _TABLE = (
     ),
 )
 SETTINGS = {setting.name: setting for setting in _TABLE}
+# Arguments of methods, which messages name, and for which a command has a flag of the same name.
+_OTHER_FLAGS = ("over", "relative", "anytime", "origin", "horizon")
 
 
 def flag(name: str) -> str:
@@ -206,7 +215,7 @@ def flag(name: str) -> str:
 
 def as_typed(name: str, value: Any = NO_VALUE) -> str:
     """A setting as the user would type it: `--half-life`, or `--half-life 7d`."""
-    if name not in SETTINGS and value is NO_VALUE:
+    if name not in {*SETTINGS, *_OTHER_FLAGS} and value is NO_VALUE:
         return name
     if value is NO_VALUE or value is True:
         return flag(name)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +16,20 @@ from bayestream._cli.models import (
     known_labels,
     load_model,
     model_of_key,
+    request_for,
     warn_if_behind,
 )
+from bayestream._cli.reading import reading_options, recall
 from bayestream._cli.summary import print_model, table
+from bayestream._cli.whole_table import whole_table
 from bayestream._core.errors import SettingError, suggestion
 from bayestream._formula.kinds import Kind
+from bayestream._tables.options import ReadOptions
 
 # A comma starts the next input only if an equals sign follows it, so a label may hold commas.
 _NEXT_INPUT = re.compile(r",(?=[^,=]*=)")
+
+Cases = tuple[dict[str, str], ...]
 
 
 def _inputs(text: str) -> dict[str, str]:
@@ -44,34 +51,58 @@ def _inputs(text: str) -> dict[str, str]:
     help="Print the curve at the inputs A less that at B, as in arm=B arm=A. Commas part inputs.",
 )
 @click.option(
+    "--over",
+    type=options.DATA_FILE,
+    metavar="FILE",
+    help="Average the difference over these rows, on the outcome's own scale.",
+)
+@click.option("--relative", is_flag=True, help="Give the difference as a share of B: the lift.")
+@click.option("--anytime", is_flag=True, help="Give intervals that hold however often you look.")
+@click.option(
     "--effects",
     metavar="GROUP",
     help="Print the effect of each level of a term such as (1 | GROUP).",
 )
 @options.level_option
 @options.json_option
+@reading_options
 def show(
     path: Path,
     key: tuple[str, ...],
-    difference: tuple[dict[str, str], ...] | None,
+    difference: Cases | None,
+    over: str | None,
+    relative: bool,
+    anytime: bool,
     effects: str | None,
     level: float,
     as_json: bool,
+    reading: ReadOptions,
 ) -> None:
     """Print a saved model, a difference, or a group's effects."""
-    if difference and effects:
-        raise click.UsageError("Give --difference or --effects, not both.")
+    if effects and (difference or anytime):
+        raise click.UsageError("--effects does not go with --difference or --anytime.")
+    if (over or relative) and not difference:
+        raise click.UsageError("--over and --relative need --difference A B.")
     model = load_model(path)
+    reading = recall(model, reading)
     warn_if_behind(path)
     model = model_of_key(model, key, path) if key else model
     if (difference or effects) and describe(model).keys:
         raise SettingError("with --by, each key has a model of its own. Choose one with --key.")
     if difference:
-        _print_difference(model, difference, level, as_json)
+        gap = _difference(model, difference, over, relative, reading)
+        is_of_curve = not (over or relative)
+        found = _figures(gap, level, anytime, _ratio_of(describe(model)) if is_of_curve else None)
+        if as_json:
+            click.echo(json.dumps(found, indent=2))
+        else:
+            click.echo(printable("\n".join(_in_words(found, difference, level, relative))))
+        if is_of_curve and (scale := curve_scale(describe(model))):
+            say(f"The difference is in {scale}. For the outcome's own scale, add --over FILE.")
     elif effects:
         _print_effects(model, effects, level, as_json)
     else:
-        print_model(model, level, as_json)
+        print_model(model, level, as_json, anytime)
 
 
 def _print_effects(model: Any, group: str, level: float, as_json: bool) -> None:
@@ -96,43 +127,57 @@ def _print_effects(model: Any, group: str, level: float, as_json: bool) -> None:
         say(f"The effects are on {scale}.")
 
 
-def _print_difference(
-    model: Any, cases: tuple[dict[str, str], ...], level: float, as_json: bool
-) -> None:
-    from bayestream._distributions.predictive import fields_of
-    from bayestream._models.base import strict_json
-
-    description = describe(model)
+def _difference(
+    model: Any, cases: Cases, over: str | None, relative: bool, reading: ReadOptions
+) -> Any:
     if not hasattr(model, "difference"):
-        raise SettingError(f"--difference needs a joint posterior, which {description.kind} lacks.")
-    gap = model.difference(*(_typed(model, case) for case in cases))
-    found = fields_of(gap, level, ()) | {"chance_above_zero": 1 - gap.cdf(0)}
-    first, second = (", ".join(map("=".join, case.items())) for case in cases)
-    rows = {f"({first}) - ({second})": {name: found[name] for name in list(found)[:-1]}}
-    scale, ratio = curve_scale(description), _ratio_of(description)
-    if ratio:
-        ends = {"ratio": gap.quantile(0.5), "lower": found["lower"], "upper": found["upper"]}
-        found[ratio.replace(" ", "_")] = {name: _exp(value) for name, value in ends.items()}
-    if as_json:
-        click.echo(json.dumps(strict_json(found), indent=2))
-    else:
-        lines = table("difference", rows, level)
-        if ratio:
-            ratios = {f"({first}) / ({second})": found[ratio.replace(" ", "_")]}
-            lines += ["", *table(ratio, ratios, level)]
-        chance = found["chance_above_zero"]
-        shown = "over 99.9%" if chance > 0.999 else "under 0.1%" if chance < 0.001 else None
-        lines += ["", f"The chance that the first is higher is {shown or format(chance, '.1%')}."]
-        click.echo(printable("\n".join(lines)))
-    if scale:
-        say(f"The difference is in {scale}.")
+        kind = describe(model).kind
+        raise SettingError(f"--difference needs a joint posterior, which {kind} lacks.")
+    a, b = (_typed(model, case) for case in cases)
+    request = request_for(model, learning=False)
+    others = {name: kind for name, kind in request.kinds.items() if name not in a}
+    if over is None:
+        return model.difference(a, b, relative=relative)
+    if not others:
+        # The cases give every input, so all the file's rows would be alike.
+        return model.difference(a, b, over=[a], relative=relative)
+    with whole_table([over], replace(request, kinds=others), reading) as rows:
+        return model.difference(a, b, over=rows, relative=relative)
 
 
-def _exp(value: float) -> float:
+def _figures(gap: Any, level: float, anytime: bool, ratio: str | None) -> dict[str, Any]:
+    """A difference as `--json` has it."""
     import numpy as np
 
-    with np.errstate(over="ignore"):
-        return float(np.exp(value))
+    from bayestream._models.base import strict_json
+
+    lower, upper = gap.interval(level, anytime=anytime)
+    found = {"mean": gap.mean, "std": gap.std, "lower": lower, "upper": upper}
+    found |= {"chance_above_zero": 1 - gap.cdf(0), "anytime": anytime}
+    if ratio:
+        with np.errstate(over="ignore"):
+            ends = np.exp([gap.quantile(0.5), lower, upper]).tolist()
+        found[ratio.replace(" ", "_")] = dict(zip(("ratio", "lower", "upper"), ends, strict=True))
+    figures: dict[str, Any] = strict_json(found)
+    return figures
+
+
+def _in_words(found: dict[str, Any], cases: Cases, level: float, relative: bool) -> list[str]:
+    first, second = (f"({', '.join(map('='.join, case.items()))})" for case in cases)
+    fields = {name: found[name] for name in ("mean", "std", "lower", "upper")}
+    if relative:
+        in_percent = {name: one and 100 * one for name, one in fields.items()}
+        lines = table("lift in %", {f"{first} over {second}": in_percent}, level)
+    else:
+        lines = table("difference", {f"{first} - {second}": fields}, level)
+    for name in filter(lambda name: name.endswith("ratio"), found):
+        lines += ["", *table(name.replace("_", " "), {f"{first} / {second}": found[name]}, level)]
+    if found["anytime"]:
+        # The chance that one is higher is good for one look only.
+        return [*lines, "", "The interval holds however often you look, and whenever you stop."]
+    chance = found["chance_above_zero"] or 0.0
+    shown = "over 99.9%" if chance > 0.999 else "under 0.1%" if chance < 0.001 else f"{chance:.1%}"
+    return [*lines, "", f"The chance that the first is higher is {shown}."]
 
 
 def _ratio_of(description: Any) -> str | None:

@@ -9,7 +9,8 @@ import click
 
 from bayestream._cli.messages import printable, say
 from bayestream._cli.models import describe, scale_note
-from bayestream._core.words import counted, figure, percent
+from bayestream._core.errors import SettingError
+from bayestream._core.words import counted, figure, listed, percent
 from bayestream._models import registry
 
 if TYPE_CHECKING:
@@ -25,11 +26,13 @@ _DIGITS, _WIDTH = 6, 88
 _TITLES = {"edf": "effective degrees of freedom"}
 
 
-def print_model(model: Any, level: float, as_json: bool) -> None:
+def print_model(model: Any, level: float, as_json: bool, anytime: bool = False) -> None:
     """Write what the model has learned to standard output."""
     from bayestream._models import interface
 
-    found = interface.summary(model, level)
+    found = interface.summary(model, level, anytime=anytime)
+    if anytime and not found["anytime"]:
+        raise SettingError("--anytime needs a Regression or a GLM that does not forget.")
     if (label := describe(model).design.positive_label) is not None:
         found["positive_label"] = label
     if as_json:
@@ -39,6 +42,9 @@ def print_model(model: Any, level: float, as_json: bool) -> None:
         click.echo(printable("\n".join(lines)))
     if any(one.get("lower", 0) is None for one in found.get("coefficients", {}).values()):
         say("An infinite interval means too few rows so far, or columns that only move together.")
+    if anytime:
+        tables = listed([name.replace("_", " ") for name in found["anytime"]])
+        say(f"The intervals of the {tables} hold however often you look.")
     if note := scale_note(model):
         say(note)
 

@@ -73,8 +73,9 @@ class Posterior(ABC):
         return f"<p>Posterior, with 95% intervals</p>{self.table().to_html(max_rows=60, border=0)}"
 
 
-def by_name(posterior: Posterior, level: float) -> dict[str, dict[str, float]]:
-    """Each parameter's `mean`, `std`, `lower` and `upper`."""
-    columns = np.column_stack([posterior.mean, posterior.std, *posterior.interval(level)]).tolist()
+def by_name(posterior: Posterior, level: float, **how: bool) -> dict[str, dict[str, float]]:
+    """Each parameter's `mean`, `std`, `lower` and `upper`. `how` is for its `interval`."""
+    ends = posterior.interval(level, **how)
+    columns = np.column_stack([posterior.mean, posterior.std, *ends]).tolist()
     rows = (dict(zip(field_names(level, ()), values, strict=True)) for values in columns)
     return dict(zip(posterior.names, rows, strict=True))

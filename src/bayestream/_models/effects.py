@@ -10,6 +10,7 @@ import numpy as np
 
 from bayestream._core.errors import DataError, DataWarning, setting, suggestion
 from bayestream._distributions.anytime import Difference
+from bayestream._distributions.posterior import by_name
 from bayestream._distributions.predictive import Predictive
 from bayestream._distributions.scales import SCALES
 from bayestream._distributions.student import StudentT
@@ -47,6 +48,10 @@ class Effects(RowModel):
     def _forgets(self) -> bool:
         forgetting = self._description().forgetting
         return forgetting is not None and not forgetting.keeps_everything
+
+    def _anytime_estimates(self, level: float) -> dict[str, Any]:
+        """Those tables of `_estimates` that can have intervals which hold at every look."""
+        return {"coefficients": by_name(self.posterior, level, anytime=True)}  # type: ignore[attr-defined]
 
     def _response(self, solution: Solution) -> Response:
         """How the raw target follows from the curve. For `log(y)`, that is on the scale of `y`."""

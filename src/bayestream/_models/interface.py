@@ -35,11 +35,23 @@ def estimates(model: Model, level: float) -> dict[str, Any]:
         return model._estimates(level)
 
 
-def summary(model: Model, level: float = 0.95) -> dict[str, Any]:
-    """The model as `show --json` prints it."""
-    counts = {"formula": model._design.text, "rows": model.rows, "skipped": model.skipped}
-    found: dict[str, Any] = strict_json(counts | estimates(model, level))
-    return found
+def summary(model: Model, level: float = 0.95, *, anytime: bool = False) -> dict[str, Any]:
+    """The model as `show --json` prints it.
+
+    With `anytime`, intervals hold at every look wherever the model can give such ones, and the
+    field `anytime` lists those tables.
+    """
+    found: dict[str, Any] = {"formula": model._design.text}
+    found |= {"rows": model.rows, "skipped": model.skipped}
+    with model._lock:
+        found |= estimates(model, level)
+        if anytime:
+            plain: Any = pooled(model)
+            has_them = hasattr(plain, "_anytime_estimates") and not plain._forgets
+            tables = plain._anytime_estimates(level) if has_them else {}
+            found |= tables | {"anytime": list(tables)}
+    as_json: dict[str, Any] = strict_json(found)
+    return as_json
 
 
 def uncount_skipped(model: Model, rows: int) -> None:

@@ -200,6 +200,16 @@ def _distinct_names(names: list[str]) -> list[str]:
     return list(keys)
 
 
+def plainest_times(column: pa.Array) -> pa.Array:
+    """Times as dates or whole seconds, where that loses nothing. Other columns are left alone."""
+    if pa.types.is_timestamp(column.type):
+        zone = column.type.tz
+        for plain in [*[pa.date32()] * (zone is None), pa.timestamp("s", zone)]:
+            if (cast := column.cast(plain, safe=False)).cast(column.type).equals(column):
+                return cast
+    return column
+
+
 def _format_of(path: Path | None) -> str:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix if path else ""
     if suffix not in _FORMATS:

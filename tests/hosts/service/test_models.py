@@ -108,3 +108,17 @@ def test_an_answer_that_would_be_too_large_is_refused(serving):
         assert (answer.status_code, "fewer quantiles" in answer.text) == (422, True)
         many = client.post(f"/predict?{quantiles}", json={"rows": [{"k": 1, "t": 9}] * 20_000})
         assert (many.status_code, "fewer quantiles" in many.text) == (422, True)
+
+
+@pytest.mark.parametrize("options", [(), ("--id", "order")])
+def test_clusters_survive_a_kill(launch, make_rows, options):
+    rows = [row | {"user": at % 20, "order": at} for at, row in enumerate(make_rows(200))]
+    process, client = launch("-f", "y ~ x", "--cluster", "user", *options)
+    client.post("/predict", json={"rows": [{"x": 1}]}).raise_for_status()
+    client.post("/learn", json={"rows": rows[:120]}).raise_for_status()
+    process.kill()
+    process.wait()
+    _, client = launch(*options)
+    client.post("/learn", json={"rows": rows[120:]}).raise_for_status()
+    expected = bs.Regression("y ~ x", cluster="user").learn(rows).posterior.std[1]
+    assert client.get("/model").json()["coefficients"]["x"]["std"] == pytest.approx(expected)

@@ -184,6 +184,16 @@ def test_a_model_that_forgets_says_so(page, launch):
     visit(page, launch("-f", "y ~ x", "--window", "100")[1], orders(5000))
     assert "forgets: it keeps only the latest 100 rows" in page.inner_text("#shown")
     assert "from 5,000" not in page.inner_text("#shown")
+    assert "hold for one look" in page.inner_text("#shown")
+
+
+def test_a_model_that_forgets_nothing_shows_intervals_that_hold_at_any_time(page, launch):
+    rows = orders(500)
+    visit(page, launch("-f", "y ~ x", "--robust")[1], rows)
+    posterior = bs.Regression("y ~ x", robust=True).learn(rows).posterior
+    expected = [end[1] for end in posterior.interval(anytime=True)]
+    assert list(map(float, table(page)["x"][2:])) == pytest.approx(expected, rel=1e-3)
+    assert "valid at any time" in page.inner_text("#shown")
 
 
 def test_only_keys_that_exist_are_offered_even_after_a_restart(page, launch, path):

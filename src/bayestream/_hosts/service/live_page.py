@@ -63,7 +63,7 @@ class _Study:
 
     def __init__(self, model: Model, level: float) -> None:
         self._model, self._level, about = model, level, interface.describe(model)
-        self._summary = interface.summary(model, level)
+        self._summary = interface.summary(model, level, anytime=True)
         self._fan = _fan(model, level) if about.forecasts and model.rows else None
         self._groups = [group.name for group in about.design.groups]
         # Terms with few levels come first, so that a large category cannot crowd out a slope.

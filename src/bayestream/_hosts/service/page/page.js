@@ -157,9 +157,12 @@ function tabulate(section, title, { count: total, rows }) {
 }
 
 function showEstimates({ model, level }) {
-  const { tables = {}, groups = {}, rows, effective_rows, positive_label } = model.shown ?? {};
+  const { tables = {}, groups = {}, anytime = [], rows, effective_rows, positive_label } = model.shown ?? {};
   const [ratioName, ratios] = Object.entries(tables).find(([name]) => name.endsWith("_ratios")) ?? [];
-  const link = ratioName?.replace("_ratios", ""), intervals = `Intervals are at ${percent(level, 10)}.`;
+  const link = ratioName?.replace("_ratios", "");
+  const intervals = (name) => `Intervals are at ${percent(level, 10)}, and ` + (anytime.includes(name)
+    ? "valid at any time: they hold however often you look, so they are wider than those of /model."
+    : "hold for one look: watch long enough, and one will miss.");
   const { coefficients = { count: 0, rows: [] }, effects = { count: 0, rows: [] } } = tables;
   const groupNames = Object.keys(groups);
   if (reveal("#coefficients", !model.shown || coefficients.count || groupNames.length)) {
@@ -169,17 +172,17 @@ function showEstimates({ model, level }) {
     put("shown", !model.shown ? "The estimates are being worked out."
       : `For ${link ? `the log ${link} of ` : ""}${model.target}${positive_label ? ` = ${positive_label}` : ""}, `
         + `${model.memory ? "after" : "from"} ${counted(rows, "row")}.${memory}`
-        + ("lower" in (coefficients.rows[0]?.[1] ?? {}) ? ` ${intervals}` : "") + remark + ifYoung(model)
+        + ("lower" in (coefficients.rows[0]?.[1] ?? {}) ? ` ${intervals("coefficients")}` : "") + remark + ifYoung(model)
         + (groupNames.length ? ` Search for a level of ${groupNames.join(" or ")} to see its effect.` : ""));
     reveal("#find", coefficients.count > 12 || groupNames.length || $("#find").value);
   }
   if (reveal("#ratios", ratios?.rows.length)) {
     const title = `${link[0].toUpperCase()}${link.slice(1)} ratios`;
-    put("ratios-caption", `For one unit more of an input, or for a level against another. ${intervals}`
+    put("ratios-caption", `For one unit more of an input, or for a level against another. ${intervals(ratioName)}`
       + tabulate("ratios", ofShown(title, model), ratios));
   }
   if (reveal("#effects", effects.rows.length)) {
-    put("effects-caption", `Each level's distance from the average, on the coefficients' scale. Intervals are at ${percent(level, 10)}.`
+    put("effects-caption", `Each level's distance from the average, on the coefficients' scale. ${intervals("effects")}`
       + tabulate("effects", ofShown("Effects of levels", model), effects));
   }
 }
