@@ -201,6 +201,7 @@ PERIODS = {
     "52 weeks by their ends": days_of_each("YS", [*range(7, 358, 7), 366]),
     "4-4-5": fiscal([4, 4, 5] * 20),
     "4-5-4 with a 53rd week": fiscal([4, 5, 4] * 7 + [4, 5, 5] + [4, 5, 4] * 12),
+    "13 periods with a 53rd week": fiscal([4] * 25 + [5] + [4] * 39),
     "13-week quarters with one of 14": fiscal([13] * 7 + [14] + [13] * 12),
 }
 

@@ -186,7 +186,7 @@ class Calendar(NamedTuple):
         if not step.is_dated or step.length < DAY:
             return np.asarray(ticks + ahead * step.length)
         start = self.wall(ticks.ravel()).reshape(ticks.shape)
-        wall = start + ahead * step.length
+        wall = start + ahead * (step.weeks * WEEK or step.length)
         if step.days:
             wall = step.date_of(step.number_of(start) + ahead) + start % DAY
         elif step.months:

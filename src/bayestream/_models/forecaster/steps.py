@@ -35,6 +35,8 @@ _WEEKS_OF_YEAR = {
 # Last working days stay this close to even months. The 4-4-5 weeks of retail stray further, as
 # their year has 364 days until it gets a 53rd week.
 _MONTH_SLACK, _FISCAL_SLACK = 7.5 * DAY, 14 * DAY
+# A fiscal year of 13 periods of four weeks. A 53rd week lengthens one of them.
+FOUR_WEEKS = "13/y"
 # If this share of the gaps fit the commonest, the others are slips and not a finer step.
 _MOST = 0.9
 _FEW_GAPS = 16
@@ -49,12 +51,14 @@ class Step(NamedTuple):
         months: How many calendar months it is, or 0 if its length is fixed.
         days: The days of every month, or of every year, on which steps fall, if that is their rule.
             A day past the end of a month or a year is its last.
+        weeks: How many weeks it is, if it is one of a fiscal year's 13 periods.
     """
 
     length: float
     is_dated: bool
     months: int = 0
     days: tuple[int, ...] = ()
+    weeks: int = 0
 
     @classmethod
     def of_days(cls, days: tuple[int, ...]) -> "Step":
@@ -71,6 +75,8 @@ class Step(NamedTuple):
             return cls(float(max(round(every * DAY), 1) if is_dated else every), is_dated)
         if not is_dated:
             raise DataError(f"{setting('every', every)} is for dates, but the times are numbers.")
+        if every == FOUR_WEEKS:
+            return cls(YEAR / 13, True, weeks=4)
         if every in _WEEKS_OF_YEAR:
             return cls.of_days(_WEEKS_OF_YEAR[every])
         if match := _DAYS_OF_MONTH.fullmatch(every):
@@ -85,6 +91,8 @@ class Step(NamedTuple):
     @property
     def every(self) -> str | float:
         """The step as a user would give it."""
+        if self.weeks:
+            return FOUR_WEEKS
         if self.days:
             names = (name for name, days in _WEEKS_OF_YEAR.items() if days == self.days)
             return next(names, ",".join(map(str, self.days)) + "/mo")
@@ -106,7 +114,7 @@ class Step(NamedTuple):
     def usual_seasons(self) -> tuple[float, ...]:
         if self.months:
             return (12 / self.months,) if self.months <= 6 else ()
-        if self.days:
+        if self.days or self.weeks:
             return (float(round(YEAR / self.length)),)
         cycles = () if not self.is_dated else (DAY, WEEK) if self.length < DAY else (WEEK, YEAR)
         return tuple(cycle / self.length for cycle in cycles if cycle >= 2 * self.length)
@@ -118,7 +126,8 @@ class Step(NamedTuple):
             return np.asarray(off < max(DAY, jitter * self.length))
         spans = later - earlier
         off = np.abs(spans - np.rint(spans / self.length) * self.length)
-        is_fiscal = self.months > 0 and (off <= _FISCAL_SLACK) & ((spans + HOUR) % WEEK <= 2 * HOUR)
+        are_weeks = (spans + HOUR) % WEEK <= 2 * HOUR
+        is_fiscal = bool(self.months or self.weeks) and are_weeks & (off <= _FISCAL_SLACK)
         return np.asarray((off <= max(self.slack, jitter * self.length)) | is_fiscal)
 
     def date_of(self, numbers: np.ndarray) -> np.ndarray:
@@ -191,6 +200,9 @@ def step_between(earlier: np.ndarray, later: np.ndarray, is_dated: bool) -> Step
     if (sizes != np.rint(sizes)).any() or sizes[-1] > 2**53:
         return None
     commonest, usual = sizes[counts.argmax()], np.median(gaps)
+    has_53rd_weeks = commonest == 4 * WEEK and (sizes % commonest == WEEK).any()
+    if is_dated and has_53rd_weeks and counts[sizes % commonest == 0].sum() >= _MOST * len(gaps):
+        return Step.of(FOUR_WEEKS, True)
     if is_dated and usual >= 3 * WEEK:
         months = np.rint(sizes / MONTH).astype(np.int64)
         fitting = Step.of_months(1).fits(0 * sizes, sizes) & (months > 0)
