@@ -156,17 +156,21 @@ def absent_column(
         hint = " It is asked for in two spellings; use one throughout the formula and options."
     elif series and not hint and (wide := _wide_advice(name, named, series)):
         hint = wide
-    elif any(map(is_value, named)):
+    elif any(map(is_value, named)) and not _has_dates_across(named):
         hint += " The file needs a header row that names its columns, or --names A,B,C."
     elif len(named) == 1 and not hint:
         hint = " If that is misread, give --delimiter or --skip-rows."
     return FileError(f"there is no column {name!r}. The columns are {listed}.{hint}", source)
 
 
+def _has_dates_across(names: Sequence[str]) -> bool:
+    times = sum(is_date(one) or bool(re.fullmatch(r"(?:19|20)\d\d", one)) for one in names)
+    return times >= _FEWEST_WIDE
+
+
 def _wide_advice(name: str, names: Sequence[str], series: Series) -> str:
     """The way through for a table that may have a column for each date, or for each series."""
-    times = sum(is_date(one) or bool(re.fullmatch(r"(?:19|20)\d\d", one)) for one in names)
-    if times >= _FEWEST_WIDE:
+    if _has_dates_across(names):
         return " If it has a column for each date, give --wide."
     has_time = folded_names([series.time]) <= folded_names(names)
     if has_time and len(names) >= _FEWEST_WIDE and name in (series.target, *series.keys):
