@@ -1,8 +1,9 @@
 """The sufficient statistics of a model with random effects. No prior is in them."""
 
+import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from itertools import combinations
 from typing import Any
 
@@ -16,6 +17,7 @@ from bayestream._formula.design import Design
 from bayestream._formula.expansion import COMPLETE
 from bayestream._formula.level_index import LevelIndex
 from bayestream._formula.rows import Rows
+from bayestream._jit import threads
 from bayestream._linear.centring import centring_of
 from bayestream._linear.cluster_sums import ClusterAccumulator, ClusterSums
 from bayestream._linear.columns import fixed_size
@@ -88,7 +90,7 @@ class Summary:
         """
         design = rows.design
         weights = rows.weights if weights is None else weights
-        is_clustered = design.cluster is not None or design.robust
+        is_clustered = _is_clustered(design)
         if design.groups or is_clustered:
             # Only complete rows may bring a new level, or a new cluster.
             rows.check()
@@ -96,12 +98,39 @@ class Summary:
         if not (weights > 0).any():
             rows.check()
             return cls.empty(design)
+        # BLAS spreads other sums over the cores by itself.
+        count = threads.thread_count(rows.numbers) if is_clustered and not design.groups else 1
+        if count == 1:
+            return cls._summed(rows, weights, targets, factored)
+        parts = [
+            slice(span.start, span.stop) for span in threads.spans(len(rows), count, len(rows))
+        ]
+        jobs = [
+            partial(
+                cls._summed,
+                rows.take(part),
+                weights[part],
+                None if targets is None else targets[part],
+                factored,
+            )
+            for part in parts
+            if weights[part].any()
+        ]
+        return reduce(operator.add, threads.run_all(jobs, count))
+
+    @classmethod
+    def _summed(
+        cls, rows: Rows, weights: np.ndarray, targets: np.ndarray | None, factored: bool
+    ) -> "Summary":
+        design = rows.design
         centring, size = centring_of(design), design.size
         accumulators = [GroupAccumulator(rows, at, weights) for at in range(len(design.groups))]
         check_room(design, [len(sums.index) for sums in accumulators])
         centres, products = np.full(size + 2, np.nan), Gram(design)
         folding = FactorAccumulator(design) if factored else None
-        by_cluster = ClusterAccumulator(rows, weights, accumulators) if is_clustered else None
+        by_cluster = (
+            ClusterAccumulator(rows, weights, accumulators) if _is_clustered(design) else None
+        )
         for block in rows.blocks(block_size(size)):
             own = np.where(block.status == COMPLETE, weights[block.rows], 0.0)
             if targets is not None:
@@ -323,11 +352,15 @@ class Summary:
         has_factor = f"{prefix}factor.pivots" in arrays
         factor = Factor.restored(design, arrays, f"{prefix}factor.") if has_factor else None
         clusters = None
-        if (design.cluster is not None or design.robust) and products[-1, -1]:
+        if _is_clustered(design) and products[-1, -1]:
             levels = [sums.levels for sums in groups]
             clusters = ClusterSums.restored(design, levels, arrays, f"{prefix}clusters.")
             _require_parts(clusters, groups, products)
         return cls(design, centres, products, tuple(groups), pairs, factor, clusters)
+
+
+def _is_clustered(design: Design) -> bool:
+    return design.cluster is not None or design.robust
 
 
 def _ratio(top: Any, bottom: Any) -> np.ndarray:
