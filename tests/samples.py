@@ -67,8 +67,11 @@ ORDERED = {
     "per_key_adaptive": lambda: bs.PerKey(bs.Adaptive("y ~ a + b"), "shop", min_rows=5),
 }
 # Laws that a case need not keep, by its name and then the law's or a clause's, with the reason.
-_RETUNED = {DICT_AS_TABLE: "For a later row, `predict` tunes the prior again. A replay does not."}
-EXEMPT = {"event_time": _RETUNED, "per_key_event_time": _RETUNED}
+EXEMPT = {
+    "per_key_event_time": {
+        DICT_AS_TABLE: "A key with few rows left has a weak prior, which `predict` sizes afresh."
+    }
+}
 
 # A model's own folder of tests adds its cases in a `cases.py`, under these same three names.
 for _file in sorted(Path(__file__).parent.glob("models/*/cases.py")):
