@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import warnings
 from itertools import pairwise
 
 import numpy as np
@@ -13,10 +14,11 @@ from numpy.testing import assert_allclose
 from samples import EXEMPT, MERGEABLE, MODELS, ORDERED, coarse_grids, figures, linear_table
 
 import bayestream as bs
+from bayestream._models import interface
 
 pytestmark = coarse_grids
 
-ROWS = 90
+ROWS, MANY_ROWS = 90, 48_000
 PROBE = linear_table(ROWS + 12, seed=99)[ROWS:].replace({"shop": {"west": "unseen"}})
 
 every_model = pytest.mark.parametrize("new", MODELS.values(), ids=MODELS)
@@ -85,9 +87,6 @@ def test_every_verb_learns_the_same(new, table):
 @given(tables(), cuts)
 def test_a_replay_cut_saved_and_resumed_predicts_as_one_that_never_stopped(new, table, at):
     model, parts = new(), []
-    if "student" in repr(model):
-        # Repeats of a few rows that fit exactly show no noise, and the search then has no end.
-        table = table.assign(w=table.w.mask(table.index < 20, 1.0))
     for piece in pieces(table, at):
         parts.append(figures(model.predict_then_learn(piece, weight="w")))
         model = bs.from_bytes(model.to_bytes())
@@ -131,6 +130,33 @@ def test_shards_merge_in_any_order_and_go_on_learning(new, table, at, random):
     assert_alike(merged, whole)
     assert_alike(merged.learn(PROBE), whole.learn(PROBE))
     assert [shard.to_bytes() for shard in shards] == before
+
+
+@mergeable
+def test_many_rows_sorted_by_the_target_give_the_same_answer_or_a_wider_one(new, request):
+    """They are more than any model holds as they came."""
+    if interface.passes(new()) is None:
+        pytest.skip("Its summary is exact, so the laws on few rows say as much.")
+    table = linear_table(MANY_ROWS, int(request.config.getoption("hypothesis_seed") or 0))
+    table = table.assign(when=table.when.min() + (table.when - table.when.min()) / 200)
+    exact, ordered = (
+        new().learn(table, weight="w").predict(PROBE, noise=False),
+        table.sort_values("y"),
+    )
+    parts = [
+        ordered[start : start + MANY_ROWS // 8] for start in range(0, MANY_ROWS, MANY_ROWS // 8)
+    ]
+    chunked, lower, upper = new(), *exact.interval()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* late|.* behind", bs.DataWarning)
+        for part in parts:
+            chunked = bs.from_bytes(chunked.learn(part, weight="w").to_bytes())
+        merged = bs.merge(new().learn(part, weight="w") for part in parts)
+    for model in (chunked, merged):
+        found = model.predict(PROBE, noise=False)
+        ours = found.interval()
+        assert (abs(found.mean - exact.mean) <= 0.75 * (ours[1] - ours[0]) + 1e-9).all()
+        assert_allclose(ours[1] - ours[0], 2.9 * (upper - lower), 2.1 / 2.9, 1e-9)
 
 
 @pytest.mark.parametrize("new", ORDERED.values(), ids=ORDERED)

@@ -177,8 +177,19 @@ class Counts(_OfPredictor):
         return self._family.draw(np.nan_to_num(predictors), noise, generator) + 0 * predictors
 
 
+class MeanAmount(Curve):
+    """The distribution of an amount's mean. In place of a noise, it has the log of `mean`."""
+
+    @cached_property
+    def mean(self) -> np.ndarray:  # type: ignore[override]
+        return self._family.mean(self._noise)
+
+
 class Amounts(_OfPredictor):
-    """An amount: the member of its family that has the mean and the variance of the mixture."""
+    """An amount: the member of its family that has the variance of the mixture.
+
+    Its centre is the log of its mean.
+    """
 
     _family: "Gamma"
 
@@ -193,6 +204,10 @@ class Amounts(_OfPredictor):
         return *super()._parameters, self._shapes
 
     @cached_property
+    def mean(self) -> np.ndarray:  # type: ignore[override]
+        return self._family.mean(self._centre)
+
+    @cached_property
     def std(self) -> np.ndarray:
         with np.errstate(all="ignore"):
             return self.mean * np.sqrt(_excess(self._spread, self._noise))
@@ -202,7 +217,7 @@ class Amounts(_OfPredictor):
 
         def query(family: "Gamma", values: np.ndarray, *row: np.ndarray) -> Any:
             centre, spread, noise, shape = row
-            own = centre + spread**2 / 2, np.sqrt(_excess(spread, noise))
+            own = centre, np.sqrt(_excess(spread, noise))
             return method(family.with_shape(shape), values, *own)
 
         return self._ask(query, values, unknown)
@@ -239,10 +254,12 @@ def amounts(family: "Gamma", predictors: np.ndarray, common: Any, noise: bool) -
         spread = np.sqrt(variance) * student_widening(0.5 / np.minimum(doubt, usual))
         is_unknown |= spread > _WIDEST_LOG_RATE
         spread = np.where(is_unknown, math.inf, spread) + 0 * centre
+        # The fit makes these means add up to the targets, however unsure each is.
+        log_mean = centre + shape * np.where(is_unknown, 0.0, variance) / 2
         if not noise:
-            return Curve(family, centre, spread, 0.0)
-        own = np.exp(log_noise + 2 * doubt - shape * (centre - np.log(reference)) / 2)
-    return Amounts(family, centre, spread, own, shape)
+            return MeanAmount(family, centre, spread, log_mean)
+        own = np.exp(log_noise + 2 * doubt - shape * (log_mean - np.log(reference)) / 2)
+    return Amounts(family, log_mean, spread, own, shape)
 
 
 def student_widening(degrees: np.ndarray) -> np.ndarray:

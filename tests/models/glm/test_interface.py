@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from models.glm.outcomes import simulated
+from models.glm.outcomes import LIKELIHOODS, simulated
 from numpy.testing import assert_allclose
 from scipy import special
 
@@ -130,3 +130,70 @@ def test_the_units_and_origin_of_an_input_make_no_difference(likelihood):
         for rows in (table, moved)
     )
     pd.testing.assert_frame_equal(one, other, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("learned", [4, 900])
+@pytest.mark.parametrize("likelihood", ["poisson", "student"])
+def test_a_wild_input_is_refused_on_every_route(likelihood, learned):
+    table, model = simulated(likelihood, learned), bs.GLM("y ~ a + b", likelihood=likelihood)
+    model.predict_then_learn(table)
+    wild, before = {"a": 1.0, "b": 3.4e38, "y": 2}, model.to_bytes()
+    model.predict_one(wild)
+    for verb, rows in (
+        (model.learn_one, wild),
+        (model.learn, [wild]),
+        (model.predict_then_learn, [wild]),
+    ):
+        with pytest.raises(bs.DataError, match=r"column 'b'.*3.4e\+38"):
+            verb(rows)
+    assert model.to_bytes() == before
+    with pytest.raises(bs.DataError, match=f"row {learned}"):
+        bs.GLM("y ~ a + b", likelihood=likelihood).learn([*table.to_dict("records"), wild])
+
+
+def test_an_input_of_many_decades_is_welcome_under_its_log():
+    table = RISKS.assign(dose=np.exp(20 * RISKS.a))
+    assert bs.GLM("y ~ log(dose)", likelihood="bernoulli").learn(table).rows == len(table)
+
+
+@pytest.mark.parametrize(("usual", "advice"), [(0, "tweedie"), (7, "normal")])
+def test_a_student_model_of_mostly_one_value_names_a_better_family(usual, advice):
+    table = RISKS.assign(y=usual + (RISKS.index % 20 == 0) * np.exp(RISKS.b))
+    with pytest.warns(bs.DataWarning, match=f"{usual} in 95% of the rows.*{advice}"):
+        posterior = bs.GLM("y ~ a", likelihood="student").learn(table).posterior
+    assert (posterior.std > 1e-3).all()
+
+
+@pytest.mark.parametrize("likelihood", LIKELIHOODS)
+def test_weights_that_add_up_to_next_to_nothing_teach_nothing(likelihood):
+    model = bs.GLM("y ~ a", likelihood=likelihood).learn(simulated(likelihood, 200), weight=1e-6)
+    with pytest.warns(bs.DataWarning, match="less than one row"):
+        assert np.isinf(model.posterior.std).all()
+
+
+@pytest.mark.parametrize("rows", [30, 3_000])
+@pytest.mark.parametrize("likelihood", ["student", "normal"])
+def test_an_exact_line_has_a_narrow_band_around_it(likelihood, rows):
+    x = simulated("normal", rows).a
+    model = bs.GLM("y ~ x", likelihood=likelihood).learn({"x": x, "y": 2 + 3 * x})
+    assert_allclose(model.predict_one({"x": 1}).interval(), 5, rtol=1e-6)
+
+
+@pytest.mark.parametrize("formula", ["y ~ s(a)", "y ~ a + (1 | shop)"])
+@pytest.mark.parametrize("unit", [1e-80, 1e80])
+def test_the_unit_of_the_target_makes_no_difference(formula, unit):
+    table = simulated("student", 200)
+    one, other = (
+        bs.GLM(formula, likelihood="student").learn(rows).predict(table).table()
+        for rows in (table, table.assign(y=unit * table.y))
+    )
+    pd.testing.assert_frame_equal(one, other / unit, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1, 1e9])
+def test_amounts_that_start_with_zeros_are_unknown_and_then_right(unit):
+    table = simulated("tweedie", 600)
+    table["y"] *= unit * (table.index >= 50)
+    replay = bs.GLM("y ~ a + b", likelihood="tweedie").predict_then_learn(table)
+    assert np.isinf(replay.quantile(0.9)[:51]).all()
+    assert replay.mean[400:].sum() == pytest.approx(unit * table.truth[400:].sum(), rel=0.25)

@@ -36,8 +36,12 @@ def _site(
     y: float, centre: float, variance: float, log_noise: float, k: float, floor: float, m: float
 ) -> tuple[float, float, float, float, float]:
     """Fisher scoring. Doubt about the predictor counts as a Poisson's does at k = 1, not at 0."""
+    if m == 0.0:
+        # Zeros alone show neither a unit nor a noise. They are held as a Poisson's until more come.
+        rate = math.exp(min(centre + variance / 2.0, LARGEST_LOG))
+        return y - rate, max(rate, LEAST_SHARE * y, LEAST_INFORMATION), -log_noise, 1.0, 1.0
     log_mean = min(max(centre + k * variance / 2.0, -LARGEST_LOG), LARGEST_LOG)
-    log_information = k * (log_mean - math.log(m or 1.0)) - 2.0 * log_noise
+    log_information = k * (log_mean - math.log(m)) - 2.0 * log_noise
     information = max(math.exp(min(log_information, LARGEST_LOG)), LEAST_INFORMATION)
     residual = min(y * math.exp(-log_mean), 1e50) - 1.0
     seen = (residual * residual + floor * floor) * information

@@ -116,9 +116,8 @@ class Tweedie(Gamma):
         return scale * generator.gamma(size * poisson_draws(events, generator))
 
     def floor(self, sample: Sample) -> float:
-        """Only rows that are not 0 show the noise. With none, it is that of half an event."""
-        if not (events := int(np.count_nonzero(sample.y))):
-            return math.sqrt(2 * sample.weights.sum())
+        """Only rows that are not 0 show the noise."""
+        events = int(np.count_nonzero(sample.y))
         return super().floor(sample._replace(spare=min(sample.spare, events)))
 
     def with_half_events(
@@ -134,7 +133,9 @@ class Tweedie(Gamma):
     ) -> np.ndarray:
         """With each row's variance held, so that the reference makes no difference."""
         k, _, reference = nuisance
-        log_mean = predictors[CENTRE] + k * predictors[VARIANCE] / 2 - math.log(reference or 1.0)
+        if not reference:
+            return np.zeros((len(SHAPE_STEPS), len(y)))
+        log_mean = predictors[CENTRE] + k * predictors[VARIANCE] / 2 - math.log(reference)
         logs = k * log_mean - 2 * predictors[LOG_NOISE] - math.log(k) - SHAPE_STEPS[:, None]
         events = np.exp(np.clip(logs, -LARGEST_LOG, LARGEST_LOG))
         return np.where(y == 0, -events, np.log(-np.expm1(-events)))

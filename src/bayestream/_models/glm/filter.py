@@ -1,4 +1,8 @@
-"""A fit, brought up to date a row at a time with its prior and its shape held."""
+"""A fit, brought up to date a row at a time, with its prior and its shape held.
+
+It is an assumed-density filter: each row's site is found once, from the posterior before it, and
+is learned by a Kalman update.
+"""
 
 import math
 import struct
@@ -10,21 +14,15 @@ import numpy as np
 
 from bayestream._distributions.families.base import Family
 from bayestream._distributions.families.sockets import SITE, VARIANCE
+from bayestream._distributions.marginal import student_widening
 from bayestream._formula.expansion import TILE, Program
 from bayestream._formula.rows import registers_for
 from bayestream._jit.compiler import entry_point
 from bayestream._jit.vectors import aligned_zeros, padded
-from bayestream._models.glm.estimates import (
-    Dense,
-    Estimate,
-    Expanded,
-    new_belief,
-    plain_regressors,
-    widening_for,
-)
-from bayestream._models.glm.fitting import Fit
+from bayestream._models.glm.irls import Fit
 from bayestream._models.glm.kernels import replay as kernels
 from bayestream._models.glm.kernels.beliefs import Belief, Regressors, fill_moments
+from bayestream._models.glm.working import Expanded, WorkingFit, new_belief, plain_regressors
 
 _one_row: list[Callable[..., bool]] = []
 
@@ -36,18 +34,18 @@ class _Track:
     they multiply, and starts as the standard one.
     """
 
-    def __init__(self, estimate: Estimate, room: int) -> None:
-        self._estimate, self._room = estimate, room
+    def __init__(self, posterior: WorkingFit, room: int) -> None:
+        self._posterior, self._room = posterior, room
         self._levels: dict[tuple[int, Any], int] = {}
         self.belief: Belief | None = None
-        if isinstance(estimate, Dense):
-            self.belief = new_belief(*estimate.mean_and_root)
+        if posterior.mean_and_root:
+            self.belief = new_belief(*posterior.mean_and_root)
 
     def read(self, rows: Expanded, learned: np.ndarray) -> tuple[Regressors, np.ndarray | None]:
         """The regressors, and what each row's variance is to be multiplied by, if anything."""
-        if isinstance(self._estimate, Dense):
+        if self._posterior.mean_and_root:
             return rows.regressors, None
-        solution, groups = self._estimate.solution, rows.design.groups
+        solution, groups = self._posterior, rows.design.groups
         loadings, unit = solution.loadings(rows.rows), math.sqrt(solution.variance)
         count, width = loadings.shared.shape
         effects = max((len(group.names) for group in groups), default=0)
@@ -68,7 +66,7 @@ class _Track:
             own[:, factor, : values.shape[1]] = unit * values
             tracked += np.einsum("ij,ij->i", values, values)
         band = solution.distribution(loadings)
-        widening = np.square(widening_for(band.degrees_of_freedom))
+        widening = np.square(student_widening(band.degrees_of_freedom))
         # Past a smooth's ends there is doubt that no row learned from here on can touch.
         widening *= np.divide(loadings.variances, tracked, out=np.ones(count), where=tracked > 0)
         matrix = np.ascontiguousarray(unit * loadings.shared)
@@ -86,8 +84,10 @@ class Filter:
     def __init__(self, fit: Fit, family: Family, room: int) -> None:
         self.fit = fit
         address = SITE.address(family.site)
-        self._likelihood = kernels.Likelihood(address, fit.shape, family.support, family.has_noise)
-        self._tracks = [_Track(estimate, room) for estimate in fit.estimates]
+        self._likelihood = kernels.Likelihood(
+            address, fit.nuisance, family.support, family.has_noise
+        )
+        self._tracks = [_Track(posterior, room) for posterior in fit.posteriors]
 
     @property
     def _state(self) -> tuple[Any, ...]:
@@ -125,9 +125,9 @@ class Filter:
 
     @cached_property
     def row_path(self) -> "RowPath | None":
-        curve, *noise = self.fit.estimates
+        curve, *noise = self.fit.posteriors
         is_simple = all(own.design.names == ("Intercept",) for own in noise)
-        if is_simple and all(isinstance(own, Dense) for own in self.fit.estimates):
+        if is_simple and all(own.mean_and_root for own in self.fit.posteriors):
             return RowPath(
                 curve.design.predicting, curve.design.learning, self._state, len(self._tracks)
             )

@@ -1,33 +1,140 @@
-"""The batch fit of files, or of an engine's partitions, which a host reads again and again."""
+"""The fit of rows that can be read again: a table, files, or an engine's partitions.
 
+The first pass draws a sample, whose fit says roughly where the answer lies. Each later pass makes a
+sketch of all the rows with its quadratics at the last fit. That is a step of Newton's method, and
+its sampling error says how far the step may be off. Passes end when that is negligible.
+"""
+
+import math
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from bayestream._core.errors import DataError
+from bayestream._formula.design import Design
 from bayestream._formula.expansion import COMPLETE
 from bayestream._formula.rows import Rows, read_rows
 from bayestream._formula.table import as_table
-from bayestream._models.glm.batch import Batch, Sample
-from bayestream._models.glm.memory import Memory
+from bayestream._jit import threads
+from bayestream._linear.summary import Summary
+from bayestream._models.glm.irls import ROUGH, Fit, fit
+from bayestream._models.glm.sketch import SLACK, Settings, Sketch, draws_for, fading
+
+# Numbers in a lot of rows, and the fewest rows.
+_LOT_NUMBERS, _LEAST_LOT = 2**19, 8_192
+# Passes end once the error that is left is under this, in standard deviations.
+_ERROR_LEFT = 0.002
+# Or once a pass fails to cut it to this share. The posterior then allows for it.
+_STALLED, _MOST_PASSES = 0.7, 25
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
-    """What the first pass finds in some rows."""
+class Pilot:
+    """A priority sample of the rows (Duffield, Lund and Thorup 2007), with the totals of all.
 
-    sample: Sample
-    skipped: int
-    skipped_by_column: Counter[str]
+    Attributes:
+        priorities: For each row, one over a uniform draw. Its weight multiplies that.
+        is_whole: Whether no row has had to go.
+    """
 
-    def plus(self, other: "Survey") -> "Survey":
-        design = self.sample.memory.design.union(other.sample.memory.design)
-        sample = self.sample.widened(design).plus(other.sample.widened(design))
-        by_column = self.skipped_by_column + other.skipped_by_column
-        return Survey(sample, self.skipped + other.skipped, by_column)
+    sketch: Sketch
+    priorities: np.ndarray
+    is_whole: bool = True
+
+    @classmethod
+    def of(cls, settings: Settings, rows: Rows) -> "Pilot":
+        return cls(Sketch.of(settings, rows), 1 / draws_for(rows, 1)).thinned()
+
+    def widened(self, design: Design) -> "Pilot":
+        return replace(self, sketch=self.sketch.widened(design))
+
+    def plus(self, later: "Pilot") -> "Pilot":
+        both, counts = self.sketch.joined(later.sketch)
+        priorities = np.append(self.priorities, later.priorities)[counts]
+        return Pilot(both, priorities, self.is_whole and later.is_whole).thinned()
+
+    def thinned(self) -> "Pilot":
+        if not (sketch := self.sketch).is_full:
+            return self
+        spare = len(sketch.rows) - int(SLACK * sketch.capacity)
+        chosen = np.sort(np.argpartition(self.priorities * sketch.weights, spare)[spare:])
+        return Pilot(sketch.take(chosen), self.priorities[chosen], is_whole=False)
+
+
+class Batch:
+    """The passes that add some rows to a sketch.
+
+    Attributes:
+        result: The sketch with the rows, once there is one. It may be past its capacity.
+    """
+
+    def __init__(self, before: Sketch, pilot: Pilot) -> None:
+        self._before, self._pilot = before.widened(pilot.sketch.design), pilot.sketch
+        both = self._before.plus(pilot.sketch.measured())
+        self.result = both if pilot.is_whole else None
+        self._passes, self._error, self._capacity = 1, math.inf, both.capacity
+        self._unweighted: tuple[Summary, ...] | None = None
+        if not pilot.is_whole:
+            self._aim_at(fit(both, ROUGH))
+
+    def _aim_at(self, last: Fit) -> None:
+        posteriors = tuple(own.but(errors=None) if own.errors else own for own in last.posteriors)
+        self._last = replace(last, posteriors=posteriors, controls=())
+
+    def read(self, rows: Rows) -> Sketch:
+        """The sketch of complete rows, made on all cores."""
+        # The rows' weights have faded already, and lots with no count do not fade each other.
+        whole = replace(Sketch.of(self._before.settings, rows), count=0)
+        count = max(len(rows) // max(_LOT_NUMBERS // (rows.design.size + 1), _LEAST_LOT), 1)
+        ends = [len(rows) * lot // count for lot in range(count + 1)]
+        jobs = [partial(self._of_lot, whole, lot) for lot in map(slice, ends, ends[1:])]
+        total, cores = whole.take(slice(0)), threads.thread_count(rows.numbers)
+        # A few lots a thread at a time, so that their sums do not pile up.
+        for start in range(0, count, 16 * cores):
+            total = reduce(
+                Sketch.plus, threads.run_all(jobs[start : start + 16 * cores], cores), total
+            )
+        return replace(total, count=len(rows))
+
+    def _of_lot(self, whole: Sketch, span: slice) -> Sketch:
+        lot, pilot = whole.take(span), self._pilot
+        lot = lot.measured() if self._unweighted is None and len(lot.rows) else lot
+        weight = lot.weights.sum() * fading(lot.settings.forgetting, lot.clock, pilot.clock)
+        if not weight:
+            return lot.take(slice(0))
+        pairs = zip(self._last.posteriors, lot.expanded, strict=True)
+        predictors = np.vstack([own.moments(rows) for own, rows in pairs])
+        return lot.compressed(
+            predictors, self._last.nuisance, self._capacity * weight / pilot.weight
+        )
+
+    def advance(self, total: Sketch) -> None:
+        """End a pass."""
+        self._unweighted, pilot = self._unweighted or total.unweighted, self._pilot
+        total = replace(
+            total, unweighted=self._unweighted, weight=pilot.weight, amount=pilot.amount
+        )
+        both = self._before.plus(total)
+        last = fit(both, _ERROR_LEFT)
+        error, self._passes = math.sqrt(last.error), self._passes + 1
+        if not _ERROR_LEFT < error < _STALLED * self._error or self._passes == _MOST_PASSES:
+            self.result = both.starting_from(last.predictors, last.nuisance.shape)
+        self._error, self._capacity = error, both.capacity
+        self._aim_at(last)
+
+
+def with_table(sketch: Sketch, rows: Rows) -> Sketch:
+    """The sketch with complete rows of its design. It may be past its capacity."""
+    if (pilot := Pilot.of(sketch.settings, rows)).is_whole:
+        return sketch.with_rows(rows)
+    batch = Batch(sketch, pilot)
+    while batch.result is None:
+        batch.advance(batch.read(rows))
+    return batch.result
 
 
 def complete_rows(rows: Rows) -> Rows:
@@ -35,35 +142,50 @@ def complete_rows(rows: Rows) -> Rows:
     return rows.take(np.flatnonzero(rows.status == COMPLETE)) if rows.status.any() else rows
 
 
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """What a host's first pass finds in some rows."""
+
+    pilot: Pilot
+    skipped: int
+    skipped_by_column: Counter[str]
+
+    def plus(self, other: "Survey") -> "Survey":
+        design = self.pilot.sketch.design.union(other.pilot.sketch.design)
+        pilot = self.pilot.widened(design).plus(other.pilot.widened(design))
+        by_column = self.skipped_by_column + other.skipped_by_column
+        return Survey(pilot, self.skipped + other.skipped, by_column)
+
+
 class GLMPasses:
-    """See `Passes`. The first pass's parts are surveys, and the later ones' are memories.
+    """See `Passes`. The first pass's parts are surveys, and the later ones' are sketches.
 
     Args:
-        memory: All that the model holds.
+        sketch: All that the model holds.
         check: Raises or warns of rows, given the latest time so far.
-        finish: Gives the new model, from the batch and the counts of rows learned and skipped.
+        finish: Gives the new model, from its sketch and the counts of rows learned and skipped.
     """
 
     def __init__(
         self,
-        memory: Memory,
+        sketch: Sketch,
         check: Callable[[Rows, float], None],
-        finish: Callable[[Batch | None, int, int, Counter[str]], Any],
+        finish: Callable[[Sketch, int, int, Counter[str]], Any],
     ) -> None:
-        self._memory, self._check, self._finish = memory, check, finish
+        self._sketch, self._check, self._finish = sketch, check, finish
         self._batch: Batch | None = None
 
     def read(self, part: Any, data: Any, weight: str | None) -> Any:
-        design, clock = self._memory.design, self._memory.clock
+        design, clock = self._sketch.design, self._sketch.clock
         if self._batch is None and part is not None:
-            design, clock = part.sample.memory.design, max(clock, part.sample.memory.clock)
+            design, clock = part.pilot.sketch.design, max(clock, part.pilot.sketch.clock)
         rows = read_rows(design, as_table(data), (None, weight))
         if self._batch is None:
             self._check(rows, clock)
-            sample = Sample.of(self._memory.settings, complete_rows(rows))
+            pilot = Pilot.of(self._sketch.settings, complete_rows(rows))
             skipped = int(np.count_nonzero(rows.status))
             found: Any = Survey(
-                sample, skipped, Counter(rows.missing_by_column() if skipped else {})
+                pilot, skipped, Counter(rows.missing_by_column() if skipped else {})
             )
         else:
             if rows.design is not design:
@@ -75,24 +197,22 @@ class GLMPasses:
     def combine(self, first: Any, second: Any) -> Any:
         if self._batch is None:
             return first.plus(second)
-        design = self._memory.design
-        return self._batch.combine(first.widened(design), second.widened(design))
+        return first.widened(self._sketch.design).plus(second.widened(self._sketch.design))
 
     def advance(self, total: Any) -> Any:
         if self._batch is None:
             if total is None:
-                return self._finish(None, 0, 0, Counter())
-            self._counts = total.sample.memory.count, total.skipped, total.skipped_by_column
-            design = self._memory.design.union(total.sample.memory.design)
-            self._memory = self._memory.widened(design)
-            self._batch = Batch(self._memory, total.sample.widened(design))
+                return self._finish(self._sketch, 0, 0, Counter())
+            self._counts = total.pilot.sketch.count, total.skipped, total.skipped_by_column
+            design = self._sketch.design.union(total.pilot.sketch.design)
+            self._sketch = self._sketch.widened(design)
+            self._batch = Batch(self._sketch, total.pilot.widened(design))
         elif total is None or total.count != self._counts[0]:
             raise _changed()
         else:
-            self._batch.advance(total.widened(self._memory.design))
-        if self._batch.result is None:
-            return None
-        return self._finish(self._batch, *self._counts)
+            self._batch.advance(total.widened(self._sketch.design))
+        result = self._batch.result
+        return None if result is None else self._finish(result, *self._counts)
 
 
 def _changed() -> DataError:

@@ -13,17 +13,20 @@ from bayestream._formula.design import Design
 from bayestream._linear.posterior import LinearPosterior, structure_of
 from bayestream._linear.solution import Solution
 from bayestream._models.description import Outcome
-from bayestream._models.glm.fitting import Fit
-from bayestream._models.glm.memory import Memory
+from bayestream._models.glm.irls import Fit
+from bayestream._models.glm.sketch import Sketch
 
 if TYPE_CHECKING:
     import pandas as pd
 
+# Intervals that are widened by less than this get no note.
+_NOTICEABLE = 1.05
+
 
 def curve_of(fit: Fit, design: Design) -> Solution:
     """The curve under a design, with the degrees of freedom that doubt about the noise leaves."""
-    solution = fit.estimates[0].solution.under(design)
-    has_noise = len(fit.estimates) > 1
+    solution = fit.posteriors[0].under(design)
+    has_noise = len(fit.posteriors) > 1
     return solution.with_degrees(max(0.5 / fit.noise_doubt, 1e-3)) if has_noise else solution
 
 
@@ -41,12 +44,12 @@ class GLMPosterior(NoisePosterior):
     Smooths and groups are not among the `names`: see `smooths`, `groups` and `effects`.
     """
 
-    def __init__(self, memory: Memory, fit: Fit) -> None:
-        super().__init__(curve_of(fit, memory.design))
-        self._likelihood, self._design, self._fit = memory.settings.likelihood, memory.design, fit
-        self._has_noise = len(fit.estimates) > 1
-        self._log_noise = memory.mean_of(fit.predictors[LOG_NOISE]) if self._has_noise else math.nan
-        self._parameters = self._likelihood.parameters(fit.shape, self._log_noise)
+    def __init__(self, sketch: Sketch, fit: Fit) -> None:
+        super().__init__(curve_of(fit, sketch.design))
+        self._family, self._design, self._fit = sketch.settings.family, sketch.design, fit
+        self._has_noise = len(fit.posteriors) > 1
+        self._log_noise = sketch.mean_of(fit.predictors[LOG_NOISE]) if self._has_noise else math.nan
+        self._parameters = self._family.parameters(fit.nuisance, self._log_noise)
 
     @property
     def noise_std(self) -> float | None:  # type: ignore[override]
@@ -59,8 +62,8 @@ class GLMPosterior(NoisePosterior):
     @cached_property
     def noise(self) -> NoisePosterior | None:
         """The coefficients of the `noise` formula, which add up to the log of the noise."""
-        has_terms = self._has_noise and self._fit.estimates[1].design.size > 1
-        return NoisePosterior(self._fit.estimates[1].solution) if has_terms else None
+        has_terms = self._has_noise and self._fit.posteriors[1].design.size > 1
+        return NoisePosterior(self._fit.posteriors[1]) if has_terms else None
 
     @property
     def dispersion(self) -> float | None:
@@ -90,7 +93,7 @@ class GLMPosterior(NoisePosterior):
 
     def _ratios(self, level: float) -> dict[str, dict[str, float]]:
         """Readers take a level's ratio to be against another level, so here it always is."""
-        if self._likelihood.ratio is None:
+        if self._family.ratio is None:
             return {}
         ratios, firsts, uppers = {}, self._first_levels(), self.interval(level)[1]
         for at, name in enumerate(self.names):
@@ -107,15 +110,32 @@ class GLMPosterior(NoisePosterior):
         return ratios
 
     def _facts(self) -> dict[str, Any]:
-        is_yes_or_no = self._likelihood.outcome == Outcome.YES_OR_NO
+        is_yes_or_no = self._family.outcome == Outcome.YES_OR_NO
         label = self._design.positive_label if is_yes_or_no else None
-        return ({} if label is None else {"positive_label": label}) | self._parameters
+        facts: dict[str, Any] = {} if label is None else {"positive_label": label}
+        widening = self._widening()
+        return facts | self._parameters | ({"widening": widening} if widening > _NOTICEABLE else {})
+
+    def _widening(self) -> float:
+        """The most that the sketch's sampling error multiplies any coefficient's interval by."""
+        curve = self._fit.posteriors[0]
+        if curve.errors is None:
+            return 1.0
+        wide, narrow = (LinearPosterior(own).scale for own in (curve, curve.but(errors=None)))
+        return float(np.max(wide[known := np.isfinite(narrow)] / narrow[known], initial=1.0))
 
     def _notes(self) -> list[str]:
         facts = self._facts()
         label, column = facts.pop("positive_label", None), self._design.formula.target_column
         notes = [] if label is None else [f"{column or 'The target'} = {label!r} counts as 1."]
-        return notes + [f"{name.replace('_', ' ')}: {fact:.4g}" for name, fact in facts.items()]
+        widening = facts.pop("widening", None)
+        notes += [f"{name.replace('_', ' ')}: {fact:.4g}" for name, fact in facts.items()]
+        if widening:
+            notes.append(
+                f"The order in which the rows came cost precision. Intervals allow for that, and "
+                f"are up to {widening:.2f} times as wide as if the rows were learned all at once."
+            )
+        return notes
 
     def _sections(self) -> list["pd.DataFrame"]:
         import pandas as pd
@@ -123,7 +143,7 @@ class GLMPosterior(NoisePosterior):
         sections = []
         if ratios := self._ratios(0.95):
             table = pd.DataFrame.from_dict(ratios, orient="index")
-            sections.append(table.rename(columns={"ratio": self._likelihood.ratio}))
+            sections.append(table.rename(columns={"ratio": self._family.ratio}))
         sections += super()._sections()
         if self.noise is not None:
             tables = self.noise.table(), *self.noise._sections()  # noqa: SLF001
@@ -139,8 +159,8 @@ class GLMPosterior(NoisePosterior):
     def _estimates(self, level: float) -> dict[str, Any]:
         """As `show --json` has them."""
         found = {"noise_std": None} | self._facts() | {"coefficients": by_name(self, level)}
-        if self._likelihood.ratio is not None:
-            found[f"{self._likelihood.ratio.replace(' ', '_')}s"] = self._ratios(level)
+        if self._family.ratio is not None:
+            found[f"{self._family.ratio.replace(' ', '_')}s"] = self._ratios(level)
         found |= structure_of(self)
         if self.noise is not None:
             own = {"coefficients": by_name(self.noise, level)} | structure_of(self.noise)

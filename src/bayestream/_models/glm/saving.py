@@ -6,44 +6,67 @@ from typing import Any
 
 import numpy as np
 
-from bayestream._core.container import Arrays, require, shaped
-from bayestream._distributions.families.sockets import INFORMATION, LOG_NOISE, VARIANCE
+from bayestream._core.container import Arrays
+from bayestream._core.schema import (
+    CLOCK,
+    COUNT,
+    SIZE,
+    SUM,
+    WEIGHT,
+    Array,
+    Maybe,
+    Range,
+    read_arrays,
+    read_json,
+    require,
+)
+from bayestream._distributions.families.sockets import LARGEST_LOG, LOG_NOISE, VARIANCE, Nuisance
 from bayestream._formula import held
 from bayestream._formula.design import Design
-from bayestream._formula.expansion import LARGEST_VALUE
 from bayestream._formula.rows import Rows
 from bayestream._linear.summary import Summary
-from bayestream._models.glm.coupling import Coupling
-from bayestream._models.glm.memory import AUDITED, Audit, Memory, Settings
+from bayestream._models.glm.sketch import Settings, Sketch, shape_quadratics
 from bayestream._models.glm.stream import MOST_WAITING, Stream
 
 _PREDICTORS = "curve", "noise"
+_MOMENT = Range(-1e250, 1e250)
+_STATE = {
+    "held": COUNT,
+    "waiting": Range(0, MOST_WAITING - 1, whole=True),
+    "rough": bool,
+    "has_targets": Maybe(bool),
+}
+_TOTALS = {"totals": Array(of=[SIZE, SIZE, SIZE, CLOCK, SUM, SUM])}
+_HELD = {
+    "weights": Array("rows", of=WEIGHT),
+    "predictors": Array("moments", "rows", of=_MOMENT._replace(nan=True)),
+}
+_SAMPLED = {
+    "inclusions": Array("rows", of=Range(1e-100, 1.0)),
+    "quadratics": Array("terms", "rows", of=_MOMENT),
+}
+_AUDIT = {"priorities": Array("rows", of=SIZE), "sites": Array("moments", "rows", of=_MOMENT)}
 
 
 def state_of(stream: Stream) -> tuple[dict[str, Any], Arrays]:
-    memory = stream.memory
+    sketch = stream.sketch
     state = {
-        "held": len(memory.rows),
-        "audited": len(memory.audit),
+        "held": len(sketch.rows),
         "waiting": stream.count,
         "rough": stream.is_rough,
+        "has_targets": sketch.has_targets,
     }
-    totals = [memory.folded_weight, memory.audit.threshold, memory.shape, memory.clock]
-    arrays = {"totals": np.array([*totals, *memory.profile])}
-    for name, folded, spreads in zip(_PREDICTORS, memory.folded, memory.spreads, strict=False):
-        arrays |= folded.arrays(f"{name}.folded.") | spreads.arrays(f"{name}.spreads.")
-    if len(memory.rows):
-        arrays |= held.arrays_of(held.joined([memory.rows], memory.design), "held.")
-        arrays |= {"held.weights": memory.weights, "held.predictors": memory.predictors}
-    if len(memory.audit):
-        arrays |= {"audit.priorities": memory.audit.priorities, "audit.sites": memory.audit.sites}
-    if (coupling := memory.coupling) is not None:
-        arrays |= {
-            "coupling.centres": np.hstack(coupling.centres),
-            "coupling.products": coupling.products,
-        }
+    totals = [sketch.weight, sketch.amount, sketch.shape, sketch.clock, *sketch.shape_quadratic]
+    arrays = {"totals": np.array(totals)}
+    for name, own, rows in zip(_PREDICTORS, sketch.quadratics, sketch.unweighted, strict=False):
+        arrays |= own.arrays(f"{name}.folded.") | rows.arrays(f"{name}.spreads.")
+    if len(sketch.rows):
+        arrays |= held.arrays_of(held.joined([sketch.rows], sketch.design), "held.")
+        arrays |= {"held.weights": sketch.weights, "held.predictors": sketch.predictors}
+    if not sketch.is_whole:
+        arrays |= {"held.inclusions": sketch.inclusions, "held.quadratics": sketch.own_quadratics}
     if stream.count:
-        arrays |= held.arrays_of(held.joined(stream.waiting, memory.design), "waiting.")
+        arrays |= held.arrays_of(held.joined(stream.waiting, sketch.design), "waiting.")
     return state, arrays
 
 
@@ -51,67 +74,93 @@ def restored(
     settings: Settings, design: Design, learned: int, state: Mapping[str, Any], arrays: Arrays
 ) -> Stream:
     """The stream of a model that has learned this many rows, or a `FormatError`."""
-    counts = count, audited, waiting = state["held"], state["audited"], state["waiting"]
-    require(all(type(own) is int and own >= 0 for own in counts), "a count is impossible")
-    is_in_range = audited <= min(count, AUDITED) and waiting < MOST_WAITING
-    require(is_in_range and count + waiting <= learned, "it holds more rows than it can")
-    require(type(state["rough"]) is bool, "its last fit is neither rough nor exact")
-    empty, likelihood = Memory.empty(settings, design), settings.likelihood
-    width = len(empty.predictors)
-
-    def numbers(name: str, *shape: int, least: float = -(LARGEST_VALUE**2)) -> np.ndarray:
-        array = shaped(arrays, name, *shape).astype(np.float64) if all(shape) else np.empty(shape)
-        require(((array >= least) & (array <= LARGEST_VALUE**2)).all(), f"{name} is impossible")
-        return array
+    read_json(_STATE, state, "state")
+    count, waiting, family = state["held"], state["waiting"], settings.family
+    require(count + waiting <= learned, "it holds more rows than it can")
 
     def rows(prefix: str, count: int) -> Rows:
-        found = held.restored(design, arrays, prefix, count) if count else empty.rows
-        require(likelihood.allows(found.targets(), found.weights).all(), "a target is impossible")
+        found = held.restored(design, arrays, prefix, count)
+        require(family.allows(found.targets(), found.weights), "a target is impossible")
         return found
 
-    folded_weight, threshold, shape, clock, *profile = shaped(arrays, "totals", 6).tolist()
-    sizes = folded_weight, threshold, abs(profile[0]), profile[1]
-    require(all(0 <= size <= LARGEST_VALUE**2 for size in sizes), "a total is impossible")
-    require(likelihood.shapes[0] <= shape <= likelihood.shapes[2], "its shape is out of range")
+    weight, amount, shape, clock, *of_shape = read_arrays(_TOTALS, arrays)["totals"].tolist()
+    require(family.shapes[0] <= shape <= family.shapes[2], "its shape is out of range")
     is_timed = design.time is not None and learned > waiting
-    require(math.isfinite(clock) if is_timed else clock == -math.inf, "its clock is impossible")
-    kept, weights = rows("held.", count), numbers("held.weights", count, least=0.0)
-    require((weights <= kept.weights).all() and weights[audited:].all(), "a weight is impossible")
-    sites = numbers("audit.sites", width, audited)
-    require((sites[INFORMATION::2] >= 0).all(), "a curvature is negative")
-    audit = Audit(numbers("audit.priorities", audited, least=0.0), sites, threshold)
-    predictors = shaped(arrays, "held.predictors", width, count) if count else empty.predictors
-    _check_predictors(predictors.astype(np.float64), audited)
-    folded, spreads = (
+    require(math.isfinite(clock) == is_timed, "its clock is impossible")
+    quadratics, unweighted = (
         tuple(
             Summary.restored(own, arrays, f"{name}.{part}.")
             for name, own in zip(_PREDICTORS, settings.designs(design), strict=False)
         )
         for part in ("folded", "spreads")
     )
-    require(all(own.weight > 0 for own in spreads) or not count, "its rows have no weight")
-    parts = kept, weights, predictors.astype(np.float64), audit, folded, spreads, shape
-    totals = np.array(profile), folded_weight, learned - waiting, clock
-    coupling, designs = None, settings.designs(design)
-    if "coupling.products" in arrays:
-        require(len(designs) == 2, "it has no noise to couple")
-        size = sum(own.size + 2 for own in designs)
-        centres = np.split(numbers("coupling.centres", size), [design.size + 2])
-        products = numbers("coupling.products", size + 2, size + 2)
-        require(
-            np.allclose(products, products.T, 1e-3, 1e-6 * abs(products).max()),
-            "its coupling is not symmetric",
-        )
-        coupling = Coupling(designs, tuple(centres), products)
-    memory = Memory(settings, *parts, *totals, coupling)
-    stream = Stream(memory, (rows("waiting.", waiting),) if waiting else (), state["rough"])
+    sketch = Sketch.of(settings, rows("held.", count)) if count else Sketch.empty(settings, design)
+    if count:
+        sketch = _with_row_arrays(sketch, arrays)
+    sketch = sketch.but(
+        quadratics=quadratics,
+        shape_quadratic=np.array(of_shape),
+        unweighted=unweighted,
+        shape=shape,
+        weight=weight,
+        amount=amount,
+        count=learned - waiting,
+        clock=clock,
+        has_targets=bool(state.get("has_targets")),
+    )
+    if "audited" in state:
+        sketch = _from_format_2(sketch, read_json(COUNT, state["audited"], "audit"), arrays)
+    has_weight = sketch.weight > 0 and all(own.weight > 0 for own in unweighted)
+    require(sketch.weights > 0, "a weight is impossible")
+    require(has_weight or not len(sketch.rows), "its rows have no weight")
+    stream = Stream(sketch, (rows("waiting.", waiting),) if waiting else (), state["rough"])
     require(not stream.is_overdue, "more rows wait than its last fit allows")
     return stream
 
 
-def _check_predictors(predictors: np.ndarray, audited: int) -> None:
-    unknown = np.isnan(predictors).all(axis=0)
-    known = predictors[:, ~unknown]
-    require(not unknown[:audited].any(), "a folded row has no predictor")
-    is_sound = (np.abs(known) <= LARGEST_VALUE**2).all() and (known[VARIANCE::2] >= 0).all()
-    require(is_sound and (np.abs(known[LOG_NOISE:3]) <= 300).all(), "a predictor is impossible")
+def _with_row_arrays(sketch: Sketch, arrays: Arrays) -> Sketch:
+    lengths = {"rows": len(sketch.rows), "moments": len(sketch.predictors)}
+    weights, predictors = read_arrays(_HELD, arrays, "held.", **lengths).values()
+    require(weights <= sketch.rows.weights, "a weight is impossible")
+    known = predictors[:, ~np.isnan(predictors).all(axis=0)]
+    is_sound = (known[VARIANCE::2] >= 0).all() and (abs(known[LOG_NOISE:3]) <= LARGEST_LOG).all()
+    require(is_sound and not np.isnan(known).any(), "a predictor is impossible")
+    sketch = sketch.but(weights=weights, predictors=predictors)
+    if "held.inclusions" not in arrays:
+        return sketch
+    lengths["terms"] = len(sketch.own_quadratics)
+    inclusions, own = read_arrays(_SAMPLED, arrays, "held.", **lengths).values()
+    require(own[1 : len(predictors) : 2] >= 0, "an information is negative")
+    return sketch.but(inclusions=inclusions, own_quadratics=own)
+
+
+def _from_format_2(sketch: Sketch, audited: int, arrays: Arrays) -> Sketch:
+    """Its first rows were a priority sample of those in the quadratics, and the others were exact.
+
+    Its totals began with the weight in the quadratics and the sample's threshold.
+    """
+    require(audited <= len(sketch.rows), "it holds more rows than it can")
+    threshold, weights, first = sketch.amount, sketch.weights, slice(audited)
+    inclusions, own = np.ones(len(weights)), np.zeros(sketch.own_quadratics.shape)
+    if audited:
+        point, lengths = (
+            sketch.predictors[:, first],
+            {"rows": audited, "moments": len(sketch.predictors)},
+        )
+        sites = read_arrays(_AUDIT, arrays, "audit.", **lengths)["sites"]
+        require((sites[1::2] > 0) & ~np.isnan(point[::2]), "a sampled row is impossible")
+        # A row that was sure to be sampled is in the quadratics all the same, so its π is under 1.
+        inclusions[first] = np.clip(weights[first] / (threshold or 1e-300), 1e-100, 1 - 1e-12)
+        for at, rows in enumerate(sketch.expanded):
+            score, information = sites[2 * at : 2 * at + 2]
+            own[2 * at, first] = point[2 * at] - rows.rows.offsets[first] + score / information
+            own[2 * at + 1, first] = information
+        if sketch.shape:
+            given = sketch.sample.y[first], point, Nuisance(sketch.shape)
+            own[-2:, first] = shape_quadratics(sketch.settings.family, *given)
+    weight = sketch.weight + float(weights[audited:].sum())
+    sketch = sketch.but(inclusions=inclusions, own_quadratics=own, weight=weight, amount=0.0)
+    sketch = sketch.take(np.flatnonzero(weights))
+    if sketch.is_whole and sketch.settings.forgetting.keeps_everything and len(sketch.rows):
+        return sketch.measured().but(has_targets=True)
+    return sketch.but(has_targets=sketch.settings.is_linear or not sketch.count)

@@ -1,7 +1,7 @@
-"""Rows that come one at a time: they wait beside a memory, and a filter stands in for a fit.
+"""Rows that come one at a time: they wait beside a sketch, and a filter stands in for a fit.
 
 The fit is renewed as the rows multiply, on a schedule that depends on the rows alone. The filter is
-a function of the memory and the waiting rows. So it is never saved, and how a replay is cut into
+a function of the sketch and the waiting rows. So it is never saved, and how a replay is cut into
 calls makes no difference.
 """
 
@@ -20,9 +20,10 @@ from bayestream._formula.expansion import COMPLETE, NO_INPUT
 from bayestream._formula.rows import Rows
 from bayestream._formula.single_row import UNUSUAL, RowReader
 from bayestream._models.glm.filter import Filter
-from bayestream._models.glm.fitting import EXACT, ROUGH, Fit, fit
+from bayestream._models.glm.irls import COMMON, EXACT, ROUGH, Fit, fit
 from bayestream._models.glm.kernels.replay import TARGET, WEIGHT, WIDENING, WIDENING_BEFORE
-from bayestream._models.glm.memory import Memory, expanded, realigned
+from bayestream._models.glm.sketch import Sketch, realigned
+from bayestream._models.glm.working import expanded
 
 MOST_WAITING = 16_384
 # Calls whose rows wait apart, before they are joined to save memory.
@@ -35,81 +36,85 @@ _GROWTH, _GROWTH_IF_CANONICAL, _GROWTH_IF_SETTLED, _ROWS_TO_SETTLE = 0.25, 1.0, 
 _MOST_WIDENING = 1.5
 
 
-def _rows_until_fit(memory: Memory) -> int:
+def _rows_until_fit(sketch: Sketch) -> int:
     """How many rows may wait before the fit is renewed."""
     growth = _GROWTH
-    if memory.settings.likelihood.is_canonical:
-        growth = _GROWTH_IF_SETTLED if memory.count >= _ROWS_TO_SETTLE else _GROWTH_IF_CANONICAL
-    return min(math.ceil(growth * memory.count) or 1, MOST_WAITING)
+    if sketch.settings.family.is_canonical:
+        growth = _GROWTH_IF_SETTLED if sketch.count >= _ROWS_TO_SETTLE else _GROWTH_IF_CANONICAL
+    return min(math.ceil(growth * sketch.count) or 1, MOST_WAITING)
+
+
+def within_capacity(sketch: Sketch) -> Sketch:
+    return fit(sketch, ROUGH).compress(sketch) if sketch.is_full else sketch
 
 
 class Stream:
     """It changes in place, and tells `undo` first.
 
     Args:
-        memory: The rows up to the last fit.
+        sketch: The rows up to the last fit.
         waiting: Complete rows since then.
         is_rough: Whether a replay made that fit, rather than `learn`.
     """
 
     def __init__(
-        self, memory: Memory, waiting: tuple[Rows, ...] = (), is_rough: bool = False
+        self, sketch: Sketch, waiting: tuple[Rows, ...] = (), is_rough: bool = False
     ) -> None:
-        self.memory, self.is_rough = memory, is_rough
+        self.sketch, self.is_rough = sketch, is_rough
         self._waiting, self._packed = waiting, list[bytes]()
-        self._due = _rows_until_fit(memory)
+        self._due = _rows_until_fit(sketch)
         self.count = sum(map(len, waiting))
-        self.clock = max([memory.clock, *(part.times.max(initial=-math.inf) for part in waiting)])
+        self.clock = max([sketch.clock, *(part.times.max(initial=-math.inf) for part in waiting)])
         self._filter: Filter | None = None
-        self._whole: tuple[int, Memory, Fit] | None = None
+        self._whole: tuple[int, Sketch, Fit] | None = None
 
     @property
     def waiting(self) -> tuple[Rows, ...]:
         if self._packed:
             numbers = np.frombuffer(b"".join(self._packed)).reshape(len(self._packed), -1).T.copy()
             inputs = [Column("", own, None) for own in numbers]
-            part = Rows(self.memory.design, inputs, len(self._packed))
+            part = Rows(self.sketch.design, inputs, len(self._packed))
             self._waiting, self._packed = (*self._waiting, part), []
         return self._waiting
 
     def _waiting_rows(self) -> Rows:
         waiting = self.waiting
-        return waiting[0] if len(waiting) == 1 else held.joined(waiting, self.memory.design)
+        return waiting[0] if len(waiting) == 1 else held.joined(waiting, self.sketch.design)
 
-    def all_rows(self) -> Memory:
-        """The memory with the waiting rows in it."""
-        return self.memory.with_rows(self._waiting_rows()) if self.count else self.memory
+    def all_rows(self) -> Sketch:
+        """The sketch with the waiting rows in it."""
+        return self.sketch.with_rows(self._waiting_rows()) if self.count else self.sketch
 
-    def whole(self) -> tuple[Memory, Fit]:
+    def whole(self) -> tuple[Sketch, Fit]:
         """All the rows, and their exact fit."""
         if self._whole is None or self._whole[0] != self.count:
-            memory = self.all_rows()
-            self._whole = self.count, memory, fit(memory)
+            sketch = self.all_rows()
+            self._whole = self.count, sketch, fit(sketch)
         return self._whole[1:]
 
     def widened(self, design: Design) -> "Stream":
-        if design is self.memory.design:
+        if design is self.sketch.design:
             return self
         waiting = (realigned(self._waiting_rows(), design),) if self.count else ()
-        return Stream(self.memory.widened(design), waiting, self.is_rough)
+        return Stream(self.sketch.widened(design), waiting, self.is_rough)
 
     @property
     def filter(self) -> Filter:
         if self._filter is None:
             is_whole = not (self.count or self.is_rough)
             last = (
-                self.whole()[1] if is_whole else fit(self.memory, ROUGH if self.is_rough else EXACT)
+                self.whole()[1] if is_whole else fit(self.sketch, ROUGH if self.is_rough else EXACT)
             )
-            own = Filter(last, self.memory.settings.likelihood, self._due)
+            own = Filter(last, self.sketch.settings.family, self._due)
             if self.count:
                 rows = expanded(self._waiting_rows())
-                own.replay(rows, self._outcomes(rows[0].rows, rows[0].matrix, 0, self.memory.clock))
+                own.replay(rows, self._outcomes(rows[0].rows, rows[0].matrix, 0, self.sketch.clock))
             self._filter = own
         return self._filter
 
     def _widening(self, count: Any, clock: Any) -> Any:
         """How much forgetting has widened the last fit's variances, by this count or this clock."""
-        forgetting, start = self.memory.settings.forgetting, self.memory.clock
+        forgetting, start = self.sketch.settings.forgetting, self.sketch.clock
         if forgetting.keeps_everything:
             return 1.0
         if forgetting.time is None:
@@ -118,7 +123,7 @@ class Stream:
 
     def _outcomes(self, rows: Rows, matrix: np.ndarray, count: int, clock: float) -> np.ndarray:
         """As the kernel takes them, for rows that follow this many waiting ones."""
-        forgetting, complete = self.memory.settings.forgetting, rows.status == COMPLETE
+        forgetting, complete = self.sketch.settings.forgetting, rows.status == COMPLETE
         outcomes = np.ones((4, len(rows)))
         outcomes[TARGET] = matrix[:, rows.design.size]
         outcomes[WEIGHT] = np.where(complete, rows.weights, 0.0)
@@ -148,16 +153,14 @@ class Stream:
         predictors, is_stuck = own.replay(parts, outcomes)
         count = predictors.shape[1]
         predictors[:, rows.status[:count] == NO_INPUT] = np.nan
-        results[:-3, :count], results[-3:, :count].T[:] = predictors, own.fit.common
+        results[:-COMMON, :count], results[-COMMON:, :count].T[:] = predictors, own.fit.common
         complete = np.flatnonzero(rows.status[:count] == COMPLETE)
         learned = rows if len(complete) == len(rows) else rows.take(complete)
         self.count += len(complete)
         self.clock = float(learned.times.max(initial=self.clock))
         if is_stuck or self.is_overdue:
             self._waiting = (*waiting, learned)
-            is_alone = learned is rows and not waiting
-            memory = self.memory.with_rows(rows, parts) if is_alone else self.all_rows()
-            self._renew(memory, own, is_stuck)
+            self._renew(self.all_rows(), own, is_stuck)
         else:
             # Rows that outlast this call must not be the user's own arrays.
             if len(complete):
@@ -171,7 +174,7 @@ class Stream:
         """How many rows come before the next fit is due, or fewer."""
         ahead = slice(start, start + MOST_WAITING)
         complete = rows.status[ahead] == COMPLETE
-        forgetting = self.memory.settings.forgetting
+        forgetting = self.sketch.settings.forgetting
         if forgetting.keeps_everything and complete.all():
             return min(self._due - self.count, len(complete))
         counts = self.count + np.cumsum(complete)
@@ -189,18 +192,17 @@ class Stream:
     def _is_due(self, count: int, clock: float) -> bool:
         return count >= self._due or self._widening(count, clock) >= _MOST_WIDENING
 
-    def _renew(self, memory: Memory, own: Filter, is_stuck: bool) -> None:
+    def _renew(self, sketch: Sketch, own: Filter, is_stuck: bool) -> None:
         if is_stuck:
-            predictors = np.full(memory.predictors.shape, np.nan)
+            predictors = np.full(sketch.predictors.shape, np.nan)
         else:
-            predictors = own.at(memory.expanded, self._widening(self.count, self.clock))
-        shape = own.fit.shape
-        if memory.kept > memory.room and (is_stuck or not memory.settings.likelihood.is_canonical):
-            found = fit(memory.starting_from(predictors, shape.shape), ROUGH)
-            predictors, shape = found.predictors, found.shape
-        self.memory, self.is_rough = memory.folded_at(predictors, shape), True
+            predictors = own.at(sketch.expanded, self._widening(self.count, self.clock))
+        sketch = sketch.starting_from(predictors, own.fit.nuisance.shape)
+        if sketch.is_full and sketch.settings.family.is_canonical and not is_stuck:
+            sketch = own.fit.compress(sketch, predictors)
+        self.sketch, self.is_rough = within_capacity(sketch), True
         self._waiting, self._packed, self.count, self._whole = (), [], 0, None
-        self._due = _rows_until_fit(self.memory)
+        self._due = _rows_until_fit(self.sketch)
 
     def predict_row(self, rows: Rows) -> tuple[np.ndarray, Fit]:
         """The predictors that a replay would give a row, and the fit that they start from."""
@@ -211,7 +213,7 @@ class Stream:
 
     @cached_property
     def _reader(self) -> RowReader:
-        return RowReader(self.memory.design)
+        return RowReader(self.sketch.design)
 
     def predict_quickly(self, row: Mapping[str, Any]) -> tuple[np.ndarray, Fit] | None:
         """As `predict_row`, or None if the row needs the long way."""
@@ -231,7 +233,7 @@ class Stream:
         """Learn an ordinary row in place, unless a fit is due or its time needs a look."""
         if self._filter is None or (path := self._filter.row_path) is None:
             return False
-        reader, forgetting, clock = self._reader, self.memory.settings.forgetting, self.clock
+        reader, forgetting, clock = self._reader, self.sketch.settings.forgetting, self.clock
         try:
             inputs = reader.to_learn(row, y, weight)
             faded = float(inputs[-1])

@@ -24,14 +24,14 @@ _NARROW = 32
 class Belief(NamedTuple):
     """Coefficients are `mean + root @ e`, for standard Normal `e`.
 
-    A level's effects are `level_means + level_pulls @ coefficients + level_roots @ e`, for an `e`
+    A level's effects are `level_means + level_gains @ coefficients + level_roots @ e`, for an `e`
     of its own. The rows of `root` and of `work` are padded to whole vectors.
     """
 
     mean: np.ndarray
     root: np.ndarray
     level_means: np.ndarray
-    level_pulls: np.ndarray
+    level_gains: np.ndarray
     level_roots: np.ndarray
     work: np.ndarray
 
@@ -80,7 +80,7 @@ def _allow_for_levels(belief: Belief, rows: Regressors, row: int) -> tuple[float
         for effect in range(len(own)):
             mean += own[effect] * belief.level_means[level, effect]
             for column in range(len(belief.mean)):
-                regressors[column] += own[effect] * belief.level_pulls[level, effect, column]
+                regressors[column] += own[effect] * belief.level_gains[level, effect, column]
     return mean, variance
 
 
@@ -115,11 +115,11 @@ def _shrinkage(precision: float, variance: float) -> float:
 
 @routine
 def _update_levels(
-    belief: Belief, rows: Regressors, row: int, of_levels: float, slope: float, precision: float
+    belief: Belief, rows: Regressors, row: int, of_levels: float, score: float, precision: float
 ) -> None:
     regressors, work = belief.work[_REGRESSORS], belief.work[_NONZERO]
     for column in range(len(belief.mean)):
-        slope += precision * regressors[column] * belief.mean[column]
+        score += precision * regressors[column] * belief.mean[column]
     share = 1.0 / (1.0 + precision * of_levels)
     for factor in range(rows.levels.shape[1]):
         level, own = rows.levels[row, factor], rows.own[row, factor]
@@ -133,10 +133,10 @@ def _update_levels(
                 gain += root[effect, column] * work[column]
             for column in range(len(own)):
                 root[effect, column] -= shrinkage * gain * work[column]
-            belief.level_means[level, effect] += gain * share * slope
-            pull = gain * share * precision
+            belief.level_means[level, effect] += gain * share * score
+            weighted = gain * share * precision
             for column in range(len(belief.mean)):
-                belief.level_pulls[level, effect, column] -= pull * regressors[column]
+                belief.level_gains[level, effect, column] -= weighted * regressors[column]
 
 
 @inlined
@@ -145,17 +145,17 @@ def update(
     rows: Regressors,
     row: int,
     variances: tuple[float, float],
-    slope: float,
+    score: float,
     precision: float,
 ) -> None:
     """Learn from the row whose `moments` were taken last.
 
-    Its log-likelihood is a parabola in the predictor, with this slope at the predictor's mean.
+    Its log-likelihood is a quadratic in the predictor, with this score at the predictor's mean.
     """
     variance, of_levels = variances
     if rows.levels.shape[1]:
-        _update_levels(belief, rows, row, of_levels, slope, precision)
-    step = slope / (1.0 + precision * variance)
+        _update_levels(belief, rows, row, of_levels, score, precision)
+    step = score / (1.0 + precision * variance)
     shrinkage = _shrinkage(precision / (1.0 + precision * of_levels), variance - of_levels)
     root, work, size = belief.root, belief.work, np.uintp(len(belief.mean))
     gains = work[_NONZERO]

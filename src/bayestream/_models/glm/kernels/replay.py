@@ -32,7 +32,7 @@ _MOST_STEPS = 60
 
 # A single row whose predictor has this many times the noise's variance takes the long way, where
 # its inputs are checked.
-_SUSPECT_VARIANCE = 1e6
+_SUSPECT_VARIANCE = 100.0
 
 
 class Likelihood(NamedTuple):

@@ -1,0 +1,111 @@
+"""Conditional logistic regression, for a category with few yes/no rows to each level.
+
+There maximum likelihood is biased: in matched pairs it doubles every other effect (Andersen 1973).
+Given how many of its rows are yes, a level's own effect drops out of the likelihood, and row i has
+
+    the score  yᵢ - qᵢ,        where qᵢ = P(yᵢ = 1 | Σ y = k).
+
+With independent chances p, and φ(θ) = exp(-ikθ) Π (1 - pⱼ + pⱼ exp(iθ)),
+
+    qᵢ = ∫ φ pᵢ exp(iθ) / (1 - pᵢ + pᵢ exp(iθ)) dθ / ∫ φ dθ.
+
+The information is Hájek's (1964) approximation, which is exact for pairs. A working model in which
+the levels are free takes a Newton step in this likelihood. Each level's own step, which that leaves
+open, comes from its rows' ordinary sites.
+"""
+
+import math
+
+import numpy as np
+from scipy import sparse, special
+
+from bayestream._distributions.families.sockets import INFORMATION, LEAST_SHARE, SCORE
+from bayestream._distributions.search import find_roots
+from bayestream._models.glm.default_prior import cauchy_precisions
+from bayestream._models.glm.sketch import Sketch
+
+# A category is conditioned on if it has over this many levels, and under so many rows to each.
+_MANY_LEVELS, _FEW_ROWS = 16, 64
+# The midpoint rule in θ, which is exact for up to 31 rows. With more, it need reach only so many
+# standard deviations of φ.
+_NODES, _REACH = (np.arange(16) + 0.5) / 16, 10.0
+_FARTHEST, _ROUGHLY = 30.0, 0.01
+
+
+def incidental_category(sketch: Sketch) -> str | None:
+    """The one to condition on, if any: that with the most levels."""
+    settings, design, rows = sketch.settings, sketch.design, sketch.unweighted[0]
+    if settings.family.support.highest != 1 or settings.prior.name != "auto" or not sketch.is_whole:
+        return None
+    found = [
+        (int(rows.used[design.columns_of(block.identity)].sum()), block.categories[0])
+        for block in design.blocks
+        if len(block.parts) == len(block.categories) == 1
+    ]
+    levels, name = max(found, default=(0, ""))
+    return name if levels > max(rows.weight / _FEW_ROWS, _MANY_LEVELS) else None
+
+
+class Strata:
+    """The levels of that category. Whole weights are repeats; others weigh a level as a whole."""
+
+    def __init__(self, sketch: Sketch, name: str) -> None:
+        codes = sketch.rows.inputs[sketch.design.inputs.position_of_codes(name)].array
+        _, self._firsts, self._codes = np.unique(codes, return_index=True, return_inverse=True)
+        rows = np.arange(len(codes))
+        self._members = sparse.csr_array((np.ones(len(codes)), (self._codes, rows)))
+        self._y, self._offsets, self._weights, _ = sketch.sample
+        own = sketch.rows.weights
+        self._trials = np.where((self._members @ (own % 1))[self._codes] == 0, own, 1.0)
+        self._sizes, self._yeses = (
+            self._members @ self._trials,
+            self._members @ (self._trials * self._y),
+        )
+        self._is_mixed = (self._yeses > 0.5) & (self._yeses < self._sizes - 0.5)
+        self._level_weights = self._members @ self._weights / self._sizes
+
+    def _chances(self, centres: np.ndarray) -> np.ndarray:
+        """Each row's q. Any shift of a level gives the same; that which expects k keeps digits."""
+        members, codes, trials = self._members, self._codes, self._trials
+        centres = np.clip(
+            centres - (members @ (trials * centres) / self._sizes)[codes], -_FARTHEST, _FARTHEST
+        )
+        yeses = np.clip(self._yeses, 0.5, np.maximum(self._sizes - 0.5, 0.5))
+        shifts = special.logit(yeses / (self._sizes + 0.01))
+
+        def excess(trial: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            shifts[at] = trial
+            p = special.expit(centres + shifts[codes])
+            return (members @ (trials * p) - yeses)[at], (members @ (trials * p * (1 - p)))[at]
+
+        p = special.expit(
+            centres + find_roots(excess, shifts, -2 * _FARTHEST, 2 * _FARTHEST, _ROUGHLY)[codes]
+        )
+        spreads = np.sqrt(members @ (trials * p * (1 - p)))
+        angles = np.minimum(math.pi, _REACH / spreads)[:, None] * _NODES
+        yes = p[:, None] * np.exp(1j * angles)[codes]
+        either = 1 - p[:, None] + yes
+        phi = np.exp(members @ (trials[:, None] * np.log(either)) - 1j * yeses[:, None] * angles)
+        found = (phi[codes] * yes / either).real.sum(axis=1) / phi.real.sum(axis=1)[codes]
+        return np.where(self._is_mixed[codes], np.clip(found, 0, 1), self._y)
+
+    def working(
+        self, point: np.ndarray, weights: np.ndarray, sites: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The working weights and steps at these predictors, given the rows' ordinary sites."""
+        members, codes, (centres, variances) = self._members, self._codes, point
+        q = self._chances(centres)
+        scores = self._y - q
+        own = np.maximum(q * (1 - q), LEAST_SHARE * (np.abs(scores) + LEAST_SHARE))
+        totals, squares = members @ (self._trials * own), members @ (self._trials * own * own)
+        information = own / np.maximum(1 - squares / totals**2, 0.5)[codes]
+        precisions = self._is_mixed[codes] * self._level_weights[codes] * self._trials * information
+
+        level_weights, eta = members @ weights, centres - self._offsets
+        d = members @ (weights * eta) / level_weights - np.average(eta, weights=weights)
+        prior = cauchy_precisions(d, members @ (weights * variances) / level_weights)
+        firmness = members @ (weights * sites[INFORMATION]) + prior
+        steps = (members @ (weights * sites[SCORE]) - prior * d) / firmness
+        # A level whose rows all agree says nothing of other effects, and nor does a single row.
+        precisions[self._firsts[~self._is_mixed]] = firmness[~self._is_mixed]
+        return precisions, steps[codes] + self._is_mixed[codes] * scores / information

@@ -1,0 +1,93 @@
+"""What the default prior adds to the engine's, where a predictor is a log odds or another log.
+
+Rows can be many and still say little: a level may have no event, or the inputs may separate the
+outcomes. So each row's dᵢ = (xᵢ - x̄)ᵀβ gets a share of a Cauchy prior with the scale s = 2.5
+(Gelman, Jakulin, Pittau and Su 2008, "A weakly informative default prior distribution for logistic
+and other regression models"). As in their EM step, that is a Normal whose precision is
+
+    kᵢ = Hᵢ · 2 / (s² + dᵢ² + vᵢ) · max(vᵢ - v₀, 0) / (1 + vᵢ).
+
+H is the leverage of the unweighted design, so there is one such prior for each coefficient, however
+the columns are scaled or mixed. v is the posterior variance of the predictor, so the prior is gone
+wherever the rows measure it to within √v₀.
+
+Where a target can be 0, the intercept also gets half an event, which `irls` shares among the rows.
+Simulations of few events, rare levels and steep curves chose the constants; no real table did.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from bayestream._linear.columns import fixed_size
+from bayestream._linear.prior import LinearPrior
+from bayestream._linear.summary import Summary
+from bayestream._models.glm.sketch import Sketch
+from bayestream._models.glm.working import Expanded
+
+_SCALE, _MEASURED = 2.5, 0.1
+# A direction with less than this share of the largest one's squares is collinear.
+_COLLINEAR = 1e-11
+
+
+def prior_of(sketch: Sketch, predictor: int, unit: float) -> LinearPrior:
+    """The engine's, for a noise of this variance. A user's prior is about the mean alone."""
+    settings, rows = sketch.settings, sketch.unweighted[predictor]
+    prior = LinearPrior("auto") if predictor and settings.prior.name != "flat" else settings.prior
+    effect = _SCALE**2
+    if settings.is_linear and not predictor:
+        # The engine goes by the target's variance, and need be told only that rows have faded.
+        has_faded = rows.weight and not settings.forgetting.keeps_everything
+        effect = max(rows.products[-2, -2] / rows.weight, unit) if has_faded else 0.0
+    return replace(prior, variance=unit, effect_variance=effect)
+
+
+def cauchy_precisions(d: np.ndarray, v: np.ndarray) -> np.ndarray:
+    """k, for a leverage of 1."""
+    return 2 / (_SCALE**2 + d * d + v) * np.maximum(v - _MEASURED, 0) / (1 + v)
+
+
+class CauchyPrior:
+    """That of one predictor, at rows with these weights. It leaves out a conditioned category."""
+
+    def __init__(self, rows: Expanded, weights: np.ndarray, left_out: str | None) -> None:
+        self._rows, self._shares, self._left_out = rows, weights / weights.sum(), left_out
+
+    @cached_property
+    def _columns(self) -> np.ndarray:
+        design = self._rows.design
+        is_fixed = np.arange(design.size) < fixed_size(design)
+        is_fixed[:1] &= not design.has_intercept
+        for block in design.blocks:
+            if block.parts == (self._left_out,):
+                is_fixed[design.columns_of(block.identity)] = False
+        return np.flatnonzero(is_fixed)
+
+    @cached_property
+    def _deviations(self) -> np.ndarray:
+        columns = self._rows.centred[0][:, self._columns]
+        return columns - self._shares @ columns if self._rows.design.has_intercept else columns
+
+    @cached_property
+    def _leverages(self) -> np.ndarray:
+        weighted = self._deviations * np.sqrt(self._shares)[:, None]
+        weighted /= np.linalg.norm(weighted, axis=0) + 1e-300
+        squares, directions = np.linalg.eigh(weighted.T @ weighted)
+        spanned = squares > _COLLINEAR * squares[-1]
+        return np.square(weighted @ directions[:, spanned]) @ (1 / squares[spanned])
+
+    def added_to(self, summary: Summary, centres: np.ndarray, variances: np.ndarray) -> Summary:
+        """The rows' working summary, with the prior as it stands at these predictors."""
+        unsure = np.flatnonzero(variances > _MEASURED)
+        if not (len(unsure) and len(self._columns)):
+            return summary
+        d, v = centres - self._rows.rows.offsets, variances[unsure]
+        d = d[unsure] - self._rows.design.has_intercept * (self._shares @ d)
+        k = self._leverages[unsure] * cauchy_precisions(d, v)
+        rows = self._deviations[unsure] * np.sqrt(k)[:, None]
+        of_rows = np.append(self._rows.centred[1][:-2], summary.centres[-2:])
+        summary = summary.recentred(of_rows, [sums.centres for sums in summary.groups])
+        products = summary.products.copy()
+        products[self._columns[:, None], self._columns] += rows.T @ rows
+        return replace(summary, products=products)

@@ -1,0 +1,178 @@
+"""One step of IRLS: the working model, as a weighted fit of the linear engine.
+
+A row whose log-likelihood has the score s and the information h at η₀ says as much, to second
+order, as a Normal observation of η with
+
+    the working response  z = η₀ + s / h,        and the working weight  w h.
+"""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayestream._distributions.marginal import student_widening
+from bayestream._formula.design import Design
+from bayestream._formula.rows import Rows
+from bayestream._jit.vectors import aligned_zeros, padded
+from bayestream._linear.centring import centring_of
+from bayestream._linear.columns import columns_of
+from bayestream._linear.gram import Gram
+from bayestream._linear.loadings import Loadings, Local
+from bayestream._linear.queries import Query
+from bayestream._linear.solution import Solution
+from bayestream._linear.summary import Summary
+from bayestream._models.glm.kernels.beliefs import WORK_ROWS, Belief, Regressors, fill_moments
+
+# Powers and products of raw inputs keep enough digits while each is centred within this many of
+# its standard deviations of 0.
+_NEAR_ZERO = 100.0
+
+
+class Expanded:
+    """Complete rows that are used many times over. Each matrix is made when it is first needed."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows, self.design = rows, rows.design
+
+    @cached_property
+    def matrix(self) -> np.ndarray:
+        return self.rows.expanded().matrix
+
+    @cached_property
+    def regressors(self) -> Regressors:
+        return plain_regressors(self.matrix, np.array(self.rows.offsets))
+
+    @cached_property
+    def centred(self) -> tuple[np.ndarray, np.ndarray]:
+        """The matrix measured from its means, and those. Its target's column is scratch."""
+        centring, size = centring_of(self.design), self.design.size
+        matrix, centres = self.matrix.copy(), np.full(size + 2, np.nan)
+        centring.settle(centres, matrix, np.ones(len(matrix)))
+        centring.centre(matrix, centres := np.nan_to_num(centres))
+        return matrix, centres
+
+    def summary(self, weights: np.ndarray, targets: np.ndarray) -> Summary:
+        """`Summary.of` the rows, which without groups need not be expanded again."""
+        design, total = self.design, weights.sum()
+        if design.groups or not total:
+            return Summary.of(self.rows, weights, targets)
+        (matrix, centres), gram = self.centred, Gram(design)
+        centres = centres.copy()
+        centres[-2] = weights @ targets / total if design.has_intercept else 0.0
+        matrix[:, design.size] = targets - centres[-2]
+        gram.add(matrix, weights)
+        return Summary(design, centres, gram.total(), (), {})
+
+
+def expanded(rows: Rows) -> tuple[Expanded, ...]:
+    """The rows under the design of each predictor."""
+    return tuple(map(Expanded, [rows] if rows.design.noise is None else [rows, rows.noise]))
+
+
+def plain_regressors(matrix: np.ndarray, bases: np.ndarray) -> Regressors:
+    count = len(matrix)
+    return Regressors(matrix, bases, np.empty((count, 0), np.intp), np.empty((count, 0, 0)))
+
+
+def new_belief(mean: np.ndarray, root: np.ndarray, levels: int = 0, effects: int = 0) -> Belief:
+    """A belief of its own, with room for some levels whose effects are all standard Normals."""
+    width = padded(max(*root.shape, effects, 1))
+    own = aligned_zeros(len(root), width)
+    own[:, : root.shape[1]] = root
+    means, gains = np.zeros((levels, effects)), np.zeros((levels, effects, len(mean)))
+    roots = np.tile(np.eye(effects), (levels, 1, 1))
+    return Belief(mean.copy(), own, means, gains, roots, aligned_zeros(WORK_ROWS, width))
+
+
+class WorkingFit(Solution):
+    """The Normal posterior of one linear predictor."""
+
+    def __init__(self, *given: Any, errors: "SamplingError | None" = None, **options: Any) -> None:
+        super().__init__(*given, **options)
+        self._options, self.errors = options, errors
+        if errors is not None:
+            self.correct = _Widening(self.but(errors=None), errors)
+
+    def but(self, statistics: Any = None, **changes: Any) -> "WorkingFit":
+        """Another, with the same variance components."""
+        options = self._options | {"components": self.components, "errors": self.errors} | changes
+        return WorkingFit(statistics or self.statistics, self.prior, **options)
+
+    def without(self, columns: np.ndarray) -> "WorkingFit":
+        return self.but(left_out=columns)
+
+    def under(self, design: Design) -> "WorkingFit":
+        if design is self.design or design.state() == self.design.state():
+            return self
+        if not isinstance(self._wider, WorkingFit) or design.state() != self._wider.design.state():
+            unweighted = self._unweighted and self._unweighted.widened(design)
+            self._wider = self.but(self.statistics.widened(design), unweighted=unweighted)
+        return self._wider
+
+    @cached_property
+    def mean_and_root(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """Of the raw columns' coefficients, if those say all and lose no digits."""
+        design, centres = self.design, self.centres
+        if self.mixed or not design.size or not self.fixed.pivots[:-1].all():
+            return None
+        if len(columns_of(design).products):
+            spreads = np.square(self.factor.typical) - np.square(centres[:-1])
+            if (np.square(centres[:-1]) > _NEAR_ZERO**2 * spreads)[centres[:-1] != 0].any():
+                return None
+        found = self.loadings_for(Query(np.eye(design.size)))
+        both = np.column_stack([found.mean, found.shared * math.sqrt(self.variance)])
+        raw = centring_of(design).uncentred(both, centres, filled=False)
+        return raw[:, 0].copy(), raw[:, 1:]
+
+    def moments(self, rows: Expanded) -> np.ndarray:
+        """The mean and the variance at each row, offsets included. The design may be wider."""
+        if (raw := self.under(rows.design).mean_and_root) is None:
+            curve = self.predict(rows.rows, noise=False)
+            widening = student_widening(curve.degrees_of_freedom)
+            return np.array([curve.mean, np.square(curve.scale * widening)])
+        moments = np.empty((2, len(rows.rows)))
+        # A belief has its own workspace, so threads cannot share one.
+        fill_moments(new_belief(*raw), rows.regressors, *moments)
+        return moments
+
+
+class SamplingError(NamedTuple):
+    """Rows whose scores have independent errors, and the variances of those."""
+
+    rows: Rows
+    variances: np.ndarray
+
+
+class _Widening:
+    """Adds a sampling error to a fit's loadings.
+
+    If the rows have the loadings u and the variances a, the shared Normals get the covariance
+    I + Σ a u uᵀ. Those of the levels of a group are all widened alike.
+    """
+
+    def __init__(self, fit: WorkingFit, errors: SamplingError) -> None:
+        self._fit, self._errors = fit, errors
+
+    @cached_property
+    def _factors(self) -> tuple[np.ndarray, float]:
+        fit = self._fit
+        loadings = fit.loadings(self._errors.rows.under(fit.design))
+        # Any loadings for the doubt about variance components come last.
+        shared = loadings.shared[:, : loadings.shared.shape[1] - loadings.drift.shape[1]]
+        variances = self._errors.variances * fit.variance
+        covariance = np.eye(shared.shape[1]) + shared.T @ (shared * variances[:, None])
+        of_levels = [
+            variances @ np.square(loadings.local[at].values).sum(axis=1) / sums.effects
+            for at, sums in enumerate(fit.mixed.summary.groups if fit.mixed else ())
+        ]
+        return np.linalg.cholesky(covariance), math.sqrt(1 + max(of_levels, default=0.0))
+
+    def __call__(self, loadings: Loadings) -> Loadings:
+        root, of_levels = self._factors
+        shared = loadings.shared * of_levels
+        shared[:, : len(root)] = loadings.shared[:, : len(root)] @ root
+        local = {at: Local(keys, own * of_levels) for at, (keys, own) in loadings.local.items()}
+        return replace(loadings, shared=shared, local=local)
