@@ -215,3 +215,8 @@ def test_a_record_past_the_limit_is_refused(read, small_blocks, monkeypatch):
 def test_a_blank_cell_between_spaces_is_refused(read):
     with pytest.raises(FileError, match=r"2 cells where others have 3.*mark such as NA"):
         read("x  y  z\n1  2  3\n4     6\n7  8  9\n")
+
+
+def test_blocks_as_large_as_the_longest_row_are_not_taken_for_one(read, small_blocks, monkeypatch):
+    monkeypatch.setattr(text_reader, "LONGEST_RECORD", 64)
+    assert read("x,y\n" + "10,20\n" * 100)["x"] == [10] * 100

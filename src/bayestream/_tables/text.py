@@ -94,13 +94,13 @@ class TextReader:
         if layout := self._layout_of(self._head() or bytes(text)):
             self._pass_header(layout)
             size = min(max(size, len(layout.names) * _BLOCK_BYTES_PER_COLUMN), LONGEST_RECORD)
-        while len(text) <= LONGEST_RECORD:
+        while True:
             if feed.ended and text and not text.endswith(b"\n"):
                 text += b"\n"
             end = records.end_of_records(text, self.delimiter)
             if end or (feed.ended and not text):
                 yield feed.take(end)
-            if feed.ended:
+            if feed.ended or len(text) > LONGEST_RECORD:
                 return
             feed.fill(len(text) + size)
 

@@ -223,19 +223,21 @@ def test_a_followed_topic_that_is_made_again_is_noticed(stream, cluster, monkeyp
 @pytest.mark.parametrize("regrown", [3, 20])
 def test_a_log_that_was_cut_back_goes_on_from_where_it_parted(stream, cluster, regrown):
     # The mock cannot truncate a log, so a second topic stands for what the new leader has.
-    topic, rows = cluster.create("rows", 1), orders(30 + regrown)
-    cluster.send("rows", rows[:20])
-    cluster.send("rows", rows[20:30])
+    topic, rows = cluster.create("rows", 2), orders(35 + regrown)
+    cluster.send("rows", rows[:30], 0)
     stream(*PLAIN, source=topic)
     cluster.delete("rows")
-    cluster.create("rows", 1)
-    cluster.send("rows", rows[:20])
+    cluster.create("rows", 2)
+    cluster.send("rows", rows[:20], 0)
     cluster.elect("rows")
-    cluster.send("rows", rows[30:])
+    cluster.send("rows", rows[30:-5], 0)
+    # A checkpoint for these must not forget the other partition's epoch.
+    cluster.send("rows", rows[-5:], 1)
     header, arrays = container.unpack(Path("m.bayes").read_bytes())
     header["stream"]["topics"]["rows"]["topic_id"] = None
     Path("m.bayes").write_bytes(container.pack(header, arrays))
-    assert "cut back to offset 20" in stream(source=topic, status=2)
+    for _ in range(2):
+        assert "cut back to offset 20" in stream(source=topic, status=2)
     stream("--allow-rotation", source=topic)
     assert_learned(rows)
 

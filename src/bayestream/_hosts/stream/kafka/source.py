@@ -104,7 +104,7 @@ class _Messages(Feed):
     def _start(self, partition: int, bounds: list[int], refusal: str | None) -> Any:
         """Where to read a partition from. What has become of its saved offset is said first."""
         position, name, (first, end) = self._position, self._topic.name, bounds
-        offset, epoch = position.offsets.get(partition, first), position.epochs.pop(partition, None)
+        offset, epoch = position.offsets.get(partition, first), position.epochs.get(partition)
         found = _DIVERGENCE.search(refusal or "")
         if found and first <= (parting := int(found[1])) < offset:
             cause = (
@@ -120,9 +120,9 @@ class _Messages(Feed):
         if self._job.follow or offset != end:
             self._ends[partition] = np.inf if self._job.follow else end
         if not epoch or epoch.offset < first:
+            position.epochs.pop(partition, None)
             return kafka.TopicPartition(name, partition, offset)
         # Only the marks of transactions lie between the two offsets, and their epochs are unknown.
-        position.epochs[partition] = epoch
         return kafka.TopicPartition(name, partition, epoch.offset, leader_epoch=epoch.number)
 
     def _assign(self, starts: list[Any]) -> None:
