@@ -1,10 +1,13 @@
 """What `fit` and `evaluate` say of a model's target, noise, weights and prior."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
 
+import bayestream as bs
 from bayestream._cli import checks, command_line
 
 
@@ -37,7 +40,13 @@ def revenue(rng, rows):
 
 def test_unequal_noise_names_robust_only_where_it_would_change_an_interval(said):
     found = said(experiment(0.1, noise=3), "y ~ arm")
-    assert "errors of 'B'" in found or "errors of 'A'" in found
+    assert "errors of 'B'" in found
+    plain, robust = (
+        bs.Regression("y ~ arm", robust=one).learn(experiment(0.1, noise=3)).posterior.std[1]
+        for one in (False, True)
+    )
+    promised = float(re.search(r"about (\S+) times as wide", found)[1])
+    assert promised == pytest.approx(robust / plain, rel=0.1)
     assert "Add --robust" in found
     assert "--robust" not in said(experiment(0.5, noise=3), "y ~ arm")
     assert "--robust" not in said(experiment(0.1), "y ~ arm")

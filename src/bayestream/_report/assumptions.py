@@ -113,8 +113,8 @@ class Assumptions:
                 if one.chance < RARE and _is_material(one.width_ratio)
             ]
             if unequal:
-                # An interval that is too narrow matters most.
-                worst = max(unequal, key=lambda one: one.width_ratio)
+                # An interval that is too narrow matters most. Two levels share one interval.
+                worst = max(unequal, key=lambda one: (round(one.width_ratio, 6), one.noise_ratio))
                 evidence = (
                     f"The errors of {worst.label!r:.80} are {figure(worst.noise_ratio, 2)} times "
                     "the size of the others', so the interval of its effect should be about "

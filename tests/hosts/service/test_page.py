@@ -46,6 +46,12 @@ def table(page, name="coefficients"):
     return {first: rest for first, *rest in page.locator(f"#{name} tr").evaluate_all(script)}
 
 
+def band_heights(page, name):
+    """In one step, since the page draws its charts anew every second."""
+    script = "query => [...document.querySelectorAll(query)].map(band => band.getBBox().height)"
+    return page.evaluate(script, f"#{name} .band")
+
+
 def test_the_page_follows_the_model_and_keeps_labels_as_text(page, launch, make_rows):
     label, rows = "<img src=x onerror=alert(1)>", make_rows(1200)
     rows[3]["shop"] = label
@@ -58,7 +64,7 @@ def test_the_page_follows_the_model_and_keeps_labels_as_text(page, launch, make_
     assert float(page.inner_text("#rmse")) == round(expected.rmse, 4)
     assert page.inner_text("#learn").endswith(" ms")
     assert f"shop[{label}]" in table(page)
-    assert page.locator("#latest .band").bounding_box()["height"] > 100
+    assert band_heights(page, "latest")[0] > 100
     assert page.locator("img").count() == 0
     assert page.problems == []
     assert all(address.startswith(str(client.base_url)) for address in page.requested)
@@ -146,8 +152,8 @@ def test_a_forecaster_has_a_fan_that_widens(page, launch):
     days = (np.datetime64("2024-01-01") + np.arange(60)).astype(str)
     rows = [{"day": day, "y": level} for day, level in zip(days, levels, strict=True)]
     visit(page, launch("-f", "y", "--forecaster", "--time", "day")[1], rows)
-    outer, inner = (band.bounding_box() for band in page.locator("#fan .band").all())
-    assert outer["height"] > inner["height"] > 10
+    outer, inner = band_heights(page, "fan")
+    assert outer > inner > 10
     assert "2024-03-24" in page.locator("#fan text").all_text_contents()
     assert page.problems == []
 
