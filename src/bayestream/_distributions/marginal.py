@@ -18,7 +18,6 @@ from bayestream._distributions.search import ROUNDING, count_quantiles
 from bayestream._distributions.student import StudentT, standard_quantile
 
 if TYPE_CHECKING:
-    from bayestream._distributions.families.gamma import Gamma
     from bayestream._distributions.families.links import Linked
 
 # Past this spread, a rate's 95% interval spans a factor of 100,000, and its mean says nothing.
@@ -191,10 +190,11 @@ class Amounts(_OfPredictor):
     Its centre is the log of its mean.
     """
 
-    _family: "Gamma"
+    # A `Gamma` or a `Tweedie`, whose modules import this one.
+    _family: Any
 
     def __init__(
-        self, family: "Gamma", centre: np.ndarray, spread: np.ndarray, noise: Any, shape: Any
+        self, family: Any, centre: np.ndarray, spread: np.ndarray, noise: Any, shape: Any
     ) -> None:
         super().__init__(family, centre, spread, noise)
         self._shapes = np.broadcast_to(shape, centre.shape)
@@ -215,7 +215,7 @@ class Amounts(_OfPredictor):
     def _matched(self, method: Callable[..., Any], values: Any, unknown: Any) -> np.ndarray:
         """Ask a method of the family, which takes values, predictors and noises."""
 
-        def query(family: "Gamma", values: np.ndarray, *row: np.ndarray) -> Any:
+        def query(family: Any, values: np.ndarray, *row: np.ndarray) -> Any:
             centre, spread, noise, shape = row
             own = centre, np.sqrt(_excess(spread, noise))
             return method(family.with_shape(shape), values, *own)
@@ -245,7 +245,7 @@ class Amounts(_OfPredictor):
         )
 
 
-def amounts(family: "Gamma", predictors: np.ndarray, common: Any, noise: bool) -> Predictive:
+def amounts(family: Any, predictors: np.ndarray, common: Any, noise: bool) -> Predictive:
     """An amount or its mean, widened by the doubt about the noise as a Student-t would be."""
     (centre, variance, log_noise, doubt), (shape, usual, reference) = predictors, common
     with np.errstate(all="ignore"):

@@ -23,7 +23,7 @@ class RowModel(Model):
     any new columns. A hook that changes arrays in place first tells `undo`.
     """
 
-    _cautions = DataChecks()
+    _data_checks = DataChecks()
 
     @abstractmethod
     def _learn(self, rows: Rows) -> None:
@@ -89,7 +89,7 @@ class RowModel(Model):
             self._design = design
 
     def _count(self, rows: Rows, needs_targets: bool = False) -> None:
-        self._cautions = self._cautions.after(rows, self._rows, needs_targets)
+        self._data_checks = self._data_checks.after(rows, self._rows, needs_targets)
         skipped = int(np.count_nonzero(rows.status))
         self._rows += len(rows) - skipped
         if skipped:

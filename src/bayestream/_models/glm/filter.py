@@ -5,7 +5,6 @@ is learned by a Kalman update.
 """
 
 import math
-import struct
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -15,10 +14,8 @@ import numpy as np
 from bayestream._distributions.families.base import Family
 from bayestream._distributions.families.sockets import SITE, VARIANCE
 from bayestream._distributions.marginal import student_widening
-from bayestream._formula.expansion import TILE, Program
-from bayestream._formula.rows import registers_for
+from bayestream._formula.single_row import RowExpansion, RowReader
 from bayestream._jit.compiler import entry_point
-from bayestream._jit.vectors import aligned_zeros, padded
 from bayestream._models.glm.irls import Fit
 from bayestream._models.glm.kernels import replay as kernels
 from bayestream._models.glm.kernels.beliefs import Belief, Regressors, fill_moments
@@ -128,9 +125,7 @@ class Filter:
         curve, *noise = self.fit.posteriors
         is_simple = all(own.design.names == ("Intercept",) for own in noise)
         if is_simple and all(own.mean_and_root for own in self.fit.posteriors):
-            return RowPath(
-                curve.design.predicting, curve.design.learning, self._state, len(self._tracks)
-            )
+            return RowPath(RowReader(curve.design), self._state, len(self._tracks))
         return None
 
 
@@ -141,37 +136,27 @@ def _widen(variances: np.ndarray, factors: np.ndarray) -> None:
 
 
 class RowPath:
-    """The short way from one row's inputs to the kernel."""
+    """The fast path from one row's inputs to the kernel."""
 
-    def __init__(self, predicting: Program, learning: Program, state: Any, predictors: int) -> None:
-        matrix, self._offset = aligned_zeros(1, padded(learning.size + 1)), np.zeros(1)
-        rows = (
-            plain_regressors(matrix, self._offset),
-            plain_regressors(np.ones((1, 1)), np.zeros(1)),
-        )
-        self.predictors = np.empty((2 * predictors, 1))
-        self._arguments = state, rows, np.empty((4, 1)), self.predictors
-        self._memory: list[np.ndarray] = []
-        self._ways = [self._way(program, matrix) for program in (predicting, learning)]
+    def __init__(self, reader: RowReader, state: Any, predictors: int) -> None:
+        self._offset, self.predictors = np.zeros(1), np.empty((2 * predictors, 1))
+        noise = plain_regressors(np.ones((1, 1)), np.zeros(1))
+
+        def arguments(expansion: RowExpansion) -> tuple[Any, ...]:
+            rows = plain_regressors(expansion.matrix, self._offset), noise
+            return expansion.arguments, (state, rows, np.empty((4, 1)), self.predictors)
+
+        self._ways = [(own, arguments(own)) for own in (reader.predicting, reader.learning)]
         if not _one_row:
-            example = b"", 0.0, (1.0, 1.0), self._ways[0][1], self._arguments
-            _one_row.append(entry_point(kernels.one_row, *example))
-
-    def _way(self, program: Program, matrix: np.ndarray) -> tuple[Callable[..., bytes], Any]:
-        registers, memory = registers_for(program, 1)
-        self._memory.append(memory)
-        expansion = program, registers, np.zeros((2, TILE)), matrix, np.zeros(1, dtype=np.int8)
-        return struct.Struct(f"{program.inputs}d").pack, expansion
+            _one_row.append(entry_point(kernels.one_row, b"", 0.0, (1.0, 1.0), *self._ways[0][1]))
 
     def replay(
         self, inputs: Sequence[Any], offset: float, weight: float, widenings: tuple[float, float]
     ) -> bytes | None:
         """Fill in `predictors`, and learn the row unless its weight is negative.
 
-        Returns the packed inputs, or None, with nothing changed, if the row needs the long way.
+        Returns the packed inputs, or None, with nothing changed, if the row needs the slow path.
         """
-        pack, expansion = self._ways[int(weight >= 0)]
-        packed, self._offset[0] = pack(*inputs), offset
-        return (
-            packed if _one_row[0](packed, weight, widenings, expansion, self._arguments) else None
-        )
+        expansion, arguments = self._ways[int(weight >= 0)]
+        packed, self._offset[0] = expansion.pack(*inputs), offset
+        return packed if _one_row[0](packed, weight, widenings, *arguments) else None

@@ -11,17 +11,16 @@ from typing import Any, Self
 import numpy as np
 
 from bayestream._core.container import Arrays
-from bayestream._core.errors import DataWarning, MergeError, SettingError, setting
+from bayestream._core.errors import DataWarning, SettingError, setting
 from bayestream._distributions.families import FOR_GLMS, family_named
 from bayestream._distributions.predictive import Predictive
 from bayestream._formula.design import Design
-from bayestream._formula.expansion import COMPLETE, NO_INPUT
+from bayestream._formula.expansion import NO_INPUT
 from bayestream._formula.rows import Rows
 from bayestream._formula.table import Table, as_table, one_row
 from bayestream._linear.solution import Solution
 from bayestream._models import priors
 from bayestream._models.description import Description, Outcome, Passes
-from bayestream._models.effects import Effects
 from bayestream._models.forgetting import Forgetting
 from bayestream._models.glm import saving
 from bayestream._models.glm.checks import check_inputs, check_targets
@@ -30,6 +29,7 @@ from bayestream._models.glm.passes import GLMPasses, complete_rows, with_table
 from bayestream._models.glm.posterior import GLMPosterior, curve_of, estimates_of
 from bayestream._models.glm.sketch import Settings, Sketch
 from bayestream._models.glm.stream import Stream, within_capacity
+from bayestream._models.linear_model import LinearModel
 
 _UNSETTLED = (
     "The fit had not settled when it was stopped, so its numbers may be off. Look for wild values, "
@@ -47,7 +47,7 @@ _SEPARATED = (
 )
 
 
-class GLM(Effects):
+class GLM(LinearModel):
     """A generalised linear model, whose predictions count the doubt about its coefficients.
 
     One `learn` of a table gives the batch posterior, in any order of its rows. Chunks, single rows
@@ -151,22 +151,13 @@ class GLM(Effects):
     def _curve(self, design: Design) -> Solution:
         return curve_of(self._whole()[1], design)
 
-    def _check(self, rows: Rows) -> None:
-        self._check_rows(rows, self._stream.clock, in_order=True)
+    def _check(self, rows: Rows, in_order: bool = True) -> None:
+        self._check_rows(rows, self._stream.clock, in_order)
 
     def _check_rows(self, rows: Rows, clock: float, in_order: bool) -> None:
         check_targets(rows, self._family)
         check_inputs(rows, self._stream.sketch.rows)
-        if rows.design.time is not None:
-            complete, kind = (
-                np.flatnonzero(rows.status == COMPLETE),
-                rows.design.kinds[rows.design.time],
-            )
-            times = rows.times[complete]
-            self._forgetting.check_kind(kind)
-            self._forgetting.check_jumps(clock, times, complete, kind, in_order)
-            clocks = np.maximum.accumulate(np.append(clock, times))[:-1]
-            self._forgetting.warn_of_late_rows(clocks, times, kind)
+        self._forgetting.check_times(rows, clock, in_order)
 
     def _check_prior(self, design: Design) -> None:
         """Refuse a prior that does not fit the design, once rows have shown its columns."""
@@ -176,13 +167,6 @@ class GLM(Effects):
     def _widen(self, design: Design) -> None:
         self._check_prior(design)
         self._stream = self._stream.widened(design)
-
-    def _learn_table(self, table: Table, y: Any, weight: Any) -> None:
-        rows = self._read(table, (y, weight))
-        self._check_rows(rows, self._stream.clock, in_order=False)
-        self._adopt(rows.design)
-        self._learn(rows)
-        self._count(rows, needs_targets=True)
 
     def _learn(self, rows: Rows) -> None:
         if len(rows := complete_rows(rows)):
@@ -201,7 +185,7 @@ class GLM(Effects):
 
     def _review(self, rows: Rows, clock: float) -> None:
         self._check_rows(rows, clock, in_order=False)
-        self._cautions = self._cautions.after(rows, self._rows, needs_targets=True)
+        self._data_checks = self._data_checks.after(rows, self._rows, needs_targets=True)
 
     def _with_sketch(
         self, sketch: Sketch, rows: int, skipped: int, by_column: Counter[str]
@@ -254,24 +238,6 @@ class GLM(Effects):
         )
         return self._family.predict_one(predictors, found.common, bool(noise))
 
-    def _why_not_mergeable(self) -> str | None:
-        return self._forgetting.why_not_mergeable()
-
-    def _check_merge(self, other: Self) -> None:
-        super()._check_merge(other)
-        mine, theirs = self._design.formula, other._design.formula
-        if mine.terms != theirs.terms and not mine.has_dot and priors.is_by_position(self._prior):
-            raise MergeError("The prior goes by position, and the formulas' terms differ.")
-
-    def _warn_of_merge(self, other: Self) -> None:
-        if (time := self._design.time) is not None and self.rows and other.rows:
-            ends = (
-                (self._latest_time(), self.effective_rows),
-                (other._latest_time(), other.effective_rows),
-            )
-            earlier, later = sorted(ends)
-            self._forgetting.warn_of_erasing_merge(earlier, later, self._design.kinds[time])
-
     def _absorb(self, other: Self) -> None:
         theirs = other._stream.all_rows().widened(self._design)
         self._hold(self._stream.all_rows().plus(theirs))
@@ -285,7 +251,7 @@ class GLM(Effects):
 
     def _description(self) -> Description:
         own = super()._description()
-        return replace(own, outcome=Outcome(self._family.outcome), forgetting=self._forgetting)
+        return replace(own, outcome=Outcome(self._family.outcome))
 
     def _estimates(self, level: float) -> dict[str, Any]:
         return estimates_of(self.posterior, level)
@@ -300,10 +266,6 @@ class GLM(Effects):
             "missing": self._design.missing,
         } | {name: forgetting[name] for name in ("half_life", "time", "max_gap")}
 
-    @classmethod
-    def _from_settings(cls, settings: Mapping[str, Any], likelihood: Any = None) -> Self:
-        return cls(**{**settings, "prior": priors.prior_from_json(settings["prior"])})
-
     def _state(self) -> tuple[dict[str, Any], Arrays]:
         return saving.state_of(self._stream)
 
@@ -312,10 +274,8 @@ class GLM(Effects):
         self._stream = saving.restored(settings, self._design, self._rows, state, arrays)
 
     def _repr_parts(self) -> list[str]:
-        settings, defaults = self._settings(), {"prior": "auto", "missing": "skip"}
-        settings["prior"] = self._prior if isinstance(self._prior, str) else "normal"
-        options = list(settings.items())[2:]
-        return [self._family.name, *(f"{k}={v!r}" for k, v in options if v != defaults.get(k))]
+        others = (part for part in super()._repr_parts() if not part.startswith("likelihood="))
+        return [self._family.name, *others]
 
 
 def _checked_prior(prior: Any) -> priors.Prior:

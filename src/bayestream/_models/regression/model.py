@@ -90,7 +90,7 @@ class Regression(LinearModel):
 
         if design.formula.has_smooths:
             # This learner keeps outlying values from the knots, with a warning of its own.
-            self._cautions = DataChecks(of_knots=False)
+            self._data_checks = DataChecks(of_knots=False)
         return Refitting.empty(prior, self._forgetting, self._design)
 
     @property
