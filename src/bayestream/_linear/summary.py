@@ -90,8 +90,7 @@ class Summary:
         """
         design = rows.design
         weights = rows.weights if weights is None else weights
-        is_clustered = _is_clustered(design)
-        if design.groups or is_clustered:
+        if design.groups or design.is_clustered:
             # Only complete rows may bring a new level, or a new cluster.
             rows.check()
             weights = np.where(rows.status == COMPLETE, weights, 0.0)
@@ -99,7 +98,9 @@ class Summary:
             rows.check()
             return cls.empty(design)
         # BLAS spreads other sums over the cores by itself.
-        count = threads.thread_count(rows.numbers) if is_clustered and not design.groups else 1
+        count = (
+            threads.thread_count(rows.numbers) if design.is_clustered and not design.groups else 1
+        )
         if count == 1:
             return cls._summed(rows, weights, targets, factored)
         parts = [
@@ -129,7 +130,7 @@ class Summary:
         centres, products = np.full(size + 2, np.nan), Gram(design)
         folding = FactorAccumulator(design) if factored else None
         by_cluster = (
-            ClusterAccumulator(rows, weights, accumulators) if _is_clustered(design) else None
+            ClusterAccumulator(rows, weights, accumulators) if design.is_clustered else None
         )
         for block in rows.blocks(block_size(size)):
             own = np.where(block.status == COMPLETE, weights[block.rows], 0.0)
@@ -352,15 +353,11 @@ class Summary:
         has_factor = f"{prefix}factor.pivots" in arrays
         factor = Factor.restored(design, arrays, f"{prefix}factor.") if has_factor else None
         clusters = None
-        if _is_clustered(design) and products[-1, -1]:
+        if design.is_clustered and products[-1, -1]:
             levels = [sums.levels for sums in groups]
             clusters = ClusterSums.restored(design, levels, arrays, f"{prefix}clusters.")
             _require_parts(clusters, groups, products)
         return cls(design, centres, products, tuple(groups), pairs, factor, clusters)
-
-
-def _is_clustered(design: Design) -> bool:
-    return design.cluster is not None or design.robust
 
 
 def _ratio(top: Any, bottom: Any) -> np.ndarray:

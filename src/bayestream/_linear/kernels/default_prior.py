@@ -107,7 +107,10 @@ def _find_unmeasured(
             doubt = (rows / _FORGOTTEN_ROWS) ** 2 + pivot * slope * slope / variance / 2.0
             share = fading * math.exp(-doubt) if fading else 0.0
             share = share if share > _NEGLIGIBLE else 0.0
-            rank += rows / (rows + share) if share else 1.0
+            # A direction cannot take more degrees of freedom than its faded rows have brought.
+            rank += (rows / (rows + share) if share else 1.0) * (
+                1.0 - fading * max(1.0 - rows, 0.0)
+            )
         vectors[_UNMEASURED, column] = share
         unmeasured += share
     return unmeasured, rank
