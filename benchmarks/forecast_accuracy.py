@@ -1,4 +1,4 @@
-"""`Forecaster` with its defaults, beside peers: the tables in docs/forecasting.md.
+"""`Forecaster` with its defaults, beside peers: the tables in docs/methods/forecaster.md.
 
     python benchmarks/forecast_accuracy.py tuned BIKES
     python benchmarks/forecast_accuracy.py untuned
@@ -25,12 +25,12 @@ LEVELS = [0.025, *DECILES, 0.975]
 
 def forecaster(case: data.Case) -> np.ndarray:
     """Quantiles of shape (LEVELS, origins, series, leads)."""
-    model, table = bs.PerKey(bs.Forecaster("y", time="time"), "series"), case.table()
+    model, table = bs.PerKey(bs.Forecaster(case.formula, time="time"), "series"), case.table()
     quantiles = []
     for before, origin in zip([np.inf, *case.origins], case.origins, strict=False):
         model.learn(table[(table.left > origin) & (table.left <= before)])
         ahead = table[(table.left <= origin) & (table.left > origin - case.horizon)]
-        prediction = model.predict(ahead[["series", "time"]])
+        prediction = model.predict(ahead.drop(columns="y"))
         quantiles.append([prediction.quantile(q) for q in LEVELS])
     return np.swapaxes(quantiles, 0, 1).reshape(len(LEVELS), len(quantiles), -1, case.horizon)
 

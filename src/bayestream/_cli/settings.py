@@ -188,6 +188,9 @@ _TABLE = (
         of_series=True,
     ),
     Setting(
+        "ceiling", "NUMBER", "The most that it can be.", float, canonical=_same, of_series=True
+    ),
+    Setting(
         "absent",
         "auto|zero|unknown",
         "What a step with no row means: that nothing happened, or that its value is unknown.  "

@@ -62,7 +62,7 @@ def effects(
     check_level(level)
     model = _kinds.pooled(model)
     about = interface.describe(model)
-    if not hasattr(model, "difference"):
+    if about.forecasts or not hasattr(model, "difference"):
         raise SettingError(
             f"{about.kind} models give no band on a term. Draw the band or the coefficients."
         )

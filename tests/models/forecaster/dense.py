@@ -15,16 +15,21 @@ class Dense:
     """
 
     def __init__(self, candidate, inputs, harmonics, constants):
-        self.harmonics, self.constants, self.noise = harmonics, constants, 1 - candidate.speed
-        settled = candidate.deviation**2 / (1 - candidate.persistence**2)
-        prior = [VAGUE, candidate.slope**2, settled, *[100] * inputs]
-        shocks = [candidate.speed**2, candidate.bend**2, candidate.deviation**2, *[0] * inputs]
+        self.harmonics, self.constants, self.noise = harmonics, constants, 1 - candidate.level_gain
+        settled = candidate.ar_shock_sd**2 / (1 - candidate.ar_coefficient**2)
+        prior = [VAGUE, candidate.slope_sd**2, settled, *[100] * inputs]
+        shocks = [
+            candidate.level_gain**2,
+            candidate.slope_shock_sd**2,
+            candidate.ar_shock_sd**2,
+            *[0] * inputs,
+        ]
         for period, _, share in harmonics:
-            prior += [share * candidate.season**2] * 2
-            shocks += [share * candidate.season_drift**2 / period] * 2
+            prior += [share * candidate.season_sd**2] * 2
+            shocks += [share * candidate.season_shock_sd**2 / period] * 2
         self.mean, self.covariance = np.zeros(len(prior)), np.diag(prior)
         self.shocks, self.move = np.diag(shocks), np.eye(len(prior))
-        self.move[:2, 1], self.move[2, 2] = candidate.damping, candidate.persistence
+        self.move[:2, 1], self.move[2, 2] = candidate.damping, candidate.ar_coefficient
         self.position, self.squares, self.rows, self.score = None, 0.0, 0.0, 0.0
 
     def regressors(self, position, inputs):
@@ -41,13 +46,13 @@ class Dense:
         (mean, covariance), x = self.at(position), self.regressors(position, inputs)
         error, variance = y - x @ mean, x @ covariance @ x + self.noise / weight
         if self.rows:
-            degrees = min(self.rows, self.constants.score_degrees)
+            degrees = min(self.rows, self.constants.evidence_degrees)
             spread = np.sqrt(variance * self.squares / self.rows)
             density = stats.t.logpdf(error, degrees, scale=spread) + log_jacobian
-            self.score = self.constants.score_memory * self.score + density
+            self.score = self.constants.evidence_discount * self.score + density
         if self.position is not None:
-            self.squares = self.constants.noise_memory * self.squares + error**2 / variance
-            self.rows = self.constants.noise_memory * self.rows + 1
+            self.squares = self.constants.variance_discount * self.squares + error**2 / variance
+            self.rows = self.constants.variance_discount * self.rows + 1
         gain = covariance @ x / variance
         self.mean, self.position = mean + gain * error, position
         self.covariance = covariance - np.outer(gain, gain) * variance

@@ -9,11 +9,27 @@ from scipy import special, stats
 
 import bayestream as bs
 from bayestream._models.forecaster import panel
+from bayestream._models.forecaster.hyperparameters import Bank, Candidate
 from bayestream._models.forecaster.kernels import layout as at
-from bayestream._models.forecaster.plan import Bank, Candidate
 
 # No row is an outlier and no band is widened, so what is left is the textbook's.
-CONSTANTS = at.Constants(0.97, 0.95, 0.6, 9, 7, 1e90, 0.4, -0.3, 1, 1, 0, 0, 0, 1, 0)
+CONSTANTS = at.Constants(
+    variance_discount=0.97,
+    evidence_discount=0.95,
+    evidence_power=0.6,
+    evidence_degrees=9,
+    forecast_degrees=7,
+    outlier_threshold=1e90,
+    root_log_odds=0.4,
+    log_log_odds=-0.3,
+    between_model_share=1,
+    variance_inflation=1,
+    inflation_by_lead=0,
+    holdout_steps=0,
+    holdout_weight=0,
+    intermittent_evidence_power=1,
+    intermittent_gain_penalty=0,
+)
 SEASONS = (4, 18.5)
 # A short season has every harmonic, and a long one the bank's two. Variances fall as 1 / number.
 HARMONICS = [(4, 1, 2 / 3), (4, 2, 1 / 3), (18.5, 1, 2 / 3), (18.5, 2, 1 / 3)]
@@ -37,7 +53,8 @@ def table_of(level):
 
 
 def forecaster(monkeypatch, plain, seasonal, past):
-    monkeypatch.setattr(panel, "bank_for", lambda *_: Bank(CONSTANTS, plain, seasonal, 2, 1.0))
+    bank = Bank("test", CONSTANTS, plain, seasonal, harmonics=2, harmonic_decay=1)
+    monkeypatch.setattr(panel, "bank_for", lambda *_: bank)
     return bs.Forecaster("y ~ x", time="t", seasons=SEASONS).learn(past, weight="w")
 
 

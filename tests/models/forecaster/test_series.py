@@ -194,7 +194,7 @@ def test_an_absent_future_input_is_named_with_the_way_out():
         model.forecast(3)
 
 
-@pytest.mark.parametrize("formula", ["y ~ s(x)", "y ~ (1 | g)", "t"])
+@pytest.mark.parametrize("formula", ["y ~ s(x, z)", "y ~ s(x):g", "y ~ (1 | g)", "t"])
 def test_a_formula_that_cannot_be_forecast_is_refused(formula):
     with pytest.raises(bs.FormulaError):
         bs.Forecaster(formula, time="t")

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Forecasters(Members[Forecaster]):
-    """Series share their step and their formula's columns, and nothing that they learn."""
+    """Series share their step and their formula's columns, and lend each other effects."""
 
     merges_by_key = True
 
@@ -56,6 +56,10 @@ class Forecasters(Members[Forecaster]):
         with _naming(keys):
             forecast = self.shared._predict_series(rows, self.keys.owners(keys), noise)
         return forecast._without(keys.codes < 0)
+
+    def explain(self, table: Table, keys: RowKeys) -> "pd.DataFrame":
+        with _naming(keys):
+            return self.shared._explain(table, self.keys.owners(keys))
 
     def future(self, steps: int, origin: str) -> "tuple[np.ndarray, pd.DataFrame]":
         slots = np.array([self.keys.slots[key] for key in self.keys.sorted()], dtype=np.intp)

@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bayestream._distributions.predictive import Predictive
+from bayestream._distributions.families import NegativeBinomial, Tweedie
+from bayestream._distributions.predictive import Predictive, quantile_at
+from bayestream._distributions.search import count_quantiles, find_roots
 from bayestream._distributions.student import StudentT
 from bayestream._models.forecaster.kernels import layout as at
 
@@ -20,9 +22,13 @@ _LOG_REACH = 2.0
 _LARGEST_LOG = 200.0
 # Moments leave out this much on each side, as those of `on_original_scale` do.
 _TRIMMED, _MOMENT_NODES = 1e-4, 16
+# Under a ceiling, a sparse row's moments are those of so many evenly spaced quantiles.
+_CENSORED_NODES = 256
 
 
-def undone(scale: int, value: np.ndarray, centre: Any) -> tuple[np.ndarray, Any]:
+def undone(
+    scale: int, value: np.ndarray, centre: Any, inverse_ceiling: Any
+) -> tuple[np.ndarray, Any]:
     """A value on one of the three scales as a raw one, in the series' units; and the slope."""
     if scale == at.RAW:
         return value, 1.0
@@ -31,35 +37,46 @@ def undone(scale: int, value: np.ndarray, centre: Any) -> tuple[np.ndarray, Any]
         return value + above * above / 4, 1 + above / 2
     curved = np.clip(value, 0, np.clip(centre, 0, _LARGEST_LOG) + _LOG_REACH)
     grown = np.expm1(curved)
-    return grown + (grown + 1) * (value - curved), grown + 1
+    slope = grown + 1
+    if np.any(inverse_ceiling):
+        damping = 1 + inverse_ceiling * slope
+        grown, slope = grown / damping, slope * (1 + inverse_ceiling) / damping**2
+    return grown + slope * (value - curved), slope
 
 
 class Blend(Predictive):
     """The weighted mean of the quantiles of a Student-t on each scale (Vincent's average).
 
-    So the outcome is one rising, convex function of a standard t, cut off at `lowest`.
+    So the outcome is one rising function of a standard t, censored at `lowest` and `highest`.
     """
 
-    def __init__(self, fields: np.ndarray, lowest: np.ndarray) -> None:
-        self._fields, self._lowest = fields, lowest
+    def __init__(self, fields: np.ndarray, lowest: np.ndarray, highest: float) -> None:
+        self._fields, self._lowest, self._highest = fields, lowest, highest
         self._degrees = np.rint(fields[at.DEGREES]).astype(np.intp)
         self._is_whole = fields[at.IS_WHOLE] > 0
         self._standard = StudentT(0.0, 1.0, self._degrees)
 
-    def _curve(self, t: Any) -> tuple[np.ndarray, np.ndarray]:
-        fields, height, slope = self._fields, 0.0, 0.0
+    def _curve(self, t: Any, rows: Any = slice(None)) -> tuple[np.ndarray, np.ndarray]:
+        fields, height, slope = self._fields[:, rows], 0.0, 0.0
+        inverse_ceiling = fields[at.INVERSE_CEILING] if self._highest < math.inf else 0.0
         for scale in range(at.SCALES):
             centre, spread = fields[at.LOCATION + scale], fields[at.SPREAD + scale]
             weight = fields[at.WEIGHT + scale] * fields[at.FORECAST_UNIT]
-            value, rate = undone(scale, centre + spread * t, centre)
+            value, rate = undone(scale, centre + spread * t, centre, inverse_ceiling)
             height, slope = height + weight * value, slope + weight * spread * rate
         return np.asarray(height), np.asarray(slope)
+
+    def _censored(self, values: np.ndarray) -> np.ndarray:
+        return np.minimum(np.maximum(values, self._lowest), self._highest)
 
     def at_scores(self, t: Any) -> np.ndarray:
         """The outcomes for values of the standard t."""
         with np.errstate(invalid="ignore", over="ignore"):
-            values = np.maximum(np.where(np.isinf(t), t, self._curve(t)[0]), self._lowest)
-        return np.where(self._is_whole, np.rint(values) + 0.0, values)
+            values = np.where(np.isinf(t), t, self._curve(t)[0])
+        return self._censored(np.where(self._is_whole, np.rint(values) + 0.0, values))
+
+    def draws(self, n: int, generator: np.random.Generator) -> np.ndarray:
+        return self.at_scores(generator.standard_t(self._degrees, (n, len(self._degrees))))
 
     def _scores_at(self, q: Any) -> np.ndarray:
         if np.ndim(q):
@@ -69,15 +86,15 @@ class Blend(Predictive):
         return np.where((q == 0) | (q == 1), np.copysign(math.inf, q - 0.5), scores)
 
     def _scores_of(self, y: np.ndarray) -> np.ndarray:
-        """By Newton's method, which on a convex curve closes in from one side."""
-        t, goal = np.zeros(np.broadcast_shapes(y.shape, self._shape)), np.clip(y, -1e150, 1e150)
-        for _ in range(100):
-            height, slope = self._curve(t)
-            t = t + (step := (goal - height) / slope)
-            is_close = np.abs(goal - height) <= 1e-15 * np.abs(goal)
-            if (is_close | ~(np.abs(step) > 1e-10 * (1 + np.abs(t)))).all():
-                break
-        return t
+        goals, rows = np.broadcast_arrays(y.clip(-1e150, 1e150), np.arange(len(self._degrees)))
+        shape, goals, rows = goals.shape, goals.ravel(), rows.ravel()
+
+        def excess(t: np.ndarray, open_rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            height, slope = self._curve(t, rows[open_rows])
+            gap = height - goals[open_rows]
+            return np.where(np.abs(gap) <= 1e-15 * np.abs(height), 0.0, gap), slope
+
+        return find_roots(excess, 0.0 * goals, -math.inf, math.inf, 1e-9).reshape(shape)
 
     @property
     def _shape(self) -> tuple[int, ...]:
@@ -89,9 +106,9 @@ class Blend(Predictive):
         nodes, weights = np.polynomial.legendre.leggauss(_MOMENT_NODES)
         scores = nodes * special.ndtri(_TRIMMED)
         weights *= np.exp(-(scores**2) / 2)
-        median, first, second = np.maximum(self._curve(0.0)[0], self._lowest), 0.0, 0.0
+        median, first, second = self._censored(self._curve(0.0)[0]), 0.0, 0.0
         for q, weight in zip(special.ndtr(scores), weights / weights.sum(), strict=True):
-            gap = np.maximum(self._curve(self._scores_at(q))[0], self._lowest) - median
+            gap = self._censored(self._curve(self._scores_at(q))[0]) - median
             first, second = first + weight * gap, second + weight * gap * gap
         return median + first, np.sqrt(np.maximum(second - first**2, 0))
 
@@ -108,7 +125,8 @@ class Blend(Predictive):
 
     def _cdf(self, y: np.ndarray) -> np.ndarray:
         t = self._scores_of(np.where(self._is_whole, np.floor(y) + 0.5, y))
-        return np.where(y < self._lowest, 0.0, special.stdtr(self._degrees, t))
+        below = np.where(y >= self._highest, 1.0, special.stdtr(self._degrees, t))
+        return np.where(y < self._lowest, 0.0, below)
 
     def _logpdf(self, y: np.ndarray) -> np.ndarray:
         t = self._scores_of(y)
@@ -116,94 +134,120 @@ class Blend(Predictive):
             density = self._standard.logpdf(t) - np.log(self._curve(t)[1])
             half = np.where(self._is_whole, 0.5, 0.0)
             low = np.where(y - half <= self._lowest, -math.inf, self._scores_of(y - half))
-            high = self._scores_of(y + half)
+            high = np.where(y + half >= self._highest, math.inf, self._scores_of(y + half))
+            is_censored = np.isinf(low) | np.isinf(high)
             # The nearer tail keeps its digits.
             low, high = np.where(low > 0, -high, low), np.where(low > 0, -low, high)
             mass = np.log(special.stdtr(self._degrees, high) - special.stdtr(self._degrees, low))
-            has_mass = np.isinf(low) | (self._is_whole & (high - low > 1e-5))
-        return np.where(y < self._lowest, -math.inf, np.where(has_mass, mass, density))
+            has_mass = is_censored | (self._is_whole & (high - low > 1e-5))
+        is_outside = (y < self._lowest) | (y > self._highest)
+        return np.where(is_outside, -math.inf, np.where(has_mass, mass, density))
 
 
-class Counts(Predictive):
-    """The negative binomial of a mean and a variance, and never tighter than Poisson's."""
+class Sparse(Predictive):
+    """A mean and a variance above `LOWEST`, censored at `highest`.
 
-    def __init__(self, fields: np.ndarray) -> None:
-        self.mean = fields[at.LOCATION]
-        self._variance = np.maximum(fields[at.SPREAD] ** 2, self.mean * (1 + 1e-6))
-        self._chance = self.mean / self._variance
-        self._size = self.mean * self._chance / (1 - self._chance)
-
-    @property
-    def std(self) -> np.ndarray:
-        std: np.ndarray = np.sqrt(self._variance)
-        return std
-
-    def _quantile(self, q: np.ndarray) -> np.ndarray:
-        """By bisection, below Cantelli's bound."""
-        with np.errstate(divide="ignore"):
-            high = np.ceil(self.mean + self.std * np.sqrt(q / (1 - q)))
-        low = np.where(np.isinf(high), high, -1.0)
-        while (is_open := (low < (middle := np.floor((low + high) / 2))) & (middle < high)).any():
-            is_enough = self._cdf(middle) >= q
-            low = np.where(is_open & ~is_enough, middle, low)
-            high = np.where(is_open & is_enough, middle, high)
-        return high
-
-    def _cdf(self, y: np.ndarray) -> np.ndarray:
-        below = special.betainc(self._size, np.clip(np.floor(y), 0, 1e150) + 1, self._chance)
-        return np.where(y < 0, 0.0, below)
-
-    def _logpdf(self, y: np.ndarray) -> np.ndarray:
-        count = np.maximum(y, 0)
-        with np.errstate(invalid="ignore"):
-            ways = -special.betaln(self._size, count + 1) - np.log(self._size + count)
-            mass = ways + self._size * np.log(self._chance) + count * np.log1p(-self._chance)
-        return np.where((y < 0) | np.isinf(y), -math.inf, mass)
-
-    def draws(self, n: int, generator: np.random.Generator) -> np.ndarray:
-        rates = generator.gamma(self._size, 1 / self._chance - 1, (n, len(self.mean)))
-        # Past this, a Poisson's own noise is nothing, and NumPy refuses to draw it.
-        return np.where(rates > 1e15, np.rint(rates), generator.poisson(np.minimum(rates, 1e15)))
-
-
-class Amounts(Predictive):
-    """A Poisson number of exponential amounts, such as a day's rain: often exactly nothing.
-
-    It is Tweedie's distribution of power 1.5, and a noncentral chi-squared with no degrees of
-    freedom (Siegel, 1979).
+    Counts are negative binomial, and never tighter than Poisson's. Amounts, such as a day's rain,
+    are Tweedie's of power 1.5, and so often exactly nothing.
     """
 
-    def __init__(self, fields: np.ndarray) -> None:
-        self.mean, self._std = fields[at.LOCATION], fields[at.SPREAD]
-        self._centrality = (2 * self.mean / self._std) ** 2
-        self._unit = self.mean / self._centrality
+    def __init__(self, fields: np.ndarray, are_counts: bool, highest: float) -> None:
+        self._lowest, self._highest, self._are_counts = fields[at.LOWEST], highest, are_counts
+        self._rise, variance = fields[at.LOCATION], fields[at.SPREAD] ** 2
+        excess = np.maximum(variance - self._rise, 1e-6 * self._rise) if are_counts else variance
+        self._family: Any = NegativeBinomial() if are_counts else Tweedie(1.5)
+        self._parameters = np.log(self._rise), np.sqrt(excess) / self._rise
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return self._rise.shape
+
+    @cached_property
+    def _moments(self) -> tuple[np.ndarray, np.ndarray]:
+        mean, std = self._lowest + self._rise, np.sqrt(self._family.variance(*self._parameters))
+        if self._highest == math.inf:
+            return mean, std
+        levels = (np.arange(_CENSORED_NODES) + 0.5) / _CENSORED_NODES
+        values = np.array([self._quantile(level) for level in levels])
+        is_cut = values[-1] >= self._highest
+        return np.where(is_cut, values.mean(axis=0), mean), np.where(is_cut, values.std(0), std)
+
+    @property
+    def mean(self) -> np.ndarray:  # type: ignore[override]
+        return self._moments[0]
 
     @property
     def std(self) -> np.ndarray:
-        std: np.ndarray = self._std
-        return std
+        return self._moments[1]
 
     def _quantile(self, q: np.ndarray) -> np.ndarray:
-        q, centrality = np.broadcast_arrays(q, self._centrality)
-        values, some = np.where(q == 1, math.inf, 0.0), (q > np.exp(-centrality / 2)) & (q < 1)
-        values[some] = special.chndtrinc(centrality[some], 2, 1 - q[some])
-        return np.asarray(self._unit * values)
+        if not self._are_counts:
+            return self._placed(self._family.quantile(q, *self._parameters))
+        levels, *parameters = np.broadcast_arrays(q, *self._parameters)
+        log_mean, noise = (part.ravel() for part in parameters)
+
+        def cdf(counts: np.ndarray, rows: np.ndarray) -> Any:
+            return self._family.cdf(counts, log_mean[rows], noise[rows])
+
+        rises = count_quantiles(cdf, levels.ravel(), np.exp(log_mean))
+        return self._placed(rises.reshape(levels.shape))
+
+    def _placed(self, rises: np.ndarray) -> np.ndarray:
+        return np.asarray(np.minimum(self._lowest + rises, self._highest))
+
+    def _below(self, y: Any) -> Any:
+        return self._family.cdf(np.minimum(y - self._lowest, 1e150), *self._parameters)
 
     def _cdf(self, y: np.ndarray) -> np.ndarray:
-        above = special.chndtr(self._centrality, 2, np.clip(y / self._unit, 0, 1e5))
-        return np.where(y < 0, 0.0, 1 - above)
+        return np.where(y >= self._highest, 1.0, self._below(y))
 
     def _logpdf(self, y: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
-            root, centre = np.sqrt(y / self._unit), np.sqrt(self._centrality)
-            factor = centre * special.i1e(root * centre) / (2 * root * self._unit)
-            density = np.log(factor) - (root - centre) ** 2 / 2
-        density = np.where(y == 0, -self._centrality / 2, density)
-        return np.where((y < 0) | np.isinf(y), -math.inf, density)
+            inside = self._family.logpdf(y - self._lowest, *self._parameters)
+            if self._highest == math.inf:
+                return np.asarray(inside)
+            under = math.ceil(self._highest) - 1 if self._are_counts else self._highest
+            at_top = np.where(y == self._highest, np.log1p(-self._below(under)), -math.inf)
+        return np.where(y >= self._highest, at_top, inside)
 
     def draws(self, n: int, generator: np.random.Generator) -> np.ndarray:
-        events = generator.poisson(self._centrality / 2, (n, len(self.mean)))
-        return np.asarray(generator.gamma(events, 2 * self._unit))
+        log_mean, noise = self._parameters
+        return self._placed(self._family.draw(np.tile(log_mean, (n, 1)), noise, generator))
+
+
+class Hurdle(Predictive):
+    """Exactly 0 with some chance, and otherwise a draw from a distribution of 0 or more."""
+
+    def __init__(self, chance: np.ndarray, otherwise: Blend | Sparse) -> None:
+        self._chance, self._otherwise = chance, otherwise
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return self._chance.shape
+
+    @property
+    def mean(self) -> np.ndarray:  # type: ignore[override]
+        return np.asarray((1 - self._chance) * self._otherwise.mean)
+
+    @property
+    def std(self) -> np.ndarray:
+        square = self._otherwise.std**2 + self._chance * self._otherwise.mean**2
+        return np.asarray(np.sqrt((1 - self._chance) * square))
+
+    def _quantile(self, q: np.ndarray) -> np.ndarray:
+        rest = np.clip((q - self._chance) / (1 - self._chance), 0, 1)
+        return np.where(q <= self._chance, 0.0, quantile_at(self._otherwise, rest))
+
+    def _cdf(self, y: np.ndarray) -> np.ndarray:
+        return np.asarray(self._chance * (y >= 0) + (1 - self._chance) * self._otherwise.cdf(y))
+
+    def _logpdf(self, y: np.ndarray) -> np.ndarray:
+        rest = np.log1p(-self._chance) + self._otherwise.logpdf(y)
+        return np.where(y == 0, np.logaddexp(np.log(self._chance), rest), rest)
+
+    def draws(self, n: int, generator: np.random.Generator) -> np.ndarray:
+        values = self._otherwise.draws(n, generator)
+        return np.where(generator.random(values.shape) < self._chance, 0.0, values)
 
 
 class Unknown(Predictive):

@@ -12,7 +12,7 @@ import numpy as np
 
 from bayestream._core import undo
 from bayestream._core.container import Arrays, require
-from bayestream._core.errors import DataWarning, FormulaError
+from bayestream._core.errors import DataError, DataWarning, FormulaError, suggestion
 from bayestream._distributions.predictive import Predictive, table_in_batches
 from bayestream._formula import values
 from bayestream._formula.design import Design
@@ -21,12 +21,11 @@ from bayestream._formula.formula import completed
 from bayestream._formula.rows import Rows
 from bayestream._formula.table import Table, as_table
 from bayestream._models.description import Description, Timetable
-from bayestream._models.forecaster import future, parts, saving
+from bayestream._models.forecaster import decomposition, future, regressors, saving
 from bayestream._models.forecaster.aggregation import Aggregated
 from bayestream._models.forecaster.kernels import layout as at
 from bayestream._models.forecaster.outlook import Outlook
 from bayestream._models.forecaster.panel import Panel
-from bayestream._models.forecaster.plan import harmonics_of, tabled_seasons
 from bayestream._models.forecaster.predictive import Forecast
 from bayestream._models.forecaster.reading import (
     Times,
@@ -44,9 +43,6 @@ from bayestream._models.row_model import RowModel
 if TYPE_CHECKING:
     import pandas as pd
 
-    from bayestream._models.per_key.keys import Keys
-    from bayestream._models.per_key.members import Members
-
 
 class Forecaster(RowModel):
     """Forecasts a series many steps ahead, with a band that holds at each lead.
@@ -57,15 +53,16 @@ class Forecaster(RowModel):
 
     Args:
         formula: The target, as in `"sales"`, or with inputs that are known ahead:
-            `"sales ~ price + holiday(date, 'US')"`.
+            `"sales ~ log(price) + s(temperature) + holiday(date, 'US')"`.
         time: A column of dates or whole numbers.
         every: The step: `"30min"`, `"1d"`, `"1w"`, `"1mo"`, `"1q"`, `"1y"` or a number. By default
             it is read from the rows.
         seasons: Their lengths in steps. By default, the day, week and year that the step
             suggests; `()` for none.
         zone: Seasons follow this wall clock. By default, the time column's own zone.
-        floor: The least that the series can be, or None. `"auto"` is 0 for as long as the series
-            has never been negative.
+        floor: The least that the series can be, or None. `"auto"` is 0 until a value is negative,
+            other than a rare refund among small counts.
+        ceiling: The most that it can be, such as 100 for a percentage.
         absent: What a step with no row means: `"zero"`, that nothing happened, or `"unknown"`.
             `"auto"` is `"unknown"`, but refuses to forecast counts that clearly lack their zeros.
         combine: Joins the rows of one step, which must come in one call: `"sum"` for transactions,
@@ -84,12 +81,15 @@ class Forecaster(RowModel):
         seasons: Sequence[float] | None = None,
         zone: str | None = None,
         floor: float | str | None = "auto",
+        ceiling: float | None = None,
         absent: str = "auto",
         combine: str | None = None,
     ) -> None:
-        self._given = Settings.checked(time, every, seasons, zone, floor, absent, combine)
+        self._given = Settings.checked(time, every, seasons, zone, floor, ceiling, absent, combine)
         super().__init__(completed(formula), time)
+        self._design = replace(self._design, bare_smooths=True)
         self._design.require_plain(self._kind)
+        regressors.check_curves(self._design)
         if self._design.formula.target_column in (None, time):
             raise FormulaError(
                 "A forecaster's formula names a target other than its time, as in 'sales' or "
@@ -142,34 +142,61 @@ class Forecaster(RowModel):
     def explain(self, data: Any) -> "pd.DataFrame":
         """A data frame of `level`, `trend`, each season and each term, which sum to the mean.
 
-        A term is measured from its value in the first row learned, or from 0 if it is a flag or a
-        category. The rows are as for `predict`.
+        A term is measured from 0 if it can be 0, and otherwise from its mean in the rows learned.
+        Where a row may be a closure, `closed` is what that chance takes away. The rows are as for
+        `predict`.
         """
+        table = as_table(data)
+        with self._lock:
+            found = self._explain(table, np.zeros(len(table), dtype=np.intp))
+        return found.set_axis(data.index) if isinstance(data, type(found)) else found
+
+    def difference(
+        self, a: Mapping[str, Any], b: Mapping[str, Any], *, relative: bool = False
+    ) -> Predictive:
+        """The distribution of the effect of the inputs `a` against `b`, in the target's units.
+
+        Results are plain floats. Where effects multiply, it is that at the next step, or at a time
+        that both dicts give. For an elasticity, make a price 1% higher in `a`, with `relative`.
+
+        Args:
+            a: A value for each input.
+            b: The same, for the case to compare with.
+            relative: Gives the effect as a share of the forecast with `b`.
+        """
+        if not (isinstance(a, Mapping) and isinstance(b, Mapping)):
+            raise DataError(
+                "difference takes two dicts of inputs, such as {'offer': 1}, {'offer': 0}."
+            )
+        with self._lock:
+            time, names = self._given.time, self._design.kinds
+            for name in names.keys() - {time}:
+                if any(values.is_missing(case.get(name)) for case in (a, b)):
+                    near = suggestion(name, map(str, (a.keys() | b.keys()) - names.keys()))
+                    raise DataError(f"both dicts need a value for this input.{near}", name)
+            if a.get(time) != b.get(time):
+                raise DataError("both dicts must have the same time, or neither have one.", time)
+            when = a[time] if time in a else self.future(1)[time].iloc[0]
+            table = as_table({name: [a.get(name, when), b.get(name, when)] for name in names})
+            _, outlook = self._look_ahead(self._read(table), np.zeros(2, dtype=np.intp), True)
+        if outlook is None or len(outlook.places) < 2:
+            raise DataError("The model has learned no rows, or an input is not a finite number.")
+        return decomposition.difference(outlook, self._given.base, bool(relative))
+
+    def _explain(self, table: Table, owners: np.ndarray) -> "pd.DataFrame":
         import pandas as pd
 
-        with self._lock:
-            rows = self._read(as_table(data))
-            panel, outlook = self._look_ahead(rows, np.zeros(len(rows), dtype=np.intp), True)
-        terms = [term for term in rows.design.terms if term.name != "Intercept"]
-        names = ["level", "trend", *(f"season_{length:.5g}" for length in panel.seasons)]
-        first_term = len(names)
-        names += [f"{term.name} (input)" if term.name in names else term.name for term in terms]
-        found = np.full((len(rows), len(names)), math.nan)
+        rows = self._read(table)
+        panel, outlook = self._look_ahead(rows, owners, True)
+        names = decomposition.names_of(panel, rows.design)
+        parts, closed = np.full((len(rows), len(names)), math.nan), np.full(len(rows), math.nan)
         if outlook is not None:
-            inputs = np.zeros(panel.inputs, dtype=np.intp)
-            for part, term in enumerate(terms, first_term):
-                inputs[term.columns - rows.design.has_intercept] = part
-            waves = [season for season, _, _ in harmonics_of(panel.seasons, panel.bank.harmonics)]
-            states = [parts.LEVEL, parts.TREND, parts.LEVEL, *inputs]
-            states += [parts.FIRST_SEASON + season for season in waves]
-            tables = parts.FIRST_SEASON + np.array(tabled_seasons(panel.bank, panel.seasons), int)
-            split = parts.split(outlook, np.array(states), tables, len(names))
-            split[:, parts.LEVEL] = Forecast(outlook.forecasts, self._given).mean - split.sum(
-                axis=1
-            )
-            found[outlook.places] = split
-        index = data.index if isinstance(data, pd.DataFrame) else None
-        return pd.DataFrame(found, index, names)
+            places = outlook.places
+            parts[places], closed[places] = decomposition.explained(panel, rows.design, outlook)
+        found = pd.DataFrame(parts, columns=names)
+        if (closed < 0).any():
+            found.insert(2 + len(panel.seasons), "closed", closed)
+        return found
 
     def _future(self, slots: np.ndarray, steps: int, origin: str) -> "pd.DataFrame":
         return future.times_after(self._panel, slots, steps, origin)
@@ -258,7 +285,7 @@ class Forecaster(RowModel):
     def _panel_under(self, design: Design, wider: Design) -> Panel:
         places, inputs = places_in(design, wider), inputs_in(wider)
         is_same = np.array_equal(places, np.arange(inputs))
-        panel = self._panel if is_same else self._panel.with_inputs(places, inputs)
+        panel = self._panel if is_same else self._panel.with_inputs(places, inputs, wider)
         panel.design = wider
         return panel
 
@@ -280,11 +307,6 @@ class Forecaster(RowModel):
         absent = "unknown" if self._given.fills_zeros else self._given.absent
         self._given = self._panel.settings = self._given._replace(absent=absent, combine=None)
         return Timetable(steps.table, steps.rows, positions, panel.seasons, self)
-
-    def _new_members(self, keys: "Keys", min_rows: int) -> "Members[Any]":
-        from bayestream._models.forecaster.keyed import Forecasters
-
-        return Forecasters(self, keys)
 
     def _why_not_mergeable(self) -> str:
         return (

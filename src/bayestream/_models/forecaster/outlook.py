@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayestream._jit.vectors import LANES
-from bayestream._models.forecaster.kernels import insides
+from bayestream._models.forecaster.kernels import components
 from bayestream._models.forecaster.kernels import layout as at
 from bayestream._models.forecaster.kernels.layout import Plan, Scratch, Steps
+
+_LARGEST_RESIDUAL = 4.0
 
 
 class Insides(NamedTuple):
@@ -36,6 +38,8 @@ class Outlook:
         places: Each row's position in the caller's table.
         forecasts: Of shape (rows, FORECAST_FIELDS).
         latest: Each series' latest time, in steps on a scale that they share.
+        records: Those of the series in `states`.
+        pool: What all the panel's series lend each other.
     """
 
     plan: Plan
@@ -44,7 +48,25 @@ class Outlook:
     noise: bool
     places: np.ndarray
     forecasts: np.ndarray
-    latest: np.ndarray | None = None
+    latest: np.ndarray | None
+    records: np.ndarray
+    pool: np.ndarray
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        blank = np.zeros((len(state["states"]), at.SCALARS))
+        vars(self).update({"latest": None, "records": blank, "pool": np.zeros(0)} | state)
+
+    @cached_property
+    def residuals(self) -> np.ndarray:
+        """For each of `steps.slots`, the standardised one-step errors, from its latest step back.
+
+        They are NaN where it had none.
+        """
+        slots = self.steps.slots
+        positions = self.states[slots, 0, at.POSITION].astype(np.int64)
+        places = (positions[:, None] - np.arange(at.RESIDUALS)) % at.RESIDUALS
+        found = self.records[slots[:, None], places].clip(-_LARGEST_RESIDUAL, _LARGEST_RESIDUAL)
+        return np.where(found == 0, np.nan, found)
 
     @cached_property
     def slots(self) -> np.ndarray:
@@ -70,5 +92,6 @@ class Outlook:
             np.empty((len(rows), groups, 7, LANES)),
         )
         given = rows, self.slots[rows], spans, self.forecasts[rows, at.FAMILY] == at.SPARSE
-        insides.write_out(plan, self.states, self.steps, *given, tuple(found), Scratch.of(plan))
+        series = self.states, self.records, self.pool, self.steps
+        components.write_out(plan, *series, *given, tuple(found), Scratch.of(plan))
         return found

@@ -1,14 +1,18 @@
-"""Candidates and seasons, laid out for the kernels."""
+"""Candidates, regressors and seasons, laid out for the kernels."""
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from bayestream._jit.vectors import LANES, aligned_zeros, padded
+from bayestream._models.forecaster.hyperparameters import Bank, Candidate
 from bayestream._models.forecaster.kernels import layout as at
-from bayestream._models.forecaster.kernels.layout import Constants, Plan
+from bayestream._models.forecaster.kernels.layout import Constants, Plan, Sections
+from bayestream._models.forecaster.regressors import Regressor
+from bayestream._models.forecaster.settings import Settings
+from bayestream._models.forecaster.steps import DAY, WEEK, YEAR, Step
 
 # A season up to this long has all its harmonics, so it can take any shape.
 _SHORT_SEASON = 13
@@ -16,67 +20,19 @@ _SHORT_SEASON = 13
 _TABLED_REACH = 8
 # In a longer season than this, neighbouring steps share an entry of the table.
 _MOST_ENTRIES = 2016
-# The deviation of an input's effect before any row, for its first move, in units of the noise.
-_EFFECT = 10.0
+# The filters' vague prior for the effect of an input's first move, in units of the noise.
+_VAGUE_SD = 10.0
+# The knots of an input's curve, of that of a moving average, and of how a curve varies by the hour.
+_KNOTS, _LINGERING_KNOTS, _HOURLY_KNOTS, _DAILY_HARMONICS = 9, 5, 4, 2
+# The logit reaches this far past the ceiling, so that a value may be at it.
+_HEADROOM = 1.01
 
 
-class Candidate(NamedTuple):
-    """One way in which a series may move. Sizes are standard deviations, in units of its noise.
-
-    Attributes:
-        speed: The share of an error that would stay in the level, were there nothing else.
-        slope: The slope before any row.
-        bend: The change in the slope at a step.
-        damping: The share of the slope that is left after a step.
-        deviation: The shock to a deviation from the level, which dies away.
-        persistence: The share of that deviation that is left after a step.
-        season: A season's harmonics together, before any row.
-        season_drift: Their change over a cycle.
-        table: An entry of a long season's table, before any row.
-        table_drift: Its change over a cycle.
-        log_prior: The log of the candidate's weight before any row, but for a constant.
-    """
-
-    speed: float
-    slope: float = 0.0
-    bend: float = 0.0
-    damping: float = 1.0
-    deviation: float = 0.0
-    persistence: float = 0.0
-    season: float = 0.0
-    season_drift: float = 0.0
-    table: float = 0.0
-    table_drift: float = 0.0
-    log_prior: float = 0.0
-
-
-class Bank(NamedTuple):
-    """The candidates for one kind of step. Each list fills whole vectors.
-
-    Attributes:
-        constants: What they share.
-        plain: Those without seasons.
-        seasonal: Those with seasons.
-        harmonics: How many a long season has.
-        roughness: The power of its number by which a harmonic's variance falls.
-        later_seasons: The size of each season after the shortest, as a share of that one's.
-        later_drift: The same for its drift.
-    """
-
-    constants: Constants
-    plain: Sequence[Candidate]
-    seasonal: Sequence[Candidate]
-    harmonics: int
-    roughness: float
-    later_seasons: float = 1.0
-    later_drift: float = 1.0
-
-
-def harmonics_of(seasons: Sequence[float], most: int) -> list[tuple[int, int, float]]:
+def harmonics_of(seasons: Sequence[float], most: float) -> list[tuple[int, int, float]]:
     """Each harmonic state's season, number and lag. No two seasons share a frequency."""
     states, taken = [], set()
     for season, period in enumerate(seasons):
-        count = int(period // 2) if period <= _SHORT_SEASON else min(most, int(period // 2))
+        count = int(period // 2 if period <= _SHORT_SEASON else min(most, period // 2))
         for number in range(1, count + 1):
             if (frequency := round(number / period, 12)) not in taken:
                 taken.add(frequency)
@@ -85,59 +41,193 @@ def harmonics_of(seasons: Sequence[float], most: int) -> list[tuple[int, int, fl
     return states
 
 
+def _within_reach(seasons: Sequence[float]) -> list[float]:
+    return [period for period in seasons if period <= _TABLED_REACH * seasons[0]]
+
+
 def tabled_seasons(bank: Bank, seasons: Sequence[float]) -> list[int]:
-    has_tables = any(one.table for one in bank.seasonal)
-    longest = _TABLED_REACH * seasons[0] if seasons and has_tables else 0
-    return [season for season, period in enumerate(seasons) if _SHORT_SEASON < period <= longest]
+    periods = _within_reach(seasons) if any(one.table_sd for one in bank.seasonal) else []
+    return [season for season, period in enumerate(periods) if period > _SHORT_SEASON]
 
 
-def plan_for(bank: Bank, seasons: Sequence[float], inputs: int) -> Plan:
+def _tables_of(periods: Sequence[float]) -> np.ndarray:
+    """Each one's period, its number of entries and the entries before it."""
+    counts = np.array([min(math.floor(period + 0.5), _MOST_ENTRIES) for period in periods])
+    return np.column_stack([periods, counts, np.cumsum(counts) - counts]).astype(np.float64)
+
+
+def season_of_dates(step: Step, seasons: Sequence[float]) -> int | None:
+    """The season that is a year of days or of weeks, if any: dates then have their own effects."""
+    if not step.is_dated or step.months or not DAY <= step.length < 4 * WEEK:
+        return None
+    years = (abs(period * step.length / YEAR - 1) < 0.01 for period in seasons)
+    return next((season for season, is_year in enumerate(years) if is_year), None)
+
+
+def _curves_of(regressors: Sequence[Regressor], step: Step, bank: Bank) -> tuple[np.ndarray, Any]:
+    """The plan's `curves`; and for each of their states, the share that it has of `curve_sd`.
+
+    A share of 0 marks an end of a straight line that drifts, as the input's coefficient cannot: its
+    unit is arbitrary.
+    """
+    curves, shares = [], list[float]()
+    for column, regressor in enumerate(regressors):
+        if not regressor.is_curved:
+            continue
+        parts = [(_KNOTS, 0.0, 0.0, 1.0), (2, 0.0, 0.0, 0.0)]
+        if regressor.retention:
+            parts[0] = (_LINGERING_KNOTS, 0.0, 0.0, bank.lingering_scale)
+        elif step.is_dated and step.length < DAY:
+            parts += [
+                (_HOURLY_KNOTS, number * step.length / DAY, lag, bank.by_hour_scale)
+                for _, number, lag in harmonics_of([DAY / step.length], _DAILY_HARMONICS)
+                if number <= _DAILY_HARMONICS
+            ]
+        for knots, frequency, lag, share in parts:
+            first = at.FIRST_COEFFICIENT + len(regressors) + len(shares)
+            curves.append((column, first, knots, frequency, lag))
+            shares += [share] * knots
+    return np.array(curves, dtype=np.float64).reshape(-1, at.CURVE_FIELDS), shares
+
+
+def _roles_of(regressors: Sequence[Regressor], bank: Bank) -> np.ndarray:
+    roles = np.zeros((len(regressors), at.ROLE_FIELDS))
+    for role, one in zip(roles, regressors, strict=True):
+        role[[at.SOURCE, at.RETENTION, at.HOLIDAY_FAMILY]] = one.column, one.retention, one.family
+        role[[at.IS_FIXED, at.IS_LENT]] = one.is_fixed, one.is_lent
+        role[at.EFFECT_SD] = one.effect_sd or bank.constants.effect_sd
+    return roles
+
+
+def _sections_of(
+    surprises: int, misses: int, date_span: int, cycles: np.ndarray, candidates: int, inputs: int
+) -> Sections:
+    dates = at.YEAR_DAYS * (date_span > 0) + (at.MONTH_DAYS + at.MONTH_END_DAYS) * (date_span == 1)
+    lengths = (
+        surprises,
+        2 * misses,
+        at.PER_DATE * dates,
+        2 * cycles[:, 1].sum(),
+        1 + at.SCALES * candidates,
+    )
+    ends = np.cumsum([at.SCALARS, *lengths, at.PER_RECORDED_INPUT * inputs])
+    return Sections(*ends.astype(int).tolist())
+
+
+def plan_for(
+    bank: Bank,
+    step: Step,
+    seasons: Sequence[float],
+    regressors: Sequence[Regressor],
+    settings: Settings,
+) -> Plan:
     candidates = [*bank.plain, *bank.seasonal]
+    if any(regressor.is_curved for regressor in regressors):
+        # A curve may be all but straight, or many times the noise. The evidence chooses.
+        scale = bank.large_curve_scale
+        candidates += [one._replace(curve_sd=scale * one.curve_sd) for one in bank.seasonal]
     each: Any = Candidate(*np.array(candidates).T.reshape(len(Candidate._fields), -1, LANES))
     harmonics, tabled = harmonics_of(seasons, bank.harmonics), tabled_seasons(bank, seasons)
-    zero = np.zeros_like(each.speed)
-    settled = each.deviation**2 / (1 - each.persistence**2)
-    priors = [zero, each.slope**2, settled, *[zero + _EFFECT**2] * inputs]
+    zero, (curves, knots) = np.zeros_like(each.level_gain), _curves_of(regressors, step, bank)
+    stationary = each.ar_shock_sd**2 / (1 - each.ar_coefficient**2)
+    priors = [zero, each.slope_sd**2, stationary]
+    priors += [zero + (one.prior_sd or _VAGUE_SD) ** 2 for one in regressors]
     drifts = [zero] * len(priors)
+    days = min(step.length, WEEK) / DAY if step.is_dated else 1.0
+    for share in knots:
+        priors.append((share * each.curve_sd) ** 2)
+        drifts.append(
+            days * (bank.knot_shock_scale**2 * priors[-1] if share else each.curve_shock_sd**2)
+        )
+    plain_size = len(priors)
+    later = bank.later_season_scale, bank.later_season_shock_scale
     for season, number, _ in harmonics:
         numbers = {other for own, other, _ in harmonics if own == season}
-        share = number**-bank.roughness / sum(other**-bank.roughness for other in numbers)
-        size, drift = (bank.later_seasons, bank.later_drift) if season else (1.0, 1.0)
-        whole = each.season if season in tabled else np.maximum(each.season, each.table)
+        share = number**-bank.harmonic_decay / sum(n**-bank.harmonic_decay for n in numbers)
+        size, shock = later if season else (1.0, 1.0)
+        whole = each.season_sd if season in tabled else np.maximum(each.season_sd, each.table_sd)
         priors.append(share * (size * whole) ** 2)
-        drifts.append(share * (drift * each.season_drift) ** 2 / seasons[season])
-    tables, entries = [], 0
-    for season in tabled:
-        size, drift = (bank.later_seasons, bank.later_drift) if season else (1.0, 1.0)
-        count = min(math.floor(seasons[season] + 0.5), _MOST_ENTRIES)
-        priors.append((size * each.table) ** 2)
-        drifts.append((drift * each.table_drift) ** 2 * (count / seasons[season]) ** 2)
-        tables.append((seasons[season], count, entries))
-        entries += count
+        drifts.append(share * (shock * each.season_shock_sd) ** 2 / seasons[season])
+    tables = _tables_of([seasons[season] for season in tabled])
+    for season, (period, count, _) in zip(tabled, tables, strict=True):
+        size, shock = later if season else (1.0, 1.0)
+        priors.append((size * each.table_sd) ** 2)
+        drifts.append((shock * each.table_shock_sd) ** 2 * (count / period) ** 2)
     is_seasonal = np.arange(len(zero)) >= len(bank.plain) // LANES
-    sizes = at.FIRST_COEFFICIENT + inputs + is_seasonal * len(harmonics)
+    sizes = plain_size + is_seasonal * len(harmonics)
     vectors = at.MEANS + at.SCALES * sizes + sizes * (sizes + 1) // 2
-    vectors += is_seasonal * at.PER_ENTRY * entries
-    # Alone, a level with these variances has errors of variance 1, and keeps `speed` of each.
-    noise, level = 1 - each.speed, each.speed**2
-    dynamics = noise, level, each.bend**2, each.damping, each.deviation**2, each.persistence
+    vectors += is_seasonal * at.PER_ENTRY * int(tables[:, 1].sum())
+    # Alone, a level with these variances has errors of variance 1, and keeps its gain of each.
+    noise, level = 1 - each.level_gain, each.level_gain**2
+    trend, deviation = (each.slope_shock_sd**2, each.damping), each.ar_shock_sd**2
+    dynamics = noise, level, *trend, deviation, each.ar_coefficient, each.log_prior
     waves = [(number / seasons[season], lag) for season, number, lag in harmonics]
+    cycles = _tables_of(_within_reach(seasons)[: at.MOST_CYCLES])
+    first = int(cycles[0, 1]) if len(cycles) else 0
+    is_short = bool(seasons) and seasons[0] <= _SHORT_SEASON
+    date_span = 0 if season_of_dates(step, seasons) is None else round(step.length / DAY)
+    ceiling = math.inf if settings.ceiling is None else settings.ceiling - settings.base
     return Plan(
-        Constants(*map(float, bank.constants)),
-        inputs,
-        np.cumsum([padded(at.FACTS + at.PER_INPUT * inputs), *(vectors * LANES)]),
-        sizes,
-        is_seasonal * len(tables),
-        np.stack([*dynamics, each.log_prior], axis=1),
-        np.stack(priors, axis=1),
-        np.stack(drifts, axis=1),
-        np.reshape(np.array(waves, dtype=np.float64), (-1, 2)),
-        np.reshape(np.array(tables, dtype=np.float64), (-1, 3)),
+        constants=Constants(*map(float, bank.constants)),
+        inputs=len(regressors),
+        starts=np.cumsum([padded(at.FACTS + at.PER_INPUT * len(regressors)), *(vectors * LANES)]),
+        sizes=sizes,
+        tabled=is_seasonal * len(tables),
+        dynamics=np.stack(dynamics, axis=1),
+        priors=np.stack(priors, axis=1),
+        drifts=np.stack(drifts, axis=1),
+        waves=np.reshape(np.array(waves, dtype=np.float64), (-1, 2)),
+        tables=tables,
+        cycles=cycles,
+        roles=_roles_of(regressors, bank),
+        curves=curves,
+        sections=_sections_of(
+            first * is_short,
+            first * (bank.constants.holdout_steps > 0),
+            date_span,
+            cycles,
+            len(candidates),
+            len(regressors),
+        ),
+        short_waves=is_short * sum(season == 0 for season, _, _ in harmonics),
+        date_span=date_span,
+        ceiling=_HEADROOM * ceiling if ceiling > 0 else math.inf,
+        allows_refunds=settings.floor == "auto",
     )
 
 
 def copies_in(plan: Plan) -> int:
-    return 2 if plan.constants.trial_length else 1
+    return 2 if plan.constants.holdout_steps else 1
+
+
+def pool_size(plan: Plan) -> int:
+    return plan.sections.inputs - plan.sections.evidence + plan.inputs * at.MEASURES * at.MOMENTS
+
+
+def widened_pool(pool: np.ndarray, plan: Plan, wider: Plan, places: np.ndarray) -> np.ndarray:
+    evidence, effects = np.split(pool, [plan.sections.inputs - plan.sections.evidence])
+    result = np.zeros((wider.inputs, at.MEASURES * at.MOMENTS))
+    result[places[places >= 0]] = effects.reshape(-1, result.shape[1])[places >= 0]
+    return np.append(evidence, result)
+
+
+def input_records(records: np.ndarray, plan: Plan) -> np.ndarray:
+    """A view of shape (series, inputs, PER_RECORDED_INPUT)."""
+    own = records[:, plan.sections.inputs :]
+    return own.reshape(len(records), plan.inputs, at.PER_RECORDED_INPUT)
+
+
+def widened_records(
+    records: np.ndarray, rows: np.ndarray, plan: Plan, wider: Plan, places: np.ndarray
+) -> np.ndarray:
+    """The records that go with `widened` states, which have had so many rows."""
+    result, shared = np.zeros((len(records), wider.sections.end)), plan.sections.inputs
+    result[:, :shared] = records[:, :shared]
+    input_records(result, wider)[..., at.INPUT_ROWS] = rows[:, None]
+    input_records(result, wider)[:, places[places >= 0]] = input_records(records, plan)[
+        :, places >= 0
+    ]
+    return result
 
 
 def widened(states: np.ndarray, plan: Plan, wider: Plan, places: np.ndarray) -> np.ndarray:
@@ -173,5 +263,7 @@ def widened(states: np.ndarray, plan: Plan, wider: Plan, places: np.ndarray) -> 
         size = int(wider.sizes[group])
         for state in at.FIRST_COEFFICIENT + np.setdiff1d(np.arange(wider.inputs), places):
             vector = at.MEANS + at.SCALES * size + state * (state + 3) // 2
-            result[..., wider.starts[group] + LANES * vector + np.arange(LANES)] = _EFFECT**2
+            result[..., wider.starts[group] + LANES * vector + np.arange(LANES)] = wider.priors[
+                group, state
+            ]
     return result

@@ -9,7 +9,7 @@ import numpy as np
 from bayestream._distributions.predictive import Patchwork, Predictive, crps, quantile_at
 from bayestream._models.forecaster.joint import JointPredictive
 from bayestream._models.forecaster.kernels import layout as at
-from bayestream._models.forecaster.marginals import Amounts, Blend, Counts, Unknown
+from bayestream._models.forecaster.marginals import Blend, Hurdle, Sparse, Unknown
 from bayestream._models.forecaster.outlook import Outlook
 from bayestream._models.forecaster.settings import Settings
 
@@ -28,25 +28,35 @@ class Forecast(JointPredictive):
     def __init__(self, fields: np.ndarray, settings: Settings, outlook: Outlook | None = None):
         self._fields, self._settings, self._outlook = fields, settings, outlook
 
+    def __setstate__(self, state: Any) -> None:
+        """Format 2's fields were fewer, and its parts are made again."""
+        attributes, slots = state if isinstance(state, tuple) else (state, {})
+        attributes.pop("_above_floor", None)
+        missing = at.FORECAST_FIELDS - attributes["_fields"].shape[1]
+        attributes["_fields"] = np.pad(attributes["_fields"], [(0, 0), (0, missing)])
+        for name, value in (attributes | slots).items():
+            setattr(self, name, value)
+
     def _parts(self, fields: np.ndarray) -> list[tuple[np.ndarray, Any]]:
         """The rows of each family, with their distribution."""
-        family, is_whole = fields[:, at.FAMILY], fields[:, at.IS_WHOLE] > 0
+        family, settings = fields[:, at.FAMILY], self._settings
+        highest = math.inf if settings.ceiling is None else settings.ceiling - settings.base
 
-        def blend(own: np.ndarray) -> Blend:
-            is_free = (own[at.IS_SIGNED] > 0) | (self._settings.floor is None)
-            return Blend(own, np.where(is_free, -math.inf, 0.0))
+        def part(own: np.ndarray) -> Predictive:
+            if own[at.FAMILY, 0] == at.UNKNOWN:
+                return Unknown(own.shape[1])
+            is_free = (own[at.IS_SIGNED] > 0) | (settings.floor is None)
+            found = (
+                Blend(own, np.where(is_free, -math.inf, own[at.LOWEST]), highest)
+                if own[at.FAMILY, 0] == at.SMOOTH
+                else Sparse(own, own[at.IS_WHOLE, 0] > 0, highest)
+            )
+            return Hurdle(own[at.ZERO_CHANCE], found) if own[at.ZERO_CHANCE, 0] else found
 
-        families: list[tuple[np.ndarray, Any]] = [
-            (family == at.SMOOTH, blend),
-            ((family == at.SPARSE) & is_whole, Counts),
-            ((family == at.SPARSE) & ~is_whole, Amounts),
-            (family == at.UNKNOWN, lambda own: Unknown(own.shape[1])),
-        ]
-        return [
-            (np.flatnonzero(chosen), make(np.compress(chosen, fields.T, axis=1)))
-            for chosen, make in families
-            if chosen.any()
-        ]
+        are_counts = (family == at.SPARSE) & (fields[:, at.IS_WHOLE] > 0)
+        kinds = 4 * family + 2 * are_counts + (fields[:, at.ZERO_CHANCE] > 0)
+        chosen = (kinds == kind for kind in np.unique(kinds[~np.isnan(kinds)]))
+        return [(np.flatnonzero(own), part(np.compress(own, fields.T, axis=1))) for own in chosen]
 
     @cached_property
     def _above_floor(self) -> Predictive:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestream._core.errors import DataError, suggestion
+from bayestream._core.errors import DataError, setting, suggestion
 from bayestream._formula import zones
 from bayestream._formula.columns import Column
 from bayestream._formula.design import Design
@@ -69,6 +69,12 @@ def readings_of(
         row = int(under.argmax())
         cause = f"{values[row] + settings.base:g} is under the floor of {settings.floor:g}."
         raise DataError(f"{cause} Correct it, or lower floor.", design.formula.target_column, row)
+    highest = np.inf if settings.ceiling is None else settings.ceiling - settings.base
+    if (over := is_learned & (values > highest)).any():
+        row = int(over.argmax())
+        cause = f"{values[row] + settings.base:g} is over the ceiling of {settings.ceiling:g}."
+        advice = f"Correct it, or raise {setting('ceiling')}."
+        raise DataError(f"{cause} {advice}", design.formula.target_column, row)
     ticks = np.rint(rows.times * DAY) if is_dated(design) else np.array(rows.times)
     readings = Readings(np.arange(len(rows)), owners, ticks, inputs, values, weights)
     # A step whose row lacks an input is not one of the zeros.

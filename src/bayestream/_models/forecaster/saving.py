@@ -5,15 +5,29 @@ from typing import Any
 
 import numpy as np
 
-from bayestream._core.container import Arrays, require, shaped
+from bayestream._core.container import Arrays
+from bayestream._core.schema import SUM, Array, read_arrays, require
 from bayestream._jit.vectors import LANES
 from bayestream._models.forecaster import clocks as clock
-from bayestream._models.forecaster.candidates import EDITION
-from bayestream._models.forecaster.clocks import Calendar
+from bayestream._models.forecaster import hyperparameters
 from bayestream._models.forecaster.kernels import layout as at
+from bayestream._models.forecaster.kernels.layout import Plan
 from bayestream._models.forecaster.panel import Panel
-from bayestream._models.forecaster.plan import copies_in
+from bayestream._models.forecaster.plan import copies_in, input_records, pool_size
 
+_ARRAYS = {
+    "series": Array("series", "copies", "numbers", of=SUM),
+    "records": Array("series", "recorded", of=SUM, optional=True),
+    "borrowed": Array("pooled", of=SUM, optional=True),
+}
+# The parts of a record that cannot be negative, besides the hurdle's tables.
+_SIZES = [
+    *(at.NEGATIVES, at.COLLAPSED_TO, at.POSITIVES, at.LOG_VARIANCE, at.BASE_RATE, at.BASE_RATE + 1),
+    *range(at.DRIFTS + 1, at.SMOOTHED, 2),
+    *range(at.SMOOTHED_ROWS, at.DISPLACEMENT),
+]
+_INPUT_SIZES = [at.INPUT_ROWS, at.INPUT_VARIANCE, at.LENT_WEIGHT, at.LENT_VARIANCE]
+_INPUT_SIZES += [at.FLAG_RATES + place for place in (0, 1, 3, 4)]
 # Rounding can leave a variance that should be zero this far under it.
 _ROUNDING = 1e-3
 # An update would lose every digit of a larger variance. Rows cannot make one.
@@ -25,28 +39,67 @@ def state_of(panel: Panel) -> tuple[dict[str, Any], Arrays]:
     if panel.calendar is None:
         return {}, {}
     state, arrays = panel.saved_times()
-    return state | {"candidates": EDITION}, arrays | {"series": panel.states}
+    arrays |= {"series": panel.states, "records": panel.records}
+    if panel.borrowed is not None:
+        arrays["borrowed"] = panel.borrowed
+    return state | {"hyperparameters": hyperparameters.state_of(panel.bank)}, arrays
 
 
 def restore(panel: Panel, state: Mapping[str, Any], arrays: Arrays, is_dated: bool) -> None:
     """Fill a blank panel, whose inputs are already the file's."""
     if not state:
         return
-    require(state["candidates"] == EDITION, "its candidates are not this release's")
+    if is_format_2 := "candidates" in state:
+        panel.saved_banks = hyperparameters.banks(format_2=True)
+    else:
+        bank = hyperparameters.restored(state["hyperparameters"])
+        panel.saved_banks = {bank.name: bank}
     panel.restore_times(state, arrays, is_dated)
-    count, clocks, calendar = panel.count, panel.clocks, panel.calendar
+    require(panel.bank.name in panel.saved_banks, "its hyperparameters are for another step")
+    plan = panel.plan
+    lengths = {"series": panel.count, "copies": copies_in(plan), "numbers": int(plan.starts[-1])}
+    found = read_arrays(
+        _ARRAYS, arrays, "", recorded=plan.sections.end, pooled=pool_size(plan), **lengths
+    )
+    states, batch = found["series"], _CHECKED_NUMBERS // int(plan.starts[-1]) + 1
+    for start in range(0, panel.count, batch):
+        _check(panel, states[start : start + batch], panel.clocks[start : start + batch])
+    records = _records_for(states[:, 0], plan) if is_format_2 else found["records"]
+    _check_records(records, plan)
+    panel.hold(states, records)
+    panel.borrowed = found.get("borrowed")
+    if is_format_2:
+        panel.note_effects()
+
+
+def _records_for(states: np.ndarray, plan: Plan) -> np.ndarray:
+    """Format 2 kept none. These say what its states show, and the rest is learned from now on."""
+    records = np.zeros((len(states), plan.sections.end))
+    records[:, at.NEGATIVES] = states[:, at.NEGATIVE] * states[:, at.ROWS]
+    records[:, at.HAS_FALLEN] = 1
+    sales = states[:, at.LASTING_SIZE] / states[:, at.LASTING]
+    records[:, at.SMOOTHED] = sales
+    centres = states[:, at.FACTS + at.CENTRE :: at.PER_INPUT][:, : plan.inputs]
+    input_records(records, plan)[..., [at.INPUT_MEAN, at.LEAST, at.MOST]] = centres[..., None]
+    return records
+
+
+def _check_records(records: np.ndarray, plan: Plan) -> None:
+    sections = plan.sections
+    sizes = [
+        records[:, _SIZES],
+        records[:, at.VOLATILITY] + 1,
+        records[:, sections.misses : sections.dates],
+        records[:, sections.dates + at.VISITS : sections.cycles : at.PER_DATE],
+        records[:, sections.cycles : sections.evidence + 1],
+        input_records(records, plan)[..., _INPUT_SIZES],
+    ]
+    require(all((part >= 0).all() for part in sizes), "a count is impossible")
+
+
+def _check(panel: Panel, states: np.ndarray, clocks: np.ndarray) -> None:
+    facts, plan, calendar = states[:, 0, : at.FACTS], panel.plan, panel.calendar
     assert calendar is not None
-    states = shaped(arrays, "series", count, copies_in(panel.plan), int(panel.plan.starts[-1]))
-    require(states.dtype == np.float64, "a series is not held as doubles")
-    batch = _CHECKED_NUMBERS // int(panel.plan.starts[-1]) + 1
-    for start in range(0, count, batch):
-        _check(panel, states[start : start + batch], clocks[start : start + batch], calendar)
-    panel.hold(np.require(states, requirements=["C", "A", "W"]))
-
-
-def _check(panel: Panel, states: np.ndarray, clocks: np.ndarray, calendar: Calendar) -> None:
-    require(np.isfinite(states).all(), "a series is not finite")
-    facts, plan = states[:, 0, : at.FACTS], panel.plan
     are_counted = (facts[:, [at.ROWS, at.SEEN, at.LASTING]] >= 1).all()
     require(are_counted and (states[..., : at.EXTREMES] >= 0).all(), "a count is impossible")
     latest = calendar.positions(clocks[:, clock.LATEST], clocks[:, clock.ORIGIN])

@@ -22,10 +22,19 @@ class Settings(NamedTuple):
     floor: float | str | None
     absent: str = "auto"
     combine: str | None = None
+    ceiling: float | None = None
 
     @classmethod
     def checked(
-        cls, time: Any, every: Any, seasons: Any, zone: Any, floor: Any, absent: Any, combine: Any
+        cls,
+        time: Any,
+        every: Any,
+        seasons: Any,
+        zone: Any,
+        floor: Any,
+        ceiling: Any,
+        absent: Any,
+        combine: Any,
     ) -> "Settings":
         if not isinstance(time, str):
             raise SettingError(f"time must name a column of dates or numbers; got {time!r:.80}.")
@@ -40,11 +49,19 @@ class Settings(NamedTuple):
             raise SettingError(
                 f'{setting("floor")} must be a number, None or "auto"; got {floor!r:.80}.'
             )
+        if ceiling is not None:
+            least = floor if isinstance(floor, float) else -1e100
+            if not (_is_number(ceiling) and least < ceiling < 1e100):
+                raise SettingError(
+                    f"{setting('ceiling')} must be a number above the floor, or None; got "
+                    f"{ceiling!r:.80}."
+                )
+            ceiling = float(ceiling)
         _check_word("absent", absent, ("auto", "zero", "unknown"))
         if combine is not None:
             _check_word("combine", combine, ("sum", "mean", "last"))
         every, seasons = checked_every(every), _checked_seasons(seasons)
-        return cls(time, every, seasons, zone, floor, absent, combine)
+        return cls(time, every, seasons, zone, floor, absent, combine, ceiling)
 
     @property
     def fills_zeros(self) -> bool:

@@ -104,6 +104,11 @@ class Timeline(ABC):
     def rows(self) -> np.ndarray:
         """How many rows each series has learned."""
 
+    @property
+    @abstractmethod
+    def lends(self) -> bool:
+        """Whether one series' forecast depends on what others have learned."""
+
     @abstractmethod
     def _lay_out(self, calendar: Calendar) -> None:
         """Prepare filters for this calendar, with no series."""
@@ -319,8 +324,17 @@ class Timeline(ABC):
         is_tried = schedule.after_the_last(is_firm, rows.owners) & (
             fills or (holds and len(ends) > 0)
         )
-        forecasts = self._teach(rows.take(~is_tried), replay)
-        if is_tried.any():
+        # Where series borrow from each other, each row must be forecast in its turn.
+        in_turn = replay and self.lends and is_tried.any()
+        if in_turn:
+            with suppress(_TrialError), undo.all_or_nothing():
+                self._protect_series(slots)
+                forecasts = self._teach(rows, True)[np.argsort(is_tried, kind="stable")]
+                raise _TrialError
+            self._teach(rows.take(~is_tried & (rows.weights > 0)), False)
+        else:
+            forecasts = self._teach(rows.take(~is_tried), replay)
+        if is_tried.any() and not in_turn:
             with suppress(_TrialError), undo.all_or_nothing():
                 self._protect_series(np.unique(rows.owners[is_tried]))
                 forecasts = np.concatenate([forecasts, self._teach(rows.take(is_tried), replay)])

@@ -2,8 +2,13 @@
 
 A candidate is a dynamic linear model with unknown noise (West and Harrison, Bayesian Forecasting
 and Dynamic Models, chapters 4, 8 and 11). Its covariance is in units of the noise, so it does not
-depend on the targets, and one serves all three scales. Only three states move by more than a
-random walk, so time passes in O(states), however long the gap.
+depend on the targets, and one serves all three scales. With regressors x, a row is
+
+    y = level + deviation + x'b + noise,    e = y - x'm,    q = x'Px + r,
+    m <- m + Px e / q,    P <- P - Px x'P / q,
+
+and between rows the level gains the damped slope, while the deviation decays. Only those three
+states move by more than a random walk, so time passes in O(states), however long the gap.
 
 The entries of a long season's table are taken as independent of each other and of the states, so a
 row touches one entry of each. Without tables the filter is exact.
@@ -14,9 +19,9 @@ from typing import Any
 
 import numpy as np
 
-from bayestream._jit.compiler import inlined, routine
+from bayestream._jit.compiler import inlined, routine, shared
 from bayestream._jit.elementary import larger, log1p, smaller, where_less
-from bayestream._jit.vectors import broadcast, load, store
+from bayestream._jit.vectors import LANES, broadcast, load, store
 from bayestream._models.forecaster.kernels.layout import (
     DAMPING,
     DEVIATION,
@@ -32,16 +37,16 @@ from bayestream._models.forecaster.kernels.layout import (
     SLOPE,
     SLOPE_SHOCK,
     SQUARES,
-    SURPRISE,
     Plan,
     Scratch,
+    covariance_at,
     covariance_row,
     get,
     put,
 )
 
-# A second surprise on the same side is a shift of level at this share of an outlier's square.
-_SHIFT = 0.5
+# A second surprise on the same side is a lasting change at this share of an outlier's square.
+SECOND_SURPRISE = 0.5
 # Keeps the noise of a constant series above zero.
 LEAST_NOISE = 1e-24
 
@@ -90,19 +95,32 @@ def table_drift(plan: Plan, group: int, table: int, steps: int) -> Any:
     return drift * math.ceil(steps / plan.tables[table, 0])
 
 
+@inlined
+def noise_of(block: np.ndarray, scale: int, rows: float) -> Any:
+    return get(block, SQUARES + scale) / rows + LEAST_NOISE
+
+
 @routine
 def look_ahead(
-    plan: Plan, group: int, block: np.ndarray, steps: int, noise: float, scratch: Scratch
+    plan: Plan,
+    group: int,
+    block: np.ndarray,
+    steps: int,
+    noise: float,
+    rows: float,
+    scratch: Scratch,
 ) -> None:
-    """Fill in the group's `means`, and its `variances` in units of the noise."""
+    """Fill in the group's `means` and `variances`. So many rows have shown its noise."""
     size, x = plan.sizes[group], scratch.regressors
     reach, _, lasting, level, _, _, deviation = passage(plan.dynamics[group], steps)
-    row = covariance_row(size, 0)
+    row, damping = covariance_row(size, 0), load(plan.dynamics, (group, DAMPING, 0))
     variance = level + deviation + noise * load(plan.dynamics, (group, NOISE, 0)) + get(block, row)
     variance += reach * (2.0 * get(block, row + 1) + reach * get(block, row + 2))
     with_deviation = get(block, row + 3) + reach * get(block, row + 4)
     variance += lasting * (2.0 * with_deviation + lasting * get(block, row + 5))
     for state in range(FIRST_COEFFICIENT, size):
+        if x[state] == 0:
+            continue
         row = covariance_row(size, state)
         cross = get(block, row) + reach * get(block, row + 1) + lasting * get(block, row + 2)
         for other in range(FIRST_COEFFICIENT, state):
@@ -120,7 +138,10 @@ def look_ahead(
         for table in range(plan.tabled[group]):
             mean += get(block, entry_at(plan, group, scratch.entries[table]) + scale)
         store(scratch.means, (group, scale, 0), mean)
-        store(scratch.variances, (group, scale, 0), larger(variance, broadcast(0.0)))
+        # A smooth trend seems sure to go on, up to the moment when it turns.
+        turn = plan.constants.trend_sd * (reach - damping) * get(block, at + SLOPE)
+        own = larger(variance, broadcast(0.0)) * noise_of(block, scale, rows)
+        store(scratch.variances, (group, scale, 0), own + turn * turn)
 
 
 @routine
@@ -156,7 +177,7 @@ def advance(plan: Plan, group: int, block: np.ndarray, steps: int, scratch: Scra
 @routine
 def expect(plan: Plan, group: int, block: np.ndarray, weight: float, scratch: Scratch) -> Any:
     """Fill in `means` and `gains` once time has passed, and return the row's variance."""
-    size, x, gains = plan.sizes[group], scratch.regressors, scratch.gains
+    size, x, gains = plan.sizes[group], scratch.regressors, scratch.gains[group]
     for state in range(size):
         row = covariance_row(size, state)
         gain = get(block, row + state) * x[state]
@@ -181,11 +202,6 @@ def expect(plan: Plan, group: int, block: np.ndarray, weight: float, scratch: Sc
 
 
 @inlined
-def noise_of(block: np.ndarray, scale: int, rows: float) -> Any:
-    return get(block, SQUARES + scale) / rows + LEAST_NOISE
-
-
-@inlined
 def log(x: Any) -> Any:
     inverse = 1.0 / x
     size = log1p(larger(x, inverse) - 1.0)
@@ -200,36 +216,54 @@ def log_density(error: Any, variance: Any, degrees: float) -> Any:
 
 
 @routine
-def intervene(
-    plan: Plan,
+def squared_errors(
     group: int,
     block: np.ndarray,
     targets: tuple[float, float, float],
     variance: Any,
     rows: float,
-    limit: float,
     scratch: Scratch,
-) -> Any:
-    """Widen the variance of a row that surprises a candidate on every scale.
-
-    The first such row is taken for an outlier, and its noise is widened. If the next is far out on
-    the same side, the level has shifted, and it is the level's variance that is widened.
-    """
-    square, one = broadcast(1e100), broadcast(1.0)
+) -> tuple[Any, Any, Any]:
+    """The least and greatest squared standardised error over the scales, and the error's sign."""
+    least, most, one = broadcast(1e100), broadcast(0.0), broadcast(1.0)
     for scale in range(SCALES):
         error = targets[scale] - load(scratch.means, (group, scale, 0))
-        square = smaller(square, error * error / (variance * noise_of(block, scale, rows)))
+        square = error * error / (variance * noise_of(block, scale, rows))
+        least, most = smaller(least, square), larger(most, square)
     error = targets[0] - load(scratch.means, (group, 0, 0))
-    side = where_less(error, broadcast(0.0), 0.0 - one, one)
-    again = side * get(block, SURPRISE) * square
-    shifted = where_less(broadcast(_SHIFT * limit), again, one, broadcast(0.0))
-    shock = shifted * variance * smaller(square, broadcast(1e8))
-    row = covariance_row(plan.sizes[group], LEVEL)
-    put(block, row, get(block, row) + shock)
-    put(scratch.gains, LEVEL, get(scratch.gains, LEVEL) + shock)
-    put(block, SURPRISE, where_less(broadcast(limit), square, side - side * shifted, 0.0 * one))
-    outlying = variance * larger(square / limit, one)
-    return where_less(shifted, one, outlying, variance + shock)
+    return least, most, where_less(error, broadcast(0.0), 0.0 - one, one)
+
+
+@routine
+def widen(
+    plan: Plan, group: int, block: np.ndarray, state: int, shock: Any, scratch: Scratch
+) -> None:
+    """Add this much to the row's variance, by way of one state's."""
+    place, x = covariance_at(plan.sizes[group], state, state), scratch.regressors[state]
+    put(block, place, get(block, place) + shock / (x * x))
+    put(scratch.gains[group], state, get(scratch.gains[group], state) + shock / x)
+
+
+@shared
+def widen_season(plan: Plan, group: int, block: np.ndarray, scratch: Scratch) -> None:
+    """Add the variance in `spare` to the first season's effect at this step of it, and no other.
+
+    With a full set of harmonics, that step's dummy is a fixed mix of them and of the level.
+    """
+    size, x, gains = plan.sizes[group], scratch.regressors, scratch.gains[group]
+    first, shock, mix = size - len(plan.waves), get(scratch.spare, 0), scratch.spare[LANES:]
+    whole = 1.0
+    for wave in range(plan.short_waves):
+        mix[wave] = x[first + wave] * (2.0 if plan.waves[wave, 0] < 0.5 else 1.0)
+        whole += mix[wave] * x[first + wave]
+    widen(plan, group, block, LEVEL, shock / whole**2, scratch)
+    put(gains, LEVEL, get(gains, LEVEL) + shock * ((whole - 1.0) / whole**2))
+    for wave in range(plan.short_waves):
+        row, share = covariance_row(size, first + wave), shock * (mix[wave] / whole**2)
+        put(gains, first + wave, get(gains, first + wave) + share * whole)
+        put(block, row + LEVEL, get(block, row + LEVEL) + share)
+        for other in range(wave + 1):
+            put(block, row + first + other, get(block, row + first + other) + share * mix[other])
 
 
 @routine
@@ -239,28 +273,44 @@ def correct(
     block: np.ndarray,
     targets: tuple[float, float, float],
     variance: Any,
+    caps: tuple[Any, Any],
+    rows: float,
     scratch: Scratch,
 ) -> None:
-    """Kalman's update, by the `means` and `gains` that `expect` left."""
-    size, gains, precision = plan.sizes[group], scratch.gains, 1.0 / variance
+    """Kalman's update, by the `means` and `gains` that `expect` left.
+
+    A value can be far wilder on one scale than on another. So on each, `caps` limits the squared
+    standardised error that moves the states, and that which is added to the noise.
+    """
+    size, gains, precision = plan.sizes[group], scratch.gains[group], 1.0 / variance
     for scale in range(SCALES):
-        error = targets[scale] - load(scratch.means, (group, scale, 0))
-        pull = error * precision
-        squares = plan.constants.noise_memory * get(block, SQUARES + scale)
-        put(block, SQUARES + scale, squares + error * pull)
+        error, noise = (
+            targets[scale] - load(scratch.means, (group, scale, 0)),
+            noise_of(block, scale, rows),
+        )
+        square = error * error * precision
+        pull = error * precision * smaller(caps[0] * noise / (square + 1e-300), broadcast(1.0))
+        squares = plan.constants.variance_discount * get(block, SQUARES + scale)
+        put(block, SQUARES + scale, squares + smaller(square, caps[1] * noise))
         for state in range(size):
             at = MEANS + scale * size + state
             put(block, at, get(block, at) + get(gains, state) * pull)
         for table in range(plan.tabled[group]):
             at = entry_at(plan, group, scratch.entries[table])
             put(block, at + scale, get(block, at + scale) + get(block, at + SCALES) * pull)
+    downdate(block, size, gains, precision)
+    for table in range(plan.tabled[group]):
+        at = entry_at(plan, group, scratch.entries[table]) + SCALES
+        put(block, at, get(block, at) * (1.0 - get(block, at) * precision))
+
+
+@routine
+def downdate(block: np.ndarray, size: int, gains: np.ndarray, precision: Any) -> None:
+    """Take from the covariance what one observation has settled."""
     for state in range(size):
         row, share = covariance_row(size, state), get(gains, state) * precision
         for other in range(state + 1):
             put(block, row + other, get(block, row + other) - share * get(gains, other))
-    for table in range(plan.tabled[group]):
-        at = entry_at(plan, group, scratch.entries[table]) + SCALES
-        put(block, at, get(block, at) * (1.0 - get(block, at) * precision))
 
 
 @routine
@@ -296,7 +346,7 @@ def start(
 def forget_coefficient(plan: Plan, group: int, block: np.ndarray, state: int) -> None:
     size = plan.sizes[group]
     for other in range(size):
-        put(block, covariance_row(size, max(state, other)) + min(state, other), broadcast(0.0))
+        put(block, covariance_at(size, state, other), broadcast(0.0))
     put(block, covariance_row(size, state) + state, load(plan.priors, (group, state, 0)))
     for scale in range(SCALES):
         put(block, MEANS + scale * size + state, broadcast(0.0))

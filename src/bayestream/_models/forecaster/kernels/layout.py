@@ -1,10 +1,15 @@
-"""Where everything is in the one array of numbers that a series keeps.
+"""Where everything is in the two arrays of numbers that a series keeps.
 
-The array has the series' facts, then three numbers for each input, then a block for each group of
+Its *state* has the series' facts, three numbers for each input, and then a block for each group of
 eight candidates. A block is a list of vectors: the filters' summaries, their mean states on each
-scale, the lower triangle of their covariance, and their seasonal tables.
+scale, the lower triangle of their covariance, and their seasonal tables. Where forecasts are tried
+on a holdout, the state has a second, frozen copy.
+
+Its *record* has what belongs to no one candidate, and is never frozen: recent residuals, the
+chance of a structural zero, the effects of dates, and each input's distribution.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +17,11 @@ import numpy as np
 from bayestream._jit.compiler import inlined
 from bayestream._jit.vectors import LANES, load, store
 
-# The scales on which every candidate runs: the target itself, its root and its logarithm.
+# The Box-Cox scales on which every candidate runs: the target itself, its root and its logarithm.
 SCALES = 3
 RAW, ROOT, LOG = range(SCALES)
 
-# A series' facts. These last for as long as it does.
+# A series' facts. These last for as long as it does. NEGATIVE says that it has no floor.
 ROWS, POSITION, NEGATIVE, FRACTIONAL = range(4)
 # These, and all that follows, are since its filters last started.
 UNIT, SEEN, VARIES = range(4, 7)
@@ -36,7 +41,56 @@ FACTS = EXTREMES + 4
 CENTRE, FIRST_MOVE, WIDEST = range(3)
 PER_INPUT = 3
 
-# The states. The inputs' coefficients follow these, and then the harmonics'.
+# A record opens with the standardised one-step errors, each at its position modulo their number.
+RESIDUALS = 96
+# How many values were negative; whether the series lends its effects; and the size to which it last
+# collapsed.
+NEGATIVES, LENDS_EFFECTS, COLLAPSED_TO = range(RESIDUALS, RESIDUALS + 3)
+# For `hurdle`: the positive values' count and the moments of their logs; the log chance of the
+# present run of zeros; whether the hurdle is in use; the discounted zeros and rows; and the
+# evidence that each of two seasons matters.
+POSITIVES, LOG_MEAN, LOG_VARIANCE, RUN_LOG_CHANCE, HAS_HURDLE, BASE_RATE = range(
+    COLLAPSED_TO + 1, COLLAPSED_TO + 7
+)
+CYCLE_EVIDENCE, MOST_CYCLES = BASE_RATE + 2, 2
+# For `smoothing`: the last value, the rises, whether it has ever fallen, and for each of three
+# gains the smoothed rise and its squared errors.
+LAST_VALUE, RISES, HAS_FALLEN, DRIFTS = range(CYCLE_EVIDENCE + 2, CYCLE_EVIDENCE + 6)
+DRIFT_GAINS = (0.02, 0.1, 0.3)
+# From here to the hurdle's tables, all is since the filters last started. First, the exponentially
+# smoothed value, the rows scored, and its squared errors beside the filters'.
+SMOOTHED, SMOOTHED_ROWS, SMOOTHED_LOSS, FILTER_LOSS = range(DRIFTS + 6, DRIFTS + 10)
+# For `recurrence`: discounted rows, their squared excesses and their outliers; the steps for which
+# the level has been displaced, and by how much on each scale.
+EXCESS_ROWS, EXCESS_SQUARES, OUTLIERS, DISPLACED_STEPS, DISPLACEMENT = range(
+    FILTER_LOSS + 1, FILTER_LOSS + 6
+)
+# How far the recent one-step errors have been above their usual size, as a share of it.
+VOLATILITY = DISPLACEMENT + SCALES
+SCALARS = VOLATILITY + 1
+
+# A date's entry has its effect on each scale, how often it was seen, and its log Bayes factor.
+VISITS, EVIDENCE, PER_DATE = range(SCALES, SCALES + 3)
+YEAR_DAYS, MONTH_DAYS, MONTH_END_DAYS = 366, 31, 7
+
+# An input's record: its rows, mean, variance, range and last value; the ends of its curve's knots;
+# for each value of a flag, the zeros, rows and evidence of `hurdle`; and for `priors`, a weight, an
+# estimate of its effect, that estimate's sampling variance, and the input's mean at the time.
+INPUT_ROWS, INPUT_MEAN, INPUT_VARIANCE, LEAST, MOST, LAST_INPUT, FIRST_KNOT, LAST_KNOT = range(8)
+FLAG_RATES = LAST_KNOT + 1
+LENT_WEIGHT, LENT_EFFECT, LENT_VARIANCE, LENT_MEAN = range(FLAG_RATES + 6, FLAG_RATES + 10)
+PER_RECORDED_INPUT = LENT_MEAN + 1
+# The pool sums what series lend each other: their evidence, and then each input's effect, in two
+# measures, as so many moments; see `priors`.
+MEASURES, MOMENTS = 2, 7
+
+# An input's role, as `Regressor` describes it. SOURCE is its column of the formula, or -1.
+SOURCE, RETENTION, HOLIDAY_FAMILY, IS_FIXED, IS_LENT, EFFECT_SD, ROLE_FIELDS = range(7)
+# A curve's input, first state and knots; and the cycles a step and lag of a wave that it rides on.
+CURVE_INPUT, CURVE_STATE, CURVE_KNOTS, CURVE_FREQUENCY, CURVE_LAG, CURVE_FIELDS = range(6)
+MOST_KNOTS = 12
+
+# The states. The inputs' coefficients follow these, then the curves', and then the harmonics'.
 LEVEL, SLOPE, DEVIATION, FIRST_COEFFICIENT = range(4)
 
 # The vectors that open a block.
@@ -54,46 +108,96 @@ WEIGHT, LOCATION, SPREAD = 0, SCALES, 2 * SCALES
 FORECAST_UNIT, DEGREES, DISAGREEMENT, FAMILY, IS_WHOLE, IS_SIGNED = range(
     3 * SCALES, 3 * SCALES + 6
 )
-FORECAST_FIELDS = IS_SIGNED + 1
+# The least outcome, unless it is signed; the chance of a structural zero; and unit / ceiling.
+LOWEST, ZERO_CHANCE, INVERSE_CEILING, FORECAST_FIELDS = range(IS_SIGNED + 1, IS_SIGNED + 5)
 UNKNOWN, SMOOTH, SPARSE = range(3)
+
+# The candidates' average forecast of one row, on each scale: the scale's share, the mean, its
+# variance and the AR deviation; then the effect of the date, with its variance.
+SHARE, MEAN, VARIANCE, MEAN_DEVIATION, DATE_EFFECT, DATE_VARIANCE, AVERAGES = range(7)
 
 
 class Constants(NamedTuple):
-    """What all candidates share. `candidates.py` has the values.
+    """The hyperparameters that all candidates share. hyperparameters.toml has the values.
 
     Attributes:
-        noise_memory: The share of its weight that a row keeps at each step, in the noise.
-        score_memory: The same, in the evidence.
-        temperature: The power to which the evidence is raised.
-        score_degrees: The most degrees of freedom of the Student-t that scores a candidate.
-        band_degrees: The most degrees of freedom of a forecast.
-        outlier: The squared standardised error past which a row counts for less.
-        root_prior: The log odds of the root scale against the raw one, before any row.
-        log_prior: The same for the log scale.
-        disagreement: How much of the variance between candidates a forecast takes on.
-        widening: A forecast's variance is multiplied by this...
-        widening_by_lead: ...and by one more than this times the lead over the rows seen.
-        trial_length: The steps for which a copy of the state is frozen, to try its forecasts; or 0.
-        trial_weight: What each of those forecasts counts for in the evidence.
-        sparse_temperature: The temperature for a series that is often at its floor.
-        sparse_caution: What such a series takes from the log odds of a level of speed 1.
+        variance_discount: The share of its weight that a row keeps at each step, in the noise.
+        evidence_discount: The same, in the evidence.
+        evidence_power: The power to which the evidence is raised.
+        evidence_degrees: The most degrees of freedom of the Student-t that scores a candidate.
+        forecast_degrees: The most degrees of freedom of a forecast.
+        outlier_threshold: The squared standardised error past which a row counts for less.
+        root_log_odds: The prior log odds of the root scale against the raw one.
+        log_log_odds: The same for the log scale.
+        between_model_share: How much of the variance between candidates a forecast takes on.
+        variance_inflation: A forecast's variance is multiplied by this...
+        inflation_by_lead: ...and by one more than this times the lead over the rows seen.
+        holdout_steps: The steps for which a copy of the state is frozen to forecast; or 0.
+        holdout_weight: What each of those forecasts counts for in the evidence.
+        intermittent_evidence_power: `evidence_power` for a series that is often at its floor.
+        intermittent_gain_penalty: What such a series takes from the log odds of a gain of 1.
+        trend_sd: The doubt that a trend goes on, as a share of what it adds to a forecast.
+        effect_sd: The prior of an input's largest effect, on the log scale; or 0 for none.
+        recurrence_log_odds: The prior log odds that a date has an effect of its own.
+        smoothing_gain: That of the exponential smoothing that an intermittent series also runs.
+        smoothing_log_odds: Its prior log odds against the filters.
+        smoothing_evidence_power: The power to which its evidence is raised.
+        smoothing_least_share: Its least weight, where the filters have found no season.
+        lent_rows: For how many of a series' own rows the others' evidence counts.
+        dispersion_sales: The sales that Poisson's dispersion counts for, in a sparse count's own.
+        volatility_discount: The share of its weight that an error keeps at each step, in the
+            recent volatility, and that this keeps at each lead.
+        volatility_power: The power of that volatility by which a spread is multiplied.
     """
 
-    noise_memory: float
-    score_memory: float
-    temperature: float
-    score_degrees: float
-    band_degrees: float
-    outlier: float
-    root_prior: float
-    log_prior: float
-    disagreement: float
-    widening: float
-    widening_by_lead: float
-    trial_length: float
-    trial_weight: float
-    sparse_temperature: float
-    sparse_caution: float
+    variance_discount: float
+    evidence_discount: float
+    evidence_power: float
+    evidence_degrees: float
+    forecast_degrees: float
+    outlier_threshold: float
+    root_log_odds: float
+    log_log_odds: float
+    between_model_share: float
+    variance_inflation: float
+    inflation_by_lead: float
+    holdout_steps: float
+    holdout_weight: float
+    intermittent_evidence_power: float
+    intermittent_gain_penalty: float
+    trend_sd: float = 0.0
+    effect_sd: float = 0.0
+    recurrence_log_odds: float = 0.0
+    smoothing_gain: float = 0.0
+    smoothing_log_odds: float = 0.0
+    smoothing_evidence_power: float = 0.0
+    smoothing_least_share: float = 0.0
+    lent_rows: float = 0.0
+    dispersion_sales: float = 0.0
+    volatility_discount: float = 0.0
+    volatility_power: float = 0.0
+
+
+class Sections(NamedTuple):
+    """Where each part of a record starts, after its scalars.
+
+    Attributes:
+        surprises: For each step of a short season, the side on which it last surprised.
+        misses: For each step of the first season, the holdout's misses and their number.
+        dates: An entry for each day of the year, and then of the month from its start and its end.
+        cycles: The hurdle's zeros and rows, for each step of its seasons.
+        evidence: The rows that it lends, and their log score under each candidate and scale.
+        inputs: Each input's record.
+        end: The record's length.
+    """
+
+    surprises: int = SCALARS
+    misses: int = SCALARS
+    dates: int = SCALARS
+    cycles: int = SCALARS
+    evidence: int = SCALARS
+    inputs: int = SCALARS
+    end: int = SCALARS
 
 
 class Plan(NamedTuple):
@@ -101,7 +205,7 @@ class Plan(NamedTuple):
 
     Attributes:
         constants: What they share.
-        inputs: How many columns the formula makes.
+        inputs: How many regressors there are, besides the curves' and the seasons'.
         starts: Where each group's block starts, and at last where the series ends.
         sizes: Each group's number of states. One without seasons has no harmonics.
         tabled: How many of the tables each group has: all or none.
@@ -111,6 +215,14 @@ class Plan(NamedTuple):
         drifts: What is added to those: to a state at each step, to an entry at each cycle.
         waves: For each harmonic state, its cycles a step and its lag in cycles.
         tables: For each table, its period, its number of entries and the entries before it.
+        cycles: The same for each season of the hurdle.
+        roles: Of shape (inputs, ROLE_FIELDS).
+        curves: Of shape (curves, CURVE_FIELDS).
+        sections: The parts of a record.
+        short_waves: How many harmonic states the first season has, if it has them all; or 0.
+        date_span: How many days a step covers, if dates have effects; or 0.
+        ceiling: The most that the series can be, measured from its floor.
+        allows_refunds: Whether a rare negative count leaves the floor in place.
     """
 
     constants: Constants
@@ -123,6 +235,14 @@ class Plan(NamedTuple):
     drifts: np.ndarray
     waves: np.ndarray
     tables: np.ndarray
+    cycles: np.ndarray = np.zeros((0, 3))
+    roles: np.ndarray = np.zeros((0, ROLE_FIELDS))
+    curves: np.ndarray = np.zeros((0, CURVE_FIELDS))
+    sections: Sections = Sections()
+    short_waves: int = 0
+    date_span: int = 0
+    ceiling: float = math.inf
+    allows_refunds: bool = False
 
 
 class Steps(NamedTuple):
@@ -134,6 +254,7 @@ class Steps(NamedTuple):
         positions: Each row's step on its series' clock.
         phases: The same on the wall clock, which the seasons follow.
         inputs: Of shape (rows, inputs).
+        dates: What `regressors.dates_of` gives, if dates have effects.
     """
 
     slots: np.ndarray
@@ -141,6 +262,7 @@ class Steps(NamedTuple):
     positions: np.ndarray
     phases: np.ndarray
     inputs: np.ndarray
+    dates: np.ndarray = np.zeros((0, 3), dtype=np.int64)
 
 
 class Scratch(NamedTuple):
@@ -148,29 +270,68 @@ class Scratch(NamedTuple):
 
     Attributes:
         regressors: What multiplies each state in the row at hand.
+        units: The unit of each input in that row.
         entries: The entry of each table that the row falls in.
-        gains: A vector for each state.
+        cycle_entries: The same for the hurdle's seasons.
+        date_entries: Where its dates' entries are in the record, or -1.
+        modulation: The wave that each curve rides on.
+        gains: For each group, a vector for each state.
+        row_variances: For each group, the row's variance in units of the noise.
         means: Each candidate's forecast, of shape (groups, SCALES, LANES).
         variances: Their variances.
         weights: Their shares.
+        lent_log_odds: What other series add to their log odds.
+        averages: Their average, of shape (SCALES, AVERAGES).
         forecast: Room for one forecast.
+        conditioned: Room for a state under other priors.
+        priors: Each input's prior mean and variance there, and those that the row at hand needs.
+        moments: Room for one set of `MOMENTS`.
+        spare: Room for a curve's covariance.
     """
 
     regressors: np.ndarray
+    units: np.ndarray
     entries: np.ndarray
+    cycle_entries: np.ndarray
+    date_entries: np.ndarray
+    modulation: np.ndarray
     gains: np.ndarray
+    row_variances: np.ndarray
     means: np.ndarray
     variances: np.ndarray
     weights: np.ndarray
+    lent_log_odds: np.ndarray
+    averages: np.ndarray
     forecast: np.ndarray
+    conditioned: np.ndarray
+    priors: np.ndarray
+    moments: np.ndarray
+    spare: np.ndarray
 
     @classmethod
     def of(cls, plan: Plan) -> "Scratch":
-        states = int(plan.sizes.max())
-        means, variances, weights = np.zeros((3, len(plan.sizes), SCALES, LANES))
-        entries, gains = np.zeros(len(plan.tables), dtype=np.intp), np.zeros(states * LANES)
-        forecast = np.zeros(FORECAST_FIELDS)
-        return cls(np.zeros(states), entries, gains, means, variances, weights, forecast)
+        states, groups = int(plan.sizes.max()), len(plan.sizes)
+        means, variances, weights, lent_log_odds = np.zeros((4, groups, SCALES, LANES))
+        return cls(
+            regressors=np.zeros(states),
+            units=np.ones(plan.inputs),
+            entries=np.zeros(len(plan.tables), dtype=np.intp),
+            cycle_entries=np.zeros(len(plan.cycles), dtype=np.intp),
+            date_entries=np.full(3, -1),
+            modulation=np.ones(len(plan.curves)),
+            gains=np.zeros((groups, states * LANES)),
+            row_variances=np.zeros((groups, LANES)),
+            means=means,
+            variances=variances,
+            weights=weights,
+            lent_log_odds=lent_log_odds,
+            averages=np.zeros((SCALES, AVERAGES)),
+            forecast=np.zeros(FORECAST_FIELDS),
+            conditioned=np.empty(plan.starts[-1] if plan.inputs else 0),
+            priors=np.zeros((2, plan.inputs, 2)),
+            moments=np.zeros(MOMENTS),
+            spare=np.empty((MOST_KNOTS + 1) * MOST_KNOTS * LANES),
+        )
 
 
 @inlined
@@ -187,3 +348,25 @@ def put(block: np.ndarray, vector: int, lanes: Any) -> None:
 def covariance_row(size: int, state: int) -> int:
     """The vector at which a state's row of the triangle starts. Past the last are the tables."""
     return MEANS + SCALES * size + state * (state + 1) // 2
+
+
+@inlined
+def covariance_at(size: int, one: int, other: int) -> int:
+    return covariance_row(size, max(one, other)) + min(one, other)
+
+
+@inlined
+def input_at(plan: Plan, column: int) -> int:
+    """Where an input's part of a record starts."""
+    return plan.sections.inputs + PER_RECORDED_INPUT * column
+
+
+@inlined
+def moments_at(plan: Plan, column: int, measure: int) -> int:
+    """Where one set of an input's moments starts in the pool."""
+    return plan.sections.inputs - plan.sections.evidence + (column * MEASURES + measure) * MOMENTS
+
+
+@inlined
+def sigmoid(log_odds: float) -> float:
+    return 1.0 / (1.0 + math.exp(min(-log_odds, 700.0)))

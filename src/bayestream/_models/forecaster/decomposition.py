@@ -1,0 +1,157 @@
+"""A forecast split into its level, trend, seasons and terms; and the effect of changing inputs."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayestream._distributions.student import StudentT
+from bayestream._formula.design import Design
+from bayestream._formula.layout import Block
+from bayestream._models.forecaster.kernels import components
+from bayestream._models.forecaster.kernels import layout as at
+from bayestream._models.forecaster.kernels.layout import Scratch
+from bayestream._models.forecaster.marginals import undone
+from bayestream._models.forecaster.outlook import Outlook
+from bayestream._models.forecaster.panel import Panel
+from bayestream._models.forecaster.plan import (
+    harmonics_of,
+    input_records,
+    season_of_dates,
+    tabled_seasons,
+)
+from bayestream._models.forecaster.predictive import Forecast
+from bayestream._models.forecaster.regressors import terms_of
+
+_LEVEL, _TREND, _FIRST_SEASON = range(3)
+_BATCH_ROWS = 2048
+# A term that is the outermost of these is 0 in some rows, whether or not they have come yet.
+_MAY_BE_ZERO = ("max", "min", "holiday", "is", "is not", "<", "<=", ">", ">=", "==", "!=")
+
+
+class _Split(NamedTuple):
+    """Some rows' forecasts, in the series' own units.
+
+    Attributes:
+        parts: What each state, table and extra adds, of shape (rows, parts). Where effects
+            multiply, each has its share of how far they move the baseline together.
+        whole: The sum of the parts and the baseline.
+        variances: That of the sum of the inputs' parts.
+    """
+
+    parts: np.ndarray
+    whole: np.ndarray
+    variances: np.ndarray
+
+
+def _split(
+    outlook: Outlook, rows: np.ndarray, references: np.ndarray, scopes: np.ndarray
+) -> _Split:
+    plan, fields = outlook.plan, outlook.forecasts[rows]
+    states = int(plan.sizes.max())
+    first_extra = states + len(plan.tables)
+    on_scales = np.zeros((len(rows), at.SCALES, first_extra + components.EXTRAS))
+    shares = np.zeros((len(rows), at.SCALES))
+    series = outlook.states, outlook.records, outlook.pool, outlook.steps
+    given = rows, outlook.slots[rows], fields[:, at.FAMILY] == at.SPARSE, references, scopes
+    components.decompose(
+        plan, *series, *given, (on_scales, shares, np.zeros(states)), Scratch.of(plan)
+    )
+    baseline, found = first_extra + components.BASELINE, np.zeros((2, 1))
+    parts, unit, ceiling = 0.0, fields[:, at.FORECAST_UNIT], fields[:, at.INVERSE_CEILING]
+    for scale in range(at.SCALES):
+        own = on_scales[:, scale]
+        level, whole = own[:, baseline], own[:, : baseline + 1].sum(axis=1)
+        (low, slope), (high, steep) = (undone(scale, end, whole, ceiling) for end in (level, whole))
+        is_apart = np.abs(whole - level) > 1e-6
+        slope = np.where(is_apart, (high - low) / np.where(is_apart, whole - level, 1), slope)
+        parts = parts + own[:, :baseline] * (shares[:, scale] * slope * unit)[:, None]
+        spread = np.sqrt(own[:, first_extra + components.INPUT_VARIANCE]) * steep
+        found = found + np.array([high, spread]) * shares[:, scale] * unit
+    return _Split(np.asarray(parts), found[0], found[1] ** 2)
+
+
+def _may_be_zero(block: Block) -> bool:
+    return bool(block.categories) or any(
+        atom.shape != "plain" or atom.argument[0] in _MAY_BE_ZERO for atom in block.powers
+    )
+
+
+def _references(panel: Panel, design: Design, outlook: Outlook) -> np.ndarray:
+    """For each series, its inputs at 0 if they can be, and otherwise at their means."""
+    records = input_records(outlook.records, outlook.plan)
+    columns = np.array([regressor.column for regressor in panel.regressors], dtype=np.intp)
+    by_form = [_may_be_zero(block) for block, _ in design.columns[design.has_intercept :]]
+    # A moving average is at its source's reference.
+    sources = np.where(outlook.plan.roles[:, at.RETENTION] > 0, columns, np.arange(len(columns)))
+    own = records[:, sources]
+    spans_zero = (own[..., at.LEAST] <= 0) & (own[..., at.MOST] >= 0)
+    is_flag = (own[..., at.LEAST] == 1) & (own[..., at.MOST] == 1)
+    is_zero = np.array([*by_form, True])[columns] | spans_zero | is_flag
+    return np.where(is_zero, 0.0, own[..., at.INPUT_MEAN])
+
+
+def names_of(panel: Panel, design: Design) -> list[str]:
+    """The columns of `explain`. The first three kinds are `_LEVEL`, `_TREND` and the seasons."""
+    names = ["level", "trend", *(f"season_{length:.5g}" for length in panel.seasons)]
+    curves = {column + design.has_intercept for column in terms_of(design).curves}
+    for term in design.terms[design.has_intercept :]:
+        name = f"s({term.name})" if curves.intersection(term.columns) else term.name
+        names.append(f"{name} (input)" if name in (*names, "closed") else name)
+    return names
+
+
+def _owners(panel: Panel, design: Design) -> np.ndarray:
+    """The column of `explain` for each state and table, and for the dates."""
+    assert panel.calendar is not None
+    seasons, first_term = panel.seasons, _FIRST_SEASON + len(panel.seasons)
+    longest = first_term - 1 if seasons else _LEVEL
+    columns = np.full(panel.inputs + 1, longest)
+    for part, term in enumerate(design.terms[design.has_intercept :], first_term):
+        columns[term.columns - design.has_intercept] = part
+    inputs = columns[[regressor.column for regressor in panel.regressors]]
+    curved, knots = panel.plan.curves[:, [at.CURVE_INPUT, at.CURVE_KNOTS]].astype(np.intp).T
+    of_seasons = [season for season, _, _ in harmonics_of(seasons, panel.bank.harmonics)]
+    of_seasons += tabled_seasons(panel.bank, seasons)
+    of_seasons.append(season_of_dates(panel.calendar.step, seasons) or 0)
+    rest = np.minimum(_FIRST_SEASON + np.array(of_seasons), longest)
+    return np.concatenate([[_LEVEL, _TREND, _LEVEL], inputs, inputs[curved].repeat(knots), rest])
+
+
+def explained(panel: Panel, design: Design, outlook: Outlook) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's parts under `names_of`, and what its chance of a structural zero takes away."""
+    references, names = _references(panel, design, outlook), names_of(panel, design)
+    owners, rows = np.eye(len(names))[_owners(panel, design)], np.arange(len(outlook.places))
+    parts = np.concatenate(
+        [
+            _split(outlook, own, references[outlook.slots[own]], outlook.steps.inputs[own]).parts
+            @ owners
+            for own in np.array_split(rows, len(rows) // _BATCH_ROWS + 1)
+        ]
+    )
+    mean, base = Forecast(outlook.forecasts, panel.settings).mean, panel.settings.base
+    chance = outlook.forecasts[:, at.ZERO_CHANCE]
+    closed = -(mean - base) * chance / (1 - chance)
+    parts[:, _LEVEL] += mean - closed - parts.sum(axis=1)
+    return parts, closed
+
+
+def difference(outlook: Outlook, base: float, relative: bool) -> StudentT:
+    """The first of two rows at one time, less the second."""
+    rows, plan = np.argsort(outlook.places), outlook.plan
+    inputs = outlook.steps.inputs[rows]
+    # A lasting change reaches the moving averages too.
+    lingers = plan.roles[:, at.RETENTION] > 0
+    inputs[:, lingers] = inputs[:, plan.roles[lingers, at.SOURCE].astype(np.intp)]
+    outlook.steps.inputs[rows] = inputs
+    centres = outlook.states[outlook.slots[0], 0, at.FACTS + at.CENTRE :: at.PER_INPUT]
+    moves = np.abs(inputs - centres[: plan.inputs])
+    scope = np.where(moves[0] > moves[1], *inputs)
+    found = _split(outlook, rows, inputs[::-1].copy(), np.array([scope, scope]))
+    chances = 1 - outlook.forecasts[rows, at.ZERO_CHANCE]
+    first, second = chances * found.whole + base
+    spread = chances[0] * np.sqrt(found.variances[0])
+    divisor = second if relative else 1.0
+    degrees = outlook.states[outlook.slots[0], 0, at.RECENT]
+    return StudentT(
+        float((first - second) / divisor), float(spread / abs(divisor)), max(degrees, 1.0)
+    )

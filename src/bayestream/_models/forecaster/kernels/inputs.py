@@ -1,0 +1,242 @@
+"""A row's regressors: its seasons, its inputs in their units, and the curves of those.
+
+A curve is a linear spline: a state for its height at each of a few evenly spaced knots, beside the
+input's own coefficient. The range of an input is not known ahead, so the knots move when the rows
+have outgrown them, and the states are interpolated to the new knots.
+"""
+
+import math
+
+import numpy as np
+
+from bayestream._jit.compiler import inlined, routine, shared
+from bayestream._jit.vectors import broadcast, load
+from bayestream._models.forecaster.kernels import filters
+from bayestream._models.forecaster.kernels import layout as at
+from bayestream._models.forecaster.kernels.layout import (
+    SCALES,
+    Plan,
+    Scratch,
+    Steps,
+    covariance_at,
+    get,
+    input_at,
+    put,
+)
+
+# An input that moves this many times farther than ever, or than its first move, has its
+# coefficient learned afresh, as the old one's variance would swamp the arithmetic.
+_NEW_RANGE, _WIDEST_RANGE = 1e4, 1e6
+# Knots reach this many deviations from an input's mean, once it has had so many rows. They move
+# when an end should be this share of their span away.
+_KNOT_REACH, _ROWS_FOR_KNOTS, _OUTGROWN = 2.4, 8, 0.15
+# The share of its prior variance that a knot regains when it moves, as interpolation is not exact.
+_BLUR = 0.05
+# Past the end knots a curve goes on straight for this share of their span.
+_EXTRAPOLATION = 0.15
+# In an input's moments, a value counts as at most this many deviations out.
+_WILD = 6.0
+
+
+@inlined
+def move_of(series: np.ndarray, column: int, value: float) -> float:
+    """How far an input is from its centre. A move that rounding could make is none."""
+    centre = series[at.FACTS + at.PER_INPUT * column + at.CENTRE]
+    return float(value - centre) if abs(value - centre) > 1e-12 * abs(centre) else 0.0
+
+
+@inlined
+def entry_of(phase: float, table: np.ndarray) -> int:
+    """The entry of a table, given as its period, its size and the entries before it."""
+    return int(table[2]) + math.floor(phase * (table[1] / table[0]) + 0.5 + 1e-6) % int(table[1])
+
+
+@inlined
+def _wave(turns: float) -> float:
+    return math.cos(math.tau * (turns - round(turns)))
+
+
+@shared
+def set_time(plan: Plan, steps: Steps, row: int, scratch: Scratch) -> None:
+    x, phase = scratch.regressors, steps.phases[row]
+    x[at.LEVEL], x[at.SLOPE], x[at.DEVIATION] = 1.0, 0.0, 1.0
+    first = len(x) - len(plan.waves)
+    for wave in range(len(plan.waves)):
+        x[first + wave] = _wave(phase * plan.waves[wave, 0] - plan.waves[wave, 1])
+    for table in range(len(plan.tables)):
+        scratch.entries[table] = entry_of(phase, plan.tables[table])
+    for cycle in range(len(plan.cycles)):
+        scratch.cycle_entries[cycle] = entry_of(phase, plan.cycles[cycle])
+    for curve in range(len(plan.curves)):
+        own = plan.curves[curve]
+        scratch.modulation[curve] = _wave(phase * own[at.CURVE_FREQUENCY] - own[at.CURVE_LAG])
+    if plan.date_span:
+        entries, in_month = scratch.date_entries, at.YEAR_DAYS + steps.dates[row, 1]
+        from_end = at.YEAR_DAYS + at.MONTH_DAYS + steps.dates[row, 2]
+        if plan.date_span > 1:
+            in_month = from_end = -1
+        elif steps.dates[row, 2] >= at.MONTH_END_DAYS:
+            from_end = -1
+        # The first has the first claim on an effect. The 31st is more often "the last day".
+        is_last = steps.dates[row, 2] < 2
+        entries[0], entries[1] = (from_end, in_month) if is_last else (in_month, from_end)
+        entries[2] = steps.dates[row, 0]
+
+
+@routine
+def set_moving_averages(
+    plan: Plan, series: np.ndarray, record: np.ndarray, steps: Steps, row: int, follows: bool
+) -> None:
+    """Fill in the row's, from those of the row before if it `follows` that, else the series'."""
+    inputs = steps.inputs
+    gap = steps.positions[row] - (steps.positions[row - 1] if follows else int(series[at.POSITION]))
+    for column in range(plan.inputs):
+        if plan.roles[column, at.RETENTION] > 0:
+            own = record[input_at(plan, column) :]
+            value = inputs[row, int(plan.roles[column, at.SOURCE])]
+            last = inputs[row - 1, column] if follows else own[at.LAST_INPUT]
+            kept = plan.roles[column, at.RETENTION] ** gap if own[at.INPUT_ROWS] else 0.0
+            inputs[row, column] = value + kept * (last - value)
+
+
+@inlined
+def _place_among(value: float, first: float, last: float, knots: int) -> tuple[int, float]:
+    """The knot to a value's left, and the share of the way from that to the next."""
+    share = min(max((value - first) / (last - first), -_EXTRAPOLATION), 1 + _EXTRAPOLATION)
+    knot = min(max(int(share * (knots - 1)), 0), knots - 2)
+    return knot, share * (knots - 1) - knot
+
+
+@routine
+def set_units(plan: Plan, series: np.ndarray, inputs: np.ndarray, scratch: Scratch) -> None:
+    """An input that has never moved takes this row's move for its unit."""
+    for column in range(plan.inputs):
+        first_move = series[at.FACTS + at.PER_INPUT * column + at.FIRST_MOVE]
+        scratch.units[column] = first_move or abs(move_of(series, column, inputs[column])) or 1.0
+
+
+@shared
+def set_inputs(
+    plan: Plan, series: np.ndarray, record: np.ndarray, inputs: np.ndarray, scratch: Scratch
+) -> None:
+    x = scratch.regressors
+    for column in range(plan.inputs):
+        move = move_of(series, column, inputs[column]) / scratch.units[column]
+        x[at.FIRST_COEFFICIENT + column] = min(max(move, -1e30), 1e30)
+    for curve in range(len(plan.curves)):
+        column, state, knots = _curve_at(plan, curve)
+        own = record[input_at(plan, column) :]
+        for knot in range(knots):
+            x[state + knot] = 0.0
+        if own[at.LAST_KNOT] > own[at.FIRST_KNOT]:
+            knot, share = _place_among(inputs[column], own[at.FIRST_KNOT], own[at.LAST_KNOT], knots)
+            x[state + knot] = (1 - share) * scratch.modulation[curve]
+            x[state + knot + 1] = share * scratch.modulation[curve]
+
+
+@inlined
+def _curve_at(plan: Plan, curve: int) -> tuple[int, int, int]:
+    own = plan.curves[curve]
+    return int(own[at.CURVE_INPUT]), int(own[at.CURVE_STATE]), int(own[at.CURVE_KNOTS])
+
+
+@shared
+def note_moves(plan: Plan, series: np.ndarray, inputs: np.ndarray) -> None:
+    """Settle the centres and units in which the filters are about to learn a row."""
+    for column in range(plan.inputs):
+        own = series[at.FACTS + at.PER_INPUT * column :]
+        if plan.roles[column, at.IS_FIXED]:
+            own[at.FIRST_MOVE], own[at.WIDEST] = 1.0, max(own[at.WIDEST], 1.0)
+        elif series[at.SEEN] == 0 and inputs[column] != 1:
+            # A flag is measured from 0, whichever way it starts.
+            own[at.CENTRE] = inputs[column]
+        move = abs(move_of(series, column, inputs[column]))
+        if move > min(_NEW_RANGE * own[at.WIDEST], _WIDEST_RANGE) * own[at.FIRST_MOVE]:
+            own[at.FIRST_MOVE], own[at.WIDEST] = move, 1.0
+            for group in range(len(plan.sizes)):
+                block = series[plan.starts[group] :]
+                filters.forget_coefficient(plan, group, block, at.FIRST_COEFFICIENT + column)
+        elif move > 0:
+            own[at.WIDEST] = max(own[at.WIDEST], move / own[at.FIRST_MOVE])
+
+
+@shared
+def note_values(
+    plan: Plan, series: np.ndarray, record: np.ndarray, inputs: np.ndarray, scratch: Scratch
+) -> bool:
+    """Add a learned row to its inputs' records. Says whether any knots have moved."""
+    for column in range(plan.inputs):
+        own, value = record[input_at(plan, column) :], inputs[column]
+        is_first = own[at.INPUT_ROWS] == 0
+        own[at.LEAST] = value if is_first else min(own[at.LEAST], value)
+        own[at.MOST] = value if is_first else max(own[at.MOST], value)
+        own[at.LAST_INPUT], gap = value, value - own[at.INPUT_MEAN]
+        if own[at.LAST_KNOT] > own[at.FIRST_KNOT]:
+            reach = _WILD * math.sqrt(own[at.INPUT_VARIANCE])
+            gap = min(max(gap, -reach), reach)
+        own[at.INPUT_ROWS] += 1
+        gain = 1.0 / own[at.INPUT_ROWS]
+        own[at.INPUT_MEAN] += gain * gap
+        own[at.INPUT_VARIANCE] = (1 - gain) * (own[at.INPUT_VARIANCE] + gain * gap * gap)
+    has_moved = False
+    for curve in range(len(plan.curves)):
+        column = _curve_at(plan, curve)[0]
+        own = record[input_at(plan, column) :]
+        reach = _KNOT_REACH * math.sqrt(own[at.INPUT_VARIANCE])
+        first = max(own[at.INPUT_MEAN] - reach, own[at.LEAST])
+        last = min(own[at.INPUT_MEAN] + reach, own[at.MOST])
+        old = own[at.FIRST_KNOT], own[at.LAST_KNOT]
+        is_outgrown = max(abs(first - old[0]), abs(last - old[1])) > _OUTGROWN * (old[1] - old[0])
+        if is_outgrown and own[at.INPUT_ROWS] >= _ROWS_FOR_KNOTS and last > first:
+            for other in range(len(plan.curves)):
+                if _curve_at(plan, other)[0] == column and old[1] > old[0]:
+                    _move_knots(plan, series, other, old, (first, last), scratch)
+            own[at.FIRST_KNOT], own[at.LAST_KNOT], has_moved = first, last, True
+    return has_moved
+
+
+@routine
+def _move_knots(
+    plan: Plan,
+    series: np.ndarray,
+    curve: int,
+    old: tuple[float, float],
+    new: tuple[float, float],
+    scratch: Scratch,
+) -> None:
+    """With A the matrix that interpolates, the means become A m and the covariance A P A'."""
+    _, first, knots = _curve_at(plan, curve)
+    spare, spacing = scratch.spare, (new[1] - new[0]) / (knots - 1)
+    for group in range(len(plan.sizes)):
+        block, size = series[plan.starts[group] :], plan.sizes[group]
+        # The lines past the states are the scales' means.
+        for line in range(size + SCALES):
+            is_own = first <= line < first + knots
+            into = (line - first + 1) * knots if is_own else 0
+            for knot in range(knots):
+                left, share = _place_among(new[0] + knot * spacing, old[0], old[1], knots)
+                low = get(block, _vector_at(size, line, first + left))
+                high = get(block, _vector_at(size, line, first + left + 1))
+                put(spare, into + knot, low + share * (high - low))
+            for knot in range(0 if is_own else knots):
+                put(block, _vector_at(size, line, first + knot), get(spare, knot))
+        for knot in range(knots):
+            value = new[0] + knot * spacing
+            left, share = _place_among(value, old[0], old[1], knots)
+            outside = max(old[0] - value, value - old[1], 0.0) / spacing
+            prior = load(plan.priors, (group, first + knot, 0)) * min(_BLUR + outside, 1.0)
+            for other in range(knot + 1):
+                low, high = (
+                    get(spare, (left + 1) * knots + other),
+                    get(spare, (left + 2) * knots + other),
+                )
+                fresh = prior if other == knot else broadcast(0.0)
+                place = covariance_at(size, first + knot, first + other)
+                put(block, place, low + share * (high - low) + fresh)
+
+
+@inlined
+def _vector_at(size: int, line: int, state: int) -> int:
+    if line < size:
+        return covariance_at(size, line, state)
+    return at.MEANS + (line - size) * size + state

@@ -1,0 +1,408 @@
+"""One row through a series' filters, with West and Harrison's interventions (chapter 11).
+
+A row that surprises a candidate on every scale is an outlier, and its noise is widened. If the row
+before was a surprise on the same side, the level has shifted; and if the row a season before was,
+it is the season that was wrong. And if a flag is on for the first time, its effect was
+underrated. In those cases it is that state whose variance is widened.
+
+Where a series has a frozen copy, that forecasts each row that comes, so that candidates and bands
+are judged many steps ahead as well as one.
+"""
+
+import math
+
+import numpy as np
+
+from bayestream._jit.compiler import inlined, routine, shared
+from bayestream._jit.elementary import larger, smaller, where_less
+from bayestream._jit.vectors import LANES, broadcast, load, store, total
+from bayestream._models.forecaster.kernels import (
+    averaging,
+    filters,
+    forecasting,
+    hurdle,
+    inputs,
+    recurrence,
+    smoothing,
+)
+from bayestream._models.forecaster.kernels import layout as at
+from bayestream._models.forecaster.kernels.layout import RAW, SCALES, Plan, Scratch, get, put
+
+Triple = tuple[float, float, float]
+
+# Roots and logarithms are of 1 + value / unit, and the unit is this share of the first value.
+_UNIT_SHARE = 0.02
+# The first rows set the noise, so nothing can tell an outlier among them until others have come. If
+# one then lies this many of the others' ranges away, the filters start again.
+_FIRST_ROWS, _NEXT_ROWS, _FALSE_START = 3, 5, 15.0
+# They also do after so many rows under this share of the old size, whose noise would drown them.
+_COLLAPSED_ROWS, _COLLAPSE = 28, 0.01
+# What a row keeps of its weight at each step, in the facts that should be slow to change. There an
+# outlier counts as at most so many times the usual size.
+_LASTING_DISCOUNT, _WILDEST = 0.995, 20.0
+# A row under this share of the series' mean is part of a lull, whose size follows so many rows.
+_QUIET, _LULL_ROWS = 0.1, 6.0
+# The discount of the misses; the most that one counts for; and their mean if the band is true.
+_MISS_DISCOUNT, _WORST_MISS, _USUAL_MISS = 0.999, 4.0, 0.86
+# Their discount at each visit to one step of a season.
+_STEP_DISCOUNT = 0.99
+# Negative counts are refunds if the series is this small, and they are this share of its rows. One
+# alone is a refund after so many rows.
+_SMALL_COUNTS, _RARE, _ROWS_FOR_REFUND = 20.0, 0.025, 12
+# A flag is new if its coefficient would take this share of an error.
+_NOVEL = 0.7
+_LARGEST_SHOCK, _DIVERGED, _NO_CAP = 1e8, 1e12, 1e100
+
+
+@inlined
+def _on_scales(value: float, inverse_ceiling: float) -> tuple[Triple, Triple]:
+    """Box and Cox's transformations of 1 + value, mirrored for a negative one; and the logs of
+    their slopes. Under a ceiling, the logarithm becomes a logit."""
+    size = abs(value)
+    root, log = 2 * size / (math.sqrt(1 + size) + 1), math.log1p(size)
+    room = -math.log1p(-value * inverse_ceiling) if value > 0 and inverse_ceiling > 0 else 0.0
+    targets = value, math.copysign(root, value), math.copysign(log, value) + room
+    return targets, (0.0, -log / 2, room - log + (math.log1p(inverse_ceiling) if room else 0.0))
+
+
+@routine
+def _started_falsely(series: np.ndarray, value: float) -> bool:
+    """Note one of the opening values. At the last, says whether one of the first was wild."""
+    seen, extremes = series[at.SEEN], series[at.EXTREMES :]
+    own, is_new = 2 * (seen >= _FIRST_ROWS), seen == 0 or seen == _FIRST_ROWS
+    extremes[own] = value if is_new else min(extremes[own], value)
+    extremes[own + 1] = value if is_new else max(extremes[own + 1], value)
+    low, high = extremes[2], extremes[3]
+    # Among zeros, a large value is a slow seller's sale.
+    if seen < _FIRST_ROWS + _NEXT_ROWS - 1 or low == 0 or high == 0:
+        return False
+    distance = max(low - extremes[0], extremes[1] - high)
+    return bool(distance > _FALSE_START * (high - low or 0.1 * abs(high)))
+
+
+@routine
+def _has_collapsed(series: np.ndarray, record: np.ndarray) -> bool:
+    lull, size = series[at.LULL], series[at.LULL_SIZE]
+    is_long = lull >= max(_COLLAPSED_ROWS, forecasting.PATIENCE * series[at.LONGEST_LULL])
+    # A series that comes back to its old low has an off season, which it must stay to learn.
+    is_new = record[at.COLLAPSED_TO] == 0 or size < _QUIET * record[at.COLLAPSED_TO]
+    if is_long and is_new and 0 < size < _COLLAPSE * averaging.usual_size(series):
+        record[at.COLLAPSED_TO] = size
+        return True
+    return False
+
+
+@routine
+def _has_diverged(plan: Plan, series: np.ndarray) -> bool:
+    """Rows that differ by many orders of magnitude can leave a covariance without its digits."""
+    sizes = broadcast(0.0)
+    for group in range(len(plan.sizes)):
+        variance = get(series[plan.starts[group] :], at.covariance_row(plan.sizes[group], at.LEVEL))
+        sizes += variance * variance
+    return not total(sizes) < _DIVERGED**2
+
+
+@routine
+def _unless_refund(plan: Plan, series: np.ndarray, record: np.ndarray, value: float) -> float:
+    """Note whether the series has a floor. If it keeps one, a negative value is learned as 0."""
+    series[at.FRACTIONAL] = max(series[at.FRACTIONAL], value != np.floor(value))
+    record[at.NEGATIVES] += value < 0
+    if record[at.NEGATIVES]:
+        rows, usual = series[at.ROWS] + 1, averaging.usual_size(series)
+        is_rare = record[at.NEGATIVES] <= max(_RARE * rows, rows >= _ROWS_FOR_REFUND)
+        is_small = not series[at.FRACTIONAL] and usual < _SMALL_COUNTS
+        series[at.NEGATIVE] = not (plan.allows_refunds and is_rare and is_small)
+    return value if series[at.NEGATIVE] else max(value, 0.0)
+
+
+@routine
+def _note_size(plan: Plan, series: np.ndarray, size: float) -> None:
+    if series[at.SEEN]:
+        discount = plan.constants.variance_discount
+        series[at.RECENT] = discount * series[at.RECENT] + 1
+        series[at.RECENT_SIZE] = discount * series[at.RECENT_SIZE] + size
+    if size * series[at.LASTING] < _QUIET * series[at.LASTING_SIZE]:
+        series[at.LULL] += 1
+        series[at.LULL_SIZE] += (size - series[at.LULL_SIZE]) / min(series[at.LULL], _LULL_ROWS)
+    else:
+        series[at.LONGEST_LULL] = max(series[at.LONGEST_LULL], series[at.LULL])
+        series[at.LULL] = series[at.LULL_SIZE] = 0.0
+    series[at.LASTING] = _LASTING_DISCOUNT * series[at.LASTING] + 1
+    series[at.LASTING_ZEROS] = _LASTING_DISCOUNT * series[at.LASTING_ZEROS] + (size == 0)
+    series[at.LASTING_SIZE] = _LASTING_DISCOUNT * series[at.LASTING_SIZE] + size
+    series[at.SEEN] += 1
+
+
+@inlined
+def _degrees(plan: Plan, series: np.ndarray) -> float:
+    # Heavy tails would reward a candidate for being sure of the zeros of a sparse series.
+    most = 100.0 if averaging.is_sparse(series) else plan.constants.evidence_degrees
+    return float(min(series[at.RECENT], most))
+
+
+@shared
+def _score_holdout(
+    plan: Plan,
+    series: np.ndarray,
+    frozen: np.ndarray,
+    record: np.ndarray,
+    steps: int,
+    targets: Triple,
+    jacobians: Triple,
+    scratch: Scratch,
+) -> None:
+    """Score the frozen copy's forecast of this row, on the live series' account."""
+    out, degrees = scratch.forecast, _degrees(plan, frozen)
+    averaging.weigh(plan, frozen, averaging.scales_of(frozen), scratch)
+    averaging.average(plan, frozen, steps, 1.0, scratch, out)
+    miss = 0.0
+    for scale in range(SCALES):
+        of_date = scratch.averages[scale, at.DATE_VARIANCE]
+        error = abs(targets[scale] - out[at.LOCATION + scale])
+        error /= math.sqrt(out[at.SPREAD + scale] + of_date)
+        miss += out[at.WEIGHT + scale] * min(error, _WORST_MISS) / _USUAL_MISS
+        for group in range(len(plan.sizes)):
+            block, place = series[plan.starts[group] :], (group, scale, 0)
+            errors = targets[scale] - load(scratch.means, place)
+            score = filters.log_density(errors, load(scratch.variances, place) + of_date, degrees)
+            score = plan.constants.holdout_weight * (score + jacobians[scale])
+            put(block, at.SCORES + scale, get(block, at.SCORES + scale) + score)
+    if not averaging.is_sparse(frozen):
+        for knot in range(at.LEADS):
+            share = forecasting.nearness(steps, knot)
+            series[at.MISSES + knot] = _MISS_DISCOUNT * series[at.MISSES + knot] + share * miss
+            series[at.TRIALS + knot] = _MISS_DISCOUNT * series[at.TRIALS + knot] + share
+        if plan.sections.dates > plan.sections.misses:
+            own = record[plan.sections.misses + 2 * scratch.cycle_entries[0] :]
+            own[0], own[1] = _STEP_DISCOUNT * own[0] + miss, _STEP_DISCOUNT * own[1] + 1
+
+
+@shared
+def _predict(plan: Plan, series: np.ndarray, steps: int, weight: float, scratch: Scratch) -> None:
+    """Let time pass, and fill in the one-step `means`, `variances` and `averages`."""
+    rows = max(series[at.RECENT], 1.0)
+    for group in range(len(plan.sizes)):
+        block = series[plan.starts[group] :]
+        filters.advance(plan, group, block, steps, scratch)
+        variance = filters.expect(plan, group, block, weight, scratch)
+        store(scratch.row_variances, (group, 0), variance)
+        for scale in range(SCALES):
+            noise = filters.noise_of(block, scale, rows)
+            store(scratch.variances, (group, scale, 0), variance * noise)
+    averaging.average_next(plan, series, scratch)
+
+
+@routine
+def _novel_input(plan: Plan, series: np.ndarray, scratch: Scratch) -> int:
+    """The state of a flag that is on for the first time, if any; or 0."""
+    for column in range(plan.inputs):
+        state = at.FIRST_COEFFICIENT + column
+        is_flag = series[at.FACTS + at.PER_INPUT * column + at.CENTRE] == 0
+        share = scratch.gains[0, state * LANES] / scratch.row_variances[0, 0]
+        if is_flag and scratch.regressors[state] == 1 and share > _NOVEL:
+            return state
+    return 0
+
+
+@shared
+def _update(
+    plan: Plan,
+    series: np.ndarray,
+    targets: Triple,
+    jacobians: Triple,
+    last_season: float,
+    of_date: float,
+    scratch: Scratch,
+) -> None:
+    """Score and correct each candidate.
+
+    Args:
+        jacobians: They put all scales' densities on the raw one.
+        last_season: The side on which this step of the season last surprised, or 0.
+        of_date: The variance of the date's effect, in units of the noise.
+    """
+    constants, rows, degrees = plan.constants, series[at.RECENT], _degrees(plan, series)
+    zero, one, no_cap = broadcast(0.0), broadcast(1.0), broadcast(_NO_CAP)
+    # The rare sales of a slow seller are not outliers, and few rows cannot tell one.
+    is_robust = series[at.VARIES] and not averaging.is_sparse(series)
+    limit = constants.outlier_threshold * (1 + 8 / rows) ** 2 if is_robust else _NO_CAP
+    novel = _novel_input(plan, series, scratch)
+    for group in range(len(plan.sizes)):
+        block, caps = series[plan.starts[group] :], (no_cap, no_cap)
+        variance = load(scratch.row_variances, (group, 0)) + of_date
+        if series[at.VARIES]:
+            least, most, side = filters.squared_errors(
+                group, block, targets, variance, rows, scratch
+            )
+            recurs, shock = zero, variance * smaller(most, broadcast(_LARGEST_SHOCK))
+            if last_season and is_robust and plan.sizes[group] > plan.sizes[0]:
+                second = broadcast(filters.SECOND_SURPRISE * constants.outlier_threshold)
+                recurs = where_less(second, side * least * last_season, one, zero)
+                put(scratch.spare, 0, recurs * shock)
+                filters.widen_season(plan, group, block, scratch)
+            for scale in range(SCALES):
+                error = targets[scale] - load(scratch.means, (group, scale, 0))
+                # A candidate that has a season saw this coming, if not its size.
+                spread = variance * filters.noise_of(block, scale, rows) * (1.0 + recurs * least)
+                score = filters.log_density(error, spread, degrees) + jacobians[scale]
+                past = constants.evidence_discount * get(block, at.SCORES + scale)
+                put(block, at.SCORES + scale, past + score)
+            again = side * get(block, at.SURPRISE) * least * (1.0 - recurs)
+            shifts = where_less(broadcast(filters.SECOND_SURPRISE * limit), again, one, zero)
+            filters.widen(plan, group, block, at.LEVEL, shifts * shock, scratch)
+            changes, outlies = recurs + shifts, where_less(broadcast(limit), least, one, zero)
+            if novel:
+                reveals = outlies * (1.0 - changes)
+                filters.widen(plan, group, block, novel, reveals * shock, scratch)
+                changes += reveals
+            put(block, at.SURPRISE, side * outlies * (1.0 - changes))
+            outlying = variance * larger(least / limit, one)
+            variance = where_less(changes, one, outlying, variance + shock)
+            caps = (
+                where_less(changes, outlies, broadcast(limit), no_cap),
+                where_less(zero, outlies + changes, broadcast(limit), no_cap),
+            )
+        filters.correct(plan, group, block, targets, variance, caps, max(rows, 1.0), scratch)
+    series[at.VARIES] = series[plan.starts[0] + at.SQUARES] > filters.LEAST_NOISE
+
+
+@inlined
+def _mean_levels(plan: Plan, series: np.ndarray, scratch: Scratch) -> Triple:
+    return (
+        averaging.mean_of(plan, series, RAW, at.LEVEL, scratch),
+        averaging.mean_of(plan, series, at.ROOT, at.LEVEL, scratch),
+        averaging.mean_of(plan, series, at.LOG, at.LEVEL, scratch),
+    )
+
+
+@routine
+def _standardised(targets: Triple, scratch: Scratch) -> float:
+    residual = 0.0
+    for scale in range(SCALES):
+        own = scratch.averages[scale]
+        deviation = math.sqrt(own[at.VARIANCE] + own[at.DATE_VARIANCE])
+        residual += own[at.SHARE] * min(max((targets[scale] - own[at.MEAN]) / deviation, -1e9), 1e9)
+    return residual
+
+
+@shared
+def _learn_dates(
+    plan: Plan, series: np.ndarray, record: np.ndarray, targets: Triple, scratch: Scratch
+) -> float:
+    """Returns the variance of the date's effect, in units of the noise."""
+    variance = 0.0
+    for scale in range(SCALES):
+        own = scratch.averages[scale]
+        own[at.MEAN_DEVIATION] = averaging.mean_of(plan, series, scale, at.DEVIATION, scratch)
+        if own[at.DATE_VARIANCE]:
+            noise = averaging.noise_on(plan, series, scale, scratch)
+            variance += own[at.SHARE] * min(own[at.DATE_VARIANCE] / noise, _LARGEST_SHOCK)
+    recurrence.learn(plan, record, targets, scratch)
+    return variance
+
+
+@routine
+def _filter(
+    plan: Plan,
+    series: np.ndarray,
+    record: np.ndarray,
+    targets: Triple,
+    jacobians: Triple,
+    scratch: Scratch,
+) -> float:
+    """Learn a row that has been predicted. Returns its standardised error, or 0 if it has none."""
+    residual = _standardised(targets, scratch) if series[at.VARIES] else 0.0
+    last_season, of_date, has_dates = 0.0, 0.0, plan.date_span > 0 and series[at.VARIES] > 0
+    if plan.short_waves:
+        place = plan.sections.surprises + scratch.cycle_entries[0]
+        is_surprise = residual**2 > filters.SECOND_SURPRISE * plan.constants.outlier_threshold
+        last_season, record[place] = record[place], math.copysign(1.0, residual) * is_surprise
+    if residual:
+        surplus = min(abs(residual), _WORST_MISS) / _USUAL_MISS - 1 - record[at.VOLATILITY]
+        record[at.VOLATILITY] += (1 - plan.constants.volatility_discount) * surplus
+    before = 0.0, 0.0, 0.0
+    if has_dates:
+        of_date = _learn_dates(plan, series, record, targets, scratch)
+        before = _mean_levels(plan, series, scratch)
+    _update(plan, series, targets, jacobians, last_season, of_date, scratch)
+    if has_dates:
+        after = _mean_levels(plan, series, scratch)
+        moves = after[0] - before[0], after[1] - before[1], after[2] - before[2]
+        recurrence.displace(plan, record, moves, scratch)
+    return residual
+
+
+@routine
+def _restart(plan: Plan, copies: np.ndarray, record: np.ndarray) -> None:
+    for number in range(at.UNIT, copies.shape[1]):
+        copies[0, number] = copies[-1, number] = 0.0
+    for number in range(at.SMOOTHED, plan.sections.cycles):
+        record[number] = 0.0
+
+
+@shared
+def learn_row(
+    plan: Plan,
+    copies: np.ndarray,
+    record: np.ndarray,
+    position: int,
+    values: np.ndarray,
+    value: float,
+    weight: float,
+    scratch: Scratch,
+) -> None:
+    """Learn a row whose time is at hand. `values` are its inputs."""
+    series, frozen = copies[0], copies[-1]
+    steps, lead = position - int(series[at.POSITION]), position - int(frozen[at.POSITION])
+    smoothing.learn_drift(series, record, steps, value)
+    value = _unless_refund(plan, series, record, value)
+    is_withheld, restarts, chance = hurdle.learn(plan, series, record, values, value, scratch)
+    if not is_withheld:
+        is_opening = series[at.SEEN] < _FIRST_ROWS + _NEXT_ROWS
+        restarts |= is_opening and _started_falsely(series, value)
+        if restarts or _has_collapsed(series, record) or _has_diverged(plan, series):
+            _restart(plan, copies, record)
+            _started_falsely(series, value)
+    if series[at.UNIT] == 0 and value != 0:
+        series[at.UNIT] = max(_UNIT_SHARE * abs(value), 1e-40)
+    unit, dates = series[at.UNIT] or 1.0, scratch.averages[:, at.DATE_EFFECT]
+    whole, jacobians = _on_scales(value / unit, unit / plan.ceiling)
+    recurrence.set_effects(plan, record, scratch)
+    targets = whole[0] - dates[0], whole[1] - dates[1], whole[2] - dates[2]
+    if len(copies) > 1 and frozen[at.VARIES] and not is_withheld:
+        inputs.set_units(plan, frozen, values, scratch)
+        inputs.set_inputs(plan, frozen, record, values, scratch)
+        _score_holdout(plan, series, frozen, record, lead, targets, jacobians, scratch)
+    if not is_withheld:
+        inputs.note_moves(plan, series, values)
+    inputs.set_units(plan, series, values, scratch)
+    inputs.set_inputs(plan, series, record, values, scratch)
+    residual, size = 0.0, abs(value)
+    if series[at.SEEN] == 0:
+        record[at.SMOOTHED] = value
+        for group in range(len(plan.sizes)):
+            filters.start(plan, group, series[plan.starts[group] :], targets, weight, scratch)
+    else:
+        _predict(plan, series, steps, weight, scratch)
+        if not is_withheld:
+            filtered = (scratch.averages[RAW, at.MEAN] + dates[RAW]) * unit
+            smoothing.learn_level(plan, record, value, max(filtered, 0.0))
+            residual = _filter(plan, series, record, targets, jacobians, scratch)
+        elif chance < 0.5:
+            # A closure that the hurdle did not expect may start a lull, or come with its date.
+            series[at.LULL] += 1
+            if plan.date_span and series[at.VARIES]:
+                _learn_dates(plan, series, record, targets, scratch)
+    if not is_withheld:
+        if residual**2 > plan.constants.outlier_threshold and not averaging.is_sparse(series):
+            size = min(size, _WILDEST * averaging.usual_size(series))
+        _note_size(plan, series, size)
+    for back in range(min(steps, at.RESIDUALS) if series[at.ROWS] else 0):
+        record[(position - back) % at.RESIDUALS] = 0.0 if back else residual
+    series[at.ROWS] += 1
+    series[at.POSITION] = position
+    # The frozen copy's curves would be on the old knots.
+    has_new_knots = inputs.note_values(plan, series, record, values, scratch)
+    if len(copies) > 1 and (lead >= plan.constants.holdout_steps or has_new_knots):
+        for number in range(len(series)):
+            frozen[number] = series[number]
