@@ -40,7 +40,7 @@ def test_a_wide_table_is_read_as_the_long_one(run, table, across, suffix):
     if across == "shop":
         wide["Total"] = wide.sum(axis=1)
     wide.loc["Total"] = wide.sum()
-    wide = wide.reset_index()
+    wide = wide.reset_index().assign(note="checked")
     getattr(wide, f"to_{suffix.replace('xlsx', 'excel')}")(f"wide.{suffix}", index=False)
     assert "--wide" in run("forecast", f"wide.{suffix}", *SERIES, status=2).stderr
     found = run("forecast", f"wide.{suffix}", *SERIES, "--wide")

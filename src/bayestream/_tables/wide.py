@@ -8,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from bayestream._core.words import listed
-from bayestream._tables.arrays import from_numpy, from_texts
+from bayestream._tables.arrays import from_numpy, from_texts, is_text, matches
 from bayestream._tables.blocks import Block
 from bayestream._tables.date_formats import read_formatted
 from bayestream._tables.dates import MONTH_AND_NUMBER, is_date
 from bayestream._tables.header import absent_column, is_value, joined_columns, match_columns
+from bayestream._tables.missing import QUANTITY_MARKERS, without_markers
 from bayestream._tables.notes import is_empty, without_notes
 from bayestream._tables.options import ReadOptions, Request, Series
 from bayestream._tables.output_text import as_text
@@ -67,16 +68,27 @@ def _spread(
             cause = f"there is no column {options.known.time!r}, and none is named by a date."
             raise FileError(f"{cause} If some are, give their --date-format.", block.source)
         # Columns before the first date describe the series. A later one may be a mistyped date.
-        left_out, what = [at for at in others if at > spread[0] and at not in spread], "no date"
+        left_out, what = (
+            [at for at in others if at > spread[0] and at not in spread],
+            "its name is no date",
+        )
     else:
-        left_out = [at for at in others if is_total(names[at]) and not options.keep_totals]
-        spread, what = [at for at in others if at not in left_out], "a total"
+        totals = [at for at in others if is_total(names[at]) and not options.keep_totals]
+        left_out = [at for at in others if at in totals or _holds_words(block.columns[at])]
+        spread, what = [at for at in others if at not in left_out], "it holds totals or words"
         if not spread:
             raise FileError("it has no column but the time, so it has no series.", block.source)
     if left_out:
         shown = listed([quoted(names[at]) for at in left_out[:_NAMES_LISTED]])
-        remarks.warn("wide", block.source, f"left out the column {shown}, whose name is {what}.")
+        remarks.warn("wide", block.source, f"left out the column {shown}, as {what}.")
     return spread
+
+
+def _holds_words(column: pa.Array) -> bool:
+    """Whether a column has words, and not one digit."""
+    if not is_text(column) or matches(column, r"\d").any():
+        return False
+    return bool(matches(without_markers(column, QUANTITY_MARKERS, ()), r"\pL").any())
 
 
 def _is_time(name: str, options: ReadOptions) -> bool:
