@@ -1,3 +1,4 @@
+import graphlib
 import inspect
 import tomllib
 from pathlib import Path
@@ -25,3 +26,12 @@ def test_a_regression_shows_its_arguments_and_can_be_subclassed_with_others():
 
     assert {"formula", "prior", "window"} <= inspect.signature(bs.Regression).parameters.keys()
     assert Fading(1).learn({"x": [1, 2], "y": [3, 5]}).effective_rows == pytest.approx(1.5)
+
+
+def test_no_modules_import_each_other_even_for_types_or_inside_a_function():
+    grimp = pytest.importorskip("grimp", reason="It comes with the linters.")
+    graph = grimp.build_graph("bayestream", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    # A cycle raises, and names its modules.
+    order = list(graphlib.TopologicalSorter(imports).static_order())
+    assert order.index("bayestream._models.base") < order.index("bayestream._models.interface")

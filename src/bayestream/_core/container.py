@@ -93,18 +93,3 @@ def json_as_array(value: Any) -> np.ndarray:
 
 def array_as_json(array: np.ndarray) -> Any:
     return json.loads(array.tobytes())
-
-
-def shaped(arrays: Arrays, name: str, *shape: int) -> np.ndarray:
-    """A saved array, which must have this shape: kernels trust their arrays blindly."""
-    if arrays[name].shape != shape:
-        raise FormatError(
-            f"The model file is malformed: {name!r} has shape {arrays[name].shape}, not {shape}."
-        )
-    return arrays[name]
-
-
-def require(is_sound: Any, fault: str) -> None:
-    """Refuse a file whose checksum is right but whose contents cannot be, saying what is wrong."""
-    if not np.all(is_sound):
-        raise FormatError(f"The model file is malformed: {fault}.")

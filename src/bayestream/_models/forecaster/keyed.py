@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from bayestream._core.container import Arrays, require
+from bayestream._core.container import Arrays
 from bayestream._core.errors import DataError
+from bayestream._core.schema import require
 from bayestream._distributions.predictive import Predictive
 from bayestream._formula.columns import Column
 from bayestream._formula.expansion import COMPLETE

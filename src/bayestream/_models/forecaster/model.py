@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayestream._core import undo
-from bayestream._core.container import Arrays, require
+from bayestream._core.container import Arrays
 from bayestream._core.errors import DataError, DataWarning, FormulaError, suggestion
+from bayestream._core.schema import require
 from bayestream._distributions.predictive import Predictive, table_in_batches
 from bayestream._formula import values
 from bayestream._formula.design import Design

@@ -13,7 +13,7 @@ from bayestream._formula.columns import Column
 from bayestream._formula.table import Table
 from bayestream._models import interface
 from bayestream._models.base import Model
-from bayestream._models.per_key.keys import Keys, RowKeys, rows_by_code
+from bayestream._models.per_key.keys import Keys, RowKeys
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,8 +21,6 @@ if TYPE_CHECKING:
 Member = TypeVar("Member", bound=Model)
 
 MAX_BYTES = 8 * 2**30
-# Stands for the pooled model among the keys' slots, where -1 stands for no model.
-POOLED_SLOT = -2
 
 
 class Members(ABC, Generic[Member]):
@@ -69,27 +67,9 @@ class Members(ABC, Generic[Member]):
     @abstractmethod
     def predict(self, table: Table, noise: bool, keys: RowKeys) -> Predictive: ...
 
-    def answerers(self, table: Table, keys: RowKeys) -> np.ndarray:
-        """Check rows to predict, and give the slot of the model that answers for each."""
-        self.predict(table, True, keys)
-        return self.keys.owners(keys)
-
+    @abstractmethod
     def explain(self, table: Table, keys: RowKeys) -> "pd.DataFrame":
         """Each row's `explain` by the model that answers for it; NaN if none does."""
-        import pandas as pd
-
-        parts = []
-        for slot, rows in rows_by_code(self.answerers(table, keys)):
-            if slot != -1:
-                model: Any = self.pooled if slot == POOLED_SLOT else self.copy_of(slot)
-                parts.append(model.explain(table.take(rows)).set_axis(rows))
-        if not parts:
-            model = self.copy_of(0) if len(self.keys) else interface.blank(self.shared)
-            parts = [model.explain(table.take(slice(0)))]
-        # A part that only some models have, such as a season, adds nothing in the others.
-        names = list(dict.fromkeys(name for part in parts for name in part))
-        whole = pd.concat([part.reindex(columns=names, fill_value=0.0) for part in parts])
-        return whole.reindex(range(len(table)))
 
     def learn_quickly(self, row: Mapping[str, Any], y: Any, weight: Any, slot: int) -> bool:
         """Learn an ordinary row of a known key, or change nothing and say no."""

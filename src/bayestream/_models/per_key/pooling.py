@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -13,10 +13,15 @@ from bayestream._formula.columns import Column
 from bayestream._formula.table import Table, one_row
 from bayestream._models import interface
 from bayestream._models.description import Outcome
-from bayestream._models.per_key.keys import Keys, RowKeys
-from bayestream._models.per_key.members import POOLED_SLOT, Member, Members
+from bayestream._models.per_key.keys import Keys, RowKeys, rows_by_code
+from bayestream._models.per_key.members import Member, Members
 from bayestream._models.per_key.pooling_test import OWN, UNDECIDED, PoolingTest
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Stands for the pooled model among the keys' slots, where -1 stands for no model.
+_POOLED_SLOT = -2
 # A young key's own interval of this level must leave out the pool's mean to contradict it.
 _CONTRADICTING_LEVEL = 0.99
 
@@ -105,10 +110,22 @@ class Pooling(Members[Member]):
         pooled = pooled if noise else self.shared.predict(table.take(rows), noise=False)
         return self._with_pooled(own, rows, pooled)
 
-    def answerers(self, table: Table, keys: RowKeys) -> np.ndarray:
-        owners = self.keys.owners(keys)
-        owners[self._own_or_pooled(table, True, keys)[1]] = POOLED_SLOT
-        return owners
+    def explain(self, table: Table, keys: RowKeys) -> "pd.DataFrame":
+        import pandas as pd
+
+        parts, slots = [], self.keys.owners(keys)
+        slots[self._own_or_pooled(table, True, keys)[1]] = _POOLED_SLOT
+        for slot, rows in rows_by_code(slots):
+            if slot != -1:
+                model: Any = self.pooled if slot == _POOLED_SLOT else self.copy_of(slot)
+                parts.append(model.explain(table.take(rows)).set_axis(rows))
+        if not parts:
+            model = self.pooled
+            parts = [model.explain(table.take(slice(0)))]
+        # A term that only some models have, as under `s(.)`, adds nothing in the others.
+        names = list(dict.fromkeys(name for part in parts for name in part))
+        whole = pd.concat([part.reindex(columns=names, fill_value=0.0) for part in parts])
+        return whole.reindex(range(len(table)))
 
     def _own_or_pooled(
         self, table: Table, noise: bool, keys: RowKeys
