@@ -17,7 +17,7 @@ from bayestream._core.errors import (
     SettingError,
     setting,
 )
-from bayestream._core.schema import VALUE, ListOf, MapOf, Maybe, opening, read_json, require
+from bayestream._core.schema import VALUE, ListOf, MapOf, Maybe, Range, opening, read_json, require
 from bayestream._formula import calendars, public_holidays, targets
 from bayestream._formula.conversion import Conversion, conversion, mean_filling
 from bayestream._formula.expansion import Program
@@ -32,8 +32,8 @@ from bayestream._formula.knots import Span, covering
 from bayestream._formula.layout import Block, ColumnLayout, Levels
 from bayestream._formula.program import Compiler
 from bayestream._formula.public_holidays import Holidays
-from bayestream._formula.smooths import Smooth
-from bayestream._formula.terms import Structure, Term, smooths_of, structure_of, terms_of
+from bayestream._formula.smooths import COARSE, FINEST, Fineness, Smooth
+from bayestream._formula.terms import Structure, Term, structure_of, terms_of
 from bayestream._formula.values import level_order, moment
 
 _NAMES = ListOf(str, distinct=True)
@@ -42,6 +42,7 @@ _STATE = {
     "kinds": MapOf(set(SETTLED)),
     "levels": MapOf(_NAMES),
     "spans": Maybe(MapOf([VALUE, VALUE])),
+    "pieces": Maybe([Range(*ends, whole=True) for ends in zip(COARSE, FINEST, strict=True)]),
     "gaps": Maybe(_NAMES),
     "yes": Maybe(set(targets.ANSWERS)),
     "holidays": Maybe(MapOf(public_holidays.SCHEMA)),
@@ -63,6 +64,7 @@ class Design(ColumnLayout):
         settled: The kind of each column that has had a value.
         levels: Each category's levels so far, sorted.
         spans: The range of each smooth's argument in the rows that were learned.
+        fineness: How fine the smooths' knots may be. It falls to what there is room for.
         gaps: The columns, other than categories, for which being missing has an effect.
         yes: The word that counts as 1, if a yes/no target has come as words.
         saved_holidays: Those that a file brought, which stand for the installed ones.
@@ -83,6 +85,7 @@ class Design(ColumnLayout):
     settled: Mapping[str, Kind] = field(default_factory=dict)
     levels: Levels = field(default_factory=dict)
     spans: Mapping[str, Span] = field(default_factory=dict)
+    fineness: Fineness = FINEST
     gaps: frozenset[str] = frozenset()
     yes: str | None = None
     saved_holidays: Mapping[str, Holidays] = field(default_factory=dict)
@@ -107,6 +110,9 @@ class Design(ColumnLayout):
             levels[name] = _with_labels(name, levels[name], {MISSING}.difference(levels[name]))
         object.__setattr__(self, "levels", levels)
         object.__setattr__(self, "gaps", self.gaps - self.categories)
+        if self.smoothed:
+            finest = self._structure.fineness(levels, bool(self.groups))
+            object.__setattr__(self, "fineness", self.fineness.within(finest))
         self._check_slopes()
         if max(self.size, self.noise.size if self.noise else 0) > MAX_COLUMNS:
             raise self._too_wide()
@@ -260,7 +266,7 @@ class Design(ColumnLayout):
     @cached_property
     def blocks(self) -> tuple[Block, ...]:
         """In the order of the matrix. The intercept, if there is one, is column 0."""
-        return self._structure.blocks_over(self.spans)
+        return self._structure.blocks_over(self.spans, self.fineness)
 
     @property
     def has_intercept(self) -> bool:
@@ -286,7 +292,7 @@ class Design(ColumnLayout):
     @cached_property
     def smooths(self) -> tuple[Smooth, ...]:
         """Each curve and surface, in the order of `terms`."""
-        return smooths_of(self, self.terms) if self.smoothed else ()
+        return self._structure.smooths(self, self.spans, self.fineness) if self.smoothed else ()
 
     @property
     def smoothed(self) -> Mapping[str, Expression]:
@@ -369,7 +375,13 @@ class Design(ColumnLayout):
         return self if unchanged else replace(self, spans={**self.spans, **spans})
 
     def with_knots_of(self, other: "Design") -> "Design":
-        return self if self.spans == other.spans else replace(self, spans=other.spans)
+        """This design with the other's spans, and no finer than it."""
+        design = self.no_finer_than(other.fineness)
+        return design if self.spans == other.spans else replace(design, spans=other.spans)
+
+    def no_finer_than(self, fineness: Fineness) -> "Design":
+        fineness = fineness.within(self.fineness)
+        return self if fineness == self.fineness else replace(self, fineness=fineness)
 
     def with_yes(self, yes: str | None) -> "Design":
         """This design with a word for 1, unless it has one."""
@@ -395,7 +407,7 @@ class Design(ColumnLayout):
                 )
         united = _with_holidays(mine, theirs)
         united = united.with_levels(theirs.settled, theirs.levels, theirs.gaps)
-        return united.with_spans(theirs.spans).with_yes(theirs.yes)
+        return united.no_finer_than(theirs.fineness).with_spans(theirs.spans).with_yes(theirs.yes)
 
     @property
     def meaning(self) -> object:
@@ -413,6 +425,7 @@ class Design(ColumnLayout):
         state = self.outline() | {"levels": dict(sorted(self.levels.items()))}
         rare = {
             "spans": dict(sorted(self.spans.items())),
+            "pieces": self.spans and list(self.fineness),
             "gaps": sorted(self.gaps),
             "yes": self.yes,
         }
@@ -465,6 +478,8 @@ def _restored(design: Design, state: Mapping[str, Any]) -> Design:
         require(in_order == list(labels), f"the levels of {name!r:.80} are not its own, in order")
     are_ranges = all(low <= high for low, high in spans.values())
     require(are_ranges and spans.keys() <= design.smoothed.keys(), "a smooth has no such range")
+    if spans:
+        design = design.no_finer_than(Fineness(*map(int, state.get("pieces") or COARSE)))
     design = design.with_spans({name: (float(a), float(b)) for name, (a, b) in spans.items()})
     if holidays := state.get("holidays"):
         require(set(holidays) == set(design.formula.holiday_places), "its holidays are another's")

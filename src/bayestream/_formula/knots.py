@@ -13,38 +13,19 @@ spacing only drops the finest of those, so they convert exactly too.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TypeAlias
 
 import numpy as np
 
-# The least and the greatest value learned, each moved out to a knot of the curve.
+# The least and the greatest value learned, each moved out to a coarse knot of the curve.
 Span: TypeAlias = tuple[float, float]
 
+# The most pieces between a curve's coarse knots.
 CURVE_PIECES = 24
-# The most pieces in a surface's margin, by the most surfaces that a formula may then have: those
-# of 8, 9 and 16 inputs. A fit costs the cube of its columns, and these keep ten inputs under 1,400.
-_MARGIN_PIECES = {28: 4, 36: 3, 120: 2}
-MOST_SURFACES = max(_MARGIN_PIECES)
-# The most octaves that a curve has on each side of zero. They reach the lowest hundredth of a
-# lognormal input whose logarithm has a spread of 2. All of a formula's curves share the second
-# number, which keeps `s(.)` within the limit of columns.
-_OCTAVES, _OCTAVES_IN_ALL = 16, 160
-# A curve for each level has fewer, since it cannot know how many levels will come.
-_OCTAVES_BY_LEVEL = 8
 # Knots any closer, beside their distance from zero, would tell apart mere rounding errors.
 _MOST_SPACINGS_FROM_ZERO = 2**40
-_LEAST_EXPONENT = -200
-
-
-def margin_pieces(surfaces: int) -> int:
-    """The most pieces along each side of a surface, in a formula with this many."""
-    return next((pieces for most, pieces in _MARGIN_PIECES.items() if surfaces <= most), 2)
-
-
-def curve_octaves(curves: int, by_level: bool) -> int:
-    """How many octaves a curve has on each side of zero, in a formula with this many curves."""
-    return min(_OCTAVES_BY_LEVEL if by_level else _OCTAVES, _OCTAVES_IN_ALL // curves)
+_LEAST_EXPONENT = -900
 
 
 @dataclass(frozen=True)
@@ -116,6 +97,7 @@ class Knots:
         splines = _spline((x - self.start) / self.spacing, self.pieces, np.arange(self.splines) - 1)
         return np.concatenate([splines, _spline(x / scales, reaches, 0)], axis=-1)
 
+    @lru_cache(maxsize=64)  # noqa: B019
     def conversion_to(self, wider: "Knots") -> np.ndarray:
         """The matrix M for which `wider.basis(x) == self.basis(x) @ M` at every x in the span."""
         if self == wider:

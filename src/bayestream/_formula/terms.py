@@ -5,17 +5,29 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from bayestream._core.errors import FormulaError
 from bayestream._formula.expressions import Expression, Factor, columns_in, render
+from bayestream._formula.factors import MAX_COLUMNS
 from bayestream._formula.formula import Formula
-from bayestream._formula.knots import CURVE_PIECES, Knots, Span, curve_octaves, margin_pieces
-from bayestream._formula.layout import Block, ColumnLayout, blocks_of
-from bayestream._formula.smooths import Smooth, with_smooths_expanded
+from bayestream._formula.inputs import UNSEEN
+from bayestream._formula.knots import Knots, Span
+from bayestream._formula.layout import Block, ColumnLayout, Levels, blocks_of
+from bayestream._formula.smooths import (
+    COARSE,
+    Fineness,
+    Smooth,
+    curve_octaves,
+    fine_smooths,
+    fineness_for,
+    named_smooths,
+    side_pieces,
+    with_smooths_expanded,
+)
 
 
 class Term(NamedTuple):
@@ -43,31 +55,80 @@ class Structure:
         owners: Each block in the formula's order, with the factors of its term.
         blocks: In the order of the matrix.
         smoothed: The arguments of the smooths, by name, the noise's too.
+        named: The argument lists of the smooths that the formula names.
     """
 
     categories: frozenset[str]
     owners: Mapping[Block, tuple[Factor, ...]]
     blocks: tuple[Block, ...]
     smoothed: Mapping[str, Expression]
+    named: frozenset[Expression]
 
-    def blocks_over(self, spans: Mapping[str, Span]) -> tuple[Block, ...]:
+    @cached_property
+    def _lists(self) -> frozenset[Expression]:
+        return frozenset(block.smooth.argument for block in self.blocks if block.smooth)
+
+    @cached_property
+    def _surfaces(self) -> int:
+        return sum(len(arguments) > 2 for arguments in self._lists)
+
+    @cached_property
+    def _fine(self) -> frozenset[Expression]:
+        return fine_smooths(self._lists, self.named)
+
+    def _limits(self, block: Block, fineness: Fineness) -> list[tuple[int, int]]:
+        """The most pieces and the octaves of each argument of the block's smooth, if it has one."""
+        if block.smooth is None:
+            return []
+        curve, side = fineness if block.smooth.argument in self._fine else COARSE
+        if len(block.smooth.argument) > 2:
+            return [(max(side, side_pieces(self._surfaces)), 0)] * 2
+        return [(curve, curve_octaves(len(self._lists) - self._surfaces, bool(block.categories)))]
+
+    def fineness(self, levels: Levels, has_groups: bool) -> Fineness:
+        """The finest that there is room for, whatever the spans may become."""
+        spare, fine = MAX_COLUMNS, Counter[int]()
+        for block in self.blocks:
+            # A row that is only predicted must not coarsen anything.
+            cells = math.prod(len(levels[c]) - (UNSEEN in levels[c]) for c in block.categories)
+            limits = self._limits(block, COARSE)
+            spare -= cells * math.prod(pieces + 3 + 2 * octaves for pieces, octaves in limits)
+            if block.smooth and block.smooth.argument in self._fine:
+                fine[len(limits)] += cells
+        return fineness_for(fine[1], fine[2], spare, has_groups)
+
+    def _knots(
+        self, block: Block, spans: Mapping[str, Span], fineness: Fineness
+    ) -> tuple[Knots, ...]:
+        arguments = block.smooth.argument[1:] if block.smooth else ()
+        pairs = zip(arguments, self._limits(block, fineness), strict=True)
+        return tuple(Knots.over(spans.get(render(part)), *limits) for part, limits in pairs)
+
+    def blocks_over(self, spans: Mapping[str, Span], fineness: Fineness) -> tuple[Block, ...]:
         """The blocks, with knots for these spans."""
         if not self.smoothed:
             return self.blocks
-        lists = {block.smooth.argument for block in self.blocks if block.smooth}
-        surfaces = sum(len(arguments) > 2 for arguments in lists)
-
-        def knots(block: Block, arguments: tuple[Expression, ...]) -> tuple[Knots, ...]:
-            pieces, octaves = margin_pieces(surfaces), 0
-            if len(arguments) == 1:
-                pieces = CURVE_PIECES
-                octaves = curve_octaves(len(lists) - surfaces, bool(block.categories))
-            return tuple(Knots.over(spans.get(render(part)), pieces, octaves) for part in arguments)
-
         return tuple(
-            replace(one, knots=knots(one, one.smooth.argument[1:])) if one.smooth else one
-            for one in self.blocks
+            replace(block, knots=self._knots(block, spans, fineness)) if block.smooth else block
+            for block in self.blocks
         )
+
+    def smooths(
+        self, design: ColumnLayout, spans: Mapping[str, Span], fineness: Fineness
+    ) -> tuple[Smooth, ...]:
+        """Each curve and surface of a design with this structure, in the order of its terms."""
+        smooths = []
+        for term in terms_of(design, self):
+            for block, atom in ((block, block.smooth) for block in term.blocks if block.smooth):
+                size = math.prod(knots.size for knots in block.knots)
+                is_fine = self._limits(block, fineness) != self._limits(block, COARSE)
+                knots = block.knots, self._knots(block, spans, COARSE)
+                traits = is_fine, atom.argument in self.named
+                cells = itertools.product(*(design.levels[name] for name in block.categories))
+                for start, cell in zip(itertools.count(design.starts[block.identity], size), cells):
+                    columns = slice(start, start + size)
+                    smooths.append(Smooth(block.name(cell), term.name, columns, *knots, *traits))
+        return tuple(smooths)
 
 
 @lru_cache(maxsize=64)
@@ -105,7 +166,8 @@ def structure_of(
         raise FormulaError(f"Two different terms would both be named {clashes[0]!r}.")
     blocks = sorted(owners, key=lambda block: (block.smooth is not None, block.order))
     smoothed = {render(part): part for f in factors if f.is_smooth for part in f.argument[1:]}
-    return Structure(categories, owners, tuple(blocks), smoothed)
+    named = named_smooths(formula.noise if of_noise else formula.terms)
+    return Structure(categories, owners, tuple(blocks), smoothed, named)
 
 
 def terms_of(design: ColumnLayout, structure: Structure) -> tuple[Term, ...]:
@@ -117,15 +179,3 @@ def terms_of(design: ColumnLayout, structure: Structure) -> tuple[Term, ...]:
         inputs = dict.fromkeys(columns_in(("list", *(factor.argument for factor in factors))))
         terms.append(Term(name, columns, blocks, tuple(inputs)))
     return tuple(terms)
-
-
-def smooths_of(design: ColumnLayout, terms: tuple[Term, ...]) -> tuple[Smooth, ...]:
-    smooths = []
-    for term in terms:
-        for block in (block for block in term.blocks if block.knots):
-            size = math.prod(knots.size for knots in block.knots)
-            cells = itertools.product(*(design.levels[name] for name in block.categories))
-            for start, cell in zip(itertools.count(design.starts[block.identity], size), cells):
-                columns = slice(start, start + size)
-                smooths.append(Smooth(block.name(cell), term.name, columns, block.knots))
-    return tuple(smooths)

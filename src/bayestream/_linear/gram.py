@@ -17,6 +17,8 @@ from bayestream._jit.vectors import aligned_zeros
 
 # With fewer columns that are mostly 0, multiplying them whole is as quick, and compiles nothing.
 _LEAST_SPARSE = 100
+# A row has 16 values in a surface, so one with more columns than this is mostly 0 as well.
+_LARGEST_DENSE_SURFACE = 64
 # Rows whose sparse values are gathered at a time: a strip of their dense ones stays in the cache.
 _GATHERED_ROWS = 256
 
@@ -37,12 +39,13 @@ class Spanning:
         mixtures = []
         for block in design.blocks:
             columns = design.columns_of(block.identity)
-            is_sparse[columns] = bool(block.categories) or len(block.knots) == 1
+            is_fine = len(columns) > _LARGEST_DENSE_SURFACE
+            is_sparse[columns] = bool(block.categories) or len(block.knots) == 1 or is_fine
             if len(block.knots) == 1:
                 knots = block.knots[0]
                 is_step[columns.reshape(-1, knots.size)[:, knots.splines + 1 :]] = True
             # With a missing number, a surface is 0 where one of its curves is not.
-            elif block.smooth and len(block.parts) == 1 and not design.gaps:
+            elif block.smooth and len(block.parts) == 1 and not (design.gaps or is_fine):
                 curves = [plain.get((argument,)) for argument in block.smooth.argument[1:]]
                 if all(curves):
                     mixtures.append(_edges(design, block, curves))

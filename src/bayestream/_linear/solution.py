@@ -112,27 +112,31 @@ class Solution:
         return other
 
     @cached_property
-    def mixed(self) -> "MixedModel | None":
-        """The random effects, if there are any."""
+    def fit(self) -> "MixedFit | None":
+        """The random effects at the variance components, if there are any."""
         design, statistics = self.design, self.statistics
         has_smooths = design.smooths or (design.formula.has_smooths and design.dot)
         if isinstance(statistics, Factor) or not (
             has_smooths or design.groups or self.prior.pooled
         ):
             return None
-        from bayestream._linear.mixed.model import MixedModel
+        from bayestream._linear.mixed.selection import fitted
 
-        return MixedModel(statistics, self.prior, self._unweighted, self._left_out)
-
-    @cached_property
-    def fit(self) -> "MixedFit | None":
-        """The random effects at the variance components."""
-        return None if self.mixed is None else self.mixed.fitted(self._given, self._start)
+        given = statistics, self.prior, self._unweighted, self._left_out
+        return fitted(*given, self._given, self._start)
 
     @property
+    def mixed(self) -> "MixedModel | None":
+        return self.fit and self.fit.model
+
+    @cached_property
     def components(self) -> np.ndarray:
-        """θ. It keeps its meaning under a wider design."""
-        return np.empty(0) if self.fit is None else self.fit.parameters
+        """θ, with the `selection` that it is of. It keeps its meaning under a wider design."""
+        if self.fit is None:
+            return np.empty(0)
+        from bayestream._linear.mixed.selection import packed
+
+        return packed(self.fit)
 
     @cached_property
     def factor(self) -> Factor:

@@ -1,6 +1,6 @@
 """The random effects that lie among the design's columns: smooths, and pooled categories."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from itertools import accumulate
 
 import numpy as np
@@ -15,6 +15,9 @@ from bayestream._linear.summary import Summary
 class Basis:
     """Mixes those columns into ones whose coefficients are independent beforehand.
 
+    Args:
+        bands: How many bands of `detail` each term has.
+
     Attributes:
         pieces: The curves, surfaces and pooled categories.
         places: Each one's mixed columns.
@@ -23,11 +26,10 @@ class Basis:
         pooled: The columns of the pooled categories, which lie among those of X.
     """
 
-    def __init__(self, summary: Summary, prior: LinearPrior) -> None:
+    def __init__(self, summary: Summary, prior: LinearPrior, bands: Mapping[str, int]) -> None:
         self._design = design = summary.design
-        pooled = _pooled_blocks(design, prior)
-        is_flat = prior.name == "flat"
-        self.pieces, self.hyperpriors = pieces_of(design, summary.products, pooled, is_flat)
+        pooled, is_flat = _pooled_blocks(design, prior), prior.name == "flat"
+        self.pieces, self.hyperpriors = pieces_of(design, summary.products, pooled, is_flat, bands)
         ends = list(accumulate((len(piece.owners) for piece in self.pieces), initial=0))
         self.places = list(map(slice, ends, ends[1:]))
         nothing = np.empty(0, dtype=np.intp)

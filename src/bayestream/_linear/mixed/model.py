@@ -4,13 +4,12 @@ The start and the rule for stopping are fixed, so the result depends on the summ
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 
-from bayestream._core.errors import DataError
 from bayestream._formula.rows import Rows
 from bayestream._linear.fixed_effects import FixedEffects
 from bayestream._linear.mixed import newton
@@ -37,24 +36,38 @@ _EXACT_FIT = 1e-24
 # Under a NormalPrior, θ and an unknown noise are each estimated given the other, until θ moves this
 # little.
 _MOST_ROUNDS, _SETTLED = 20, 1e-7
+# However little the smooths seem to explain, they are allowed this share of what X leaves.
+_LEAST_EXPLAINED = 0.05
 
 
 class MixedModel:
     """Takes the arguments of `Solution`, and the columns of X that are to be left out.
 
+    Args:
+        bands: How many bands of `detail` each smooth term has.
+        noise_ratio: The `noise_ratio`, if it is not to be guessed from the fixed start.
+
     Attributes:
         summary: Measured from the centres of the unweighted rows.
         factor: That of its [X y].
+        row_weight: The total weight of the unweighted rows.
     """
 
     def __init__(
-        self, summary: Summary, prior: LinearPrior, unweighted: Summary | None, left_out: np.ndarray
+        self,
+        summary: Summary,
+        prior: LinearPrior,
+        unweighted: Summary | None,
+        left_out: np.ndarray,
+        bands: Mapping[str, int],
+        noise_ratio: float | None = None,
     ) -> None:
         if unweighted is not None:
             centres = [sums.centres for sums in unweighted.groups]
             summary = summary.recentred(unweighted.centres, centres)
         self.summary, self.prior, rows = summary, prior, unweighted or summary
-        self.basis, self.factor = Basis(rows, prior), summary.fixed_block(unweighted)
+        self.bands, self._given_ratio, self.row_weight = bands, noise_ratio, rows.weight
+        self.basis, self.factor = Basis(rows, prior, bands), summary.fixed_block(unweighted)
         smooths, is_flat = (self.basis.owners, self.basis.hyperpriors), prior.name == "flat"
         self.components = VarianceComponents(
             *smooths, covariances_of(rows), is_flat, summary.weight
@@ -83,11 +96,46 @@ class MixedModel:
     @cached_property
     def equations(self) -> Equations:
         """Those of the rows alone, with no prior on β."""
+        return self._bounded(self._unbounded)
+
+    @cached_property
+    def _unbounded(self) -> Equations:
         return self._equations_under(LinearPrior("flat"))
 
     def _equations_under(self, prior: LinearPrior) -> Equations:
         plain = FixedEffects(self._fixed_factor, prior)
         return equations_of(self.summary, self.basis, self.components, plain)
+
+    def _bounded(self, equations: Equations) -> Equations:
+        """With pseudo-observations that each smooth of `s(.)` is near a line all over its span.
+
+        A P-spline's prior has no limit on its slowest bends. So one odd row at the edge can swing
+        a curve far past any target, and smooths of collinear inputs can grow vast and cancel,
+        until a row comes where they do not. Wherever there are real rows, these count for nothing.
+        """
+        if not self.noise_ratio:
+            return equations
+        products = equations.products.copy()
+        smooths = products[equations.smooth, equations.smooth]
+        for piece, place in zip(self.basis.pieces, self.basis.places, strict=True):
+            if piece.amplitude is not None:
+                smooths[place, place] += self.noise_ratio * piece.amplitude
+        return replace(equations, products=products)
+
+    @cached_property
+    def noise_ratio(self) -> float:
+        """The noise's variance over that which the random effects explain; 0 if it has no use."""
+        if all(piece.amplitude is None for piece in self.basis.pieces):
+            return 0.0
+        if self._given_ratio is not None:
+            return self._given_ratio
+        return self.noise_ratio_at(Cholesky(self._unbounded, self.components.start))
+
+    def noise_ratio_at(self, cholesky: Cholesky) -> float:
+        total, weight = float(self._unbounded.products[-1, -1]), self.summary.weight
+        explained = max(total - cholesky.squares, _LEAST_EXPLAINED * total)
+        noise = self.prior.variance * weight if self.prior.variance else cholesky.squares
+        return min(noise / explained, 1 / _LEAST_EXPLAINED) if explained > 0 else 0.0
 
     @cached_property
     def _weight(self) -> float:
@@ -130,10 +178,11 @@ class MixedModel:
         elif prior.pseudo_observations:
             noise = Noise(prior.variance, self._weight + prior.degrees, prior.squares)
         if prior.pseudo_observations:
-            equations = self._equations_under(prior)
+            equations = self._bounded(self._equations_under(prior))
         return partial(Criterion, equations, noise) if noise.variance or noise.degrees > 0 else None
 
-    def _estimate(self, parameters: np.ndarray) -> np.ndarray:
+    def estimated(self, parameters: np.ndarray) -> "MixedFit":
+        """The fit at the REML estimate of θ, which is searched for from these parameters."""
         is_coupled = self.prior.name == "normal" and not self.prior.variance
         for _ in range(_MOST_ROUNDS if is_coupled else 1):
             if (criterion := self._criterion_near(parameters)) is None:
@@ -141,21 +190,7 @@ class MixedModel:
             earlier, parameters = parameters, newton.minimum(criterion, criterion(parameters))
             if np.abs(parameters - earlier).max() < _SETTLED:
                 break
-        return parameters
-
-    def fitted(self, given: np.ndarray | None, start: np.ndarray | None) -> "MixedFit":
-        """The fit at the given θ, or else at the estimate. A θ of another design is passed over."""
-        fixed_start = self.components.start
-        try:
-            if given is None or len(given) != len(fixed_start):
-                is_warm = start is not None and len(start) == len(fixed_start)
-                given = self._estimate(start if start is not None and is_warm else fixed_start)
-            return MixedFit(self, given)
-        except np.linalg.LinAlgError:
-            raise DataError(
-                "The smooths and groups cannot be solved, since their sums have lost too many "
-                "digits. Look for a row whose weight or input is vastly larger than the rest."
-            ) from None
+        return MixedFit(self, parameters)
 
     def satterthwaite(self, fit: Effects) -> Satterthwaite:
         levels, groups = spare_levels(self.equations), self.components.of_groups
@@ -176,11 +211,11 @@ class MixedFit(Effects):
     def __init__(self, model: MixedModel, parameters: np.ndarray) -> None:
         cholesky = Cholesky(model.equations, parameters)
         super().__init__(cholesky, model.basis, model.fixed_effects(cholesky))
-        self._model = model
+        self.model = model
 
     @cached_property
     def satterthwaite(self) -> Satterthwaite:
-        return self._model.satterthwaite(self)
+        return self.model.satterthwaite(self)
 
     @property
     def log_determinant(self) -> float:
@@ -194,12 +229,12 @@ class MixedFit(Effects):
         return np.append(np.arange(fixed), fixed + np.arange(smooth.start, smooth.stop))
 
     def within(self, place: int) -> np.ndarray:
-        return self._model.summary.groups[place].within
+        return self.model.summary.groups[place].within
 
     def level_mapping(self, place: int) -> np.ndarray:
         """For each level and term of a group: its loadings on those, then minus its mean."""
-        sums = self._model.summary.groups[place]
-        queries = self._model.level_queries(place, np.arange(sums.levels), np.eye(sums.terms))
+        sums = self.model.summary.groups[place]
+        queries = self.model.level_queries(place, np.arange(sums.levels), np.eye(sums.terms))
         parts = [
             np.column_stack([found.shared[:, self.design_normals], -found.mean])
             for found in map(self.loadings, queries)
@@ -208,17 +243,21 @@ class MixedFit(Effects):
 
     def raw_roots(self) -> list[np.ndarray]:
         """For each group, a root of the covariance of the effects of its raw columns."""
-        pairs = zip(self._model.summary.groups, self.cholesky.roots, strict=True)
+        pairs = zip(self.model.summary.groups, self.cholesky.roots, strict=True)
         return [sums.raw_effects @ root for sums, root in pairs]
 
     def effective_degrees(self) -> dict[str, float]:
         """Those of each smooth term, in the formula's order."""
-        basis, variances = self._basis, np.square(self.basis_loadings).sum(axis=1)
-        free, totals = 1 - self.cholesky.precisions * variances, dict[str, float]()
+        basis, totals = self._basis, dict[str, float]()
         for piece, place in zip(basis.pieces, basis.places, strict=True):
-            if piece.splines:
-                totals[piece.term] = totals.get(piece.term, 0.0) + max(
-                    float(free[place].sum()), 0.0
+            if piece.smooth is not None:
+                loadings, prior = (
+                    self.basis_loadings[place],
+                    np.diag(self.cholesky.precisions[place]),
                 )
-        names = (term.name for term in self._model.summary.design.terms)
+                if piece.amplitude is not None:
+                    prior += self.model.noise_ratio * piece.amplitude
+                free = len(prior) - float(np.vdot(loadings, prior @ loadings))
+                totals[piece.term] = totals.get(piece.term, 0.0) + max(free, 0.0)
+        names = (term.name for term in self.model.summary.design.terms)
         return {name: totals[name] for name in names if name in totals}

@@ -86,7 +86,7 @@ class Effects:
     def loadings(self, query: Query) -> Loadings:
         eliminated, local = self._eliminated(self._basis.mixed(query.centred), query.members)
         for place, hinges in query.hinges.items():
-            spread = np.exp(self.parameters[self._basis.pieces[place].bends] / 2)
+            spread = self._basis.pieces[place].hinge_spreads(self.parameters)
             local["bends", place] = Local(np.zeros(len(hinges), dtype=np.int8), spread * hinges)
         fixed = query.centred[:, : self.fixed.factor.size].copy()
         fixed[:, self._basis.pooled] = 0.0

@@ -5,14 +5,17 @@ Normal. A curve is split into a constant, a line and bends, each with a variance
 surface is the product of its margins' lines and bends, as in a smoothing-spline ANOVA (Gu 2013).
 Lines and bends average zero over the rows, so the intercept and the curves keep their meaning.
 
-A curve also has a rough part: a random walk whose pace follows the density of the rows. It gives
-detail where the rows crowd, as knots at quantiles would, and it takes up small jumps, which bends
-could follow only by swinging wildly past the ends.
+A curve also has a random walk, whose pace follows the density of the rows. It gives detail where
+the rows crowd, as knots at quantiles would, and it takes up small jumps, which bends could follow
+only by swinging wildly past the ends.
+
+All that is on the coarse knots. Any bands of `detail` come after it.
 """
 
 import math
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, reduce
 from itertools import groupby
 
 import numpy as np
@@ -20,22 +23,24 @@ import numpy as np
 from bayestream._formula.design import Design
 from bayestream._formula.knots import Knots
 from bayestream._formula.layout import Block
+from bayestream._formula.smooths import Smooth
+from bayestream._linear.mixed import detail
 from bayestream._linear.mixed.variance_components import SmoothHyperpriors
 
-# The hyperprior's shape a for each kind of variance; see `variance_components`. Lines are hardly
-# shrunk, and a surface that the rows do not ask for keeps a fraction of a degree of freedom. The
-# tables of benchmarks/smooths.py chose the last of these.
-_SHAPES = {"constant": 1.0, "line": 1.0, "bends": 0.5, "rough": 0.2, "surface": 0.2, "levels": 1.0}
-# A variance's sparsity penalty is at most this times the logarithm of how many there are of its
-# kind, and half that when the rows are this many times all the variances. Chosen on those tables,
-# which it costs about 1% in error, and on short, wide simulated ones, whose error it halves.
-_SPARSITIES = {
-    "constant": 0.0,
-    "line": 0.5,
-    "bends": 1.0,
-    "rough": 1.0,
-    "surface": 1.0,
-    "levels": 0.5,
+# For each kind of variance, its hyperprior's shape a and its sparsity; see `variance_components`.
+# Lines are hardly shrunk, and a surface that the rows do not ask for keeps a fraction of a degree
+# of freedom. The sparsity penalty is at most the second number times the logarithm of how many
+# variances there are of the kind, and half that when the rows are `_ROWS_A_VARIANCE` times all the
+# variances. The tables of benchmarks/smooths.py chose them, and short, wide simulated ones: the
+# penalty costs the first about 1% in error, and halves the error of the second.
+_HYPERPRIORS = {
+    "constant": (1.0, 0.0),
+    "line": (1.0, 0.5),
+    "bends": (0.5, 1.0),
+    "walk": (0.2, 1.0),
+    "surface": (0.2, 1.0),
+    "band": (0.2, 0.0),
+    "levels": (1.0, 0.5),
 }
 _ROWS_A_VARIANCE = 3.0
 # A random walk is a sum of ever smaller cosines, and this many are kept. On those same tables, more
@@ -44,11 +49,17 @@ _COSINES, _COSINES_IN_ALL, _LEAST_COSINES = 20, 120, 8
 # The walk's variance between two steps is the root of the share of rows there, which serves sparse
 # tails better than the share itself. Under this share it is linear, so rounding is not magnified.
 _SLIGHT_SHARE = 1e-3
+# In `s(.)`, the mean square over its whole span that each of these parts is expected to stay
+# within, as a multiple of the variance that all smooths explain. A surface has far more room, since
+# its corners may be empty. The same tables chose them.
+_AMPLITUDES = {"bends": 0.4, "walk": 0.4, "surface": 25.0}
 # A variance, in squared knot spacings, that is only the rounding of a column with one value.
 _NO_SPREAD = 1e-13
 # Past its ends a curve may bend at these distances, in knot spacings, each for a stretch so long.
 _STRETCHES = np.append(1.0, 2.0 ** np.arange(30))
 _HINGES = np.cumsum(_STRETCHES) - _STRETCHES / 2
+# A distance past an end, in knot spacings, that is only rounding.
+_AT_THE_END = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,37 +69,62 @@ class Piece:
     Attributes:
         term: Its term's name.
         source: Its columns among the design's.
-        splines: How many of those are B-splines.
         mixing: Takes those to its independent columns.
         owners: Which variance each of these has, or -1 for a flat prior.
+        smooth: None for a category.
+        means: The mean of each B-spline over the rows, with an axis for each argument.
         bends: For a curve, which variance its bends have.
+        bands: Which variances its bands of detail have.
         unit: The usual size of the number that multiplies it, as z does in `s(x):z`; or 1.
+        amplitude: In `s(.)`, the quadratic form of its coefficients that is expected to stay within
+            the variance that all smooths explain.
     """
 
     term: str
     source: slice
-    splines: int
     mixing: np.ndarray
     owners: np.ndarray
-    bends: int | None
-    unit: float
+    smooth: Smooth | None = None
+    means: np.ndarray = field(default_factory=lambda: np.empty(0))
+    bends: int | None = None
+    bands: Sequence[int] = ()
+    unit: float = 1.0
+    amplitude: np.ndarray | None = None
+
+    @property
+    def splines(self) -> slice:
+        """The design's columns that are its B-splines."""
+        return slice(self.source.start, self.source.start + self.means.size)
 
     def hinges(self, matrix: np.ndarray) -> np.ndarray | None:
-        """Columns for the bends that a curve may take past its ends; None if no row is there."""
-        if self.bends is None or self.splines < 4:
+        """Columns for what a curve may do past its ends; None if no row is there.
+
+        They are its further bends, and then for each end a step, by which its detail starts afresh.
+        """
+        if self.smooth is None or self.bends is None:
             return None
-        size = self.splines
-        splines = matrix[:, self.source][:, :size] / self.unit
+        (fine,), (coarse,) = self.smooth.knots, self.smooth.coarse_knots
+        places = np.arange(-1.0, fine.pieces + 2) * (fine.spacing / coarse.spacing)
         # B-splines sum to one, so their sum is what multiplies the curve, and its distances too.
-        multipliers = splines.sum(axis=1, keepdims=True)
-        signs, sizes = np.copysign(1.0, multipliers), np.abs(multipliers)
-        position = signs * (splines @ np.arange(-1.0, size - 1))[:, None]
-        beyond = np.hstack([-position, position - sizes * (size - 3)])
-        if not (beyond > sizes * _HINGES[0]).any():
+        sums = matrix[:, self.splines] @ np.column_stack([np.ones(len(places)), places]) / self.unit
+        signs, sizes = np.copysign(1.0, sums[:, :1]), np.abs(sums[:, :1])
+        position = signs * sums[:, 1:]
+        beyond = np.hstack([-position, position - sizes * coarse.pieces])
+        if not (beyond > sizes * (_AT_THE_END if self.bands else _HINGES[0])).any():
             return None
         hinges = np.maximum(beyond[..., None] - sizes[..., None] * _HINGES, 0) * np.sqrt(_STRETCHES)
-        columns: np.ndarray = hinges.reshape(len(matrix), -1) * signs * _bends(size)[1]
-        return columns
+        steps = (beyond / _HINGES[0]).clip(0, sizes)
+        return np.asarray(signs * np.hstack([hinges.reshape(len(matrix), -1), steps]))
+
+    def hinge_spreads(self, log_variances: np.ndarray) -> np.ndarray:
+        """The prior standard deviation of the coefficient of each of the `hinges`."""
+        assert self.smooth is not None
+        bend = _bends(self.smooth.coarse_knots[0].splines)[1] * np.exp(
+            log_variances[self.bends] / 2
+        )
+        # The detail out there is independent of that at the end, which the mean keeps.
+        step = np.sqrt(2 * np.exp(log_variances[list(self.bands)]).sum())
+        return np.repeat([bend, step], [2 * len(_HINGES), 2])
 
 
 @cache
@@ -126,14 +162,14 @@ def _steps(knots: Knots) -> np.ndarray:
     return np.hstack([steps[:, 1:zero], fine, steps[:, zero + 2 :]])
 
 
-def _rough(knots: Knots, means: np.ndarray, cosines: int) -> np.ndarray:
+def _random_walk(knots: Knots, means: np.ndarray, cosines: int) -> np.ndarray:
     """A root of the prior on a random walk's coefficients, given the mean of each column."""
     steps = _steps(knots)
     shares = np.maximum(-np.diff(means @ steps, prepend=1.0, append=0.0), 0.0)
     paces = shares / np.sqrt(shares + _SLIGHT_SHARE)
     places, orders = (np.cumsum(paces) - paces / 2) / paces.sum(), np.arange(1, 1 + cosines)
-    rough: np.ndarray = steps @ np.diff(np.cos(np.pi * np.outer(places, orders)) / orders, axis=0)
-    return rough
+    walk: np.ndarray = steps @ np.diff(np.cos(np.pi * np.outer(places, orders)) / orders, axis=0)
+    return walk
 
 
 def _curve(knots: Knots, products: np.ndarray, cosines: int) -> dict[str, np.ndarray]:
@@ -146,13 +182,31 @@ def _curve(knots: Knots, products: np.ndarray, cosines: int) -> dict[str, np.nda
     constant = 1.0 * (np.arange(knots.size) < size)[:, None]
     shares = products / (products[:size, :size].sum() or 1.0)
     means = shares[:size].sum(axis=0)
-    rough = _rough(knots, means, cosines)
-    rough -= constant * (means @ rough) + line * (line.T @ shares @ rough)
-    return {"line": line, "bends": bends, "rough": rough, "constant": constant}
+    walk = _random_walk(knots, means, cosines)
+    walk -= constant * (means @ walk) + line * (line.T @ shares @ walk)
+    return {"line": line, "bends": bends, "walk": walk, "constant": constant}
+
+
+def _surface(knots: Sequence[Knots], products: np.ndarray) -> dict[str, np.ndarray]:
+    # B-splines sum to 1, so summing over one margin leaves the other's cross-products.
+    grid = products.reshape([own.splines for own in knots] * 2)
+    first, second = (np.hstack(_line_and_bends(grid.sum(axis=other))) for other in ((1, 3), (0, 2)))
+    return {"surface": np.kron(first, second)}
+
+
+def _amplitude(parts: Mapping[str, np.ndarray], splines: int, size: int) -> np.ndarray:
+    """The `Piece.amplitude`. A spline is close to its coefficients, so their mean square serves."""
+    scaled = [own[:splines] / math.sqrt(_AMPLITUDES.get(k, math.inf)) for k, own in parts.items()]
+    root = np.hstack(scaled)
+    return np.pad(root.T @ root / splines, (0, size - root.shape[1]))
 
 
 def pieces_of(
-    design: Design, products: np.ndarray, pooled: list[Block], is_flat: bool
+    design: Design,
+    products: np.ndarray,
+    pooled: list[Block],
+    is_flat: bool,
+    bands: Mapping[str, int],
 ) -> tuple[list[Piece], SmoothHyperpriors]:
     """The design's smooths, given its cross-products, then the pooled categories; and hyperpriors.
 
@@ -167,39 +221,46 @@ def pieces_of(
     cosines = min(max(_COSINES_IN_ALL // curves, _LEAST_COSINES), _COSINES)
     by_term = sorted(design.smooths, key=lambda smooth: smooth.term)
     for name, found in groupby(by_term, key=lambda smooth: smooth.term):
-        smooths = list(found)
-        sizes = [knots.splines for knots in smooths[0].knots]
-        own = np.sum([products[smooth.columns, smooth.columns] for smooth in smooths], axis=0)
-        blocks = terms[name].blocks
-        if len(sizes) == 1:
-            parts = _curve(smooths[0].knots[0], own, cosines)
-            if all(block.lowered(block.smooth) in present for block in blocks if block.smooth):
-                del parts["constant"]
-        else:
-            # B-splines sum to 1, so summing over one margin leaves the other's cross-products.
-            margins = (own.reshape(sizes * 2).sum(axis=other) for other in ((1, 3), (0, 2)))
-            first, second = (np.hstack(_line_and_bends(margin)) for margin in margins)
-            parts = {"surface": np.kron(first, second)}
-        places = {}
-        for kind in parts:
-            places[kind] = -1 if is_flat and kind in ("constant", "line") else len(kinds)
-            kinds += [kind] * (places[kind] >= 0)
-        owners = np.repeat(list(places.values()), [part.shape[1] for part in parts.values()])
+        smooths, blocks = list(found), terms[name].blocks
+        fine, coarse = smooths[0].knots, smooths[0].coarse_knots
+        sums = reduce(np.add, (products[smooth.columns, smooth.columns] for smooth in smooths))
+        shape = [knots.splines for knots in fine]
+        totals = sums[: math.prod(shape), : math.prod(shape)].sum(axis=0)
+        means = (totals / (totals.sum() or 1.0)).reshape(shape)
+        if fine != coarse:
+            coarsening = reduce(np.kron, map(Knots.conversion_to, fine, coarse))
+            sums = coarsening.T @ sums @ coarsening
+        parts = _curve(coarse[0], sums, cosines) if len(fine) == 1 else _surface(coarse, sums)
+        if all(block.lowered(block.smooth) in present for block in blocks if block.smooth):
+            parts.pop("constant", None)
+        mixing = np.hstack(list(parts.values()))
+        mixing = mixing if fine == coarse else coarsening @ mixing
+        details = detail.bands(fine, means, range(bands.get(name, 0)))
+        details = [np.pad(band, ((0, len(mixing) - len(band)), (0, 0))) for band in details]
+        places = []
+        for kind in [*parts, *["band"] * len(details)]:
+            places.append(-1 if is_flat and kind in ("constant", "line") else len(kinds))
+            kinds += [kind] * (places[-1] >= 0)
+        owners = np.repeat(places, [part.shape[1] for part in [*parts.values(), *details]])
         is_multiplied = any(block.smooth and len(block.powers) > 1 for block in blocks)
-        squares = own[: math.prod(sizes), : math.prod(sizes)].sum() if is_multiplied else 0.0
+        squares = totals.sum() if is_multiplied else 0.0
         unit = math.sqrt(squares / weight) if min(squares, weight) > 0 else 1.0
-        shared = sizes[0], np.hstack(list(parts.values())) / unit, owners, places.get("bends"), unit
-        pieces += [Piece(name, one.columns, *shared) for one in smooths]
+        mixing, amplitude = np.hstack([mixing, *details]) / unit, None
+        if not (smooths[0].is_named or is_flat):
+            amplitude = _amplitude(parts, math.prod(own.splines for own in coarse), len(owners))
+        bends = dict(zip(parts, places, strict=False)).get("bends")
+        shared = means, bends, places[len(parts) :], unit, amplitude
+        pieces += [Piece(name, one.columns, mixing, owners, one, *shared) for one in smooths]
     for block in pooled:
         start, size = design.starts[block.identity], block.size(design.levels)
         source, owners = slice(start, start + size), np.full(size, len(kinds))
-        pieces.append(Piece(block.categories[0], source, 0, np.eye(size), owners, None, 1.0))
+        pieces.append(Piece(block.categories[0], source, np.eye(size), owners))
         kinds.append("levels")
-    return pieces, _priors(kinds, weight)
+    return pieces, _hyperpriors(kinds, weight)
 
 
-def _priors(kinds: list[str], weight: float) -> SmoothHyperpriors:
+def _hyperpriors(kinds: list[str], weight: float) -> SmoothHyperpriors:
     scarcity = 1 / (1 + (weight / (_ROWS_A_VARIANCE * max(len(kinds), 1))) ** 2)
-    sparsities = [scarcity * _SPARSITIES[kind] * math.log(kinds.count(kind)) for kind in kinds]
-    shapes = [_SHAPES[kind] for kind in kinds]
-    return SmoothHyperpriors(np.array(shapes), np.array(sparsities), math.log1p(weight))
+    shapes, sparsities = np.reshape([_HYPERPRIORS[kind] for kind in kinds], (-1, 2)).T
+    counts = np.array([kinds.count(kind) for kind in kinds])
+    return SmoothHyperpriors(shapes, scarcity * sparsities * np.log(counts), math.log1p(weight))

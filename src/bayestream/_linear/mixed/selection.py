@@ -1,0 +1,144 @@
+"""Choosing the model that REML is run on: how much `detail` each smooth is solved with.
+
+A fit starts coarse, and is refined for as long as its residuals ask for it. So an ordinary curve
+costs a few dozen columns, however fine its summary is. What was chosen is packed in front of θ, so
+that a fit can be made again, or searched for, from that one array.
+"""
+
+import math
+from functools import partial
+from itertools import groupby
+
+import numpy as np
+
+from bayestream._core.errors import DataError
+from bayestream._formula.design import Design
+from bayestream._linear.mixed import detail, stacks
+from bayestream._linear.mixed.eliminated import EliminatedGroup
+from bayestream._linear.mixed.model import MixedFit, MixedModel
+from bayestream._linear.prior import LinearPrior
+from bayestream._linear.summary import Summary
+
+# A guess at the `noise_ratio` is mended if it proves this many times too large, unless there are
+# so many rows for each of those times that it cannot matter.
+_POOR_GUESS, _PLENTY_OF_ROWS = 3.0, 1_000
+
+
+def fitted(
+    summary: Summary,
+    prior: LinearPrior,
+    unweighted: Summary | None,
+    left_out: np.ndarray,
+    given: np.ndarray | None,
+    start: np.ndarray | None,
+) -> MixedFit:
+    """The fit at the `packed` array that is given, or else at the estimate, from any such start.
+
+    An array of another design is passed over.
+    """
+    model_with = partial(MixedModel, summary, prior, unweighted, left_out)
+    try:
+        if found := _unpacked(model_with, summary.design, given):
+            return MixedFit(*found)
+        if not (found := _unpacked(model_with, summary.design, start)):
+            model = model_with(dict.fromkeys(_fine_terms(summary.design), 0))
+            found = model, model.components.start
+        fit = found[0].estimated(found[1])
+        # Bands are only ever added and the ratio only falls, so this ends, as do a GLM's steps.
+        while True:
+            bands, ratio = _bands_needed(fit), _mended_ratio(fit)
+            if (bands, ratio) == (fit.model.bands, fit.model.noise_ratio):
+                return fit
+            model, is_alike = model_with(bands, ratio), bands == fit.model.bands
+            fit = model.estimated(fit.parameters if is_alike else model.components.start)
+    except np.linalg.LinAlgError:
+        raise DataError(
+            "The smooths and groups cannot be solved, since their sums have lost too many "
+            "digits. Look for a row whose weight or input is vastly larger than the rest."
+        ) from None
+
+
+def _fine_terms(design: Design) -> list[str]:
+    return sorted({smooth.term for smooth in design.smooths if smooth.is_fine})
+
+
+def _has_ratio(design: Design) -> bool:
+    return not all(smooth.is_named for smooth in design.smooths)
+
+
+def packed(fit: MixedFit) -> np.ndarray:
+    """The bands of each term that has fine knots; for `s(.)`, the noise ratio; and then θ."""
+    ratio = [fit.model.noise_ratio] * _has_ratio(fit.model.summary.design)
+    return np.concatenate([list(fit.model.bands.values()), ratio, fit.parameters])
+
+
+def _unpacked(
+    model_with: partial[MixedModel], design: Design, array: np.ndarray | None
+) -> tuple[MixedModel, np.ndarray] | None:
+    terms = _fine_terms(design)
+    if array is None or len(array) < len(terms) + _has_ratio(design):
+        return None
+    bands, ratio, parameters = np.split(array, [len(terms), len(terms) + _has_ratio(design)])
+    if not set(bands.tolist()) <= set(range(detail.MOST_BANDS + 1)) or (ratio < 0).any():
+        return None
+    model = model_with(dict(zip(terms, map(int, bands), strict=True)), *ratio.tolist())
+    return (model, parameters) if len(parameters) == len(model.components.start) else None
+
+
+def _mended_ratio(fit: MixedFit) -> float:
+    model = fit.model
+    if not model.noise_ratio:
+        return 0.0
+    ratio = model.noise_ratio_at(fit.cholesky)
+    is_poor = model.noise_ratio > ratio * max(_POOR_GUESS, model.row_weight / _PLENTY_OF_ROWS)
+    return ratio if is_poor else model.noise_ratio
+
+
+def _bands_needed(fit: MixedFit) -> dict[str, int]:
+    """For each term, one band past the quickest that the score test asks for, if it asks for any.
+
+    The extra one has what lies just under the test's notice, which the intervals must allow for.
+    """
+    model, bands = fit.model, dict(fit.model.bands)
+    # Counts may vary more than their family says, and that is no detail of the curve.
+    variance = max(fit.fixed.variance, fit.cholesky.squares / (model.row_weight or 1.0))
+    if not (bands and 0 < variance < math.inf):
+        return bands
+    scores = _scores(fit) / math.sqrt(variance)
+    for term, found in groupby(model.basis.pieces, key=lambda piece: piece.term):
+        first, *others = found
+        if first.smooth is None or term not in bands:
+            continue
+        columns = [piece.splines for piece in (first, *others)]
+        sums = np.array([scores[own] for own in columns]), [_products(fit, own) for own in columns]
+        untried = range(bands[term], detail.MOST_BANDS)
+        candidates = detail.bands(first.smooth.knots, first.means, untried)
+        for number, band in reversed(list(zip(untried, candidates, strict=True))):
+            if detail.is_needed(number, band / first.unit, *sums):
+                bands[term] = min(number + 2, detail.MOST_BANDS)
+                break
+    return bands
+
+
+def _scores(fit: MixedFit) -> np.ndarray:
+    """The weighted product of each of the summary's columns with the residuals."""
+    summary = fit.model.summary
+    scores: np.ndarray = summary.products @ np.append(-fit.coefficients(), [1.0, 0.0])
+    for place, sums in enumerate(summary.groups):
+        for cross, effects in zip(sums.cross, fit.level_effects[place][:-1].T, strict=True):
+            scores -= cross @ effects
+    return scores
+
+
+def _products(fit: MixedFit, columns: slice) -> np.ndarray:
+    """These columns' cross-products, less what is taken up by the group that takes up most.
+
+    A group for each day, say, would otherwise hide all the detail of a curve through the days.
+    """
+    summary = fit.model.summary
+    choices = [whole := summary.products[columns, columns]]
+    for place, (sums, root) in enumerate(zip(summary.groups, fit.cholesky.roots, strict=True)):
+        roots = stacks.conditioned(root, sums.within)[0]
+        group = EliminatedGroup(place, sums.within, sums.cross[:, columns], ())
+        choices.append(whole - group.products(stacks.product(stacks.transposed(roots), roots)))
+    return min(choices, key=np.trace)
