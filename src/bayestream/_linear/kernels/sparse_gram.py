@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayestream._jit.compiler import kernel
-from bayestream._jit.vectors import LANES, broadcast, load, store
+from bayestream._jit.vectors import LANES, broadcast, load, store, total
 
 # Dense columns are taken this many at a time, which is as many sums as the registers hold.
 STRIP = 4 * LANES
@@ -35,13 +35,20 @@ def add_among(
         counts[column] = 0
     for row in range(len(matrix)):
         count = 0
-        for column in range(len(columns)):
-            source = np.uintp(columns[column])
-            value = matrix[row, source]
-            if is_step[column]:
-                value -= matrix[row, source - np.uintp(1)]
-            places[count], own[count] = column, value * roots[row]
-            count += value != 0.0
+        for start in range(0, len(columns), LANES):
+            stop = min(start + LANES, len(columns))
+            # Fine B-splines are 0 in long runs, which are passed over a vector at a time.
+            if columns[stop - 1] - columns[start] == LANES - 1 == stop - 1 - start:
+                run = load(matrix, (row, columns[start]))
+                if total(run * run) == 0.0 and not is_step[start]:
+                    continue
+            for column in range(start, stop):
+                source = np.uintp(columns[column])
+                value = matrix[row, source]
+                if is_step[column]:
+                    value -= matrix[row, source - np.uintp(1)]
+                places[count], own[count] = column, value * roots[row]
+                count += value != 0.0
         for first in range(count):
             place, value = np.uintp(places[first]), own[first]
             rows[place, counts[place]], values[place, counts[place]] = row, value

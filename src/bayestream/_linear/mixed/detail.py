@@ -66,12 +66,15 @@ def bands(knots: Sequence[Knots], means: np.ndarray, which: range) -> list[np.nd
         powers = radii[chosen] ** -(1.0 + len(knots))
         columns = np.sqrt(2 ** len(knots) * powers / powers.sum())[None]
         for wave, numbers in zip(waves, chosen, strict=True):
-            columns = np.concatenate(columns[:, None] * wave[:, numbers])
+            cells = len(columns) * len(wave)
+            columns = (columns[:, None] * wave.take(numbers, axis=1)).reshape(cells, len(numbers))
         found.append(columns)
     return found
 
 
-def is_needed(number: int, band: np.ndarray, scores: np.ndarray, products: Sequence[np.ndarray]) -> bool:
+def is_needed(
+    number: int, band: np.ndarray, scores: np.ndarray, products: Sequence[np.ndarray]
+) -> bool:
     """The score test of one band, which the levels of a term share.
 
     Args:
