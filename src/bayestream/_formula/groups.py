@@ -10,6 +10,8 @@ from bayestream._formula.layout import Block, blocks_of
 
 # A covariance of more effects than this has too many numbers to learn.
 MAX_EFFECTS = 16
+# A summary has sums for every pair of groups.
+MAX_GROUPS = 64
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ def groups_of(formula: Formula) -> tuple[Group, ...]:
         blocks = list(blocks_of(terms, frozenset()))
         sets = [blocks] if correlated else [[block] for block in blocks]
         found.setdefault(frozenset(factor), (factor, []))[1].extend(sets)
+    if len(found) > MAX_GROUPS:
+        raise FormulaError(f"The formula has {len(found)} groups; the limit is {MAX_GROUPS}.")
     return tuple(sorted((_group(*pair) for pair in found.values()), key=lambda group: group.name))
 
 

@@ -109,6 +109,10 @@ class Factor:
         return np.asarray(np.hypot(array[MEANS, :size], spread))
 
     @property
+    def unfaded_weight(self) -> float:
+        return float(self.array[TOTALS, UNFADED])
+
+    @property
     def target_variance(self) -> float:
         """Over all the rows ever seen."""
         return float(self.array[SQUARES, self.size] / (self.array[TOTALS, UNFADED] or 1.0))
@@ -226,7 +230,7 @@ def read_factors(design: Design, arrays: Arrays, count: int, prefix: str = "") -
 def check_triangles(pivots: np.ndarray, upper: np.ndarray) -> None:
     """Refuse saved factors whose cross-products would overflow."""
     with np.errstate(over="ignore", invalid="ignore"):
-        squares = pivots[:, np.triu_indices(pivots.shape[1], 1)[0]] * upper**2
+        squares = pivots[:, np.triu_indices(pivots.shape[1], 1)[0]] * upper * upper
     require(squares <= SIZE.most, "its factor holds an impossible number")
 
 

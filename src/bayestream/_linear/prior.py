@@ -33,6 +33,8 @@ class LinearPrior:
         effect_variance: For a GLM, how much a typical input is thought to add to the variance of
             the predictor, in the target's units. Otherwise the target's own variance serves.
         pooled: Categories to treat as random effects, with a variance learned for each.
+        mean_weight: That of the rows as the user gave them. If it is large, a smooth doubts that
+            the weights count real repeats, and asks more of any detail.
     """
 
     name: str
@@ -42,6 +44,7 @@ class LinearPrior:
     squares: float = 0.0
     effect_variance: float = 0.0
     pooled: frozenset[str] = frozenset()
+    mean_weight: float = 1.0
 
     def parameters(
         self, design: Design, fade: float = 1.0, half_life: float = 0.0, window: int = 0

@@ -1,14 +1,20 @@
 """How many levels a summary may have, and how many rows are worked on at a time."""
 
+import math
+
 import numpy as np
 
 from bayestream._core.errors import DataError
 from bayestream._formula.design import Design
+from bayestream._linear.columns import fixed_size
 
 # Effects of all groups but the largest. They are solved together, at the cube of their number.
 MAX_OTHER_EFFECTS = 4_096
 # Numbers that the levels of all groups keep: 4 GiB.
 MAX_LEVEL_NUMBERS = 2**29
+# Newton's method keeps a few copies of the equations for each variance and correlation of the
+# groups. With this many numbers in one of each, they take 2.5 GiB.
+MAX_HESSIAN_NUMBERS = 110_000_000
 # Numbers in a block of rows. BLAS needs a few thousand rows at a time to reach its speed.
 _BLOCK_NUMBERS, _LEAST_BLOCK = 2**17, 2_048
 
@@ -37,5 +43,15 @@ def check_room(design: Design, levels: list[int]) -> None:
             f"its {levels[order[0]]:,} levels beside {design.size:,} columns would take "
             f"{numbers / 2**27:,.1f} GiB, and the limit is {MAX_LEVEL_NUMBERS // 2**27} GiB. Use "
             "fewer columns, or write a category with many levels as a group.",
+            largest.columns[-1],
+        )
+    parameters = sum(math.comb(len(own) + 1, 2) for one in design.groups for own in one.correlated)
+    each = (others + fixed_size(design)) ** 2 + max(effects) * len(largest.names)
+    if parameters * each > MAX_HESSIAN_NUMBERS:
+        raise DataError(
+            f"the groups would have {parameters:,} variances and correlations for "
+            f"{sum(effects):,} effects, and there is room to estimate "
+            f"{MAX_HESSIAN_NUMBERS // each:,}. Use fewer groups or slopes, or write (x || g) for "
+            "slopes that are not correlated.",
             largest.columns[-1],
         )

@@ -127,7 +127,7 @@ class Solution:
 
     @property
     def mixed(self) -> "MixedModel | None":
-        return self.fit and self.fit.model
+        return None if self.fit is None else self.fit.model
 
     @cached_property
     def components(self) -> np.ndarray:

@@ -268,3 +268,24 @@ def test_an_unknown_group_is_named():
     assert plain.groups == {}
     with pytest.raises(ValueError, match="no group 'g'"):
         plain.effects("g")
+
+
+def test_too_many_groups_or_variances_are_refused_at_once():
+    with pytest.raises(bs.FormulaError, match="300 groups; the limit is 64"):
+        bs.Regression("y ~ " + " + ".join(f"(1 | g{at})" for at in range(300)))
+    table = {f"g{at}": np.arange(100) for at in range(40)} | {"y": np.arange(100)}
+    with pytest.raises(bs.DataError, match=r"40 variances .* room to estimate 7"):
+        bs.Regression("y ~ " + " + ".join(f"(1 | g{at})" for at in range(40))).learn(table)
+
+
+@pytest.mark.parametrize("terms", ["s(x)", "x + (x | g)"])
+@pytest.mark.parametrize("of_input", [2.0**-266, 2.0**266])
+@pytest.mark.parametrize("of_target", [1e-80, 1e80])
+def test_vast_and_tiny_units_change_nothing(terms, of_input, of_target):
+    def answers(table):
+        model = bs.from_bytes(bs.Regression(f"y ~ {terms}").learn(table).to_bytes())
+        return np.array(model.predict(table).interval())
+
+    table = panel()
+    scaled = table.assign(x=table.x * of_input, y=table.y * of_target)
+    assert_allclose(answers(scaled) / of_target, answers(table), atol=1e-6)

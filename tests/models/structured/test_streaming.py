@@ -143,7 +143,7 @@ def test_an_offset_is_taken_from_the_target_and_added_to_predictions():
         ("summary.group0.cross", lambda array: 3 * array),
         ("summary.pair0.1.effects", lambda array: array + 100),
         ("progress", lambda array: array + 1e6),
-        ("parameters", lambda array: array * np.inf),
+        ("parameters", lambda array: array + np.inf),
         ("waiting.inputs", lambda array: array + 50),
         ("window.inputs", lambda array: array * np.nan),
     ],

@@ -10,11 +10,15 @@ testing in generalised linear models with random effects"). With D its columns a
 of the fit without it, the test compares
 
     U = ‖DᵀWe‖² / σ²        with a scaled χ² of mean tr V and variance 2 tr V²,        V = DᵀWD.
+
+Large weights often stand for no real repeats, and noise would then pass for detail. But it raises
+U / tr V alike in all bands. So with such weights a band must also stand out from one of the
+quickest, in an F test.
 """
 
 import math
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy import special
@@ -24,12 +28,14 @@ from bayestream._formula.knots import Knots
 # The frequency at which the first band starts, in half waves over the span, for a curve and for a
 # surface. The coarse knots follow anything slower.
 _SLOWEST = {1: 8.0, 2: 2.0}
+MOST_BANDS = 5
 # How far the box reaches past each end of the span, as a share of it.
 _MARGIN = 0.1
-# The score test's level for each band. A false alarm costs time and little else, and the slow bands
-# cost least. Simulated waves, bumps and jumps chose these.
-_LEVELS = (0.03, 0.01, 0.003, 0.001, 0.0003)
-MOST_BANDS = len(_LEVELS)
+# The tests' level for each band. If the coarse knots are nearly used up, the slowest bands are
+# likely to be needed, and have the second. Simulated waves, bumps and jumps chose these.
+_LEVEL, _LENIENT_LEVEL, _SLOWEST_BANDS = 1e-3, 0.1, 2
+# Weights whose mean is over this may well be populations or exposures.
+_LARGE_WEIGHT = 3.0
 
 
 @lru_cache(maxsize=32)
@@ -72,20 +78,57 @@ def bands(knots: Sequence[Knots], means: np.ndarray, which: range) -> list[np.nd
     return found
 
 
-def is_needed(
-    number: int, band: np.ndarray, scores: np.ndarray, products: Sequence[np.ndarray]
-) -> bool:
-    """The score test of one band, which the levels of a term share.
+class _ScoreTest:
+    """That of one band, which the levels of a term share; see `quickest_needed`.
+
+    Attributes:
+        ratio: U / tr V.
+    """
+
+    def __init__(
+        self, band: np.ndarray, scores: np.ndarray, products: Sequence[np.ndarray]
+    ) -> None:
+        self._band, self._halves = band, [own @ band for own in products]
+        self._mean = math.fsum(np.vdot(band, half) for half in self._halves)
+        self.ratio = np.square(scores @ band).sum() / self._mean if self._mean > 0 else 0.0
+
+    @cached_property
+    def degrees(self) -> float:
+        shares = (self._band.T @ half / self._mean for half in self._halves)
+        return 1 / math.fsum(np.vdot(share, share) for share in shares)
+
+    def rejects(self, level: float, reference: "_ScoreTest | None") -> bool:
+        if self.ratio <= 1 or special.chdtrc(self.degrees, self.degrees * self.ratio) > level:
+            return False
+        if reference is None or reference.ratio <= 1:
+            return True
+        ratio = self.ratio / reference.ratio
+        return bool(special.fdtrc(self.degrees, reference.degrees, ratio) < level)
+
+
+def quickest_needed(
+    candidates: Mapping[int, np.ndarray],
+    scores: np.ndarray,
+    products: Sequence[np.ndarray],
+    is_saturated: bool,
+    mean_weight: float,
+) -> int | None:
+    """The number of the quickest band that the residuals ask for, if there is one.
 
     Args:
-        number: Which it is.
-        band: Its columns.
-        scores: For each level, a row of the B-splines' products with the residuals, over σ.
+        candidates: The columns of each band that the fit lacks, by its number.
+        scores: For each level of the term, the B-splines' products with the residuals, over σ.
         products: For each level, the B-splines' cross-products.
+        is_saturated: Whether the fit has used most of the freedom of the coarse knots.
+        mean_weight: That of the rows.
     """
-    statistic, halves = np.square(scores @ band).sum(), [own @ band for own in products]
-    mean = sum(np.vdot(band, half) for half in halves)
-    if not statistic > mean > 0:
-        return False
-    degrees = 1 / math.fsum(np.square(band.T @ half / mean).sum() for half in halves)
-    return bool(special.chdtrc(degrees, degrees * statistic / mean) < _LEVELS[number])
+    tests = {at: _ScoreTest(band, scores, products) for at, band in candidates.items() if band.size}
+    for number in reversed(tests):
+        level = _LENIENT_LEVEL if is_saturated and number < _SLOWEST_BANDS else _LEVEL
+        references = [test for at, test in tests.items() if at != number]
+        if mean_weight <= _LARGE_WEIGHT:
+            if tests[number].rejects(level, None):
+                return number
+        elif references and tests[number].rejects(level, references[-1]):
+            return number
+    return None

@@ -97,10 +97,15 @@ class Criterion(Cholesky):
         size = len(group.within)
         kept = np.eye(size)[:, :, None] - stacks.product(group.within, self.level_covariances)
         by_covariance = stacks.product(kept, group.within).sum(axis=-1)
+        # Columns of very different sizes would otherwise overflow, or vanish, in the products.
+        lengths = np.sqrt(np.abs(np.einsum("aal->a", group.within)))
+        lengths[lengths == 0] = 1.0
+        kept /= lengths[:, None, None]
         for first, second in zip(*np.triu_indices(size), strict=True):
             pair = kept[first][:, None] * kept[second]
             products = group.products((pair + stacks.transposed(pair)) / 2)
-            by_covariance[first, second] -= np.vdot(products, sensitivity)
+            scale = lengths[first] * lengths[second]
+            by_covariance[first, second] -= np.vdot(products, sensitivity) * scale
             by_covariance[second, first] = by_covariance[first, second]
         gradient: np.ndarray = 2 * by_covariance @ self.roots[group.place]
         return gradient

@@ -22,6 +22,8 @@ from bayestream._linear.summary import Summary
 # A guess at the `noise_ratio` is mended if it proves this many times too large, unless there are
 # so many rows for each of those times that it cannot matter.
 _POOR_GUESS, _PLENTY_OF_ROWS = 3.0, 1_000
+# A smooth has nearly used up its coarse knots if it has this share of their degrees of freedom.
+_SATURATED = 0.75
 
 
 def fitted(
@@ -104,19 +106,21 @@ def _bands_needed(fit: MixedFit) -> dict[str, int]:
     variance = max(fit.fixed.variance, fit.cholesky.squares / (model.row_weight or 1.0))
     if not (bands and 0 < variance < math.inf):
         return bands
-    scores = _scores(fit) / math.sqrt(variance)
+    scores, degrees = _scores(fit) / math.sqrt(variance), fit.effective_degrees()
     for term, found in groupby(model.basis.pieces, key=lambda piece: piece.term):
         first, *others = found
         if first.smooth is None or term not in bands:
             continue
         columns = [piece.splines for piece in (first, *others)]
         sums = np.array([scores[own] for own in columns]), [_products(fit, own) for own in columns]
+        freedom = len(columns) * math.prod(own.splines - 1 for own in first.smooth.coarse_knots)
         untried = range(bands[term], detail.MOST_BANDS)
-        candidates = detail.bands(first.smooth.knots, first.means, untried)
-        for number, band in reversed(list(zip(untried, candidates, strict=True))):
-            if detail.is_needed(number, band / first.unit, *sums):
-                bands[term] = min(number + 2, detail.MOST_BANDS)
-                break
+        found_bands = detail.bands(first.smooth.knots, first.means, untried)
+        candidates = {at: band / first.unit for at, band in zip(untried, found_bands, strict=True)}
+        is_saturated = degrees[term] > _SATURATED * freedom
+        quickest = detail.quickest_needed(candidates, *sums, is_saturated, model.prior.mean_weight)
+        if quickest is not None:
+            bands[term] = min(quickest + 2, detail.MOST_BANDS)
     return bands
 
 

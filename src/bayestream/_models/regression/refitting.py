@@ -84,7 +84,10 @@ class Folded:
 
     @cached_property
     def solution(self) -> Solution:
-        return Solution(self.summary.normalised(), self.settings.prior, components=self.components)
+        summary, prior = self.summary.normalised(), self.settings.prior
+        if summary.factor is not None and self.sums.count:
+            prior = replace(prior, mean_weight=summary.factor.unfaded_weight / self.sums.count)
+        return Solution(summary, prior, components=self.components)
 
     @property
     def room(self) -> int:
