@@ -21,20 +21,18 @@ if TYPE_CHECKING:
     from bayestream._distributions.families.links import Linked
 
 # Past this spread, a rate's 95% interval spans a factor of 100,000, and its mean says nothing.
-_WIDEST_LOG_RATE = 3.0
+WIDEST_LOG_RATE = 3.0
 # The CRPS of a count is summed between these quantiles, in at most this many pieces.
 _CRPS_TAIL, _CRPS_PIECES = 1e-4, 96
 # With this variance in its log, the noise's 95% interval spans a factor of 2,500: it is unknown.
 _UNKNOWN_NOISE = 4.0
-# Under an amount's family it is so from this variance, which half a degree of freedom leaves.
-_UNKNOWN_DISPERSION = 1.0
 # A log variance with this standard deviation gives a Cauchy's tails. Past it the tails stay, and
 # the scale grows by enough to keep the 95% interval that of the exact mixture.
 _CAUCHY_REACH, _WIDENING_PAST_CAUCHY = 2.0, 1.4
 _SCALE_NODES = quadrature.hermite(9)
 
 
-class _OfPredictor(Predictive):
+class OfPredictor(Predictive):
     """A distribution that follows from a Normal predictor. It is worked out only when asked for."""
 
     def __init__(
@@ -72,7 +70,7 @@ class _OfPredictor(Predictive):
         return self._centre + self._spread * generator.standard_normal((n, len(self._centre)))
 
 
-class Curve(_OfPredictor):
+class Curve(OfPredictor):
     """The distribution of a probability, a rate or a mean amount itself."""
 
     @cached_property
@@ -109,8 +107,11 @@ class Curve(_OfPredictor):
         return self._family.mean(self._predictors(n, generator))
 
 
-class YesOrNo(_OfPredictor):
-    """An outcome of 0 or 1. Its `mean` is the probability of a 1."""
+class YesOrNo(OfPredictor):
+    """An outcome of 0 or 1. Its `mean` is the probability of a 1.
+
+    In place of a noise, it may have another spread with which to report that probability.
+    """
 
     @cached_property
     def _no(self) -> np.ndarray:
@@ -142,16 +143,17 @@ class YesOrNo(_OfPredictor):
         return (generator.random((n, len(self.mean))) < self.mean) + 0 * self.mean
 
     def _reported(self) -> Predictive:
-        return Curve(self._family, self._centre, self._spread, self._noise)
+        spread = np.where(self._noise > 0, self._noise, self._spread)
+        return Curve(self._family, self._centre, spread, 0.0)
 
 
-class Counts(_OfPredictor):
+class Counts(OfPredictor):
     """A count. Its quantiles are whole numbers, and never negative."""
 
     @cached_property
     def std(self) -> np.ndarray:
         with np.errstate(all="ignore"):
-            return np.sqrt(self.mean + self.mean**2 * _excess(self._spread, self._noise))
+            return np.sqrt(self.mean + self.mean**2 * excess(self._spread, self._noise))
 
     def _quantile(self, q: np.ndarray) -> np.ndarray:
         typical = np.where(q == 0.5, np.round(self.mean), 0.0)
@@ -176,92 +178,6 @@ class Counts(_OfPredictor):
         return self._family.draw(np.nan_to_num(predictors), noise, generator) + 0 * predictors
 
 
-class MeanAmount(Curve):
-    """The distribution of an amount's mean. In place of a noise, it has the log of `mean`."""
-
-    @cached_property
-    def mean(self) -> np.ndarray:  # type: ignore[override]
-        return self._family.mean(self._noise)
-
-
-class Amounts(_OfPredictor):
-    """An amount: the member of its family that has the variance of the mixture.
-
-    Its centre is the log of its mean.
-    """
-
-    # A `Gamma` or a `Tweedie`, whose modules import this one.
-    _family: Any
-
-    def __init__(
-        self, family: Any, centre: np.ndarray, spread: np.ndarray, noise: Any, shape: Any
-    ) -> None:
-        super().__init__(family, centre, spread, noise)
-        self._shapes = np.broadcast_to(shape, centre.shape)
-
-    @property
-    def _parameters(self) -> tuple[np.ndarray, ...]:
-        return *super()._parameters, self._shapes
-
-    @cached_property
-    def mean(self) -> np.ndarray:  # type: ignore[override]
-        return self._family.mean(self._centre)
-
-    @cached_property
-    def std(self) -> np.ndarray:
-        with np.errstate(all="ignore"):
-            return self.mean * np.sqrt(_excess(self._spread, self._noise))
-
-    def _matched(self, method: Callable[..., Any], values: Any, unknown: Any) -> np.ndarray:
-        """Ask a method of the family, which takes values, predictors and noises."""
-
-        def query(family: Any, values: np.ndarray, *row: np.ndarray) -> Any:
-            centre, spread, noise, shape = row
-            own = centre, np.sqrt(_excess(spread, noise))
-            return method(family.with_shape(shape), values, *own)
-
-        return self._ask(query, values, unknown)
-
-    def _quantile(self, q: np.ndarray) -> np.ndarray:
-        return self._matched(
-            type(self._family).quantile, q, np.where(q > 0.5, math.inf, (q == 0.5) * self.mean)
-        )
-
-    def _cdf(self, y: np.ndarray) -> np.ndarray:
-        return self._matched(
-            type(self._family).cdf, y, np.where(y < 0, 0.0, np.where(y == math.inf, 1.0, 0.5))
-        )
-
-    def _logpdf(self, y: np.ndarray) -> np.ndarray:
-        return self._matched(type(self._family).logpdf, y, -math.inf)
-
-    def _crps(self, y: np.ndarray) -> np.ndarray:
-        scores = self._matched(type(self._family).crps, np.where(np.isinf(y), 0.0, y), math.inf)
-        return np.where(np.isinf(y), scores + math.inf, scores)
-
-    def _sample(self, n: int, generator: np.random.Generator) -> np.ndarray:
-        return self._matched(
-            lambda family, _, *row: family.draw(*row, generator), np.zeros((n, 1)), math.nan
-        )
-
-
-def amounts(family: Any, predictors: np.ndarray, common: Any, noise: bool) -> Predictive:
-    """An amount or its mean, widened by the doubt about the noise as a Student-t would be."""
-    (centre, variance, log_noise, doubt), (shape, usual, reference) = predictors, common
-    with np.errstate(all="ignore"):
-        # With nothing but zeros, even the unit of an amount is unknown.
-        is_unknown = (np.where(noise, doubt, usual) > _UNKNOWN_DISPERSION) | (reference == 0)
-        spread = np.sqrt(variance) * student_widening(0.5 / np.minimum(doubt, usual))
-        is_unknown |= spread > _WIDEST_LOG_RATE
-        spread = np.where(is_unknown, math.inf, spread) + 0 * centre
-        # The fit makes these means add up to the targets, however unsure each is.
-        log_mean = centre + shape * np.where(is_unknown, 0.0, variance) / 2
-        if not noise:
-            return MeanAmount(family, centre, spread, log_mean)
-        own = np.exp(log_noise + 2 * doubt - shape * (log_mean - np.log(reference)) / 2)
-    return Amounts(family, log_mean, spread, own, shape)
-
-
 def student_widening(degrees: np.ndarray) -> np.ndarray:
     """What gives a Normal the 95% interval of a Student-t."""
     return standard_quantile(np.asarray(0.975), degrees) / special.ndtri(0.975)
@@ -281,11 +197,11 @@ class LazyRow(OneRow):
 def of_rate(centre: np.ndarray, spread: np.ndarray) -> np.ndarray:
     """The spreads of log rates, made infinite where the model in effect knows nothing."""
     with np.errstate(over="ignore", invalid="ignore"):
-        vague = (spread > _WIDEST_LOG_RATE) & (centre + spread**2 / 2 > 0)
+        vague = (spread > WIDEST_LOG_RATE) & (centre + spread**2 / 2 > 0)
     return np.where(vague, math.inf, spread)
 
 
-def _excess(spread: np.ndarray, noise: np.ndarray) -> np.ndarray:
+def excess(spread: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """The variance of what multiplies a count's mean rate: doubt about it, and any dispersion."""
     return np.expm1(spread**2 + np.log1p(noise**2))
 

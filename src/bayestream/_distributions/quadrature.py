@@ -127,7 +127,10 @@ def one_probability_of_yes(centre: float, spread: float) -> float | None:
     """The same for one row, without NumPy's overhead; None unless a short rule suits it."""
     for limit, rule in _SHORT_RULES:
         if spread <= limit and centre > -700:
-            return sum([weight / (1 + math.exp(-centre - spread * node)) for node, weight in rule])
+            mean = 0.0
+            for node, weight in rule:
+                mean += weight / (1.0 + math.exp(-centre - spread * node))
+            return mean
     return None
 
 

@@ -19,6 +19,8 @@ MERGEABLE = {
     "glm_tweedie": lambda: bs.GLM("I(y * (y > 3)) ~ a + b + shop", likelihood="tweedie"),
     "glm_student": lambda: bs.GLM("y ~ a*b + shop", likelihood="student"),
     "glm_normal": lambda: bs.GLM("y ~ a + b", likelihood="normal", noise="~ c + shop"),
+    "glm_clustered": lambda: bs.GLM(f"{_COUNT} + b", likelihood="poisson", cluster="till"),
+    "glm_robust": lambda: bs.GLM("y ~ a + b", likelihood="student", robust=True),
     "per_key_glm": lambda: bs.PerKey(bs.GLM("y ~ a + b", likelihood="normal"), "till"),
 }
 ORDERED = {"glm_half_life": lambda: bs.GLM("y ~ a + b", likelihood="student", half_life=25)}
@@ -28,6 +30,9 @@ _WHOLE = {
         "A whole number has no density, and its cdf steps; see test_predictive.py."
     )
 }
+_SAMPLING = {"test_a_weight_of_two_is_the_row_twice": "Its weights are sampling weights."}
 EXEMPT = dict.fromkeys(["glm_bernoulli", "glm_poisson", "glm_negative_binomial"], _WHOLE) | {
-    "glm_tweedie": dict.fromkeys(_WHOLE, "Its cdf steps at 0; see test_families.py.")
+    "glm_clustered": _WHOLE | _SAMPLING,
+    "glm_robust": _SAMPLING,
+    "glm_tweedie": dict.fromkeys(_WHOLE, "Its cdf steps at 0; see test_families.py."),
 }

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -152,8 +153,18 @@ class Family(ABC):
         or three for each row.
         """
 
-    def predict_one(self, predictors: np.ndarray, common: Any, noise: bool) -> Predictive:
-        return OneRow(self.predict(predictors, common, noise))
+    def predict_one(self, predictors: Sequence[float], common: Any, noise: bool) -> Predictive:
+        return OneRow(self._of_one(predictors, common, noise))
+
+    def _of_one(self, predictors: Sequence[float], common: Any, noise: bool) -> Predictive:
+        own = np.array(predictors[: 2 + 2 * self.has_noise])
+        return self.predict(own[:, None], common, noise)
+
+    def with_reported_variance(
+        self, predictors: np.ndarray, variances: Callable[[], np.ndarray]
+    ) -> np.ndarray:
+        """For `predict`, if what hosts report of an outcome is its mean's own distribution."""
+        return predictors
 
 
 def chance_fit(spare: int) -> float:

@@ -1,6 +1,7 @@
 """Yes or no, with the logit link."""
 
 import math
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -114,11 +115,18 @@ class Bernoulli(Linked):
 
     def predict(self, predictors: np.ndarray, common: Any, noise: bool) -> Predictive:
         kind = marginal.YesOrNo if noise else marginal.Curve
-        return kind(self, predictors[CENTRE], np.sqrt(predictors[VARIANCE]), 0.0)
+        spreads = np.sqrt(predictors[VARIANCE:])
+        return kind(self, predictors[CENTRE], spreads[0], spreads[1] if len(spreads) > 1 else 0.0)
 
-    def predict_one(self, predictors: np.ndarray, common: Any, noise: bool) -> Predictive:
-        (centre,), (variance,) = predictors.tolist()
-        mean = quadrature.one_probability_of_yes(centre, math.sqrt(variance))
+    def with_reported_variance(
+        self, predictors: np.ndarray, variances: Callable[[], np.ndarray]
+    ) -> np.ndarray:
+        return np.vstack([predictors, variances()])
+
+    def predict_one(self, predictors: Sequence[float], common: Any, noise: bool) -> Predictive:
+        mean = quadrature.one_probability_of_yes(
+            predictors[CENTRE], math.sqrt(predictors[VARIANCE])
+        )
         if mean is None:
             return super().predict_one(predictors, common, noise)
-        return marginal.LazyRow(mean, partial(self.predict, predictors, common, noise))
+        return marginal.LazyRow(mean, partial(self._of_one, predictors, common, noise))

@@ -9,12 +9,13 @@ and k is 0; Tweedie's family learns it. The noise comes from Pearson's residuals
 """
 
 import math
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from bayestream._distributions import marginal
 from bayestream._distributions.families.base import Sample, chance_fit
 from bayestream._distributions.families.links import Linked, expected_at_one_rate, limit_log_step
 from bayestream._distributions.families.sockets import (
@@ -27,8 +28,18 @@ from bayestream._distributions.families.sockets import (
     Nuisance,
     Support,
 )
+from bayestream._distributions.marginal import (
+    WIDEST_LOG_RATE,
+    Curve,
+    OfPredictor,
+    excess,
+    student_widening,
+)
 from bayestream._distributions.predictive import Predictive
 from bayestream._jit.compiler import shared
+
+# The noise is unknown from this variance in its log, which half a degree of freedom leaves.
+_UNKNOWN_DISPERSION = 1.0
 
 
 @shared
@@ -114,7 +125,92 @@ class Gamma(Linked):
         return {"dispersion": math.exp(2 * log_noise) * nuisance.reference**nuisance.shape}
 
     def predict(self, predictors: np.ndarray, common: Any, noise: bool) -> Predictive:
-        return marginal.amounts(self, predictors, common, noise)
+        return _predictive(self, predictors, common, noise)
+
+
+class MeanAmount(Curve):
+    """The distribution of an amount's mean. In place of a noise, it has the log of `mean`."""
+
+    @cached_property
+    def mean(self) -> np.ndarray:  # type: ignore[override]
+        return self._family.mean(self._noise)
+
+
+class Amounts(OfPredictor):
+    """An amount: the member of its family that has the variance of the mixture.
+
+    Its centre is the log of its mean.
+    """
+
+    _family: Gamma
+
+    def __init__(
+        self, family: Gamma, centre: np.ndarray, spread: np.ndarray, noise: Any, shape: Any
+    ) -> None:
+        super().__init__(family, centre, spread, noise)
+        self._shapes = np.broadcast_to(shape, centre.shape)
+
+    @property
+    def _parameters(self) -> tuple[np.ndarray, ...]:
+        return *super()._parameters, self._shapes
+
+    @cached_property
+    def mean(self) -> np.ndarray:  # type: ignore[override]
+        return self._family.mean(self._centre)
+
+    @cached_property
+    def std(self) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return self.mean * np.sqrt(excess(self._spread, self._noise))
+
+    def _matched(self, method: Callable[..., Any], values: Any, unknown: Any) -> np.ndarray:
+        """Ask a method of the family, which takes values, predictors and noises."""
+
+        def query(family: Gamma, values: np.ndarray, *row: np.ndarray) -> Any:
+            centre, spread, noise, shape = row
+            own = centre, np.sqrt(excess(spread, noise))
+            return method(family.with_shape(shape), values, *own)
+
+        return self._ask(query, values, unknown)
+
+    def _quantile(self, q: np.ndarray) -> np.ndarray:
+        return self._matched(
+            type(self._family).quantile, q, np.where(q > 0.5, math.inf, (q == 0.5) * self.mean)
+        )
+
+    def _cdf(self, y: np.ndarray) -> np.ndarray:
+        return self._matched(
+            type(self._family).cdf, y, np.where(y < 0, 0.0, np.where(y == math.inf, 1.0, 0.5))
+        )
+
+    def _logpdf(self, y: np.ndarray) -> np.ndarray:
+        return self._matched(type(self._family).logpdf, y, -math.inf)
+
+    def _crps(self, y: np.ndarray) -> np.ndarray:
+        scores = self._matched(type(self._family).crps, np.where(np.isinf(y), 0.0, y), math.inf)
+        return np.where(np.isinf(y), scores + math.inf, scores)
+
+    def _sample(self, n: int, generator: np.random.Generator) -> np.ndarray:
+        return self._matched(
+            lambda family, _, *row: family.draw(*row, generator), np.zeros((n, 1)), math.nan
+        )
+
+
+def _predictive(family: Gamma, predictors: np.ndarray, common: Any, noise: bool) -> Predictive:
+    """An amount or its mean, widened by the doubt about the noise as a Student-t would be."""
+    (centre, variance, log_noise, doubt), (shape, usual, reference) = predictors, common
+    with np.errstate(all="ignore"):
+        # With nothing but zeros, even the unit of an amount is unknown.
+        is_unknown = (np.where(noise, doubt, usual) > _UNKNOWN_DISPERSION) | (reference == 0)
+        spread = np.sqrt(variance) * student_widening(0.5 / np.minimum(doubt, usual))
+        is_unknown |= spread > WIDEST_LOG_RATE
+        spread = np.where(is_unknown, math.inf, spread) + 0 * centre
+        # The fit makes these means add up to the targets, however unsure each is.
+        log_mean = centre + shape * np.where(is_unknown, 0.0, variance) / 2
+        if not noise:
+            return MeanAmount(family, centre, spread, log_mean)
+        own = np.exp(log_noise + 2 * doubt - shape * (log_mean - np.log(reference)) / 2)
+    return Amounts(family, log_mean, spread, own, shape)
 
 
 def gamma_log_density(size: np.ndarray, scaled: np.ndarray) -> np.ndarray:

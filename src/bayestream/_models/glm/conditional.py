@@ -56,7 +56,8 @@ class Strata:
         self._members = sparse.csr_array((np.ones(len(codes)), (self._codes, rows)))
         self._y, self._offsets, self._weights, _ = sketch.sample
         own = sketch.rows.weights
-        self._trials = np.where((self._members @ (own % 1))[self._codes] == 0, own, 1.0)
+        are_repeats = (self._members @ (own % 1) == 0) & (not sketch.design.is_clustered)
+        self._trials = np.where(are_repeats[self._codes], own, 1.0)
         self._sizes, self._yeses = (
             self._members @ self._trials,
             self._members @ (self._trials * self._y),

@@ -94,7 +94,10 @@ class Control:
         return replace(self, coefficients=Coefficients(*np.multiply(share, self.coefficients)))
 
     @cached_property
-    def _sums(self) -> tuple[Summary, Summary]:
+    def _plain_sums(self) -> tuple[Summary, ...]:
+        return tuple(replace(own, clusters=None) for own in self._sums(by_cluster=False))
+
+    def _sums(self, by_cluster: bool) -> tuple[Summary, Summary]:
         """Σ_all c - Σ_sample c / π, as one summary less another."""
         sketch, at, (trust, a, b, g) = self.sketch, self.predictor, self.coefficients
         rows, weights = sketch.expanded[at], sketch.sample.weights
@@ -102,16 +105,18 @@ class Control:
         if trust:
             responses, information = sketch.own_quadratics[2 * at : 2 * at + 2]
             more = sketch.quadratics[at].scaled(trust)
-            less = rows.summary(trust * weights * information, responses)
+            less = rows.summary(trust * weights * information, responses, by_cluster)
         if g:
             whole = _retargeted(sketch.unweighted[at], a / g, b / g).scaled(abs(g))
-            sampled = rows.summary(abs(g) * weights, (a + b * sketch.plain_targets[at]) / g)
+            sampled = rows.summary(
+                abs(g) * weights, (a + b * sketch.plain_targets[at]) / g, by_cluster
+            )
             more, less = (more + whole, less + sampled) if g > 0 else (more + sampled, less + whole)
         return more, less
 
-    def added_to(self, summary: Summary) -> Summary:
+    def added_to(self, summary: Summary, by_cluster: bool) -> Summary:
         """The difference estimator, from the working summary of the sample."""
-        more, less = self._sums
+        more, less = self._sums(by_cluster) if by_cluster else self._plain_sums
         if not (more.weight or less.weight):
             return summary
         total = summary + more + less.scaled(-1)
@@ -151,12 +156,8 @@ def _retargeted(summary: Summary, constant: float, factor: float) -> Summary:
         centres[-2], shift = constant + factor * centres[-2], 0.0
 
     def changed(sums: np.ndarray) -> np.ndarray:
-        """Its second axis runs over the columns, the target and the ones."""
         sums = sums.copy()
-        sums[:, -2] = factor * sums[:, -2] + shift * sums[:, -1]
+        sums[..., -2] = factor * sums[..., -2] + shift * sums[..., -1]
         return sums
 
-    groups = tuple(replace(sums, cross=changed(sums.cross)) for sums in summary.groups)
-    return replace(
-        summary, centres=centres, products=changed(changed(summary.products).T), groups=groups
-    )
+    return replace(summary._converted(changed), centres=centres)  # noqa: SLF001

@@ -14,14 +14,17 @@ import numpy as np
 from bayestream._distributions.families.base import Family
 from bayestream._distributions.families.sockets import SITE, VARIANCE
 from bayestream._distributions.marginal import student_widening
-from bayestream._formula.single_row import RowExpansion, RowReader
+from bayestream._formula.expansion import Program
+from bayestream._formula.single_row import RowExpansion
 from bayestream._jit.compiler import entry_point
+from bayestream._jit.pinning import Pinned
 from bayestream._models.glm.irls import Fit
 from bayestream._models.glm.kernels import replay as kernels
 from bayestream._models.glm.kernels.beliefs import Belief, Regressors, fill_moments
 from bayestream._models.glm.working import Expanded, WorkingFit, new_belief, plain_regressors
 
-_one_row: list[Callable[..., bool]] = []
+# The kernel for one row, and the type of its pinned arguments, which is the same for every model.
+_one_row: list[tuple[Callable[..., tuple[float, ...]], Any]] = []
 
 
 class _Track:
@@ -79,7 +82,7 @@ class Filter:
     """
 
     def __init__(self, fit: Fit, family: Family, room: int) -> None:
-        self.fit = fit
+        self.fit, self.common = fit, fit.common
         address = SITE.address(family.site)
         self._likelihood = kernels.Likelihood(
             address, fit.nuisance, family.support, family.has_noise
@@ -121,12 +124,14 @@ class Filter:
         return predictors.reshape(-1, count)
 
     @cached_property
-    def row_path(self) -> "RowPath | None":
+    def paths(self) -> "tuple[RowPath, RowPath] | None":
+        """For predicting single rows and for learning them, if the model is plain enough."""
         curve, *noise = self.fit.posteriors
         is_simple = all(own.design.names == ("Intercept",) for own in noise)
-        if is_simple and all(own.mean_and_root for own in self.fit.posteriors):
-            return RowPath(RowReader(curve.design), self._state, len(self._tracks))
-        return None
+        if not (is_simple and all(own.mean_and_root for own in self.fit.posteriors)):
+            return None
+        design = curve.design
+        return RowPath(design.predicting, self._state), RowPath(design.learning, self._state)
 
 
 def _widen(variances: np.ndarray, factors: np.ndarray) -> None:
@@ -136,27 +141,25 @@ def _widen(variances: np.ndarray, factors: np.ndarray) -> None:
 
 
 class RowPath:
-    """The fast path from one row's inputs to the kernel."""
+    """The short way from one row's inputs to the kernel.
 
-    def __init__(self, reader: RowReader, state: Any, predictors: int) -> None:
-        self._offset, self.predictors = np.zeros(1), np.empty((2 * predictors, 1))
-        noise = plain_regressors(np.ones((1, 1)), np.zeros(1))
+    Attributes:
+        pack: Gives the inputs as bytes.
+    """
 
-        def arguments(expansion: RowExpansion) -> tuple[Any, ...]:
-            rows = plain_regressors(expansion.matrix, self._offset), noise
-            return expansion.arguments, (state, rows, np.empty((4, 1)), self.predictors)
-
-        self._ways = [(own, arguments(own)) for own in (reader.predicting, reader.learning)]
+    def __init__(self, program: Program, state: Any) -> None:
+        self._expansion = expansion = RowExpansion(program)
+        rows = tuple(
+            plain_regressors(own, np.zeros(1)) for own in (expansion.matrix, np.ones((1, 1)))
+        )
+        self._pinned = Pinned((expansion.arguments, (state, rows, *np.zeros((2, 4, 1)))))
         if not _one_row:
-            _one_row.append(entry_point(kernels.one_row, b"", 0.0, (1.0, 1.0), *self._ways[0][1]))
+            kind = self._pinned.kind
+            _one_row.append((entry_point(kernels.one_row, b"", 0.0, 0.0, 0.0, 0, kind), kind))
+        self.pack, (self._kernel, self._kind) = expansion.pack, _one_row[0]
 
     def replay(
-        self, inputs: Sequence[Any], offset: float, weight: float, widenings: tuple[float, float]
-    ) -> bytes | None:
-        """Fill in `predictors`, and learn the row unless its weight is negative.
-
-        Returns the packed inputs, or None, with nothing changed, if the row needs the slow path.
-        """
-        expansion, arguments = self._ways[int(weight >= 0)]
-        packed, self._offset[0] = expansion.pack(*inputs), offset
-        return packed if _one_row[0](packed, weight, widenings, *arguments) else None
+        self, packed: bytes, offset: float, weight: float, widening: float
+    ) -> tuple[float, ...]:
+        """See `kernels.one_row`."""
+        return self._kernel(packed, offset, weight, widening, self._pinned.address, self._kind)

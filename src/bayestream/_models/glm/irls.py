@@ -16,6 +16,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
@@ -88,10 +89,11 @@ class Fit:
     controls: Sequence[Control] = ()
     error: float = 0.0
 
-    def at(self, rows: Rows) -> np.ndarray:
-        """The predictors at any rows."""
-        pairs = zip(self.posteriors, expanded(rows), strict=True)
-        return np.vstack([posterior.moments(own) for posterior, own in pairs])
+    def at(self, rows: Rows, robust: bool = False) -> np.ndarray:
+        """The predictors at any rows. If `robust`, the first allows for any clusters."""
+        curve, *noise = self.posteriors
+        posteriors = cast("WorkingFit", curve.robust) if robust else curve, *noise
+        return np.vstack(list(map(WorkingFit.moments, posteriors, expanded(rows))))
 
     @property
     def common(self) -> tuple[float, float, float]:
@@ -107,7 +109,7 @@ class Fit:
 
 
 def fit(sketch: Sketch, tolerance: float = EXACT) -> Fit:
-    settings = sketch.settings
+    settings, sketch = sketch.settings, sketch.normalised()
     if not len(sketch.rows) or is_weightless(sketch):
         priors = (prior_of(sketch, at, 1.0) for at in range(settings.predictors))
         nothing = map(Summary.empty, settings.designs(sketch.design))
@@ -130,7 +132,8 @@ def fit(sketch: Sketch, tolerance: float = EXACT) -> Fit:
 
 def is_weightless(sketch: Sketch) -> bool:
     """Whether the rows count for so little that a default prior would be all that is left."""
-    return sketch.weight < _LEAST_WEIGHT and sketch.settings.prior.name == "auto"
+    is_light = sketch.weight < _LEAST_WEIGHT and not sketch.design.is_clustered
+    return is_light and sketch.settings.prior.name == "auto"
 
 
 class _IRLS:
@@ -154,7 +157,9 @@ class _IRLS:
         sketch, start = self._sketch, self._start(tolerance)
         if sketch.is_whole:
             found = self._tried(*start, (), tolerance, 0.0) if tolerance != EXACT else None
-            return found or self._run(*self._start(tolerance, is_cold=True), (), tolerance)
+            return self._finished(
+                found or self._run(*self._start(tolerance, is_cold=True), (), tolerance)
+            )
         none = [Control(sketch, at) for at in range(self._settings.predictors)]
         own = [replace(control, coefficients=Coefficients(trust=1.0)) for control in none]
         best = self._tried(*start, own, tolerance, _LARGE_ERROR)
@@ -195,7 +200,11 @@ class _IRLS:
         return None
 
     def _finished(self, found: Fit) -> Fit:
-        """With the sampling error in its posteriors."""
+        """With its sums by cluster, whose spread includes any sampling error; or else with that."""
+        if self._sketch.design.is_clustered:
+            self._posteriors = list(found.posteriors)
+            self._round(_finite(found.predictors), found.nuisance, found.controls, by_cluster=True)
+            return replace(found, posteriors=tuple(self._posteriors))
         posteriors = list(found.posteriors)
         sites = self._sites(self._y, found.predictors, found.nuisance) if found.controls else ()
         for at, control in enumerate(found.controls):
@@ -272,7 +281,11 @@ class _IRLS:
         )
 
     def _round(
-        self, point: np.ndarray, nuisance: Nuisance, controls: Sequence[Control]
+        self,
+        point: np.ndarray,
+        nuisance: Nuisance,
+        controls: Sequence[Control],
+        by_cluster: bool = False,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The working models' predictors; the next point; and what each move counts."""
         y, weights = self._observed(point, nuisance)
@@ -284,10 +297,12 @@ class _IRLS:
             precisions, steps = weights * information, score / information
             if self._strata:
                 precisions, steps = self._strata.working(point, weights, sites)
-            summary = rows.summary(precisions, point[2 * at] - rows.rows.offsets + steps)
+            summary = rows.summary(
+                precisions, point[2 * at] - rows.rows.offsets + steps, by_cluster
+            )
             if at in self._priors:
                 summary = self._priors[at].added_to(summary, *point[own])
-            summary = controls[at].added_to(summary) if controls else summary
+            summary = controls[at].added_to(summary, by_cluster) if controls else summary
             # The engine measures variances against the noise's, so that must be of their size.
             unit = (
                 math.exp(2 * self._sketch.mean_of(point[LOG_NOISE]))

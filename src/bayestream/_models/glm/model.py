@@ -13,11 +13,13 @@ import numpy as np
 from bayestream._core.container import Arrays
 from bayestream._core.errors import DataWarning, SettingError, setting
 from bayestream._distributions.families import FOR_GLMS, family_named
-from bayestream._distributions.predictive import Predictive
+from bayestream._distributions.families.sockets import VARIANCE
+from bayestream._distributions.predictive import OneRow, Predictive
 from bayestream._formula.design import Design
 from bayestream._formula.expansion import NO_INPUT
 from bayestream._formula.rows import Rows
 from bayestream._formula.table import Table, as_table, one_row
+from bayestream._linear.averages import Response
 from bayestream._linear.solution import Solution
 from bayestream._models import priors
 from bayestream._models.description import Description, Outcome, Passes
@@ -67,6 +69,10 @@ class GLM(LinearModel):
         half_life: Lets rows fade, by half over this many rows, or with `time`, this duration.
         time: The column that says when each row happened.
         max_gap: With `time`, refuses a row that is further than this ahead of all earlier ones.
+        cluster: A column, such as the user. The intervals of coefficients, differences and curves
+            then allow for any dependence among the rows of one cluster, and for a variance that
+            is not the family's. Weights are then sampling weights.
+        robust: The same, with each row a cluster of its own.
     """
 
     _kind = "GLM"
@@ -82,6 +88,8 @@ class GLM(LinearModel):
         half_life: Any = None,
         time: str | None = None,
         max_gap: Any = None,
+        cluster: str | None = None,
+        robust: bool = False,
     ) -> None:
         self._forgetting = Forgetting(half_life, None, time, max_gap)
         self._family = family_named(likelihood, FOR_GLMS, " For a function of yours, use Grid.")()
@@ -98,6 +106,8 @@ class GLM(LinearModel):
             missing=missing,
             yes_no=self._family.outcome == Outcome.YES_OR_NO,
             subtracts_offset=False,
+            cluster=cluster,
+            robust=robust,
             noise_formula="~ 1" if noise is None and self._family.has_noise else noise,
         )
         settings = Settings(self._family, priors.linear_prior(self._prior), self._forgetting)
@@ -120,7 +130,7 @@ class GLM(LinearModel):
     def effective_rows(self) -> float:
         """The weight still in memory."""
         with self._lock:
-            return self._stream.all_rows().weight
+            return self._stream.all_rows().normalised().weight
 
     def sample_curves(self, data: Any, n: int, seed: Any = None) -> np.ndarray:
         """Whole functions, of shape (n, rows): of the probability, the rate or the number."""
@@ -151,13 +161,14 @@ class GLM(LinearModel):
     def _curve(self, design: Design) -> Solution:
         return curve_of(self._whole()[1], design)
 
-    def _check(self, rows: Rows, in_order: bool = True) -> None:
-        self._check_rows(rows, self._stream.clock, in_order)
+    def _response(self, solution: Solution) -> Response:
+        is_linear = self._stream.sketch.settings.is_linear
+        return super()._response(solution) if is_linear else Response(self._family.mean)
 
-    def _check_rows(self, rows: Rows, clock: float, in_order: bool) -> None:
+    def _check(self, rows: Rows, in_order: bool = True, clock: float | None = None) -> None:
         check_targets(rows, self._family)
         check_inputs(rows, self._stream.sketch.rows)
-        self._forgetting.check_times(rows, clock, in_order)
+        self._forgetting.check_times(rows, self._stream.clock if clock is None else clock, in_order)
 
     def _check_prior(self, design: Design) -> None:
         """Refuse a prior that does not fit the design, once rows have shown its columns."""
@@ -184,7 +195,7 @@ class GLM(LinearModel):
         return GLMPasses(sketch, partial(GLM._review, twin), partial(GLM._with_sketch, twin))
 
     def _review(self, rows: Rows, clock: float) -> None:
-        self._check_rows(rows, clock, in_order=False)
+        self._check(rows, in_order=False, clock=clock)
         self._data_checks = self._data_checks.after(rows, self._rows, needs_targets=True)
 
     def _with_sketch(
@@ -225,22 +236,28 @@ class GLM(LinearModel):
 
     def _predict(self, rows: Rows, noise: bool) -> Predictive:
         found = self._whole()[1]
-        predictors = found.at(rows)
+        predictors = found.at(rows, robust=not noise)
+        if noise and self._design.is_clustered:
+            predictors = self._family.with_reported_variance(
+                predictors, lambda: found.at(rows, robust=True)[VARIANCE]
+            )
         predictors[:, rows.status == NO_INPUT] = np.nan
         return self._family.predict(predictors, found.common, noise)
 
     def _predict_row(self, row: Mapping[str, Any], noise: bool) -> Predictive:
         stream = self._stream
+        if not noise and self._design.is_clustered:
+            return OneRow(self._predict(self._read(one_row(row)), noise=False))
         if not (stream.count or stream.is_rough):
             self._whole()
-        predictors, found = stream.predict_quickly(row) or stream.predict_row(
+        predictors, common = stream.predict_quickly(row) or stream.predict_row(
             self._read(one_row(row))
         )
-        return self._family.predict_one(predictors, found.common, bool(noise))
+        return self._family.predict_one(predictors, common, bool(noise))
 
     def _absorb(self, other: Self) -> None:
-        theirs = other._stream.all_rows().widened(self._design)
-        self._hold(self._stream.all_rows().plus(theirs))
+        mine, theirs = self._stream.all_rows(), other._stream.all_rows().widened(self._design)
+        self._hold(mine.plus(theirs.after_rows(mine.count)))
 
     def _latest_time(self) -> float:
         return self._stream.clock
@@ -250,11 +267,13 @@ class GLM(LinearModel):
         return {own.name: sums.index for own, sums in pairs if own.columns == (own.name,)}
 
     def _description(self) -> Description:
-        own = super()._description()
-        return replace(own, outcome=Outcome(self._family.outcome))
+        return replace(super()._description(), outcome=Outcome(self._family.outcome))
 
     def _estimates(self, level: float) -> dict[str, Any]:
         return estimates_of(self.posterior, level)
+
+    def _anytime_estimates(self, level: float) -> dict[str, Any]:
+        return estimates_of(self.posterior, level, anytime=True)
 
     def _settings(self) -> dict[str, Any]:
         forgetting = self._forgetting.settings()
@@ -264,6 +283,8 @@ class GLM(LinearModel):
             "noise": self._noise,
             "prior": priors.prior_to_json(self._prior),
             "missing": self._design.missing,
+            "cluster": self._design.cluster,
+            "robust": self._design.robust,
         } | {name: forgetting[name] for name in ("half_life", "time", "max_gap")}
 
     def _state(self) -> tuple[dict[str, Any], Arrays]:
@@ -274,8 +295,7 @@ class GLM(LinearModel):
         self._stream = saving.restored(settings, self._design, self._rows, state, arrays)
 
     def _repr_parts(self) -> list[str]:
-        others = (part for part in super()._repr_parts() if not part.startswith("likelihood="))
-        return [self._family.name, *others]
+        return [self._family.name, *super()._repr_parts()[1:]]
 
 
 def _checked_prior(prior: Any) -> priors.Prior:

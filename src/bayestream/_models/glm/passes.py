@@ -53,7 +53,7 @@ class Pilot:
         return replace(self, sketch=self.sketch.widened(design))
 
     def plus(self, later: "Pilot") -> "Pilot":
-        both, counts = self.sketch.joined(later.sketch)
+        both, counts = self.sketch.joined(later.sketch.after_rows(self.sketch.count))
         priorities = np.append(self.priorities, later.priorities)[counts]
         return Pilot(both, priorities, self.is_whole and later.is_whole).thinned()
 
@@ -179,7 +179,7 @@ class GLMPasses:
         design, clock = self._sketch.design, self._sketch.clock
         if self._batch is None and part is not None:
             design, clock = part.pilot.sketch.design, max(clock, part.pilot.sketch.clock)
-        rows = read_rows(design, as_table(data), (None, weight))
+        rows = read_rows(design, as_table(data), (None, weight), first_row=self._sketch.count)
         if self._batch is None:
             self._check(rows, clock)
             pilot = Pilot.of(self._sketch.settings, complete_rows(rows))

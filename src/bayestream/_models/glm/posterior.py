@@ -25,7 +25,7 @@ _NOTICEABLE = 1.05
 
 def curve_of(fit: Fit, design: Design) -> Solution:
     """The curve under a design, with the degrees of freedom that doubt about the noise leaves."""
-    solution = fit.posteriors[0].under(design)
+    solution = fit.posteriors[0].under(design).robust
     has_noise = len(fit.posteriors) > 1
     return solution.with_degrees(max(0.5 / fit.noise_doubt, 1e-3)) if has_noise else solution
 
@@ -45,7 +45,8 @@ class GLMPosterior(NoisePosterior):
     """
 
     def __init__(self, sketch: Sketch, fit: Fit) -> None:
-        super().__init__(curve_of(fit, sketch.design))
+        self._forgets = not sketch.settings.forgetting.keeps_everything
+        super().__init__(curve_of(fit, sketch.design), self._forgets)
         self._family, self._design, self._fit = sketch.settings.family, sketch.design, fit
         self._has_noise = len(fit.posteriors) > 1
         self._log_noise = sketch.mean_of(fit.predictors[LOG_NOISE]) if self._has_noise else math.nan
@@ -63,7 +64,7 @@ class GLMPosterior(NoisePosterior):
     def noise(self) -> NoisePosterior | None:
         """The coefficients of the `noise` formula, which add up to the log of the noise."""
         has_terms = self._has_noise and self._fit.posteriors[1].design.size > 1
-        return NoisePosterior(self._fit.posteriors[1]) if has_terms else None
+        return NoisePosterior(self._fit.posteriors[1].robust, self._forgets) if has_terms else None
 
     @property
     def dispersion(self) -> float | None:
@@ -91,11 +92,11 @@ class GLMPosterior(NoisePosterior):
             if len(block.categories) == 1 and not block.powers
         }
 
-    def _ratios(self, level: float) -> dict[str, dict[str, float]]:
+    def _ratios(self, level: float, anytime: bool = False) -> dict[str, dict[str, float]]:
         """Readers take a level's ratio to be against another level, so here it always is."""
         if self._family.ratio is None:
             return {}
-        ratios, firsts, uppers = {}, self._first_levels(), self.interval(level)[1]
+        ratios, firsts, uppers = {}, self._first_levels(), self.interval(level, anytime=anytime)[1]
         for at, name in enumerate(self.names):
             if name == "Intercept" or firsts.get(at) == at:
                 continue
@@ -156,11 +157,15 @@ class GLMPosterior(NoisePosterior):
     def _repr_html_(self) -> str:
         return super()._repr_html_() + "".join(f"<p>{html.escape(n)}</p>" for n in self._notes())
 
+    def _tables(self, level: float, anytime: bool) -> dict[str, Any]:
+        found: dict[str, Any] = {"coefficients": by_name(self, level, anytime=anytime)}
+        if self._family.ratio is not None:
+            found[f"{self._family.ratio.replace(' ', '_')}s"] = self._ratios(level, anytime)
+        return found
+
     def _estimates(self, level: float) -> dict[str, Any]:
         """As `show --json` has them."""
-        found = {"noise_std": None} | self._facts() | {"coefficients": by_name(self, level)}
-        if self._family.ratio is not None:
-            found[f"{self._family.ratio.replace(' ', '_')}s"] = self._ratios(level)
+        found = {"noise_std": None} | self._facts() | self._tables(level, anytime=False)
         found |= structure_of(self)
         if self.noise is not None:
             own = {"coefficients": by_name(self.noise, level)} | structure_of(self.noise)
@@ -168,5 +173,6 @@ class GLMPosterior(NoisePosterior):
         return found
 
 
-def estimates_of(posterior: GLMPosterior, level: float) -> dict[str, Any]:
-    return posterior._estimates(level)  # noqa: SLF001
+def estimates_of(posterior: GLMPosterior, level: float, anytime: bool = False) -> dict[str, Any]:
+    """All of them, or only the tables whose intervals can hold at every look."""
+    return posterior._tables(level, anytime) if anytime else posterior._estimates(level)  # noqa: SLF001

@@ -23,7 +23,7 @@ from bayestream._distributions.families.sockets import INFORMATION, SCORE, VARIA
 from bayestream._formula import held
 from bayestream._formula.columns import Column
 from bayestream._formula.design import Design
-from bayestream._formula.inputs import name_of
+from bayestream._formula.inputs import CLUSTER, name_of
 from bayestream._formula.rows import Rows
 from bayestream._linear.columns import fixed_size
 from bayestream._linear.prior import LinearPrior
@@ -165,6 +165,28 @@ class Sketch:
         return max(CAPACITY, ROWS_PER_EFFECT * (columns + levels))
 
     @property
+    def weight_unit(self) -> float:
+        return self.unweighted[0].weight_unit
+
+    def normalised(self) -> "Sketch":
+        """With its weights in their unit, as a fit takes them."""
+        if (multiple := 1 / self.weight_unit) == 1:
+            return self
+        return self._scaled(multiple).but(
+            unweighted=tuple(own.scaled(multiple) for own in self.unweighted)
+        )
+
+    def after_rows(self, count: int) -> "Sketch":
+        """For merging: under `robust`, with its rows numbered as if so many had come first."""
+        clusters = self.unweighted[0].clusters
+        if not self.design.robust or (clusters and clusters.is_hashed):
+            return self
+        inputs, at = list(self.rows.inputs), self.design.inputs.positions[CLUSTER]
+        inputs[at] = replace(inputs[at], array=inputs[at].array + count)
+        unweighted = tuple(own.after_rows(count) for own in self.unweighted)
+        return replace(self, rows=Rows(self.design, inputs, len(self.rows)), unweighted=unweighted)
+
+    @property
     def is_full(self) -> bool:
         return len(self.rows) > SLACK * CAPACITY and len(self.rows) > SLACK * self.capacity
 
@@ -234,12 +256,13 @@ class Sketch:
         if factor == 1:
             return self
         # Sums that faded any further would lose their digits, and then their meaning.
-        factor *= factor * self.weight > _LIGHTEST
-        weights = factor * self.weights
-        counts = (weights > _FORGOTTEN * self.rows.weights) | (self.inclusions < 1)
-        return replace(
-            self,
-            weights=weights * counts,
+        faded = self._scaled(factor * (factor * self.weight > _LIGHTEST * self.weight_unit))
+        counts = (faded.weights > _FORGOTTEN * self.rows.weights) | (self.inclusions < 1)
+        return faded.but(weights=faded.weights * counts)
+
+    def _scaled(self, factor: float) -> "Sketch":
+        return self.but(
+            weights=factor * self.weights,
             quadratics=tuple(
                 own.scaled(factor) if factor else Summary.empty(own.design)
                 for own in self.quadratics

@@ -6,7 +6,7 @@ calls makes no difference.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -62,7 +62,10 @@ class Stream:
     ) -> None:
         self.sketch, self.is_rough = sketch, is_rough
         self._waiting, self._packed = waiting, list[bytes]()
-        self._due = _rows_until_fit(sketch)
+        self._due, self._forgets = (
+            _rows_until_fit(sketch),
+            not sketch.settings.forgetting.keeps_everything,
+        )
         self.count = sum(map(len, waiting))
         self.clock = max([sketch.clock, *(part.times.max(initial=-math.inf) for part in waiting)])
         self._filter: Filter | None = None
@@ -115,7 +118,7 @@ class Stream:
     def _widening(self, count: Any, clock: Any) -> Any:
         """How much forgetting has widened the last fit's variances, by this count or this clock."""
         forgetting, start = self.sketch.settings.forgetting, self.sketch.clock
-        if forgetting.keeps_everything:
+        if not self._forgets:
             return 1.0
         if forgetting.time is None:
             return forgetting.fade ** -np.float64(count)
@@ -126,8 +129,8 @@ class Stream:
         forgetting, complete = self.sketch.settings.forgetting, rows.status == COMPLETE
         outcomes = np.ones((4, len(rows)))
         outcomes[TARGET] = matrix[:, rows.design.size]
-        outcomes[WEIGHT] = np.where(complete, rows.weights, 0.0)
-        if not forgetting.keeps_everything:
+        outcomes[WEIGHT] = np.where(complete, rows.weights, 0.0) / self.sketch.weight_unit
+        if self._forgets:
             counts = count + np.append(0, np.cumsum(complete))
             clocks = np.full(len(counts), clock)
             if forgetting.time is not None:
@@ -153,7 +156,7 @@ class Stream:
         predictors, is_stuck = own.replay(parts, outcomes)
         count = predictors.shape[1]
         predictors[:, rows.status[:count] == NO_INPUT] = np.nan
-        results[:-COMMON, :count], results[-COMMON:, :count].T[:] = predictors, own.fit.common
+        results[:-COMMON, :count], results[-COMMON:, :count].T[:] = predictors, own.common
         complete = np.flatnonzero(rows.status[:count] == COMPLETE)
         learned = rows if len(complete) == len(rows) else rows.take(complete)
         self.count += len(complete)
@@ -187,10 +190,7 @@ class Stream:
 
     @property
     def is_overdue(self) -> bool:
-        return self._is_due(self.count, self.clock)
-
-    def _is_due(self, count: int, clock: float) -> bool:
-        return count >= self._due or self._widening(count, clock) >= _MOST_WIDENING
+        return self.count >= self._due or self._widening(self.count, self.clock) >= _MOST_WIDENING
 
     def _renew(self, sketch: Sketch, own: Filter, is_stuck: bool) -> None:
         if is_stuck:
@@ -204,53 +204,55 @@ class Stream:
         self._waiting, self._packed, self.count, self._whole = (), [], 0, None
         self._due = _rows_until_fit(self.sketch)
 
-    def predict_row(self, rows: Rows) -> tuple[np.ndarray, Fit]:
-        """The predictors that a replay would give a row, and the fit that they start from."""
+    def predict_row(self, rows: Rows) -> tuple[Sequence[float], Any]:
+        """The predictors that a replay would give a row, and the `common` of their fit."""
         own = self.widened(rows.design).filter
         rows.check()
         predictors = own.at(expanded(rows), self._widening(self.count, self.clock))
-        return np.where(rows.status == NO_INPUT, np.nan, predictors), own.fit
+        return np.where(rows.status == NO_INPUT, np.nan, predictors)[:, 0].tolist(), own.common
 
     @cached_property
     def _reader(self) -> RowReader:
         return RowReader(self.sketch.design)
 
-    def predict_quickly(self, row: Mapping[str, Any]) -> tuple[np.ndarray, Fit] | None:
+    def predict_quickly(self, row: Mapping[str, Any]) -> tuple[Sequence[float], Any] | None:
         """As `predict_row`, or None if the row needs the long way."""
-        own, reader = self.filter, self._reader
-        if (path := own.row_path) is None:
+        own, reader = self._filter or self.filter, self._reader
+        if (paths := own.paths) is None:
             return None
-        widening = float(self._widening(self.count, self.clock))
+        widening = float(self._widening(self.count, self.clock)) if self._forgets else 1.0
         try:
             inputs = reader.to_predict(row)
             offset = 0.0 if reader.offset is None else inputs[reader.offset]
-            is_done = path.replay(inputs, offset, -1.0, (widening, widening)) is not None
+            found = paths[0].replay(paths[0].pack(*inputs), offset, -1.0, widening)
         except UNUSUAL:
             return None
-        return (path.predictors.copy(), own.fit) if is_done else None
+        return (found, own.common) if found[0] == found[0] else None
 
     def learn_quickly(self, row: Mapping[str, Any], y: Any, weight: Any) -> bool:
         """Learn an ordinary row in place, unless a fit is due or its time needs a look."""
-        if self._filter is None or (path := self._filter.row_path) is None:
+        if self._filter is None or (paths := self._filter.paths) is None:
             return False
-        reader, forgetting, clock = self._reader, self.sketch.settings.forgetting, self.clock
+        reader, count, clock = self._reader, self.count + 1, self.clock
         try:
             inputs = reader.to_learn(row, y, weight)
             faded = float(inputs[-1])
             offset = 0.0 if reader.offset is None else inputs[reader.offset]
             if reader.time is not None:
-                time = float(inputs[reader.time])
+                time, forgetting = float(inputs[reader.time]), self.sketch.settings.forgetting
                 if not abs(time - clock) <= forgetting.ordinary_gap:
                     return False
                 clock = max(clock, time)
                 faded *= float(forgetting.factors(np.array(time), np.array(clock)))
-            if self._is_due(self.count + 1, clock):
+            widening = float(self._widening(count, clock)) if self._forgets else 1.0
+            if count >= self._due or widening >= _MOST_WIDENING:
                 return False
-            widening = float(self._widening(self.count + 1, clock))
-            packed = path.replay(inputs, offset, faded, (widening, widening))
+            packed = paths[1].pack(*inputs)
+            centre = paths[1].replay(packed, offset, faded, widening)[0]
         except UNUSUAL:
             return False
-        if packed is not None:
-            self._packed.append(packed)
-            self.count, self.clock = self.count + 1, clock
-        return packed is not None
+        if centre != centre:
+            return False
+        self._packed.append(packed)
+        self.count, self.clock = count, clock
+        return True

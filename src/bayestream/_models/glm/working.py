@@ -9,7 +9,7 @@ order, as a Normal observation of η with
 import math
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -54,10 +54,10 @@ class Expanded:
         centring.centre(matrix, centres := np.nan_to_num(centres))
         return matrix, centres
 
-    def summary(self, weights: np.ndarray, targets: np.ndarray) -> Summary:
-        """`Summary.of` the rows, which without groups need not be expanded again."""
+    def summary(self, weights: np.ndarray, targets: np.ndarray, by_cluster: bool = True) -> Summary:
+        """`Summary.of` the rows, which without groups or clusters need not be expanded again."""
         design, total = self.design, weights.sum()
-        if design.groups or not total:
+        if design.groups or not total or (by_cluster and design.is_clustered):
             return Summary.of(self.rows, weights, targets)
         (matrix, centres), gram = self.centred, Gram(design)
         centres = centres.copy()
@@ -102,7 +102,8 @@ class WorkingFit(Solution):
         return WorkingFit(statistics or self.statistics, self.prior, **options)
 
     def without(self, columns: np.ndarray) -> "WorkingFit":
-        return self.but(left_out=columns)
+        reduced = self.but(left_out=columns)
+        return cast("WorkingFit", reduced.robust) if self.is_robust else reduced
 
     def under(self, design: Design) -> "WorkingFit":
         if design is self.design or design.state() == self.design.state():
@@ -110,7 +111,7 @@ class WorkingFit(Solution):
         if not isinstance(self._wider, WorkingFit) or design.state() != self._wider.design.state():
             unweighted = self._unweighted and self._unweighted.widened(design)
             self._wider = self.but(self.statistics.widened(design), unweighted=unweighted)
-        return self._wider
+        return cast("WorkingFit", self._wider.robust) if self.is_robust else self._wider
 
     @cached_property
     def mean_and_root(self) -> tuple[np.ndarray, np.ndarray] | None:
@@ -129,7 +130,7 @@ class WorkingFit(Solution):
 
     def moments(self, rows: Expanded) -> np.ndarray:
         """The mean and the variance at each row, offsets included. The design may be wider."""
-        if (raw := self.under(rows.design).mean_and_root) is None:
+        if self.is_robust or (raw := self.under(rows.design).mean_and_root) is None:
             curve = self.predict(rows.rows, noise=False)
             widening = student_widening(curve.degrees_of_freedom)
             return np.array([curve.mean, np.square(curve.scale * widening)])

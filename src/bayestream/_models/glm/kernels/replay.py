@@ -20,6 +20,7 @@ from bayestream._distributions.families.sockets import (
 )
 from bayestream._formula.expansion import COMPLETE, expand_packed
 from bayestream._jit.compiler import inlined, kernel, routine, shared
+from bayestream._jit.pinning import pinned_at
 from bayestream._models.glm.kernels.beliefs import moments, update
 
 # The rows of an array of outcomes. A weight of 0 is not learned. Forgetting widens every variance
@@ -33,6 +34,7 @@ _MOST_STEPS = 60
 # A single row whose predictor has this many times the noise's variance takes the long way, where
 # its inputs are checked.
 _SUSPECT_VARIANCE = 100.0
+_UNUSUAL = (math.nan, math.nan, math.nan, math.nan)
 
 
 class Likelihood(NamedTuple):
@@ -132,32 +134,35 @@ def replay(state: Any, rows: Any, outcomes: np.ndarray, predictors: np.ndarray) 
     _replay(state, rows, outcomes, predictors)
 
 
-@kernel
+@kernel(nogil=False)
 def one_row(
-    packed: bytes, weight: float, widenings: tuple[float, float], expansion: Any, arguments: Any
-) -> bool:
-    """Replay one row of raw inputs, or change nothing and return False if it is unusual.
+    packed: bytes, offset: float, weight: float, widening: float, address: int, kind: Any
+) -> tuple[float, float, float, float]:
+    """Replay one row of raw inputs, and return its predictors; or if it is unusual, only NaN.
 
     Args:
         packed: The inputs, as doubles.
+        offset: The row's.
         weight: As in `outcomes`, or negative to predict only.
-        widenings: As in `outcomes`.
-        expansion: The arguments of `expand_packed`. Its matrix is that of the curve's regressors.
-        arguments: Those of `replay`.
+        widening: As in `outcomes`.
+        address: That of the pinned arguments of `expand_packed`, and then those of `replay`. The
+            first's matrix is that of the curve's regressors.
+        kind: Their type.
     """
-    program, registers, spoilt, matrix, status = expansion
+    (program, registers, spoilt, matrix, status), arguments = pinned_at(address, kind)
     state, rows, outcomes, predictors = arguments
     if expand_packed(packed, program, registers, spoilt, matrix, status) != COMPLETE:
-        return False
+        return _UNUSUAL
     (own, curve, noise), y = state, matrix[0, program.size]
+    rows[0].bases[0] = offset
     if weight >= 0.0:
         lowest, highest, is_whole = own.support
         if not lowest <= y <= highest or (is_whole and y != np.floor(y)):
-            return False
+            return _UNUSUAL
         unit = math.exp(2.0 * noise.mean[0]) if lowest == -math.inf else 1.0
         if moments(curve, rows[0], 0)[1] > _SUSPECT_VARIANCE * unit:
-            return False
+            return _UNUSUAL
     outcomes[TARGET, 0], outcomes[WEIGHT, 0] = y, weight
-    outcomes[WIDENING_BEFORE, 0], outcomes[WIDENING, 0] = widenings
+    outcomes[WIDENING_BEFORE, 0] = outcomes[WIDENING, 0] = widening
     _replay(state, rows, outcomes, predictors)
-    return True
+    return predictors[0, 0], predictors[1, 0], predictors[2, 0], predictors[3, 0]
