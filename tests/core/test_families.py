@@ -8,7 +8,7 @@ from scipy import integrate, special, stats
 from bayestream._distributions.families import Bernoulli, Gamma, Tweedie
 from bayestream._distributions.families.sockets import Nuisance
 from bayestream._distributions.search import count_quantiles, find_roots
-from bayestream._models.glm.kernels.sites import sites_of
+from bayestream._models.glm.kernels.working import sites_of
 
 LEVELS = np.array([1e-4, 0.03, 0.5, 0.9, 0.9999])
 MEAN = 40.0

@@ -69,6 +69,15 @@ def test_the_first_rows_of_a_replay_are_not_too_sure(likelihood):
     assert np.mean(hits) > 0.85
 
 
+@pytest.mark.parametrize("likelihood", ["student", "normal"])
+def test_a_level_whose_few_rows_are_equal_still_has_noise(likelihood):
+    table = simulated(likelihood, 80)
+    table = pd.concat([table, *[table[:1].assign(shop="new")] * 2])
+    model = bs.GLM("y ~ a + b", likelihood=likelihood, noise="~ shop").learn(table)
+    lower, upper = model.predict(table).interval(0.8)
+    assert (upper - lower).min() > 0.4
+
+
 def test_bad_readings_do_not_move_a_line():
     table = simulated("normal", 80)
     spoilt = table.assign(y=table.y + 500 * (table.a > 1.5))

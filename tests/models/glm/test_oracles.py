@@ -15,7 +15,7 @@ import bayestream as bs
 from bayestream._distributions.families import NegativeBinomial
 from bayestream._distributions.families.sockets import Nuisance
 from bayestream._models.glm.kernels.beliefs import fill_moments
-from bayestream._models.glm.kernels.sites import sites_of
+from bayestream._models.glm.kernels.working import sites_of
 from bayestream._models.glm.working import new_belief, plain_regressors
 
 

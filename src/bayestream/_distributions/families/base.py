@@ -12,6 +12,8 @@ from bayestream._distributions.predictive import OneRow, Predictive
 
 # The steps in the log of a shape, for its derivatives by differences.
 SHAPE_STEPS = np.array([-0.05, 0.0, 0.05])
+# With each row to spare, the fit that chance may give is closer by this factor.
+BY_CHANCE = 0.3
 
 
 class Sample(NamedTuple):
@@ -169,4 +171,4 @@ class Family(ABC):
 
 def chance_fit(spare: int) -> float:
     """The share of their spread to which rows may be fitted by chance, with so many to spare."""
-    return float(max(0.3 ** max(spare, 1), 1e-9))
+    return float(max(BY_CHANCE ** max(spare, 1), 1e-9))

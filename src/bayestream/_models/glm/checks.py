@@ -6,6 +6,7 @@ from bayestream._core.errors import DataError
 from bayestream._distributions.families import Family
 from bayestream._formula.expansion import COMPLETE
 from bayestream._formula.expressions import Expression, columns_in, label
+from bayestream._formula.layout import Block
 from bayestream._formula.rows import Rows
 from bayestream._models.glm.sketch import targets_of
 
@@ -31,7 +32,8 @@ def check_targets(rows: Rows, family: Family) -> None:
 def check_inputs(rows: Rows, earlier: Rows) -> None:
     """Raise for a wild input, such as 3.4e38 standing for a missing one."""
     has_earlier = len(earlier) and earlier.design.inputs.keys == rows.design.inputs.keys
-    for expression in _numbers_in(rows):
+    extremes = rows.extremes()
+    for expression, column in _numbers_in(rows).items():
         values = rows.values_of(expression)
         parts = (values, earlier.values_of(expression)) if has_earlier else (values,)
         usual = np.sort(np.concatenate([own[:: len(own) // _JUDGED_ON + 1] for own in parts]))
@@ -41,7 +43,7 @@ def check_inputs(rows: Rows, earlier: Rows) -> None:
             continue
         few = _WILD_AMONG_FEW * gaps[(len(gaps) - 1) // 2]
         reach = few if len(gaps) < _FEW else _WILD * gaps[len(gaps) * 9 // 10]
-        if np.fmax.reduce(values, initial=median) - np.fmin.reduce(values, initial=median) > reach:
+        if column is None or np.abs(extremes[:, column] - median).max() > reach:
             wild = (
                 (np.abs(values - median) > reach) & (rows.status == COMPLETE) & (rows.weights > 0)
             )
@@ -54,10 +56,13 @@ def check_inputs(rows: Rows, earlier: Rows) -> None:
                 raise DataError(cause, columns_in(expression)[0], row)
 
 
-def _numbers_in(rows: Rows) -> dict[Expression, None]:
-    """What the terms multiply by a coefficient, or smooth, without bound."""
-    designs = filter(None, [rows.design, rows.design.noise])
-    atoms = [atom for design in designs for block in design.blocks for atom in block.powers]
-    found = [atom.argument for atom in atoms if atom.shape == "plain"]
-    found += [part for atom in atoms if atom.shape == "smooth" for part in atom.argument[1:]]
-    return dict.fromkeys(found)
+def _numbers_in(rows: Rows) -> dict[Expression, int | None]:
+    """What the terms multiply or smooth without bound, each with any column that is just that."""
+    found: dict[Expression, int | None] = {}
+    for design in filter(None, [rows.design, rows.design.noise]):
+        for atom in (atom for block in design.blocks for atom in block.powers):
+            if atom.shape == "plain":
+                found[atom.argument] = rows.design.starts.get(Block(((atom, 1),)).identity)
+            elif atom.shape == "smooth":
+                found = dict.fromkeys(atom.argument[1:]) | found
+    return found

@@ -15,11 +15,13 @@ Where a target can be 0, the intercept also gets half an event, which `irls` sha
 Simulations of few events, rare levels and steep curves chose the constants; no real table did.
 """
 
+import math
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
+from bayestream._distributions.families.base import BY_CHANCE
 from bayestream._linear.columns import fixed_size
 from bayestream._linear.prior import LinearPrior
 from bayestream._linear.summary import Summary
@@ -29,6 +31,8 @@ from bayestream._models.glm.working import Expanded
 _SCALE, _MEASURED = 2.5, 0.1
 # A direction with less than this share of the largest one's squares is collinear.
 _COLLINEAR = 1e-11
+# No noise is less than this share of the loudest, or the working weights would leave no digits.
+_QUIETEST = 1e-5
 
 
 def prior_of(sketch: Sketch, predictor: int, unit: float) -> LinearPrior:
@@ -46,6 +50,18 @@ def prior_of(sketch: Sketch, predictor: int, unit: float) -> LinearPrior:
 def cauchy_precisions(d: np.ndarray, v: np.ndarray) -> np.ndarray:
     """k, for a leverage of 1."""
     return 2 / (_SCALE**2 + d * d + v) * np.maximum(v - _MEASURED, 0) / (1 + v)
+
+
+def noise_floors(sketch: Sketch, log_noises: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """Each row's least squared residual, over the variance of its noise.
+
+    Where a noise formula rests on few rows, as a rare level's does, those may fit exactly by
+    chance. So their noise is not believed to be far under the usual one until they are more.
+    """
+    spare = 0.5 / np.maximum(variances, 1e-3)
+    by_chance = sketch.mean_of(log_noises) + np.maximum(spare, 1) * math.log(BY_CHANCE)
+    floors = np.maximum(by_chance, log_noises.max() + math.log(_QUIETEST))
+    return np.exp(2 * (floors - log_noises))
 
 
 class CauchyPrior:
@@ -66,7 +82,7 @@ class CauchyPrior:
 
     @cached_property
     def _deviations(self) -> np.ndarray:
-        columns = self._rows.centred[0][:, self._columns]
+        columns = self._rows.centred[:, self._columns]
         return columns - self._shares @ columns if self._rows.design.has_intercept else columns
 
     @cached_property
@@ -86,7 +102,7 @@ class CauchyPrior:
         d = d[unsure] - self._rows.design.has_intercept * (self._shares @ d)
         k = self._leverages[unsure] * cauchy_precisions(d, v)
         rows = self._deviations[unsure] * np.sqrt(k)[:, None]
-        of_rows = np.append(self._rows.centred[1][:-2], summary.centres[-2:])
+        of_rows = np.concatenate([self._rows.centres[:-2], summary.centres[-2:]])
         summary = summary.recentred(of_rows, [sums.centres for sums in summary.groups])
         products = summary.products.copy()
         products[self._columns[:, None], self._columns] += rows.T @ rows

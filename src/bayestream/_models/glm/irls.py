@@ -35,8 +35,8 @@ from bayestream._linear.summary import Summary
 from bayestream._models.glm.anderson import Anderson
 from bayestream._models.glm.conditional import Strata, incidental_category
 from bayestream._models.glm.controls import Coefficients, Control, shape_totals
-from bayestream._models.glm.default_prior import CauchyPrior, prior_of
-from bayestream._models.glm.kernels.sites import sites_of
+from bayestream._models.glm.default_prior import CauchyPrior, noise_floors, prior_of
+from bayestream._models.glm.kernels.working import sites_of
 from bayestream._models.glm.sketch import Sketch
 from bayestream._models.glm.working import SamplingError, WorkingFit, expanded
 
@@ -293,6 +293,8 @@ class _IRLS:
         posteriors, is_linear = [], self._settings.is_linear
         for at, rows in enumerate(self._sketch.expanded):
             own, sites = slice(2 * at, 2 * at + 2), self._sites(y, step, nuisance)
+            if at and rows.design.size > 1:
+                sites[own] += noise_floors(self._sketch, *point[own])
             score, information = sites[own]
             precisions, steps = weights * information, score / information
             if self._strata:

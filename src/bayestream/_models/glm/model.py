@@ -295,7 +295,8 @@ class GLM(LinearModel):
         self._stream = saving.restored(settings, self._design, self._rows, state, arrays)
 
     def _repr_parts(self) -> list[str]:
-        return [self._family.name, *super()._repr_parts()[1:]]
+        others = (part for part in super()._repr_parts() if not part.startswith("likelihood="))
+        return [self._family.name, *others]
 
 
 def _checked_prior(prior: Any) -> priors.Prior:

@@ -30,6 +30,8 @@ _LOT_NUMBERS, _LEAST_LOT = 2**19, 8_192
 _ERROR_LEFT = 0.002
 # Or once a pass fails to cut it to this share. The posterior then allows for it.
 _STALLED, _MOST_PASSES = 0.7, 25
+# After a pass over this share of a long table, one whole pass is usually enough.
+_REHEARSED = 1 / 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,6 +114,10 @@ class Batch:
             predictors, self._last.nuisance, self._capacity * weight / pilot.weight
         )
 
+    def rehearse(self, some: Rows) -> None:
+        """Aim better, by a pass over a sample that is larger than the pilot."""
+        self._aim_at(fit(self._before.plus(self.read(some)), ROUGH))
+
     def advance(self, total: Sketch) -> None:
         """End a pass."""
         self._unweighted, pilot = self._unweighted or total.unweighted, self._pilot
@@ -132,6 +138,8 @@ def with_table(sketch: Sketch, rows: Rows) -> Sketch:
     if (pilot := Pilot.of(sketch.settings, rows)).is_whole:
         return sketch.with_rows(rows)
     batch = Batch(sketch, pilot)
+    if len(rows) * _REHEARSED > 2 * len(pilot.sketch.rows):
+        batch.rehearse(rows.take(np.flatnonzero(draws_for(rows, 2) < _REHEARSED)))
     while batch.result is None:
         batch.advance(batch.read(rows))
     return batch.result

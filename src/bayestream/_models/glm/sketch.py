@@ -29,7 +29,7 @@ from bayestream._linear.columns import fixed_size
 from bayestream._linear.prior import LinearPrior
 from bayestream._linear.summary import Summary
 from bayestream._models.forgetting import Forgetting
-from bayestream._models.glm.kernels.sites import sites_of
+from bayestream._models.glm.kernels.working import sites_of
 from bayestream._models.glm.working import Expanded, expanded
 
 # Rows that a compression leaves: this many, or so many for each column and each level of a group.
@@ -396,9 +396,7 @@ def _chances(sizes: np.ndarray, total: float) -> np.ndarray:
     chances, certain = sizes * (total / sizes.sum()), 0
     for _ in range(_MOST_STEPS):
         is_certain = chances >= 1
-        if certain == (certain := np.count_nonzero(is_certain)) or not (
-            rest := sizes @ ~is_certain
-        ):
+        if certain == (certain := int(is_certain.sum())) or not (rest := sizes @ ~is_certain):
             break
         chances = sizes * ((total - certain) / rest)
     return np.minimum(chances, 1.0)

@@ -25,7 +25,7 @@ from bayestream._models.glm.kernels.replay import TARGET, WEIGHT, WIDENING, WIDE
 from bayestream._models.glm.sketch import Sketch, realigned
 from bayestream._models.glm.working import expanded
 
-MOST_WAITING = 16_384
+MOST_WAITING = 32_768
 # Calls whose rows wait apart, before they are joined to save memory.
 _MOST_PARTS = 64
 # The fit is renewed when the rows have grown by a share of themselves. The filter follows a

@@ -8,7 +8,7 @@ order, as a Normal observation of η with
 
 import math
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -19,16 +19,20 @@ from bayestream._formula.rows import Rows
 from bayestream._jit.vectors import aligned_zeros, padded
 from bayestream._linear.centring import centring_of
 from bayestream._linear.columns import columns_of
-from bayestream._linear.gram import Gram
 from bayestream._linear.loadings import Loadings, Local
 from bayestream._linear.queries import Query
 from bayestream._linear.solution import Solution
 from bayestream._linear.summary import Summary
 from bayestream._models.glm.kernels.beliefs import WORK_ROWS, Belief, Regressors, fill_moments
+from bayestream._models.glm.kernels.working import STAGED_ROWS, add_working_rows
 
 # Powers and products of raw inputs keep enough digits while each is centred within this many of
 # its standard deviations of 0.
 _NEAR_ZERO = 100.0
+# A design with more columns is mostly zeros, and the engine's sparse sums are quicker.
+_NARROW = 128
+# Columns are centred at the means of about this many rows, which is near enough to keep digits.
+_CENTRED_ON = 64
 
 
 class Expanded:
@@ -46,25 +50,41 @@ class Expanded:
         return plain_regressors(self.matrix, np.array(self.rows.offsets))
 
     @cached_property
-    def centred(self) -> tuple[np.ndarray, np.ndarray]:
-        """The matrix measured from its means, and those. Its target's column is scratch."""
+    def centres(self) -> np.ndarray:
+        """As a summary has them, but for the target's."""
         centring, size = centring_of(self.design), self.design.size
-        matrix, centres = self.matrix.copy(), np.full(size + 2, np.nan)
-        centring.settle(centres, matrix, np.ones(len(matrix)))
-        centring.centre(matrix, centres := np.nan_to_num(centres))
-        return matrix, centres
+        some, centres = self.matrix[:: len(self.matrix) // _CENTRED_ON + 1], np.zeros(size + 2)
+        if self.design.gaps:
+            centring.settle(found := centres + np.nan, self.matrix, np.ones(len(self.matrix)))
+            return np.nan_to_num(found)
+        # Taken from one of the values, the mean of a constant is exact.
+        centres[centring.atoms] = (some[0] + (some - some[0]).mean(axis=0))[centring.atoms]
+        return centres
+
+    @cached_property
+    def centred(self) -> np.ndarray:
+        centring_of(self.design).centre(matrix := self.matrix.copy(), self.centres)
+        return matrix
 
     def summary(self, weights: np.ndarray, targets: np.ndarray, by_cluster: bool = True) -> Summary:
-        """`Summary.of` the rows, which without groups or clusters need not be expanded again."""
-        design, total = self.design, weights.sum()
-        if design.groups or not total or (by_cluster and design.is_clustered):
+        """`Summary.of` the rows, which for a plain design need not be expanded again."""
+        design, size, total = self.design, self.design.size, weights.sum()
+        if design.groups or size > _NARROW or not total or (by_cluster and design.is_clustered):
             return Summary.of(self.rows, weights, targets)
-        (matrix, centres), gram = self.centred, Gram(design)
-        centres = centres.copy()
+        width, centres = padded(size + 2), self.centres.copy()
         centres[-2] = weights @ targets / total if design.has_intercept else 0.0
-        matrix[:, design.size] = targets - centres[-2]
-        gram.add(matrix, weights)
-        return Summary(design, centres, gram.total(), (), {})
+        work = aligned_zeros(width + STAGED_ROWS + 1, width)
+        is_shifted = not (design.gaps or len(columns_of(design).products))
+        work[-1, :size], work[-1, size] = is_shifted * centres[:size], centres[-2]
+        matrix, given = self.matrix if is_shifted else self.centred, np.array([weights, targets])
+        add_working_rows(work[:width], work[width:-1], work[-1], matrix, size, *given)
+        upper = work[: size + 2, : size + 2]
+        return Summary(design, centres, np.where(_is_upper(size + 2), upper, upper.T), (), {})
+
+
+@cache
+def _is_upper(size: int) -> np.ndarray:
+    return ~np.tri(size, k=-1, dtype=bool)
 
 
 def expanded(rows: Rows) -> tuple[Expanded, ...]:
@@ -98,7 +118,9 @@ class WorkingFit(Solution):
 
     def but(self, statistics: Any = None, **changes: Any) -> "WorkingFit":
         """Another, with the same variance components."""
-        options = self._options | {"components": self.components, "errors": self.errors} | changes
+        options: dict[str, Any] = (
+            self._options | {"components": self.components, "errors": self.errors} | changes
+        )
         return WorkingFit(statistics or self.statistics, self.prior, **options)
 
     def without(self, columns: np.ndarray) -> "WorkingFit":
