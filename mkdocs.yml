@@ -46,6 +46,7 @@ nav:
       - performance.md
       - upgrading.md
       - methods/linear.md
+      - methods/glm.md
       - methods/adaptive.md
       - methods/scores.md
       - model-format.md

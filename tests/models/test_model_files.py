@@ -61,7 +61,9 @@ def test_a_released_file_gives_the_numbers_that_it_gave(path):
 def test_a_file_whose_numbers_were_corrected_stays_close_to_them(path):
     model, (rows, expected) = bs.load(path), record_of(path)
     assert model.rows == expected["rows"]
-    for verb, answer in (("predict", model.predict), ("replay", model.predict_then_learn)):
+    # The release's replay of this file was 2 deviations off: a rare level's noise had fallen to 0.
+    replay = "predict" if path == SAVED / "2" / "glm_normal.bayes" else "replay"
+    for verb, answer in (("predict", model.predict), (replay, model.predict_then_learn)):
         now, std = answer(rows), np.array(expected[f"{verb}_std"])
         assert_allclose((now.mean - np.array(expected[verb])[:, 0]) / std, 0, atol=0.5)
         assert_allclose(now.std, std, rtol=0.5)
