@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import polars_online
+import statsmodels.formula.api as smf
 from river import linear_model
 from sklearn.linear_model import BayesianRidge
 
@@ -120,6 +121,21 @@ def wide(rows: int, columns: int) -> None:
     compare(work, "`BayesianRidge`", ours, lambda: BayesianRidge().fit(indicators, y))
 
 
+def clusters(rows: int, columns: int, users: int) -> None:
+    x, y = sample(rows, columns)
+    table = pd.DataFrame(x).add_prefix("x")
+    formula = "y ~ " + " + ".join(table)
+    table = table.assign(y=y, user=np.random.default_rng(0).integers(users, size=rows))
+    compare(
+        f"Fit {rows:,} rows of {columns}, in {users:,} clusters",
+        "statsmodels",
+        lambda: bs.Regression(formula, cluster="user").learn(table).posterior.std,
+        lambda: (
+            smf.ols(formula, table).fit(cov_type="cluster", cov_kwds={"groups": table.user}).bse
+        ),
+    )
+
+
 def main() -> None:
     print("| Work | Ours, ms | Peer | Peer, ms | Ratio |\n|---|--:|---|--:|--:|")
     sizes = (2_000_000, 5), (1_000_000, 20), (200_000, 100)
@@ -134,6 +150,7 @@ def main() -> None:
     adaptive_keys(1000, 100)
     predict(1_000_000, 20)
     wide(20_000, 1000)
+    clusters(1_000_000, 20, 100_000)
 
 
 if __name__ == "__main__":
