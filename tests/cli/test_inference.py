@@ -39,6 +39,17 @@ def test_the_interval_is_the_library_s(run, run_json, visits, command, flags, se
     assert "mean" in run("predict", "m", piped="arm,x\nA,1\n").stdout
 
 
+@pytest.mark.parametrize("command", ["fit visits.csv -o m", "stream m --input visits.csv"])
+def test_a_lift_in_risk_has_its_clustered_interval(run, run_json, visits, command):
+    visits = visits.assign(y=1 * (visits.y > 1))
+    visits.to_csv("visits.csv", index=False)
+    run(*command.split(), "-f", "y ~ arm + x", "--likelihood", "bernoulli", "--cluster", "user")
+    model = bs.GLM("y ~ arm + x", likelihood="bernoulli", cluster="user").learn(visits)
+    expected = model.difference(*ARMS, over=visits, relative=True).interval(anytime=True)
+    found = run_json("show", "m", *DIFFERENCE, "--over", "visits.csv", "--relative", "--anytime")
+    assert_allclose(ends(found), expected, rtol=0.02)
+
+
 def test_a_saved_model_keeps_its_clusters(run, visits):
     run("fit", "visits.csv", "-f", "y ~ arm", "--cluster", "user", "-o", "m")
     run("fit", "visits.csv", "--from", "m", "--cluster", "user")

@@ -170,7 +170,9 @@ def test_a_yes_or_no_model_has_its_reliability_and_odds_ratios(page, launch):
     assert len(expected) > 1
     for name, ratio in expected.items():
         shown = [float(cell.replace(",", "")) for cell in table(page, "ratios")[name]]
-        assert shown == pytest.approx(list(ratio.values()), rel=1e-3)
+        assert shown[0] == pytest.approx(ratio["ratio"], rel=1e-3)
+        assert shown[1] < ratio["lower"] < ratio["upper"] < shown[2]
+    assert "valid at any time" in page.inner_text("#ratios-caption")
     assert page.problems == []
 
 
