@@ -35,7 +35,7 @@ def run(model, stream, folder, location="checkpoint"):
 @pytest.mark.parametrize("saved", [False, True], ids=["before saving", "after saving"])
 def test_a_failed_batch_is_repeated_and_counts_once(stream, tmp_path, monkeypatch, saved):
     @contextmanager
-    def failing_write(path):
+    def failing_write(path, mode):
         with atomic_write(path if saved else tmp_path / "lost") as file:
             yield file
         raise OSError("The driver failed.")
