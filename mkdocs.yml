@@ -11,6 +11,7 @@ nav:
   - index.md
   - Tutorials:
       - tutorials/what-will-next-year-bring.md
+      - tutorials/from-orders-to-a-plan.md
       - tutorials/did-it-work.md
       - tutorials/how-sure-is-the-risk.md
       - tutorials/how-sure-is-the-curve.md
@@ -24,6 +25,7 @@ nav:
       - keys.md
       - glm.md
       - forecasting.md
+      - planning.md
       - adaptive.md
       - drift.md
       - grids.md
@@ -49,6 +51,7 @@ nav:
       - methods/glm.md
       - methods/adaptive.md
       - methods/scores.md
+      - methods/totals.md
       - model-format.md
       - design.md
 

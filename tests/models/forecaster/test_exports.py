@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
@@ -264,3 +265,15 @@ def test_the_size_of_a_table_or_a_sample_is_checked_first():
         for n in (-1, 2.5, 10**12):
             with pytest.raises(ValueError, match="draws"):
                 prediction.sample(n)
+
+
+def test_weeks_that_turn_out_to_start_again_each_year_are_named():
+    model = one().learn({"t": PERIODS["52 weeks"][:52], "y": np.arange(52)})
+    with pytest.raises(bs.DataError, match='every="52/y"'):
+        model.learn({"t": ["2020-01-01"], "y": [1]})
+
+
+def test_a_lazy_table_is_combined_whole():
+    table = orders(days=28, each=3000).sample(frac=1, random_state=0).assign(item=1)
+    reader = pa.Table.from_pandas(table).to_reader(max_chunksize=1000)
+    assert many(every="1d", combine="sum").learn(reader).rows == 28

@@ -30,6 +30,8 @@ SMALL_COUNTS, ZEROS = 6, 7
 # How often each of a quarter's three months has ended five weeks or more after the one before.
 LONG_MONTHS = slice(8, 11)
 BLANK = np.array([np.nan, np.nan, 31, 0, DAY, 0, 0, 0, 0, 0, 0])
+# Where absent steps are zeros, a clock is followed by the inputs of its series' last row.
+LAST_INPUTS = slice(len(BLANK), None)
 
 _EVERY_DAY, _WORKING_DAYS = 0b1111111, 0b0011111
 # A series is closed at times that it has never had, if it has had this share of all the others.

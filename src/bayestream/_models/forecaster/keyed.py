@@ -56,6 +56,7 @@ class Forecasters(Members[Forecaster]):
         rows = self.shared._read(table)
         with _naming(keys):
             forecast = self.shared._predict_series(rows, self.keys.owners(keys), noise)
+        forecast._keys = keys.labels, keys.codes
         return forecast._without(keys.codes < 0)
 
     def explain(self, table: Table, keys: RowKeys) -> "pd.DataFrame":

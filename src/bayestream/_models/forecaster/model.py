@@ -98,6 +98,7 @@ class Forecaster(RowModel):
             )
         self._panel = Panel(self._given, inputs_in(self._design))
         self._panel.design = self._design
+        self._needs_whole_tables = self._given.combine is not None
         # A `PerKey` keeps all its series in one such model.
         self._most_series = 1.0
 

@@ -1,10 +1,17 @@
-"""How a series' errors at different leads go together, drawn from the candidates themselves."""
+"""Sample paths: how errors go together over the leads, drawn from the candidates themselves.
+
+A path is simulated in the innovations form of each Kalman filter. The innovations of different
+series are correlated, as `comovement` has it. The paths are then standardised into the scores of a
+Student-t copula, so that each row keeps exactly its own forecast's distribution.
+"""
 
 from collections.abc import Iterator
 
 import numpy as np
+from scipy import special
 
 from bayestream._jit.vectors import LANES
+from bayestream._models.forecaster.comovement import Shocks, loadings_of
 from bayestream._models.forecaster.kernels import layout as at
 from bayestream._models.forecaster.outlook import Outlook
 
@@ -12,6 +19,8 @@ from bayestream._models.forecaster.outlook import Outlook
 PICKS = 8
 # The numbers in the largest array of a batch of series.
 _BATCH_NUMBERS = 2**21
+# The independent streams of shocks. Each seasonal table has its own, from the last on.
+_CANDIDATE, _CATCHING_UP, _INNOVATION, _TABLE = range(4)
 
 
 def joint_scores(
@@ -19,18 +28,26 @@ def joint_scores(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Rows of the outlook, with standard Student-t scores for them of shape (draws, rows).
 
-    Along a draw, a series' scores move as its errors would. Different series are independent.
     `draws` is a multiple of `PICKS`.
     """
     plan, starts, lengths = outlook.plan, outlook.steps.bounds[:-1], np.diff(outlook.steps.bounds)
     width = int(plan.sizes.max() + plan.tables[:, 1].sum())
+    # A prediction that was pickled by an earlier release has no common scale of time.
+    latest = np.zeros(len(starts), dtype=np.int64) if outlook.latest is None else outlook.latest
+    steps = np.unique(np.repeat(latest, lengths) + outlook.leads)
+    shocks = Shocks(loadings_of(outlook.residuals, latest), steps, draws, generator)
+    # When the noise is larger than it seemed, it is so for every series.
+    noise_ranks = generator.random(draws)
     for length in np.unique(lengths).tolist():
-        alike, size = starts[lengths == length], _BATCH_NUMBERS // (draws * max(width, length))
+        alike, size = (
+            np.flatnonzero(lengths == length),
+            _BATCH_NUMBERS // (draws * max(width, length)),
+        )
         for batch in np.array_split(alike, -(-len(alike) // max(size, 1))):
-            paths = _Paths(outlook, batch, draws // PICKS, generator)
+            paths = _Paths(outlook, batch, latest[batch], shocks, noise_ranks)
             piece = max(_BATCH_NUMBERS // (draws * len(batch)), 1)
             for first in range(0, length, piece):
-                rows = batch + np.arange(first, min(first + piece, length))[:, None]
+                rows = starts[batch] + np.arange(first, min(first + piece, length))[:, None]
                 yield rows.ravel(), np.concatenate([paths.step(row) for row in rows]).T
 
 
@@ -42,12 +59,17 @@ class _Paths:
     """
 
     def __init__(
-        self, outlook: Outlook, firsts: np.ndarray, draws: int, generator: np.random.Generator
+        self,
+        outlook: Outlook,
+        batch: np.ndarray,
+        latest: np.ndarray,
+        shocks: Shocks,
+        noise_ranks: np.ndarray,
     ) -> None:
-        self._outlook, self._generator, plan = outlook, generator, outlook.plan
+        self._outlook, self._batch, self._latest, self._shocks = outlook, batch, latest, shocks
+        plan, firsts, draws = outlook.plan, outlook.steps.bounds[batch], len(noise_ranks) // PICKS
         self._slots, self._series = outlook.slots[firsts][:, None], np.arange(len(firsts))[:, None]
         self._leads = np.zeros(len(firsts), dtype=np.int64)
-        self._shape = len(firsts), PICKS, draws
         weights = outlook.insides(firsts, outlook.leads[firsts]).weights.sum(axis=2)
         shares = np.cumsum(weights.reshape(len(firsts), 1, -1), axis=2)
         picks = (shares < (np.arange(PICKS)[:, None] + 0.5) / PICKS).sum(axis=2)
@@ -66,14 +88,18 @@ class _Paths:
         self._entries = np.zeros((len(firsts), entries, PICKS, draws))
         self._visits = np.zeros((len(firsts), entries), dtype=np.int64)
         # What a whole path shares: which candidate is right, and the true size of the noise.
-        self._disagreement = self._noise(np.ones(picks.shape))
-        degrees = np.rint(outlook.forecasts[firsts, at.DEGREES])[:, None, None]
-        self._stretch = np.sqrt(degrees / generator.chisquare(degrees, self._shape))
-        self._order = generator.random((len(firsts), PICKS * draws)).argsort(axis=1)
+        self._disagreement = _by_pick(shocks.lasting(batch, _CANDIDATE))
+        degrees, which = np.unique(
+            np.rint(outlook.forecasts[firsts, at.DEGREES]), return_inverse=True
+        )
+        stretches = np.sqrt(degrees[:, None] / special.chdtri(degrees[:, None], noise_ranks))
+        self._stretch = _by_pick(stretches[which])
 
-    def _noise(self, variances: np.ndarray) -> np.ndarray:
-        deviations = np.sqrt(np.maximum(variances, 0))[..., None]
-        return deviations * self._generator.standard_normal((*variances.shape, self._shape[-1]))
+    def _noise(self, variances: np.ndarray, shocks: np.ndarray) -> np.ndarray:
+        return np.asarray(np.sqrt(np.maximum(variances, 0))[..., None] * _by_pick(shocks))
+
+    def _shocks_now(self, stream: int) -> np.ndarray:
+        return self._shocks.at(self._batch, self._latest + self._leads, stream)
 
     def _own(self, table: np.ndarray) -> np.ndarray:
         """Each pick's entries in an array of shape (groups, entries, LANES)."""
@@ -98,14 +124,14 @@ class _Paths:
         covariance[..., at.LEVEL, at.SLOPE] += both
         covariance[..., at.SLOPE, at.LEVEL] += both
 
-    def _observe(self, regressors: np.ndarray) -> np.ndarray:
+    def _observe(self, regressors: np.ndarray, shocks: np.ndarray) -> np.ndarray:
         """Draw a row's errors, and condition on them."""
         noise = self._own(self._outlook.plan.dynamics)[..., at.NOISE] * self._outlook.noise
         gains = np.einsum("spmn,sn->spm", self._covariance, regressors)
         variance = np.einsum("spn,sn->sp", gains, regressors) + noise
         # Without noise, a second row at one time is already known.
         shares = gains / np.where(variance > 1e-12, variance, np.inf)[..., None]
-        surprise = self._noise(variance)
+        surprise = self._noise(variance, shocks)
         errors = (regressors[:, None, None] @ self._means)[:, :, 0] + surprise
         self._means += shares[..., None] * surprise[:, :, None]
         self._covariance -= shares[..., None] * gains[:, :, None]
@@ -118,7 +144,7 @@ class _Paths:
         variances = self._outlook.vectors[self._slots, vectors, self._lanes] * (last == 0)[:, None]
         cycles = np.ceil((self._leads - last) / plan.tables[table, 0])[:, None]
         variances += cycles * self._own(plan.drifts)[..., plan.sizes.max() + table]
-        self._entries[place] += self._noise(variances * has_table)
+        self._entries[place] += self._noise(variances * has_table, self._shocks_now(_TABLE + table))
         self._visits[place] = self._leads
         return self._entries[place]
 
@@ -127,7 +153,13 @@ class _Paths:
         outlook, spans = self._outlook, self._outlook.leads[rows] - self._leads
         found, self._leads = outlook.insides(rows, spans), outlook.leads[rows]
         self._advance(found.passages, spans)
-        errors = self._observe(found.regressors)
+        shocks = self._shocks_now(_INNOVATION)
+        if (is_far := (spans == self._leads) & (spans > 1)).any():
+            # A first row that is several steps ahead has the slow shocks of all of them.
+            slow = (is_far * (1 - np.maximum(spans, 1) ** -0.5))[:, None]
+            lasting = self._shocks.lasting(self._batch, _CATCHING_UP)
+            shocks = np.sqrt(1 - slow) * shocks + np.sqrt(slow) * lasting
+        errors = self._observe(found.regressors, shocks)
         for table, entries in enumerate(found.entries.T):
             errors += self._from_table(table, entries)
         errors /= np.sqrt(np.mean(errors**2, axis=2, keepdims=True)) + 1e-300
@@ -135,4 +167,9 @@ class _Paths:
         scores = (
             np.sqrt(1 - shared) * errors + np.sqrt(shared) * self._disagreement
         ) * self._stretch
-        return np.take_along_axis(scores.reshape(len(rows), -1), self._order, axis=1)
+        return np.asarray(scores.swapaxes(1, 2).reshape(len(rows), -1))
+
+
+def _by_pick(draws: np.ndarray) -> np.ndarray:
+    """From the shape (series, all draws) to (series, PICKS, draws). The picks take turns."""
+    return draws.reshape(len(draws), -1, PICKS).swapaxes(1, 2)

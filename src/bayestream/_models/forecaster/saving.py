@@ -9,7 +9,7 @@ from bayestream._core.container import Arrays
 from bayestream._core.schema import SUM, Array, read_arrays, require
 from bayestream._jit.vectors import LANES
 from bayestream._models.forecaster import clocks as clock
-from bayestream._models.forecaster import hyperparameters
+from bayestream._models.forecaster import hyperparameters, saved_times
 from bayestream._models.forecaster.kernels import layout as at
 from bayestream._models.forecaster.kernels.layout import Plan
 from bayestream._models.forecaster.panel import Panel
@@ -38,7 +38,7 @@ _CHECKED_NUMBERS = 2**20
 def state_of(panel: Panel) -> tuple[dict[str, Any], Arrays]:
     if panel.calendar is None:
         return {}, {}
-    state, arrays = panel.saved_times()
+    state, arrays = saved_times.state_of(panel)
     arrays |= {"series": panel.states, "records": panel.records}
     if panel.borrowed is not None:
         arrays["borrowed"] = panel.borrowed
@@ -54,7 +54,7 @@ def restore(panel: Panel, state: Mapping[str, Any], arrays: Arrays, is_dated: bo
     else:
         bank = hyperparameters.restored(state["hyperparameters"])
         panel.saved_banks = {bank.name: bank}
-    panel.restore_times(state, arrays, is_dated)
+    saved_times.restore(panel, state, arrays, is_dated)
     require(panel.bank.name in panel.saved_banks, "its hyperparameters are for another step")
     plan = panel.plan
     lengths = {"series": panel.count, "copies": copies_in(plan), "numbers": int(plan.starts[-1])}

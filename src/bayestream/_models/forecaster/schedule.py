@@ -10,7 +10,14 @@ from bayestream._models.forecaster import clocks as clock
 from bayestream._models.forecaster.clocks import Calendar
 from bayestream._models.forecaster.kernels.layout import Steps
 from bayestream._models.forecaster.settings import Settings
-from bayestream._models.forecaster.steps import DAY, HOUR, Step, looks_like_dates, step_between
+from bayestream._models.forecaster.steps import (
+    DAY,
+    HOUR,
+    WEEK,
+    Step,
+    looks_like_dates,
+    step_between,
+)
 
 # With `every` given, a time within this share of a step of one is taken for it.
 _JITTER = 1 / 3
@@ -276,9 +283,9 @@ def _fault(
     )
     if not weight:
         return f"{fault} {every}. Correct it, or take the times from future."
-    if every == "1w" and calendar.text(tick).partition(" ")[0].endswith("-01-01"):
+    if calendar.step.length == WEEK and calendar.text(tick).partition(" ")[0].endswith("-01-01"):
         ways = f"{setting('every', '52/y')} or {setting('every', '53/y')}"
-        return f"{fault} 1w. For weeks that are counted from 1 January, give {ways}."
+        return f"{fault} {every}. For weeks that are counted from 1 January, give {ways}."
     given = "" if settings.every else f"{setting('every', every)} with "
     return (
         f"{fault} {every}. Correct it, or {_how_to_combine(f'join the rows of each step: {given}')}"

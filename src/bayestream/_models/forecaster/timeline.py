@@ -7,27 +7,14 @@ row wait for its next. Forecasts come from a copy of the panel that has learned 
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from bayestream._core import undo
-from bayestream._core.container import Arrays
 from bayestream._core.errors import MergeError, setting
-from bayestream._core.schema import (
-    COUNT,
-    VALUE,
-    WEIGHT,
-    Array,
-    Maybe,
-    Range,
-    read_arrays,
-    read_json,
-    require,
-)
-from bayestream._formula import calendars, zones
+from bayestream._formula import zones
 from bayestream._formula.design import Design
 from bayestream._models.description import IN_ARRIVAL_ORDER
 from bayestream._models.forecaster import aggregation, schedule, strays, zeros
@@ -38,7 +25,7 @@ from bayestream._models.forecaster.kernels.layout import FORECAST_FIELDS, Steps
 from bayestream._models.forecaster.reading import Times
 from bayestream._models.forecaster.schedule import Readings
 from bayestream._models.forecaster.settings import Settings
-from bayestream._models.forecaster.steps import DAY, Step, checked_every
+from bayestream._models.forecaster.steps import DAY, Step
 
 # Until this many gaps have shown the step, the rows are kept, to be learned again if it changes.
 _GAPS_TO_SETTLE = 32
@@ -46,8 +33,8 @@ _GAPS_TO_SETTLE = 32
 _SWAPPED_STEPS = 3
 # Zeros are made for about this many steps at a time.
 _ZEROS_AT_ONCE = 2**20
-_LAST_INPUTS = slice(len(clock.BLANK), None)
-_KEPT_ROWS = "opening", "held", "unknown"
+# The attributes that hold rows.
+KEPT_ROWS = "opening", "held", "unknown"
 
 
 class Lesson(NamedTuple):
@@ -94,8 +81,7 @@ class Timeline(ABC):
         self.held = self.unknown = schedule.no_readings(inputs)
         self.left_out = np.empty(0)
         self.arrivals = np.zeros(aggregation.ARRIVALS if settings.combine == "sum" else 0)
-        # This has room to spare, so that adding series one by one is not quadratic. For the sake of
-        # zeros, a clock may be followed by its series' last inputs.
+        # This has room to spare, so that adding series one by one is not quadratic.
         self._clocks = np.zeros((0, len(clock.BLANK) + inputs * settings.fills_zeros))
         self._caught_up: tuple[np.ndarray, Self] | None = None
 
@@ -158,11 +144,11 @@ class Timeline(ABC):
             clocks = np.empty((max(count, self.count * 3 // 2), self._clocks.shape[1]))
             clocks[: self.count] = self.clocks
             self._clocks = clocks
-        self._clocks[self.count : count] = self._blank_clock
+        self._clocks[self.count : count] = self.blank_clock
         self.count = count
 
     @property
-    def _blank_clock(self) -> np.ndarray:
+    def blank_clock(self) -> np.ndarray:
         return np.pad(clock.BLANK, (0, self._clocks.shape[1] - len(clock.BLANK)))
 
     def _calendar_for(self, times: Times) -> Calendar:
@@ -175,7 +161,7 @@ class Timeline(ABC):
             if zones.is_offset(zone) and times.zone not in (None, zone):
                 seen = self.clocks[:, [clock.ORIGIN, clock.LATEST]].ravel() / DAY
                 zone = zones.common_zone([(zone, seen), (times.zone, times.ticks / DAY)]) or zone
-        if zones.is_offset(zone):
+        if zones.is_offset(zone) or (zone and self.settings.combine):
             zone = self.settings.zone or zone
         return Calendar(step, self.settings.zone or zone, zone)
 
@@ -201,8 +187,10 @@ class Timeline(ABC):
         undo.keep_attributes(self)
         times = Times.of(self.design, given.table)
         labels, known = self.labels_of(times), np.flatnonzero(~np.isnan(times.ticks))
+        if not len(known):
+            return given
         calendar = self._calendar_for(times)
-        if self.settings.combine == "sum" and self.settings.every and len(known):
+        if self.settings.combine == "sum" and self.settings.every:
             rows = times.ticks[known], labels[known]
             partial, self.arrivals = aggregation.partial_steps(self.arrivals, calendar, *rows)
             self.left_out = np.union1d(np.setdiff1d(self.left_out, labels), partial)
@@ -255,7 +243,7 @@ class Timeline(ABC):
             is_stray = strays.cannot_follow(only, following, calendar, self.settings)
             self._protect_series(slots := slots[is_stray])
             self._restart(slots)
-            self._clocks[slots] = self._blank_clock
+            self._clocks[slots] = self.blank_clock
             gone = gone.followed_by(
                 schedule.times_only(slots, only[is_stray], self.inputs)._replace(
                     weights=np.ones(len(slots))
@@ -324,33 +312,32 @@ class Timeline(ABC):
         is_tried = schedule.after_the_last(is_firm, rows.owners) & (
             fills or (holds and len(ends) > 0)
         )
-        # Where series borrow from each other, each row must be forecast in its turn.
-        in_turn = replay and self.lends and is_tried.any()
-        if in_turn:
-            with suppress(_TrialError), undo.all_or_nothing():
-                self._protect_series(slots)
-                forecasts = self._teach(rows, True)[np.argsort(is_tried, kind="stable")]
-                raise _TrialError
-            self._teach(rows.take(~is_tried & (rows.weights > 0)), False)
+        if not is_tried.any():
+            forecasts = self._teach(rows, replay)
+        elif replay and self.lends:
+            # Where series borrow from each other, each row must be forecast in its turn.
+            forecasts = self._try(rows, replay)
+            self._teach(rows.take(is_firm), False)
         else:
-            forecasts = self._teach(rows.take(~is_tried), replay)
-        if is_tried.any() and not in_turn:
-            with suppress(_TrialError), undo.all_or_nothing():
-                self._protect_series(np.unique(rows.owners[is_tried]))
-                forecasts = np.concatenate([forecasts, self._teach(rows.take(is_tried), replay)])
-                raise _TrialError
+            firm = self._teach(rows.take(~is_tried), replay)
+            forecasts = np.concatenate([firm, self._try(rows.take(is_tried), replay)])
+            rows = rows.take(np.argsort(is_tried, kind="stable"))
         if len(self.unknown.ticks):
             self.unknown = self.unknown.take(
                 ~(self.unknown.ticks <= self.clocks[self.unknown.owners, clock.LATEST])
             )
         if not replay:
             return rows.places[:0], forecasts
-        places = np.append(rows.places[~is_tried], rows.places[is_tried])
-        return (
-            (places, forecasts)
-            if places.min() >= 0
-            else (places[places >= 0], forecasts[places >= 0])
-        )
+        is_new = rows.places >= 0
+        return rows.places[is_new], forecasts if is_new.all() else forecasts[is_new]
+
+    def _try(self, rows: Readings, replay: bool) -> np.ndarray:
+        """What `_teach` would give or raise, with nothing learned."""
+        with suppress(_TrialError), undo.all_or_nothing():
+            self._protect_series(np.unique(rows.owners))
+            forecasts = self._teach(rows, replay)
+            raise _TrialError
+        return forecasts
 
     def _confirmed_by(self, rows: Readings) -> Readings:
         """The rows, after those held ones that they come later than, which are then let go."""
@@ -381,7 +368,7 @@ class Timeline(ABC):
         is_end[schedule.ends_of(rows.owners)] = True
         gaps = zeros.Gaps(rows.owners, latest, lengths * is_end)
         inputs = np.where(
-            before[:, None] < 0, self.clocks[rows.owners, _LAST_INPUTS], rows.inputs[before]
+            before[:, None] < 0, self.clocks[rows.owners, clock.LAST_INPUTS], rows.inputs[before]
         )
         if not gaps.lengths.any():
             return self._filter(rows, replay)
@@ -418,7 +405,7 @@ class Timeline(ABC):
             slots = learned.owners[starts]
             clocks[slots] = self.calendar.noted(clocks[slots], learned.ticks, values, starts)
             if self.settings.fills_zeros:
-                clocks[slots, _LAST_INPUTS] = learned.inputs[schedule.ends_of(learned.owners)]
+                clocks[slots, clock.LAST_INPUTS] = learned.inputs[schedule.ends_of(learned.owners)]
 
     @property
     def latest(self) -> float:
@@ -473,7 +460,7 @@ class Timeline(ABC):
             gaps = zeros.Gaps(np.arange(self.count), self.clocks[:, clock.LATEST].copy(), lengths)
             for part in zeros.batches(gaps, _ZEROS_AT_ONCE):
                 self._filter(
-                    self._zeros(gaps.take(part), self.clocks[part, _LAST_INPUTS], self.clocks),
+                    self._zeros(gaps.take(part), self.clocks[part, clock.LAST_INPUTS], self.clocks),
                     False,
                 )
 
@@ -504,7 +491,7 @@ class Timeline(ABC):
         """
         assert self.calendar is not None
         learned = schedule.by_time(rows.take(rows.weights > 0))
-        clocks = np.tile(self._blank_clock, (rows.owners.max() + 1, 1))
+        clocks = np.tile(self.blank_clock, (rows.owners.max() + 1, 1))
         counts, ends = (
             np.bincount(learned.owners, minlength=len(clocks)),
             schedule.ends_of(learned.owners),
@@ -564,7 +551,7 @@ class Timeline(ABC):
             narrow.left_out,
             narrow.arrivals,
         )
-        for name in _KEPT_ROWS:
+        for name in KEPT_ROWS:
             rows = getattr(narrow, name)
             setattr(self, name, rows and rows._replace(inputs=widened(rows.inputs)))
         if narrow.calendar is not None:
@@ -620,65 +607,7 @@ class Timeline(ABC):
         self.held = self.held.followed_by(other.held.moved(before))
         self.unknown = self.unknown.followed_by(other.unknown.moved(before))
 
-    def saved_times(self) -> tuple[dict[str, Any], Arrays]:
-        assert self.calendar is not None
-        step, _, zone = self.calendar
-        state = {"step": step.every, "knows_step": self.knows_step, "zone": zone}
-        clocks, tallies, inputs = np.split(
-            self.clocks, [clock.SMALL_COUNTS, len(clock.BLANK)], axis=1
-        )
-        arrays = {
-            "tallies": tallies,
-            "last_inputs": inputs,
-            "left_out": self.left_out,
-            "arrivals": self.arrivals,
-        }
-        arrays = {"clocks": clocks} | {name: one for name, one in arrays.items() if one.size}
-        for name in _KEPT_ROWS:
-            if (rows := getattr(self, name)) and (len(rows.ticks) or name == "opening"):
-                arrays[name] = np.column_stack([rows.owners, rows.ticks, *rows[4:], rows.inputs])
-        return state, {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-
-    def restore_times(self, state: Mapping[str, Any], arrays: Arrays, is_dated: bool) -> None:
-        """Fill a blank panel from `saved_times`. Its filters are laid out, but hold no series."""
-        read_json({"knows_step": bool, "zone": Maybe(str)}, state, "state")
-        step, zone = Step.of(checked_every(state["step"]) or 0, is_dated), state["zone"]
-        given = self.settings.every
-        is_given = given is None or step == Step.of(given, is_dated)
-        require(step.length > 0 and is_given, "a bad step")
-        if zone is not None:
-            calendars.zone(zone)
-        self._start_on(Calendar(step, self.settings.zone or zone, zone))
-        count, time = len(arrays["clocks"]), Range(-(2**62), 2**62) if is_dated else VALUE
-        row = [Range(0, count - 1, whole=True), time, VALUE, WEIGHT, *[VALUE] * self.inputs]
-        habits = [Range(1, 31), Range(0, 127), Range(0, DAY), Range(0, DAY)]
-        declared = {
-            "clocks": Array(count, of=[time, time, *habits]),
-            "tallies": Array(count, len(clock.BLANK) - clock.SMALL_COUNTS, of=COUNT, optional=True),
-            "last_inputs": Array(count, self.inputs, optional=True),
-            "left_out": Array("left_out", of=time, optional=True),
-            "arrivals": Array(*aggregation.ARRIVALS, of=COUNT, optional=True),
-        } | {name: Array(name, of=row, optional=True) for name in _KEPT_ROWS}
-        found = read_arrays(declared, arrays)
-        self._clocks, self.count = np.tile(self._blank_clock, (count, 1)), count
-        self._clocks[:, : clock.SMALL_COUNTS] = found["clocks"]
-        if "tallies" in found:
-            self._clocks[:, clock.SMALL_COUNTS : len(clock.BLANK)] = found["tallies"]
-        else:
-            # Format 2 kept none, so nothing shows that its zeros were left out.
-            self._clocks[:, clock.ZEROS] = 1
-        if self.settings.fills_zeros:
-            self._clocks[:, _LAST_INPUTS] = found.get("last_inputs", 0.0)
-        self.left_out = found.get("left_out", self.left_out)
-        if self.settings.combine == "sum":
-            self.arrivals = found.get("arrivals", self.arrivals)
-        self.knows_step, self.opening = state["knows_step"], None
-        for name in found.keys() & _KEPT_ROWS:
-            owners, ticks, values, weights = found[name].T[:4].copy()
-            places, inputs = np.full(len(ticks), -1), found[name][:, 4:].copy()
-            setattr(
-                self, name, Readings(places, owners.astype(np.intp), ticks, inputs, values, weights)
-            )
-        is_later = self.held.ticks > self.clocks[self.held.owners, clock.LATEST]
-        is_lone = len(np.unique(self.held.owners)) == len(self.held.owners)
-        require(is_later & (self.held.weights > 0) & is_lone, "a held row is impossible")
+    def resume(self, calendar: Calendar, clocks: np.ndarray) -> None:
+        """In a blank panel, take on saved clocks. The filters are laid out, but hold no series."""
+        self._start_on(calendar)
+        self._clocks, self.count = clocks, len(clocks)
