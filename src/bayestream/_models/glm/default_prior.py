@@ -44,7 +44,8 @@ def prior_of(sketch: Sketch, predictor: int, unit: float) -> LinearPrior:
         # The engine goes by the target's variance, and need be told only that rows have faded.
         has_faded = rows.weight and not settings.forgetting.keeps_everything
         effect = max(rows.products[-2, -2] / rows.weight, unit) if has_faded else 0.0
-    return replace(prior, variance=unit, effect_variance=effect)
+    mean_weight = rows.weight / (sketch.count or 1)
+    return replace(prior, variance=unit, effect_variance=effect, mean_weight=mean_weight)
 
 
 def cauchy_precisions(d: np.ndarray, v: np.ndarray) -> np.ndarray:

@@ -27,6 +27,7 @@ from bayestream._distributions.families.sockets import (
     INFORMATION,
     LOG_NOISE,
     NOISE_VARIANCE,
+    SCORE,
     VARIANCE,
     Nuisance,
 )
@@ -38,6 +39,7 @@ from bayestream._models.glm.controls import Coefficients, Control, shape_totals
 from bayestream._models.glm.default_prior import CauchyPrior, noise_floors, prior_of
 from bayestream._models.glm.kernels.working import sites_of
 from bayestream._models.glm.sketch import Sketch
+from bayestream._models.glm.small_groups import has_small_groups, match_levels, scale_error
 from bayestream._models.glm.working import SamplingError, WorkingFit, expanded
 
 # A fit ends once a round moves it by less than this, in standard deviations. The rough one is for
@@ -200,12 +202,24 @@ class _IRLS:
         return None
 
     def _finished(self, found: Fit) -> Fit:
-        """With its sums by cluster, whose spread includes any sampling error; or else with that."""
+        """With its sums by cluster, whose spread includes any other error; or else with that."""
         if self._sketch.design.is_clustered:
             self._posteriors = list(found.posteriors)
             self._round(_finite(found.predictors), found.nuisance, found.controls, by_cluster=True)
             return replace(found, posteriors=tuple(self._posteriors))
         posteriors = list(found.posteriors)
+        if has_small_groups(self._sketch):
+            point = _finite(found.predictors)
+            match_levels(
+                self._sketch,
+                self._y,
+                self._weights,
+                point,
+                own := self._sites(self._y, point, found.nuisance),
+            )
+            posteriors[0] = posteriors[0].but(
+                errors=scale_error(self._sketch, posteriors[0], point, own[SCORE])
+            )
         sites = self._sites(self._y, found.predictors, found.nuisance) if found.controls else ()
         for at, control in enumerate(found.controls):
             centres, variances = found.predictors[2 * at : 2 * at + 2]
@@ -295,6 +309,8 @@ class _IRLS:
             own, sites = slice(2 * at, 2 * at + 2), self._sites(y, step, nuisance)
             if at and rows.design.size > 1:
                 sites[own] += noise_floors(self._sketch, *point[own])
+            if has_small_groups(self._sketch):
+                match_levels(self._sketch, y, weights, point, sites)
             score, information = sites[own]
             precisions, steps = weights * information, score / information
             if self._strata:

@@ -33,20 +33,8 @@ from bayestream._models.glm.sketch import Settings, Sketch
 from bayestream._models.glm.stream import Stream, within_capacity
 from bayestream._models.linear_model import LinearModel
 
-_UNSETTLED = (
-    "The fit had not settled when it was stopped, so its numbers may be off. Look for wild values, "
-    "or use fewer terms."
-)
+# Up to this many rows, a small total weight is no surprise.
 _FEW = 10
-_WEIGHTLESS = (
-    "The weights add up to far less than one row, so the model knows nothing: a weight is a number "
-    f"of repeats. If only their ratios matter, use {setting('robust', True)}."
-)
-_SEPARATED = (
-    "The inputs separate the outcomes, or a level has no event, so no finite coefficients are "
-    f"likeliest under {setting('prior', 'flat')}. These are Firth's estimates, which add half an "
-    "event for each coefficient. The default prior needs no such help."
-)
 
 
 class GLM(LinearModel):
@@ -142,9 +130,8 @@ class GLM(LinearModel):
         sketch, found = self._stream.whole()
         if found is not self._judged:
             self._warn_of_misfit(sketch)
-            self._warn("weightless", sketch.count > _FEW and is_weightless(sketch) and _WEIGHTLESS)
-            self._warn("separated", found.is_separated and _SEPARATED)
-            self._warn("unsettled", not found.has_settled and _UNSETTLED)
+            for kind, message in _faults(sketch, found).items():
+                self._warn(kind, message)
             self._judged = found
         return sketch, found
 
@@ -152,7 +139,7 @@ class GLM(LinearModel):
         if len(sketch.rows) and "misfit" not in self._warned:
             self._warn("misfit", self._family.misfit(sketch.sample))
 
-    def _warn(self, kind: str, message: Any) -> None:
+    def _warn(self, kind: str, message: str | None) -> None:
         """Warn of each kind of fault once, if there is a message."""
         if message and kind not in self._warned:
             warnings.warn(message, DataWarning, stacklevel=4)
@@ -297,6 +284,28 @@ class GLM(LinearModel):
     def _repr_parts(self) -> list[str]:
         others = (part for part in super()._repr_parts() if not part.startswith("likelihood="))
         return [self._family.name, *others]
+
+
+def _faults(sketch: Sketch, fit: Fit) -> dict[str, str]:
+    """What to warn of, by its kind."""
+    faults = {}
+    if sketch.count > _FEW and is_weightless(sketch):
+        faults["weightless"] = (
+            "The weights add up to far less than one row, so the model knows nothing: a weight is "
+            f"a number of repeats. If only their ratios matter, use {setting('robust', True)}."
+        )
+    if fit.is_separated:
+        faults["separated"] = (
+            "The inputs separate the outcomes, or a level has no event, so no finite coefficients "
+            f"are likeliest under {setting('prior', 'flat')}. These are Firth's estimates, which "
+            "add half an event for each coefficient. The default prior needs no such help."
+        )
+    if not fit.has_settled:
+        faults["unsettled"] = (
+            "The fit had not settled when it was stopped, so its numbers may be off. Look for wild "
+            "values, or use fewer terms."
+        )
+    return faults
 
 
 def _checked_prior(prior: Any) -> priors.Prior:

@@ -15,6 +15,7 @@ from bayestream._linear.solution import Solution
 from bayestream._models.description import Outcome
 from bayestream._models.glm.irls import Fit
 from bayestream._models.glm.sketch import Sketch
+from bayestream._models.glm.working import SamplingError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -120,7 +121,7 @@ class GLMPosterior(NoisePosterior):
     def _widening(self) -> float:
         """The most that the sketch's sampling error multiplies any coefficient's interval by."""
         curve = self._fit.posteriors[0]
-        if curve.errors is None:
+        if not isinstance(curve.errors, SamplingError):
             return 1.0
         wide, narrow = (LinearPosterior(own).scale for own in (curve, curve.but(errors=None)))
         return float(np.max(wide[known := np.isfinite(narrow)] / narrow[known], initial=1.0))

@@ -110,11 +110,15 @@ def new_belief(mean: np.ndarray, root: np.ndarray, levels: int = 0, effects: int
 class WorkingFit(Solution):
     """The Normal posterior of one linear predictor."""
 
-    def __init__(self, *given: Any, errors: "SamplingError | None" = None, **options: Any) -> None:
+    def __init__(
+        self, *given: Any, errors: "SamplingError | ScaleError | None" = None, **options: Any
+    ) -> None:
         super().__init__(*given, **options)
         self._options, self.errors = options, errors
-        if errors is not None:
+        if isinstance(errors, SamplingError):
             self.correct = _Widening(self.but(errors=None), errors)
+        else:
+            self.correct = errors
 
     def but(self, statistics: Any = None, **changes: Any) -> "WorkingFit":
         """Another, with the same variance components."""
@@ -160,6 +164,17 @@ class WorkingFit(Solution):
         # A belief has its own workspace, so threads cannot share one.
         fill_moments(new_belief(*raw), rows.regressors, *moments)
         return moments
+
+
+class ScaleError(NamedTuple):
+    """An error in a factor that multiplies the whole predictor, with this standard deviation."""
+
+    std: float
+
+    def __call__(self, loadings: Loadings) -> Loadings:
+        return replace(
+            loadings, shared=np.column_stack([loadings.shared, self.std * loadings.mean])
+        )
 
 
 class SamplingError(NamedTuple):
