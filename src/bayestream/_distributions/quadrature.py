@@ -124,14 +124,15 @@ def probability_of_yes(family: "Linked", centre: np.ndarray, spread: np.ndarray)
 
 
 def one_probability_of_yes(centre: float, spread: float) -> float | None:
-    """The same for one row, without NumPy's overhead; None unless a short rule suits it."""
+    """The same for one row, with less overhead; None unless a fixed rule suits it."""
     for limit, rule in _SHORT_RULES:
         if spread <= limit and centre > -700:
             mean = 0.0
             for node, weight in rule:
                 mean += weight / (1.0 + math.exp(-centre - spread * node))
             return mean
-    return None
+    limit, (nodes, weights) = _RULES[-1]
+    return float(weights @ special.expit(centre + spread * nodes)) if spread <= limit else None
 
 
 def count_cdf(

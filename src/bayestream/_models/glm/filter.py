@@ -6,7 +6,7 @@ is learned by a Kalman update.
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -145,6 +145,7 @@ class RowPath:
 
     Attributes:
         pack: Gives the inputs as bytes.
+        replay: `kernels.one_row`, with its first two arguments given.
     """
 
     def __init__(self, program: Program, state: Any) -> None:
@@ -155,11 +156,6 @@ class RowPath:
         self._pinned = Pinned((expansion.arguments, (state, rows, *np.zeros((2, 4, 1)))))
         if not _one_row:
             kind = self._pinned.kind
-            _one_row.append((entry_point(kernels.one_row, b"", 0.0, 0.0, 0.0, 0, kind), kind))
-        self.pack, (self._kernel, self._kind) = expansion.pack, _one_row[0]
-
-    def replay(
-        self, packed: bytes, offset: float, weight: float, widening: float
-    ) -> tuple[float, ...]:
-        """See `kernels.one_row`."""
-        return self._kernel(packed, offset, weight, widening, self._pinned.address, self._kind)
+            _one_row.append((entry_point(kernels.one_row, 0, kind, b"", 0.0, 0.0, 0.0), kind))
+        kernel, kind = _one_row[0]
+        self.pack, self.replay = expansion.pack, partial(kernel, self._pinned.address, kind)

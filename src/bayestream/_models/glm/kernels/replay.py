@@ -136,18 +136,18 @@ def replay(state: Any, rows: Any, outcomes: np.ndarray, predictors: np.ndarray) 
 
 @kernel(nogil=False)
 def one_row(
-    packed: bytes, offset: float, weight: float, widening: float, address: int, kind: Any
+    address: int, kind: Any, packed: bytes, offset: float, weight: float, widening: float
 ) -> tuple[float, float, float, float]:
     """Replay one row of raw inputs, and return its predictors; or if it is unusual, only NaN.
 
     Args:
+        address: That of the pinned arguments of `expand_packed`, and then those of `replay`. The
+            first's matrix is that of the curve's regressors.
+        kind: Their type.
         packed: The inputs, as doubles.
         offset: The row's.
         weight: As in `outcomes`, or negative to predict only.
         widening: As in `outcomes`.
-        address: That of the pinned arguments of `expand_packed`, and then those of `replay`. The
-            first's matrix is that of the curve's regressors.
-        kind: Their type.
     """
     (program, registers, spoilt, matrix, status), arguments = pinned_at(address, kind)
     state, rows, outcomes, predictors = arguments
