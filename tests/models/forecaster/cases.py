@@ -7,8 +7,12 @@ ORDERED = {
     "forecaster_given_step": lambda: bs.Forecaster(
         "y ~ a", time="when", every="1h", seasons=(6,), zone="Asia/Tokyo", floor=-40
     ),
+    # A key's first rows may be hours apart. Without `every`, their replay depends on the chunks.
     "per_key_forecaster": lambda: bs.PerKey(
-        bs.Forecaster("y ~ a + shop", time="when", seasons=(), floor=None), "till"
+        bs.Forecaster("y ~ a + shop", time="when", every="1h", seasons=(), floor=None), "till"
+    ),
+    "forecaster_of_zeros": lambda: bs.Forecaster(
+        "y ~ a + shop", time="when", every="30min", seasons=(), absent="zero"
     ),
 }
 EXEMPT = {

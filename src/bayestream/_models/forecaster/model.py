@@ -280,7 +280,8 @@ class Forecaster(RowModel):
     def _forecast_of(
         self, rows: Rows, places: np.ndarray, forecasts: np.ndarray, outlook: Outlook | None = None
     ) -> Forecast:
-        fields = np.zeros((len(rows), at.FORECAST_FIELDS))
+        # Distributions take them field by field, and in this order that needs no copy.
+        fields = np.zeros((len(rows), at.FORECAST_FIELDS), order="F")
         fields[places], fields[rows.status == NO_INPUT] = forecasts, math.nan
         return Forecast(fields, self._given, outlook)
 

@@ -56,7 +56,13 @@ class Forecast(JointPredictive):
         are_counts = (family == at.SPARSE) & (fields[:, at.IS_WHOLE] > 0)
         kinds = 4 * family + 2 * are_counts + (fields[:, at.ZERO_CHANCE] > 0)
         chosen = (kinds == kind for kind in np.unique(kinds[~np.isnan(kinds)]))
-        return [(np.flatnonzero(own), part(np.compress(own, fields.T, axis=1))) for own in chosen]
+        return [
+            (
+                np.flatnonzero(own),
+                part(fields.T if own.all() else np.compress(own, fields.T, axis=1)),
+            )
+            for own in chosen
+        ]
 
     @cached_property
     def _above_floor(self) -> Predictive:

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayestream._core.errors import SettingError, suggestion
 from bayestream._distributions.posterior import Posterior, frozen
-from bayestream._distributions.predictive import check_level
+from bayestream._distributions.predictive import check_level, checked_draws
 from bayestream._models.grid.lattice import NOISE, Lattice
 
 
@@ -96,7 +96,7 @@ class GridPosterior(Posterior):
     def sample(self, n: int, seed: Any = None) -> np.ndarray:
         """Cells drawn by their probability, of shape (n, parameters)."""
         cells = np.random.default_rng(seed).choice(
-            self._lattice.size, n, p=self._probabilities.reshape(-1)
+            self._lattice.size, checked_draws(n, len(self.names)), p=self._probabilities.reshape(-1)
         )
         return np.column_stack([*self._lattice.coordinates(cells).values()])
 

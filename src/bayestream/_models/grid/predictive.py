@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bayestream._distributions.predictive import Predictive, check_level
+from bayestream._distributions.predictive import Predictive, check_level, checked_draws
 from bayestream._distributions.search import ROUNDING
 from bayestream._models.grid.forecasts import Forecasts
 from bayestream._models.grid.mixtures import Mixtures
@@ -75,7 +75,7 @@ class Observations(Predictive):
 
     def sample(self, n: int, seed: Any = None) -> np.ndarray:
         # A grid's band is never infinite, and to check would cost more than the draws.
-        return self._sample(n, np.random.default_rng(seed))
+        return self._sample(checked_draws(n, len(self._forecasts)), np.random.default_rng(seed))
 
     def _sample(self, n: int, generator: np.random.Generator) -> np.ndarray:
         draws = np.full((n, len(self._forecasts)), np.nan)
