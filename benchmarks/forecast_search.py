@@ -45,16 +45,19 @@ def cases_for(name: str, bikes: data.Case, panels: Path) -> list[tuple[data.Case
     if name == "yearly":
         return [
             (data.competition("M3", "yearly"), 1),
+            (data.gross_products(), 0.5),
             (made(150, (6, 30), 365, "YS", 1, 5, 2, 5), 0.2),
         ]
     if name == "quarterly":
         simulations = made(150, (8, 50), data.YEAR / 4, "QS", 4, 8, 2, 7)
         smooth = made(60, (16, 80), data.YEAR / 4, "QS", 4, 8, 3, 7, data.smooth)
-        return [(data.competition("M3", "quarterly"), 1), (simulations, 0.4), (smooth, 0.1)]
+        real = [(data.competition("M3", "quarterly"), 1), (data.macroeconomy(), 0.5)]
+        return [*real, (simulations, 0.4), (smooth, 0.1)]
     if name == "monthly":
         return [
             (part(data.competition("M3", "monthly"), 3), 1),
             (part(data.competition("Tourism", "monthly"), 3), 0.7),
+            (data.employment(), 0.3),
             (made(80, (14, 90), data.YEAR / 12, "MS", 12, 12, 3, 11), 0.4),
             (made(40, (30, 150), data.YEAR / 12, "MS", 12, 12, 4, 11, data.smooth), 0.15),
             (made(40, (20, 60), data.YEAR / 12, "MS", 1, 6, 3, 7, data.slow_seller), 0.3),
