@@ -93,7 +93,9 @@ _RANGES = {
         ("damping", "smoothing_gain", "smoothing_least_share", "volatility_discount"), PROBABILITY
     ),
     **dict.fromkeys(("level_gain", "ar_coefficient"), _UNDER_ONE),
-    **dict.fromkeys(("evidence_degrees", "outlier_threshold"), Range(1, 1000)),
+    **dict.fromkeys(
+        ("evidence_degrees", "outlier_threshold", "full_weight_threshold"), Range(1, 1000)
+    ),
     "forecast_degrees": Range(3, 1000),
     "volatility_power": Range(0, 2),
     "variance_inflation": Range(0.01, 100),

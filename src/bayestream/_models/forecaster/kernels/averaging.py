@@ -31,8 +31,8 @@ def usual_size(series: np.ndarray) -> float:
 
 @inlined
 def scales_of(series: np.ndarray) -> int:
-    """Effects can multiply only a series that has a floor."""
-    return 1 if series[at.NEGATIVE] else SCALES
+    """Effects can multiply only a series that is seldom negative."""
+    return 1 if series[at.NEGATIVE] == at.OFTEN_NEGATIVE else SCALES
 
 
 @shared

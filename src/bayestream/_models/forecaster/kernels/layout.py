@@ -21,8 +21,9 @@ from bayestream._jit.vectors import LANES, load, store
 SCALES = 3
 RAW, ROOT, LOG = range(SCALES)
 
-# A series' facts. These last for as long as it does. NEGATIVE says that it has no floor.
+# A series' facts. These last for as long as it does. NEGATIVE is 0 while it has a floor.
 ROWS, POSITION, NEGATIVE, FRACTIONAL = range(4)
+SELDOM_NEGATIVE, OFTEN_NEGATIVE = 0.5, 1.0
 # These, and all that follows, are since its filters last started.
 UNIT, SEEN, VARIES = range(4, 7)
 # Sums in which old rows fade: at the pace of the noise, and slowly.
@@ -126,7 +127,7 @@ class Constants(NamedTuple):
         evidence_power: The power to which the evidence is raised.
         evidence_degrees: The most degrees of freedom of the Student-t that scores a candidate.
         forecast_degrees: The most degrees of freedom of a forecast.
-        outlier_threshold: The squared standardised error past which a row counts for less.
+        outlier_threshold: The squared standardised error past which a row is a surprise.
         root_log_odds: The prior log odds of the root scale against the raw one.
         log_log_odds: The same for the log scale.
         between_model_share: How much of the variance between candidates a forecast takes on.
@@ -136,6 +137,7 @@ class Constants(NamedTuple):
         holdout_weight: What each of those forecasts counts for in the evidence.
         intermittent_evidence_power: `evidence_power` for a series that is often at its floor.
         intermittent_gain_penalty: What such a series takes from the log odds of a gain of 1.
+        full_weight_threshold: That past which a row counts for less, if this is lower.
         trend_sd: The doubt that a trend goes on, as a share of what it adds to a forecast.
         effect_sd: The prior of an input's largest effect, on the log scale; or 0 for none.
         recurrence_log_odds: The prior log odds that a date has an effect of its own.
@@ -165,6 +167,7 @@ class Constants(NamedTuple):
     holdout_weight: float
     intermittent_evidence_power: float
     intermittent_gain_penalty: float
+    full_weight_threshold: float = math.inf
     trend_sd: float = 0.0
     effect_sd: float = 0.0
     recurrence_log_odds: float = 0.0

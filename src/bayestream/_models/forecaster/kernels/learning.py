@@ -49,6 +49,9 @@ _STEP_DISCOUNT = 0.99
 # Negative counts are refunds if the series is this small, and they are this share of its rows. One
 # alone is a refund after so many rows.
 _SMALL_COUNTS, _RARE, _ROWS_FOR_REFUND = 20.0, 0.025, 12
+# Any other series is seldom negative if at most this share of its rows are.
+_SELDOM = 0.005
+_CYCLES_TO_LEARN = 12
 # A flag is new if its coefficient would take this share of an error.
 _NOVEL = 0.7
 _LARGEST_SHOCK, _DIVERGED, _NO_CAP = 1e8, 1e12, 1e100
@@ -111,7 +114,10 @@ def _unless_refund(plan: Plan, series: np.ndarray, record: np.ndarray, value: fl
         rows, usual = series[at.ROWS] + 1, averaging.usual_size(series)
         is_rare = record[at.NEGATIVES] <= max(_RARE * rows, rows >= _ROWS_FOR_REFUND)
         is_small = not series[at.FRACTIONAL] and usual < _SMALL_COUNTS
-        series[at.NEGATIVE] = not (plan.allows_refunds and is_rare and is_small)
+        is_seldom = record[at.NEGATIVES] <= _SELDOM * rows
+        series[at.NEGATIVE] = at.SELDOM_NEGATIVE if is_seldom else at.OFTEN_NEGATIVE
+        if plan.allows_refunds and is_rare and is_small:
+            series[at.NEGATIVE] = 0.0
     return value if series[at.NEGATIVE] else max(value, 0.0)
 
 
@@ -226,6 +232,10 @@ def _update(
     # The rare sales of a slow seller are not outliers, and few rows cannot tell one.
     is_robust = series[at.VARIES] and not averaging.is_sparse(series)
     limit = constants.outlier_threshold * (1 + 8 / rows) ** 2 if is_robust else _NO_CAP
+    full_weight, longest = limit, plan.tables[-1, 0] if len(plan.tables) else 0.0
+    # Until the tables are learned, their errors would pass for heavy tails, and be ignored.
+    if series[at.SEEN] > _CYCLES_TO_LEARN * longest:
+        full_weight *= min(constants.full_weight_threshold / constants.outlier_threshold, 1.0)
     novel = _novel_input(plan, series, scratch)
     for group in range(len(plan.sizes)):
         block, caps = series[plan.starts[group] :], (no_cap, no_cap)
@@ -256,7 +266,7 @@ def _update(
                 filters.widen(plan, group, block, novel, reveals * shock, scratch)
                 changes += reveals
             put(block, at.SURPRISE, side * outlies * (1.0 - changes))
-            outlying = variance * larger(least / limit, one)
+            outlying = variance * larger(least / full_weight, one)
             variance = where_less(changes, one, outlying, variance + shock)
             caps = (
                 where_less(changes, outlies, broadcast(limit), no_cap),
