@@ -32,7 +32,6 @@ class LinearPrior:
         squares: 2b₀.
         effect_variance: For a GLM, how much a typical input is thought to add to the variance of
             the predictor, in the target's units. Otherwise the target's own variance serves.
-        pooled: Categories to treat as random effects, with a variance learned for each.
         mean_weight: That of the rows as the user gave them. If it is large, a smooth doubts that
             the weights count real repeats, and asks more of any detail.
     """
@@ -43,7 +42,6 @@ class LinearPrior:
     degrees: float = 0.0
     squares: float = 0.0
     effect_variance: float = 0.0
-    pooled: frozenset[str] = frozenset()
     mean_weight: float = 1.0
 
     def parameters(

@@ -116,9 +116,7 @@ class Solution:
         """The random effects at the variance components, if there are any."""
         design, statistics = self.design, self.statistics
         has_smooths = design.smooths or (design.formula.has_smooths and design.dot)
-        if isinstance(statistics, Factor) or not (
-            has_smooths or design.groups or self.prior.pooled
-        ):
+        if isinstance(statistics, Factor) or not (has_smooths or design.groups):
             return None
         from bayestream._linear.mixed.selection import fitted
 

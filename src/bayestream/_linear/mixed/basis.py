@@ -28,7 +28,10 @@ class Basis:
 
     def __init__(self, summary: Summary, prior: LinearPrior, bands: Mapping[str, int]) -> None:
         self._design = design = summary.design
-        pooled, is_flat = _pooled_blocks(design, prior), prior.name == "flat"
+        pooled, is_flat = (
+            _pooled_blocks(design) if prior.name == "auto" else [],
+            prior.name == "flat",
+        )
         self.pieces, self.hyperpriors = pieces_of(design, summary.products, pooled, is_flat, bands)
         ends = list(accumulate((len(piece.owners) for piece in self.pieces), initial=0))
         self.places = list(map(slice, ends, ends[1:]))
@@ -60,19 +63,12 @@ class Basis:
         return {place: columns for place, columns in found if columns is not None}
 
 
-def _pooled_blocks(design: Design, prior: LinearPrior) -> list[Block]:
-    """The prior's pooled categories, and under the default prior those that `s(.)` brings in.
-
-    One that the formula names elsewhere too stays fixed.
-    """
-    terms, names = (
-        design.formula.noise if design.is_noise else design.formula.terms,
-        set(prior.pooled),
-    )
-    if prior.name == "auto":
-        dotted = (term[0] for term in terms if len(term) == 1 and term[0].basis == "s.")
-        names |= {part[1] for factor in dotted for part in factor.argument[1:]}
-        names -= {factor.bare_column for term in terms for factor in term} - prior.pooled
+def _pooled_blocks(design: Design) -> list[Block]:
+    """The categories that `s(.)` brings in. One that the formula names elsewhere stays fixed."""
+    terms = design.formula.noise if design.is_noise else design.formula.terms
+    dotted = (term[0] for term in terms if len(term) == 1 and term[0].basis == "s.")
+    names = {part[1] for factor in dotted for part in factor.argument[1:]}
+    names -= {factor.bare_column for term in terms for factor in term}
     for block in design.blocks:
         if len(block.parts) > 1:
             names -= set(block.categories)

@@ -24,7 +24,7 @@ from bayestream._distributions.families.sockets import LARGEST_LOG, LOG_NOISE, V
 from bayestream._formula import held
 from bayestream._formula.design import Design
 from bayestream._formula.rows import Rows
-from bayestream._linear.summary import Summary
+from bayestream._linear import saving
 from bayestream._models.glm.sketch import Settings, Sketch, shape_quadratics
 from bayestream._models.glm.stream import MOST_WAITING, Stream
 
@@ -59,7 +59,8 @@ def state_of(stream: Stream) -> tuple[dict[str, Any], Arrays]:
     totals = [sketch.weight, sketch.amount, sketch.shape, sketch.clock, *sketch.shape_quadratic]
     arrays = {"totals": np.array(totals)}
     for name, own, rows in zip(_PREDICTORS, sketch.quadratics, sketch.unweighted, strict=False):
-        arrays |= own.arrays(f"{name}.folded.") | rows.arrays(f"{name}.spreads.")
+        arrays |= saving.arrays_of(own, f"{name}.folded.")
+        arrays |= saving.arrays_of(rows, f"{name}.spreads.")
     if len(sketch.rows):
         arrays |= held.arrays_of(held.joined([sketch.rows], sketch.design), "held.")
         arrays |= {"held.weights": sketch.weights, "held.predictors": sketch.predictors}
@@ -89,7 +90,7 @@ def restored(
     require(math.isfinite(clock) == is_timed, "its clock is impossible")
     quadratics, unweighted = (
         tuple(
-            Summary.restored(own, arrays, f"{name}.{part}.")
+            saving.restored(own, arrays, f"{name}.{part}.")
             for name, own in zip(_PREDICTORS, settings.designs(design), strict=False)
         )
         for part in ("folded", "spreads")

@@ -20,6 +20,7 @@ from bayestream._core.schema import CLOCK, Array, read_arrays, require
 from bayestream._formula import held
 from bayestream._formula.design import Design
 from bayestream._formula.rows import Rows
+from bayestream._linear import saving
 from bayestream._linear.summary import Summary
 
 # At each end of an input, this many values at most are wild. More are a part of its distribution.
@@ -161,7 +162,7 @@ class GuardedSummary:
         return replace(self, core=core, doubtful=doubtful)
 
     def arrays(self) -> Arrays:
-        arrays = self.core.arrays("summary.")
+        arrays = saving.arrays_of(self.core, "summary.")
         if names := sorted(self.core.design.smoothed):
             arrays["ends"] = np.array([self.ends.get(name, _NO_ENDS) for name in names])
         return arrays | (held.arrays_of(self.doubtful, "doubtful.") if self.doubtful else {})
@@ -178,4 +179,4 @@ class GuardedSummary:
             doubtful = held.restored(
                 design, arrays, "doubtful.", arrays["doubtful.inputs"].shape[-1]
             )
-        return cls(Summary.restored(design, arrays, "summary."), count, ends, doubtful)
+        return cls(saving.restored(design, arrays, "summary."), count, ends, doubtful)
