@@ -13,6 +13,7 @@ All that is on the coarse knots. Any bands of `detail` come after it.
 """
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, reduce
@@ -49,10 +50,11 @@ _COSINES, _COSINES_IN_ALL, _LEAST_COSINES = 20, 120, 8
 # The walk's variance between two steps is the root of the share of rows there, which serves sparse
 # tails better than the share itself. Under this share it is linear, so rounding is not magnified.
 _SLIGHT_SHARE = 1e-3
-# In `s(.)`, the mean square over its whole span that each of these parts is expected to stay
-# within, as a multiple of the variance that all smooths explain. A surface has far more room, since
-# its corners may be empty. The same tables chose them.
-_AMPLITUDES = {"bends": 0.4, "walk": 0.4, "surface": 25.0}
+# In `s(.)`, the mean square over its span that a smooth's departure from a line is expected to
+# have, as a multiple of the variance that all smooths explain. The curves share the first number,
+# and the surfaces the second, which is far larger since their corners may be empty. The same tables
+# chose them.
+_AMPLITUDES = {1: 0.5, 2: 150.0}
 # A variance, in squared knot spacings, that is only the rounding of a column with one value.
 _NO_SPREAD = 1e-13
 # Past its ends a curve may bend at these distances, in knot spacings, each for a stretch so long.
@@ -194,10 +196,9 @@ def _surface(knots: Sequence[Knots], products: np.ndarray) -> dict[str, np.ndarr
     return {"surface": np.kron(first, second)}
 
 
-def _amplitude(parts: Mapping[str, np.ndarray], splines: int, size: int) -> np.ndarray:
-    """The `Piece.amplitude`. A spline is close to its coefficients, so their mean square serves."""
-    scaled = [own[:splines] / math.sqrt(_AMPLITUDES.get(k, math.inf)) for k, own in parts.items()]
-    root = np.hstack(scaled)
+def _mean_square(parts: Mapping[str, np.ndarray], splines: int, size: int) -> np.ndarray:
+    """That of all but the line, as a form in `size` coefficients. Splines stay near their own."""
+    root = np.hstack([own[:splines] * (k not in ("line", "constant")) for k, own in parts.items()])
     return np.pad(root.T @ root / splines, (0, size - root.shape[1]))
 
 
@@ -217,8 +218,8 @@ def pieces_of(
     present = {block.identity for block in design.blocks}
     weight = max(float(products[-1, -1]), 0.0)
     terms = {term.name: term for term in design.terms}
-    curves = sum(len(block.knots) == 1 for block in design.blocks) or 1
-    cosines = min(max(_COSINES_IN_ALL // curves, _LEAST_COSINES), _COSINES)
+    counts = Counter(len(block.knots) for block in design.blocks)
+    cosines = min(max(_COSINES_IN_ALL // (counts[1] or 1), _LEAST_COSINES), _COSINES)
     by_term = sorted(design.smooths, key=lambda smooth: smooth.term)
     for name, found in groupby(by_term, key=lambda smooth: smooth.term):
         smooths, blocks = list(found), terms[name].blocks
@@ -247,7 +248,8 @@ def pieces_of(
         unit = math.sqrt(squares / weight) if min(squares, weight) > 0 else 1.0
         mixing, amplitude = np.hstack([mixing, *details]) / unit, None
         if not (smooths[0].is_named or is_flat):
-            amplitude = _amplitude(parts, math.prod(own.splines for own in coarse), len(owners))
+            amplitude = _mean_square(parts, math.prod(own.splines for own in coarse), len(owners))
+            amplitude *= counts[len(fine)] / _AMPLITUDES[len(fine)]
         bends = dict(zip(parts, places, strict=False)).get("bends")
         shared = means, bends, places[len(parts) :], unit, amplitude
         pieces += [Piece(name, one.columns, mixing, owners, one, *shared) for one in smooths]
