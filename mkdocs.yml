@@ -48,6 +48,8 @@ nav:
       - performance.md
       - upgrading.md
       - methods/linear.md
+      - methods/mixed.md
+      - methods/smooths.md
       - methods/glm.md
       - methods/adaptive.md
       - methods/scores.md

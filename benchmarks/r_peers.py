@@ -151,7 +151,11 @@ def smooth_cases() -> Iterator[Case]:
         x = rng.uniform(0, 10, rows)
         table = pd.DataFrame({"x": x, "y": rng.binomial(1, 1 / (1 + np.exp(-2 * np.sin(x))))})
         yield Case(
-            f"yes/no, {rows:,}", table, "y ~ s(x)", [gam("s(x)", "binomial")], is_yes_no=True
+            f"yes/no, {rows:,}",
+            table,
+            "y ~ s(x)",
+            [gam("s(x)", "binomial"), "bam(y ~ s(x), binomial, train)"],
+            is_yes_no=True,
         )
 
 

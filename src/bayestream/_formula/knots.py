@@ -110,27 +110,27 @@ class Knots:
         far, near = _distances(middles[:, None] - (np.arange(wider.splines) - 1))
         matrix = np.zeros((self.size, wider.size))
         matrix[: self.splines, : wider.splines] = _coefficient(far, near, ratio)
-        own = {scale: column for column, (scale, _) in enumerate(self.scales, self.splines)}
+        column_of = {scale: column for column, (scale, _) in enumerate(self.scales, self.splines)}
         for column, (scale, _) in enumerate(wider.scales, wider.splines):
-            if scale in own:
-                matrix[own[scale], column] = 1.0
+            if scale in column_of:
+                matrix[column_of[scale], column] = 1.0
             else:
-                matrix[:, column] = self._half_spline(scale, own)
+                matrix[:, column] = self._half_spline(scale, column_of)
         return matrix
 
-    def _half_spline(self, scale: float, own: dict[float, int]) -> np.ndarray:
+    def _half_spline(self, scale: float, column_of: dict[float, int]) -> np.ndarray:
         """A wider basis's column of this scale, as a sum of these columns."""
         middles = (self.start + self.spacing * (np.arange(self.splines) - 1)) / scale
         ratio, first = self.spacing / abs(scale), math.copysign(self.spacing, scale)
         coefficients = np.zeros(self.size)
         if max(end / scale for end in self.span) <= 0:
             coefficients[: self.splines] = 2 / 3
-        elif ratio <= 1 and first not in own:
+        elif ratio <= 1 and first not in column_of:
             coefficients[: self.splines] = _coefficient(*_distances(middles), ratio)
         elif ratio <= 1:
             # Its second derivative jumps at zero. Less this much of the widest half here, it is
             # an ordinary spline, which is level as far as the knot at zero.
-            coefficients[own[first]] = share = ratio**2
+            coefficients[column_of[first]] = share = ratio**2
             whole = _coefficient(*_distances(middles), ratio)
             coefficients[: self.splines] = np.where(middles > 0, whole, 2 / 3 * (1 - share))
         return coefficients

@@ -23,7 +23,7 @@ _LARGEST_DENSE_SURFACE = 64
 _GATHERED_ROWS = 256
 
 
-class Spanning:
+class SpanningColumns:
     """The columns that are summed, by their places among the design's, the target and the ones.
 
     Attributes:
@@ -77,10 +77,11 @@ def _edges(design: Design, surface: Block, curves: list[Any]) -> tuple[np.ndarra
 def _restoring(is_step: np.ndarray, mixtures: list[tuple[np.ndarray, ...]]) -> Any:
     """The sparse matrix that adds up the steps, and then makes the surfaces' edges."""
     size = len(is_step)
-    steps = sparse.diags_array(1.0 * is_step[1:], offsets=-1, shape=(size, size), format="csr")
-    restoring = earlier = sparse.eye_array(size, format="csr")
-    while (earlier := steps @ earlier).count_nonzero():
-        restoring = restoring + earlier
+    # A column is the sum of those from the start of its run of steps.
+    starts = np.maximum.accumulate(np.where(is_step, 0, np.arange(size)))
+    summed = [np.arange(start, column + 1) for column, start in enumerate(starts.tolist())]
+    ends = np.cumsum([0, *map(len, summed)])
+    restoring = sparse.csr_array((np.ones(ends[-1]), np.concatenate(summed), ends), (size, size))
     entries = []
     for edges, sources, mixing in mixtures:
         rows, columns = np.nonzero(mixing)
@@ -91,7 +92,7 @@ def _restoring(is_step: np.ndarray, mixtures: list[tuple[np.ndarray, ...]]) -> A
     return restoring
 
 
-_spanning_of = lru_cache(maxsize=4)(Spanning)
+_spanning_of = lru_cache(maxsize=4)(SpanningColumns)
 
 
 class Gram:

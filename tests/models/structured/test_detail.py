@@ -109,6 +109,15 @@ def test_large_weights_do_not_turn_noise_into_detail():
     assert rms(curve.mean - waves(1)(GRID)) < 0.08
 
 
+@pytest.mark.filterwarnings("ignore::bayestream.DataWarning")
+def test_overdispersed_counts_do_not_pass_for_detail():
+    generator = np.random.default_rng(0)
+    x = generator.uniform(size=1_500)
+    y = generator.poisson(20 * np.exp(waves(1)(x)) * generator.gamma(3, 1 / 3, len(x)))
+    model = bs.GLM("y ~ s(x)", likelihood="poisson").learn({"x": x, "y": y})
+    assert model.posterior.smooths["s(x)"] < 25
+
+
 def test_past_the_ends_the_trend_goes_on_and_the_band_holds_the_ripples():
     def curve(x):
         return 10 * x + waves(25)(x)

@@ -11,9 +11,9 @@ of the fit without it, the test compares
 
     U = ‖DᵀWe‖² / σ²        with a scaled χ² of mean tr V and variance 2 tr V²,        V = DᵀWD.
 
-Large weights often stand for no real repeats, and noise would then pass for detail. But it raises
-U / tr V alike in all bands. So with such weights a band must also stand out from one of the
-quickest, in an F test.
+A model may understate its noise: large weights often stand for no real repeats, and counts are
+often overdispersed. Noise would then pass for detail. But it raises U / tr V alike in all bands, so
+in those cases a band must also stand out from one of the quickest, in an F test.
 """
 
 import math
@@ -34,8 +34,9 @@ _MARGIN = 0.1
 # The tests' level for each band. If the coarse knots are nearly used up, the slowest bands are
 # likely to be needed, and have the second. Simulated waves, bumps and jumps chose these.
 _LEVEL, _LENIENT_LEVEL, _SLOWEST_BANDS = 1e-3, 0.1, 2
-# Weights whose mean is over this may well be populations or exposures.
-_LARGE_WEIGHT = 3.0
+# A band with under this share of the strongest one's statistic may have only its leakage, and waits
+# until that one has been fitted.
+_LEAKAGE = 0.25
 
 
 @lru_cache(maxsize=32)
@@ -111,7 +112,7 @@ def quickest_needed(
     scores: np.ndarray,
     products: Sequence[np.ndarray],
     is_saturated: bool,
-    mean_weight: float,
+    doubts_noise: bool,
 ) -> int | None:
     """The number of the quickest band that the residuals ask for, if there is one.
 
@@ -120,15 +121,15 @@ def quickest_needed(
         scores: For each level of the term, the B-splines' products with the residuals, over σ.
         products: For each level, the B-splines' cross-products.
         is_saturated: Whether the fit has used most of the freedom of the coarse knots.
-        mean_weight: That of the rows.
+        doubts_noise: Whether the model may understate the noise.
     """
     tests = {at: _ScoreTest(band, scores, products) for at, band in candidates.items() if band.size}
-    for number in reversed(tests):
+    strongest = max((test.ratio for test in tests.values()), default=0.0)
+    for number, test in reversed(tests.items()):
         level = _LENIENT_LEVEL if is_saturated and number < _SLOWEST_BANDS else _LEVEL
-        references = [test for at, test in tests.items() if at != number]
-        if mean_weight <= _LARGE_WEIGHT:
-            if tests[number].rejects(level, None):
-                return number
-        elif references and tests[number].rejects(level, references[-1]):
+        others = [other for other in tests.values() if other is not test]
+        if test.ratio < _LEAKAGE * strongest or (doubts_noise and not others):
+            continue
+        if test.rejects(level, others[-1] if doubts_noise else None):
             return number
     return None

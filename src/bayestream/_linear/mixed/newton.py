@@ -8,10 +8,11 @@ import numpy as np
 # Parameters are logarithms or nearly so, and no step multiplies a variance by more than e to this.
 _LONGEST_STEP = 3.0
 _LEAST_CURVATURE = 1e-7
-# A step that promises less than this is the last. It starts within 1e-4 standard errors of the
-# optimum and squares that, so sums that differ by rounding give answers that differ by little more.
-_LAST_GAIN = 1e-8
-_FAIR_SHARE = 0.05
+# A step whose squared Newton decrement is under this is the last. It starts within 1e-4 standard
+# errors of the optimum and squares that, so sums that differ by rounding give answers that do too.
+_LAST_DECREMENT = 1e-8
+# The share of its predicted decrease that a step must achieve.
+_ARMIJO = 0.05
 _MOST_STEPS = 100
 _MOST_HALVINGS = 12
 
@@ -45,14 +46,14 @@ def minimum(evaluate: Callable[[np.ndarray], AnyPoint], point: AnyPoint) -> np.n
     """
     for _ in range(_MOST_STEPS):
         step = _step(point.gradient, point.hessian)
-        gain = -float(step @ point.gradient)
-        if gain < _LAST_GAIN:
+        decrement = -float(step @ point.gradient)
+        if decrement < _LAST_DECREMENT:
             return point.parameters + step * (np.abs(step).max() < 0.01)
-        better = _downhill(evaluate, point, step, gain)
+        better = _line_search(evaluate, point, step, decrement)
         if better is None:
             break
         point = better
-        if gain < point.rounding**2:
+        if decrement < point.rounding**2:
             break
     return point.parameters
 
@@ -67,15 +68,15 @@ def _step(gradient: np.ndarray, hessian: np.ndarray) -> np.ndarray:
     return step * min(1.0, _LONGEST_STEP / (np.abs(step).max() or 1.0))
 
 
-def _downhill(
-    evaluate: Callable[[np.ndarray], AnyPoint], point: AnyPoint, step: np.ndarray, gain: float
+def _line_search(
+    evaluate: Callable[[np.ndarray], AnyPoint], point: AnyPoint, step: np.ndarray, decrement: float
 ) -> AnyPoint | None:
-    """The longest of the step's halves that gives a fair share of the gain that it promises."""
+    """Backtracking: the longest of the step's halves that meets Armijo's condition."""
     for halvings in range(_MOST_HALVINGS):
         try:
             trial = evaluate(point.parameters + step / 2**halvings)
         except np.linalg.LinAlgError:
             continue
-        if trial.deviance < point.deviance - _FAIR_SHARE * gain / 2**halvings + point.rounding:
+        if trial.deviance < point.deviance - _ARMIJO * decrement / 2**halvings + point.rounding:
             return trial
     return None

@@ -24,6 +24,9 @@ from bayestream._linear.summary import Summary
 _POOR_GUESS, _PLENTY_OF_ROWS = 3.0, 1_000
 # A smooth has nearly used up its coarse knots if it has this share of their degrees of freedom.
 _SATURATED = 0.75
+# The noise is in doubt if the weights' mean is over the first, as that of populations or exposures
+# is; or if the residuals have the second times the variance that was given for them.
+_LARGE_WEIGHT, _OVERDISPERSED = 3.0, 1.5
 
 
 def fitted(
@@ -102,10 +105,12 @@ def _bands_needed(fit: MixedFit) -> dict[str, int]:
     The extra one has what lies just under the test's notice, which the intervals must allow for.
     """
     model, bands = fit.model, dict(fit.model.bands)
-    # Counts may vary more than their family says, and that is no detail of the curve.
-    variance = max(fit.fixed.variance, fit.cholesky.squares / (model.row_weight or 1.0))
-    if not (bands and 0 < variance < math.inf):
+    variance = fit.fixed.variance
+    if not (bands and 0 < variance < math.inf and model.row_weight > 0):
         return bands
+    dispersion = fit.cholesky.squares / model.row_weight / variance
+    doubts_noise = model.prior.mean_weight > _LARGE_WEIGHT or dispersion > _OVERDISPERSED
+    variance *= max(dispersion, 1.0)
     scores, degrees = _scores(fit) / math.sqrt(variance), fit.effective_degrees()
     for term, found in groupby(model.basis.pieces, key=lambda piece: piece.term):
         first, *others = found
@@ -118,7 +123,7 @@ def _bands_needed(fit: MixedFit) -> dict[str, int]:
         found_bands = detail.bands(first.smooth.knots, first.means, untried)
         candidates = {at: band / first.unit for at, band in zip(untried, found_bands, strict=True)}
         is_saturated = degrees[term] > _SATURATED * freedom
-        quickest = detail.quickest_needed(candidates, *sums, is_saturated, model.prior.mean_weight)
+        quickest = detail.quickest_needed(candidates, *sums, is_saturated, doubts_noise)
         if quickest is not None:
             bands[term] = min(quickest + 2, detail.MOST_BANDS)
     return bands

@@ -46,16 +46,18 @@ class SmoothHyperpriors:
     log_weight: float
 
     def deviance(self, logs: np.ndarray) -> float:
-        own = self.shapes @ (np.logaddexp(0, -logs) + TAIL * np.logaddexp(0, logs))
-        return float(own + self.sparsities @ np.logaddexp(0, logs + self.log_weight))
+        prior = self.shapes @ (np.logaddexp(0, -logs) + TAIL * np.logaddexp(0, logs))
+        return float(prior + self.sparsities @ np.logaddexp(0, logs + self.log_weight))
 
     def gradient(self, logs: np.ndarray) -> np.ndarray:
-        own = self.shapes * ((1 + TAIL) * special.expit(logs) - 1)
-        return np.asarray(own + self.sparsities * special.expit(logs + self.log_weight))
+        prior = self.shapes * ((1 + TAIL) * special.expit(logs) - 1)
+        return np.asarray(prior + self.sparsities * special.expit(logs + self.log_weight))
 
     def curvatures(self, logs: np.ndarray) -> np.ndarray:
-        own, sparse = (special.expit(x) * special.expit(-x) for x in (logs, logs + self.log_weight))
-        return np.asarray((1 + TAIL) * self.shapes * own + self.sparsities * sparse)
+        prior, sparse = (
+            special.expit(x) * special.expit(-x) for x in (logs, logs + self.log_weight)
+        )
+        return np.asarray((1 + TAIL) * self.shapes * prior + self.sparsities * sparse)
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +113,7 @@ class VarianceComponents:
     @cached_property
     def start(self) -> np.ndarray:
         """Every variance about as large as the noise's."""
-        groups = [0.75 * np.eye(len(own.free))[own.free] for own in self.groups]
+        groups = [0.75 * np.eye(len(form.free))[form.free] for form in self.groups]
         return np.concatenate([np.zeros(self.of_smooths.stop), *groups])
 
     def precisions(self, parameters: np.ndarray) -> np.ndarray:
@@ -119,7 +121,7 @@ class VarianceComponents:
         flat = FLAT_PRECISION * (self.weight or 1.0)
         return np.asarray(np.append(np.exp(-parameters[self.of_smooths]), flat)[self.owners])
 
-    def _triangles(self, parameters: np.ndarray) -> list[np.ndarray]:
+    def _cholesky_factors(self, parameters: np.ndarray) -> list[np.ndarray]:
         triangles = []
         for covariance, start, stop in zip(
             self.groups, self._bounds, self._bounds[1:], strict=False
@@ -130,12 +132,12 @@ class VarianceComponents:
 
     def roots(self, parameters: np.ndarray) -> list[np.ndarray]:
         """For each group, a square root of the covariance of the effects of its columns."""
-        pairs = zip(self.groups, self._triangles(parameters), strict=True)
+        pairs = zip(self.groups, self._cholesky_factors(parameters), strict=True)
         return [covariance.scaling @ triangle for covariance, triangle in pairs]
 
     def chained(self, parameters: np.ndarray, by_root: dict[int, np.ndarray]) -> np.ndarray:
         """Derivatives with respect to each group's root, as those of the groups' parameters."""
-        parts = [(own.scaling.T @ by_root[at])[own.free] for at, own in enumerate(self.groups)]
+        parts = [(form.scaling.T @ by_root[at])[form.free] for at, form in enumerate(self.groups)]
         chained: np.ndarray = np.concatenate([[], *parts]) * np.cosh(parameters[self.of_groups])
         return chained
 
@@ -149,8 +151,8 @@ class VarianceComponents:
             self.hyperpriors.deviance(parameters[self.of_smooths]),
             self._group_prior,
         )
-        for triangle in self._triangles(parameters):
-            total += (shape + tail) * np.linalg.slogdet(_widened(triangle))[1]
+        for triangle in self._cholesky_factors(parameters):
+            total += (shape + tail) * np.linalg.slogdet(_plus_identity(triangle))[1]
             total -= special.xlogy(shape, np.diagonal(triangle) ** 2).sum()
         return float(total)
 
@@ -159,8 +161,10 @@ class VarianceComponents:
         gradient, (shape, tail) = np.zeros(len(parameters)), self._group_prior
         gradient[self.of_smooths] = self.hyperpriors.gradient(parameters[self.of_smooths])
         parts = []
-        for covariance, triangle in zip(self.groups, self._triangles(parameters), strict=True):
-            slopes = 2 * (shape + tail) * np.linalg.solve(_widened(triangle), triangle)
+        for covariance, triangle in zip(
+            self.groups, self._cholesky_factors(parameters), strict=True
+        ):
+            slopes = 2 * (shape + tail) * np.linalg.solve(_plus_identity(triangle), triangle)
             if shape:
                 slopes -= np.diag(2 * shape / np.diagonal(triangle))
             parts.append(slopes[covariance.free])
@@ -185,6 +189,6 @@ def covariances_of(summary: Summary) -> tuple[Covariance, ...]:
     return tuple(covariances)
 
 
-def _widened(triangle: np.ndarray) -> np.ndarray:
-    widened: np.ndarray = np.eye(len(triangle)) + triangle @ triangle.T
-    return widened
+def _plus_identity(triangle: np.ndarray) -> np.ndarray:
+    """I + ΛΛᵀ."""
+    return np.asarray(np.eye(len(triangle)) + triangle @ triangle.T)

@@ -1,4 +1,4 @@
-"""A summary that a few wild inputs cannot spoil.
+"""A summary that a few outlying inputs cannot spoil.
 
 Knots cover the rows that are summed, and never grow finer again. One reading of a million among
 readings under ten would leave the rest a single straight piece. So the few values that lie past a
@@ -6,7 +6,7 @@ vast gap are held back, as rows. A curve is free to do anything across such a ga
 to nothing of it elsewhere.
 
 More rows can only narrow a gap or widen the range beside it. A row that is once summed is therefore
-never wild later, and every route to the same rows holds back the same ones.
+never an outlier later, and every route to the same rows holds back the same ones.
 """
 
 from collections.abc import Mapping
@@ -23,29 +23,29 @@ from bayestream._formula.rows import Rows
 from bayestream._linear import saving
 from bayestream._linear.summary import Summary
 
-# At each end of an input, this many values at most are wild. More are a part of its distribution.
-_MOST_WILD = 4
-# A gap is vast if it is this many times the range of the rest, which it would leave 2 to 4 pieces.
-_VAST = 4.0
+# At each end of an input, this many values at most are outliers. More are its tail.
+_MOST_OUTLIERS = 4
+# An outlier's gap is this many times the range of the rest, which it would leave 2 to 4 pieces.
+_OUTLIER_GAP = 4.0
 # Among fewer rows, a vast gap is ordinary.
 _LEAST_ROWS = 30
-_NO_ENDS = np.full((2, _MOST_WILD + 1), -np.inf)
+_NO_ENDS = np.full((2, _MOST_OUTLIERS + 1), -np.inf)
 _LEAST_WEIGHT = 1e-300
 
 
-def _greatest(*parts: np.ndarray) -> np.ndarray:
+def _top_order_statistics(*parts: np.ndarray) -> np.ndarray:
     """The greatest few in each of two rows, from the top down."""
     values = np.fmax(np.hstack(parts), -np.inf)
-    return -np.sort(np.partition(-values, _MOST_WILD)[:, : _MOST_WILD + 1])
+    return -np.sort(np.partition(-values, _MOST_OUTLIERS)[:, : _MOST_OUTLIERS + 1])
 
 
-def _limits(ends: np.ndarray, for_certain: bool) -> np.ndarray:
+def _fences(ends: np.ndarray, for_certain: bool) -> np.ndarray:
     """For each end, the value from which rows are past a vast gap; or may yet prove to be."""
     with np.errstate(invalid="ignore"):
         rest = ends[:, 1:] + ends[::-1, -1:]
-        is_vast = -np.diff(ends) > _VAST * np.fmax(rest, 0)
-    limits: np.ndarray = np.where(is_vast & ((rest > 0) | (not for_certain)), ends[:, :-1], np.inf)
-    return limits.min(axis=1)
+        is_gap = -np.diff(ends) > _OUTLIER_GAP * np.fmax(rest, 0)
+    fences: np.ndarray = np.where(is_gap & ((rest > 0) | (not for_certain)), ends[:, :-1], np.inf)
+    return fences.min(axis=1)
 
 
 def _are_alike(first: Design, second: Design) -> bool:
@@ -62,7 +62,7 @@ class GuardedSummary:
     """The rows learned.
 
     Attributes:
-        core: The summary of those that can never be wild.
+        core: The summary of those that can never be outliers.
         count: How many there have been in all.
         ends: For each smooth's input, its greatest few values, and those of its negative.
         doubtful: The other rows, with their weights as they have faded. Ordinary tables have none.
@@ -73,34 +73,38 @@ class GuardedSummary:
     ends: Mapping[str, np.ndarray] = field(default_factory=dict)
     doubtful: Rows | None = None
 
-    def _beyond(self, values: Mapping[str, np.ndarray], for_certain: bool) -> dict[str, np.ndarray]:
+    def _past_fences(
+        self, values: Mapping[str, np.ndarray], for_certain: bool
+    ) -> dict[str, np.ndarray]:
         found = {}
         for name, own in values.items():
-            upper, lower = _limits(self.ends.get(name, _NO_ENDS), for_certain)
+            upper, lower = _fences(self.ends.get(name, _NO_ENDS), for_certain)
             if (beyond := (own >= upper) | (-own >= lower)).any():
                 found[name] = beyond
         return found
 
     @cached_property
-    def _wild_rows(self) -> dict[str, np.ndarray]:
+    def _outlying_rows(self) -> dict[str, np.ndarray]:
         if self.doubtful is None or self.count < _LEAST_ROWS:
             return {}
-        return self._beyond(self.doubtful.smoothed_values(), for_certain=True)
+        return self._past_fences(self.doubtful.smoothed_values(), for_certain=True)
 
     @property
     def wild(self) -> set[tuple[str, float]]:
         """The inputs and values for which rows are left out."""
-        values = self.doubtful.smoothed_values() if self.doubtful and self._wild_rows else {}
-        return {(name, x) for name, rows in self._wild_rows.items() for x in values[name][rows]}
+        values = self.doubtful.smoothed_values() if self.doubtful and self._outlying_rows else {}
+        return {(name, x) for name, rows in self._outlying_rows.items() for x in values[name][rows]}
 
     @cached_property
     def summary(self) -> Summary:
-        """That of every row that is not wild."""
+        """That of every row that is no outlier."""
         if self.doubtful is None:
             return self.core
         rows = self.doubtful.under(self.core.design)
-        is_wild = np.any([np.zeros(len(rows), dtype=bool), *self._wild_rows.values()], axis=0)
-        rows = held.covered(_with_weights(rows, rows.weights * ~is_wild), self.core.design)
+        is_outlier = np.any(
+            [np.zeros(len(rows), dtype=bool), *self._outlying_rows.values()], axis=0
+        )
+        rows = held.covered(_with_weights(rows, rows.weights * ~is_outlier), self.core.design)
         return self.core.widened(rows.design) + Summary.of(rows, factored=True)
 
     def widened(self, design: Design) -> "GuardedSummary":
@@ -120,34 +124,36 @@ class GuardedSummary:
         """With rows that have the summary's levels, at these weights. Fills in their status."""
         values = rows.smoothed_values()
         ends = {
-            name: _greatest(self.ends.get(name, _NO_ENDS), np.array([own, -own]))
+            name: _top_order_statistics(self.ends.get(name, _NO_ENDS), np.array([own, -own]))
             for name, own in values.items()
         }
-        sums = self._judged(ends, self.core)._taking(rows, weights, values)  # noqa: SLF001
+        sums = self._rescreened(ends, self.core)._with_screened(rows, weights, values)  # noqa: SLF001
         return replace(sums, count=self.count + len(rows) - int(np.count_nonzero(rows.status)))
 
     def __add__(self, other: "GuardedSummary") -> "GuardedSummary":
         """The rows of both, which have the same levels."""
         design = self.core.design.with_spans(other.core.design.spans)
         ends = {
-            name: _greatest(self.ends.get(name, _NO_ENDS), other.ends.get(name, _NO_ENDS))
+            name: _top_order_statistics(
+                self.ends.get(name, _NO_ENDS), other.ends.get(name, _NO_ENDS)
+            )
             for name in design.smoothed
         }
-        sums = self._judged(ends, self.core.widened(design) + other.core.widened(design))
+        sums = self._rescreened(ends, self.core.widened(design) + other.core.widened(design))
         if (rows := other.doubtful) is not None:
-            sums = sums._taking(rows, rows.weights, rows.smoothed_values())
+            sums = sums._with_screened(rows, rows.weights, rows.smoothed_values())
         return replace(sums, count=self.count + other.count)
 
-    def _judged(self, ends: Mapping[str, np.ndarray], core: Summary) -> "GuardedSummary":
+    def _rescreened(self, ends: Mapping[str, np.ndarray], core: Summary) -> "GuardedSummary":
         """The core, with the doubtful rows judged again by new ends."""
         sums, rows = GuardedSummary(core, self.count, ends), self.doubtful
-        return sums._taking(rows, rows.weights, rows.smoothed_values()) if rows else sums
+        return sums._with_screened(rows, rows.weights, rows.smoothed_values()) if rows else sums
 
-    def _taking(
+    def _with_screened(
         self, rows: Rows, weights: np.ndarray, values: Mapping[str, np.ndarray]
     ) -> "GuardedSummary":
         doubtful, status = self.doubtful, rows.status
-        if beyond := self._beyond(values, for_certain=False):
+        if beyond := self._past_fences(values, for_certain=False):
             is_doubtful = np.any(list(beyond.values()), axis=0)
             new = _with_weights(rows, np.maximum(weights, _LEAST_WEIGHT))
             parts = [doubtful] * bool(doubtful) + [new.take(np.flatnonzero(is_doubtful))]
