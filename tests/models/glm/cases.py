@@ -31,8 +31,13 @@ _WHOLE = {
     )
 }
 _SAMPLING = {"test_a_weight_of_two_is_the_row_twice": "Its weights are sampling weights."}
+_FEW_CLUSTERS = {
+    "test_many_rows_sorted_by_the_target_give_the_same_answer_or_a_wider_one": (
+        "Any error at all moves the spread of three clusters. test_clusters.py sorts 200."
+    )
+}
 EXEMPT = dict.fromkeys(["glm_bernoulli", "glm_poisson", "glm_negative_binomial"], _WHOLE) | {
-    "glm_clustered": _WHOLE | _SAMPLING,
+    "glm_clustered": _WHOLE | _SAMPLING | _FEW_CLUSTERS,
     "glm_robust": _SAMPLING,
     "glm_tweedie": dict.fromkeys(_WHOLE, "Its cdf steps at 0; see test_families.py."),
 }

@@ -69,8 +69,9 @@ class Control:
         return self._expansions * np.square(scores - self.coefficients @ self._terms(centres))
 
     def refitted(self, predictors: np.ndarray, sites: np.ndarray) -> "Control":
-        """With the coefficients of least error, at this predictor's means and variances."""
-        sketch, (centres, variances) = self.sketch, predictors
+        """With the coefficients of least error, where the rows have these predictors and sites."""
+        sketch, own = self.sketch, slice(2 * self.predictor, 2 * self.predictor + 2)
+        (centres, variances), sites = predictors[own], sites[own]
         weights = self._expansions * np.where(np.isfinite(variances), variances, 0.0)
         if not weights.any():
             return self

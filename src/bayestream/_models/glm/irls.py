@@ -148,6 +148,7 @@ class _IRLS:
         self._shapes = self._family.shapes[0], self._family.largest_shape(sketch.sample)
         category = incidental_category(sketch)
         self._strata = None if category is None else Strata(sketch, category)
+        self._has_small_groups = has_small_groups(sketch)
         self._priors = {
             at: CauchyPrior(rows, self._weights, category)
             for at, rows in enumerate(sketch.expanded)
@@ -156,32 +157,31 @@ class _IRLS:
         self._posteriors: list[WorkingFit] = []
 
     def fit(self, tolerance: float) -> Fit:
-        sketch, start = self._sketch, self._start(tolerance)
-        if sketch.is_whole:
-            found = self._tried(*start, (), tolerance, 0.0) if tolerance != EXACT else None
-            return self._finished(
-                found or self._run(*self._start(tolerance, is_cold=True), (), tolerance)
-            )
+        if not self._sketch.is_whole:
+            return self._with_errors(self._of_sample(tolerance))
+        # While every row is held, how they came must make no difference to the exact fit.
+        warm = None if tolerance == EXACT else self._tried(*self._warm_start(), (), tolerance, 0.0)
+        return self._with_errors(warm or self._run(*self._cold_start(), (), tolerance))
+
+    def _of_sample(self, tolerance: float) -> Fit:
+        """Under the rows' own quadratics if those serve, and otherwise the best controls."""
+        sketch = self._sketch
         none = [Control(sketch, at) for at in range(self._settings.predictors)]
         own = [replace(control, coefficients=Coefficients(trust=1.0)) for control in none]
-        best = self._tried(*start, own, tolerance, _LARGE_ERROR)
+        best = self._tried(*self._warm_start(), own, tolerance, _LARGE_ERROR)
         if best is not None and best.error < _SMALL_ERROR:
-            return self._finished(best)
+            return best
         # The sample alone always has a fit. Each one suggests the controls for the next.
-        best = best or self._run(*self._start(tolerance, is_cold=True), none, ROUGH)
+        best = best or self._run(*self._cold_start(), none, ROUGH)
         for last in (False, True):
             sites = self._sites(self._y, best.predictors, best.nuisance)
-            parts = zip(
-                none, np.split(best.predictors, len(none)), (sites, sites[2:]), strict=False
-            )
-            controls = [control.refitted(*rest) for control, *rest in parts]
+            controls = [control.refitted(best.predictors, sites) for control in none]
             choices = controls, [control.scaled(0.5) for control in controls], best.controls
             start, goal = (best.predictors, best.nuisance.shape), tolerance if last else ROUGH
-            tries = (
-                self._tried(*start, own, goal, 2 * best.error + _SMALL_ERROR) for own in choices
-            )
+            limit = 2 * best.error + _SMALL_ERROR
+            tries = (self._tried(*start, own, goal, limit) for own in choices)
             best = next(filter(None, tries), best)
-        return self._finished(best)
+        return best
 
     def _tried(
         self,
@@ -194,54 +194,44 @@ class _IRLS:
         """A poor start may lead nowhere, and a poor control can leave no peak to lead to."""
         with suppress(DataError, np.linalg.LinAlgError):
             found = self._run(point, shape, controls, goal, limit)
-            return (
-                found
-                if found.error <= limit and (found.has_settled or found.is_separated)
-                else None
-            )
+            if found.error <= limit and (found.has_settled or found.is_separated):
+                return found
         return None
 
-    def _finished(self, found: Fit) -> Fit:
-        """With its sums by cluster, whose spread includes any other error; or else with that."""
-        if self._sketch.design.is_clustered:
-            self._posteriors = list(found.posteriors)
-            self._round(_finite(found.predictors), found.nuisance, found.controls, by_cluster=True)
+    def _with_errors(self, found: Fit) -> Fit:
+        """With the errors that the working models leave out. Sums by cluster show them all."""
+        sketch, point, posteriors = self._sketch, _finite(found.predictors), list(found.posteriors)
+        if sketch.design.is_clustered:
+            self._posteriors = posteriors
+            self._round(point, found.nuisance, found.controls, by_cluster=True)
             return replace(found, posteriors=tuple(self._posteriors))
-        posteriors = list(found.posteriors)
-        if has_small_groups(self._sketch):
-            point = _finite(found.predictors)
-            match_levels(
-                self._sketch,
-                self._y,
-                self._weights,
-                point,
-                own := self._sites(self._y, point, found.nuisance),
-            )
-            posteriors[0] = posteriors[0].but(
-                errors=scale_error(self._sketch, posteriors[0], point, own[SCORE])
-            )
-        sites = self._sites(self._y, found.predictors, found.nuisance) if found.controls else ()
+        if not (found.controls or self._has_small_groups):
+            return found
+        sites = self._sites(self._y, point, found.nuisance)
+        if self._has_small_groups:
+            match_levels(sketch, self._y, self._weights, point, sites)
+            of_scale = scale_error(sketch, posteriors[0], point, sites[SCORE])
+            posteriors[0] = posteriors[0].but(errors=of_scale)
         for at, control in enumerate(found.controls):
-            centres, variances = found.predictors[2 * at : 2 * at + 2]
-            errors = _CAUTION * control.variances(centres, sites[2 * at])
-            if errors @ _finite(variances) > _NEGLIGIBLE_ERROR:
-                posteriors[at] = posteriors[at].but(
-                    errors=SamplingError(self._sketch.expanded[at].rows, errors)
-                )
+            variances = _CAUTION * control.variances(point[2 * at], sites[2 * at])
+            if variances @ point[2 * at + 1] > _NEGLIGIBLE_ERROR:
+                errors = SamplingError(sketch.expanded[at].rows, variances)
+                posteriors[at] = posteriors[at].but(errors=errors)
         return replace(found, posteriors=tuple(posteriors))
 
-    def _start(self, tolerance: float, is_cold: bool = False) -> tuple[np.ndarray, float]:
-        """While every row is held, how they came must make no difference to the exact fit."""
-        sketch, family = self._sketch, self._family
-        is_warm = not is_cold and (tolerance != EXACT or not sketch.is_whole)
-        known = ~np.isnan(sketch.predictors[CENTRE]) & is_warm
-        shape = min(sketch.shape if is_warm else family.shapes[1], self._shapes[1])
-        if known.all():
-            return sketch.predictors, shape
-        cold = family.initial_predictors(sketch.sample)
-        if family.has_noise and known.any():
-            cold[LOG_NOISE] = sketch.predictors[LOG_NOISE, known].mean()
-        return np.where(known, sketch.predictors, cold), shape
+    def _cold_start(self) -> tuple[np.ndarray, float]:
+        shape = min(self._family.shapes[1], self._shapes[1])
+        return self._family.initial_predictors(self._sketch.sample), shape
+
+    def _warm_start(self) -> tuple[np.ndarray, float]:
+        """From the sketch's predictors, at the rows that have any."""
+        last, shape = self._sketch.predictors, min(self._sketch.shape, self._shapes[1])
+        if (known := ~np.isnan(last[CENTRE])).all():
+            return last, shape
+        cold = self._cold_start()[0]
+        if self._family.has_noise and known.any():
+            cold[LOG_NOISE] = last[LOG_NOISE, known].mean()
+        return np.where(known, last, cold), shape
 
     def _run(
         self,
@@ -252,7 +242,7 @@ class _IRLS:
         limit: float = math.inf,
     ) -> Fit:
         """Rounds from this point, until they settle or the sampling error passes the limit."""
-        point = np.nan_to_num(point, posinf=0.0)
+        point = _finite(point)
         anderson, share, least, stalled = Anderson(), 1.0, math.inf, 0
         self._posteriors = []
         for _ in range(_MOST_ROUNDS):
@@ -304,30 +294,23 @@ class _IRLS:
         """The working models' predictors; the next point; and what each move counts."""
         y, weights = self._observed(point, nuisance)
         found, step, scales = np.empty_like(point), point.copy(), np.zeros_like(point)
-        posteriors, is_linear = [], self._settings.is_linear
+        posteriors = []
         for at, rows in enumerate(self._sketch.expanded):
             own, sites = slice(2 * at, 2 * at + 2), self._sites(y, step, nuisance)
             if at and rows.design.size > 1:
                 sites[own] += noise_floors(self._sketch, *point[own])
-            if has_small_groups(self._sketch):
+            if self._has_small_groups:
                 match_levels(self._sketch, y, weights, point, sites)
             score, information = sites[own]
             precisions, steps = weights * information, score / information
             if self._strata:
                 precisions, steps = self._strata.working(point, weights, sites)
-            summary = rows.summary(
-                precisions, point[2 * at] - rows.rows.offsets + steps, by_cluster
-            )
+            responses = point[2 * at] - rows.rows.offsets + steps
+            summary = rows.summary(precisions, responses, by_cluster)
             if at in self._priors:
                 summary = self._priors[at].added_to(summary, *point[own])
             summary = controls[at].added_to(summary, by_cluster) if controls else summary
-            # The engine measures variances against the noise's, so that must be of their size.
-            unit = (
-                math.exp(2 * self._sketch.mean_of(point[LOG_NOISE]))
-                if is_linear and not at
-                else 1.0
-            )
-            posteriors.append(self._solved(at, summary.scaled(unit), unit))
+            posteriors.append(self._solved(at, summary, point))
             found[own] = posteriors[at].moments(rows)
             # Only a row that no longer counts for anything can be left unknown.
             step[own] = np.where(np.isinf(found[own]), point[own], found[own])
@@ -337,19 +320,18 @@ class _IRLS:
         self._posteriors = posteriors
         return found, step, scales
 
-    def _solved(self, at: int, summary: Summary, unit: float) -> WorkingFit:
+    def _solved(self, at: int, summary: Summary, point: np.ndarray) -> WorkingFit:
+        # The engine measures variances against the noise's, so that must be of their size.
+        has_units = self._settings.is_linear and not at
+        unit = math.exp(2 * self._sketch.mean_of(point[LOG_NOISE])) if has_units else 1.0
         prior, rows = prior_of(self._sketch, at, unit), self._sketch.unweighted[at]
         # The engine centres by the unweighted rows, whose targets are not the working responses.
         centres = np.append(rows.centres[:-2], summary.centres[-2:])
         # With an effect variance, it would shrink weak levels, and so compare rows across them.
         prior = replace(prior, effect_variance=0.0) if self._strata else prior
         start = self._posteriors[at].components if self._posteriors else None
-        return WorkingFit(
-            summary,
-            prior,
-            start=start,
-            unweighted=replace(rows, centres=centres),
-        )
+        rows = replace(rows, centres=centres)
+        return WorkingFit(summary.scaled(unit), prior, start=start, unweighted=rows)
 
     def _steadied(self, point: np.ndarray, step: np.ndarray, sites: np.ndarray) -> np.ndarray:
         """Hold back the mean's step in place. Returns what a move in each row's variance counts.
@@ -404,13 +386,11 @@ class _IRLS:
         counted = self._settings.counted(self._sketch.design, point)
         logs = self._family.shape_log_likelihoods(self._y, counted, nuisance)
         shapes = shape * np.exp(SHAPE_STEPS)
-        totals = shape_totals(self._sketch, shapes, logs - logs[1]) + self._family.shape_log_prior(
-            shapes
-        )
+        totals = shape_totals(self._sketch, shapes, logs - logs[1])
+        totals += self._family.shape_log_prior(shapes)
         score = (totals[2] - totals[0]) / (2 * SHAPE_STEPS[2])
-        information = max(
-            (2 * totals[1] - totals[0] - totals[2]) / SHAPE_STEPS[2] ** 2, abs(score), 0.1
-        )
+        observed = (2 * totals[1] - totals[0] - totals[2]) / SHAPE_STEPS[2] ** 2
+        information = max(observed, abs(score), 0.1)
         return math.log(self._moved(shape, score / information) / shape), math.sqrt(information)
 
     def _moved(self, shape: float, step: float) -> float:

@@ -29,18 +29,16 @@ MOST_WAITING = 32_768
 # Calls whose rows wait apart, before they are joined to save memory.
 _MOST_PARTS = 64
 # The fit is renewed when the rows have grown by a share of themselves. The filter follows a
-# canonical likelihood closely, the more so once the prior has had rows enough to settle. It cannot
-# change a shape, nor reweigh earlier rows as the noise is learned.
-_GROWTH, _GROWTH_IF_CANONICAL, _GROWTH_IF_SETTLED, _ROWS_TO_SETTLE = 0.25, 1.0, 3.0, 256
+# canonical likelihood closely. It cannot change a shape, nor reweigh earlier rows as the noise is
+# learned.
+_GROWTH, _GROWTH_IF_CANONICAL = 0.25, 3.0
 # Forgetting widens the prior along with the rows, until the next fit puts it back.
 _MOST_WIDENING = 1.5
 
 
 def _rows_until_fit(sketch: Sketch) -> int:
     """How many rows may wait before the fit is renewed."""
-    growth = _GROWTH
-    if sketch.settings.family.is_canonical:
-        growth = _GROWTH_IF_SETTLED if sketch.count >= _ROWS_TO_SETTLE else _GROWTH_IF_CANONICAL
+    growth = _GROWTH_IF_CANONICAL if sketch.settings.family.is_canonical else _GROWTH
     return min(math.ceil(growth * sketch.count) or 1, MOST_WAITING)
 
 
