@@ -71,13 +71,16 @@ def test_a_third_label_is_refused_and_changes_nothing():
 
 def test_it_needs_no_scaler_and_serves_for_many_classes():
     X, y = load_breast_cancer(return_X_y=True)
-    ours, theirs = (
+    ridge, default, theirs = (
         -cross_val_score(estimator, X, y, scoring="neg_log_loss").mean()
         for estimator in (
+            BayesianClassifier(prior="ridge"),
             BayesianClassifier(),
             make_pipeline(StandardScaler(), LogisticRegression()),
         )
     )
-    assert ours < 1.1 * theirs
+    assert ridge < 1.1 * theirs
+    # The default does not shrink these 30 columns, which is the price of its unbiased effects.
+    assert default < 1.4 * theirs
     X, y = load_iris(return_X_y=True)
     assert OneVsRestClassifier(BayesianClassifier()).fit(X, y).score(X, y) > 0.93

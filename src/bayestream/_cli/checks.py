@@ -17,7 +17,7 @@ from bayestream._formula.columns import read_column
 from bayestream._formula.expressions import quoted
 from bayestream._formula.table import as_table
 from bayestream._models import interface
-from bayestream._report.advice import can_forget, likelihood_of
+from bayestream._report.advice import can_forget
 from bayestream._report.assumptions import Assumptions
 from bayestream._tables.arrays import from_numpy
 from bayestream._tables.blocks import Batch
@@ -97,8 +97,8 @@ def _warn_of_row_names(model: Any) -> None:
 def _suggest_ridge(model: Any) -> None:
     about = describe(model)
     is_unshrunk = about.settings.get("prior", "auto") in ("auto", "flat") and can_forget(about)
-    # Smooths and groups are shrunk already, and a GLM has no ridge.
-    if not is_unshrunk or likelihood_of(about) or about.design.smooths or about.design.groups:
+    # Smooths and groups are shrunk already.
+    if not is_unshrunk or about.design.smooths or about.design.groups:
         return
     columns = about.design.size
     rows = model.rows / max(len(model), 1) if about.keys else model.effective_rows

@@ -19,7 +19,7 @@ RISKS = simulated("bernoulli", 200)
         ({"likelihood": "logistic"}, "Did you mean 'bernoulli'"),
         ({"likelihood": lambda params, row: 0}, "use Grid"),
         ({"likelihood": "poisson", "noise": "~ a"}, "numbers and amounts"),
-        ({"likelihood": "poisson", "prior": "ridge"}, "'auto', 'flat' or a NormalPrior"),
+        ({"likelihood": "poisson", "prior": "lasso"}, "'ridge', 'flat' or a NormalPrior"),
         ({"likelihood": "normal", "noise": "y ~ a"}, "noise"),
     ],
 )

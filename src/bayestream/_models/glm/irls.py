@@ -135,7 +135,7 @@ def fit(sketch: Sketch, tolerance: float = EXACT) -> Fit:
 def is_weightless(sketch: Sketch) -> bool:
     """Whether the rows count for so little that a default prior would be all that is left."""
     is_light = sketch.weight < _LEAST_WEIGHT and not sketch.design.is_clustered
-    return is_light and sketch.settings.prior.name == "auto"
+    return is_light and sketch.settings.prior.name in ("auto", "ridge")
 
 
 class _IRLS:
@@ -360,7 +360,7 @@ class _IRLS:
         if self._is_firth:
             own = self._sites(y, point, nuisance)[INFORMATION] * point[VARIANCE]
             shares = np.minimum(family.leverages(own, weights), np.maximum(weights, 1))
-        elif family.may_separate and self._settings.prior.name == "auto":
+        elif family.may_separate and self._settings.prior.name in ("auto", "ridge"):
             distances = np.abs(point[CENTRE] - math.log(nuisance.reference or 1.0))
             shares = weights / weights.sum() / (1 + distances / _PSEUDO_REACH)
         else:

@@ -51,8 +51,9 @@ class GLM(LinearModel):
             that may be 0, on the scale of the log mean; "student" for numbers with outliers; or
             "normal".
         noise: For amounts and numbers, terms for the log of the noise, such as `"~ s(x) + grade"`.
-        prior: "auto" settles only what the rows cannot; "flat" gives the likeliest coefficients;
-            or a `NormalPrior`, on the coefficients' own scale.
+        prior: "auto" settles only what the rows cannot; "ridge" shrinks every coefficient, to
+            predict from many columns; "flat" gives the likeliest ones; or a
+            `NormalPrior`, on the coefficients' own scale.
         missing: "skip" passes over a row that lacks an input; "indicate" gives the lack an effect.
         half_life: Lets rows fade, by half over this many rows, or with `time`, this duration.
         time: The column that says when each row happened.
@@ -310,7 +311,9 @@ def _faults(sketch: Sketch, fit: Fit) -> dict[str, str]:
 
 def _checked_prior(prior: Any) -> priors.Prior:
     if isinstance(prior, priors.NormalPrior) or (
-        isinstance(prior, str) and prior in ("auto", "flat")
+        isinstance(prior, str) and prior in ("auto", "ridge", "flat")
     ):
         return prior
-    raise SettingError(f"A GLM's prior is 'auto', 'flat' or a NormalPrior; got {prior!r:.80}.")
+    raise SettingError(
+        f"A GLM's prior is 'auto', 'ridge', 'flat' or a NormalPrior; got {prior!r:.80}."
+    )
