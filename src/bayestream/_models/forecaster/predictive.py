@@ -13,6 +13,9 @@ from bayestream._models.forecaster.marginals import Blend, Hurdle, Sparse, Unkno
 from bayestream._models.forecaster.outlook import Outlook
 from bayestream._models.forecaster.settings import Settings
 
+# A distribution has at most so many rows, which bounds the memory of its arithmetic.
+_PART_ROWS = 2**18
+
 
 class Forecast(JointPredictive):
     """Rows of one or more series, each at its own lead.
@@ -66,7 +69,11 @@ class Forecast(JointPredictive):
 
     @cached_property
     def _above_floor(self) -> Predictive:
-        parts = self._parts(self._fields)
+        parts = [
+            (start + rows, part)
+            for start in range(0, len(self._fields), _PART_ROWS)
+            for rows, part in self._parts(self._fields[start : start + _PART_ROWS])
+        ]
         if len(parts) == 1 and len(parts[0][0]) == len(self._fields):
             whole: Predictive = parts[0][1]
             return whole
