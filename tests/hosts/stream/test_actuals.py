@@ -143,15 +143,15 @@ def test_a_forecaster_holds_steps_ahead_without_moving_its_clock(stream):
     pd.testing.assert_frame_equal(bs.load("m.bayes").forecast(3), model.forecast(3))
 
 
-def test_a_forecaster_refuses_an_actual_from_before_its_latest(stream):
-    rows = [{"order": day, "day": day, "y": 50 + np.sin(day)} for day in range(12)]
+def test_a_forecaster_refuses_an_actual_from_before_two_later_ones(stream):
+    rows = [{"order": day, "day": day, "y": 50 + np.sin(day)} for day in range(13)]
     (first, late), (second, sooner) = split(rows[10]), split(rows[11])
-    write(lines([*rows[:10], first, second, sooner]))
+    write(lines([*rows[:10], first, second, sooner, rows[12]]))
     options = ("-f", "y", "--forecaster", "--time", "day", *ID)
     stream(*options)
     append(lines([late]))
     assert "is not after" in stream(*options, status=2)
-    assert bs.load("m.bayes").rows == 11
+    assert bs.load("m.bayes").rows == 12
 
 
 def test_a_dead_meter_is_left_out_and_a_lasting_change_is_taken_up(stream):
