@@ -87,6 +87,12 @@ class Feed:
         self.last_taken = data[-1:] or self.last_taken
         return data
 
+    def take_most(self, size: int) -> Any:
+        """Remove nearly all that is pending, as a bytearray. Only the rest is copied."""
+        data, self.pending = self.pending, self.pending[size:]
+        del data[size:]
+        return data
+
     def check_end(self) -> None:
         """Raise if the input has ended in the middle of a character."""
         if self._decoder and self._decoder.getstate()[0]:

@@ -89,20 +89,21 @@ class TextReader:
 
         What makes no record stays pending, for `check_rest`.
         """
-        feed, text, size = self.feed, self.feed.pending, BLOCK_BYTES
+        feed, size = self.feed, BLOCK_BYTES
         feed.fill(size)
-        if layout := self._layout_of(self._head() or bytes(text)):
+        if layout := self._layout_of(self._head() or bytes(feed.pending)):
             self._pass_header(layout)
             size = min(max(size, len(layout.names) * _BLOCK_BYTES_PER_COLUMN), LONGEST_RECORD)
         while True:
+            text = feed.pending
             if feed.ended and text and not text.endswith(b"\n"):
                 text += b"\n"
             end = records.end_of_records(text, self.delimiter)
             if end or (feed.ended and not text):
-                yield feed.take(end)
-            if feed.ended or len(text) > LONGEST_RECORD:
+                yield feed.take_most(end)
+            if feed.ended or len(feed.pending) > LONGEST_RECORD:
                 return
-            feed.fill(len(text) + size)
+            feed.fill(len(feed.pending) + size)
 
     def check_rest(self) -> None:
         """After `runs`, raise if anything is left."""
