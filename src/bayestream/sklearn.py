@@ -167,8 +167,8 @@ class BayesianRegressor(RegressorMixin, _Estimator):
 class BayesianClassifier(ClassifierMixin, _Estimator):
     """Bayesian logistic regression for two classes, with an interval on each probability.
 
-    It stands in for `LogisticRegression`, and learns how much to shrink, so there is no `C` to
-    search for. `X` is dense, numeric and finite.
+    It stands in for `LogisticRegression`, with no `C` to search for: for many columns, `"ridge"`
+    learns how much to shrink. `X` is dense, numeric and finite.
 
     Args:
         prior: As for `GLM`. A prior that names coefficients uses `Intercept` and a data frame's
