@@ -123,7 +123,7 @@ def lme4() -> None:
 
 
 def smooth_cases() -> Iterator[Case]:
-    """mgcv has its default basis, and where that is too small, also one that is large enough."""
+    """mgcv has its default basis, and where it matters also a larger or a quicker one."""
 
     def gam(terms: str, family: str = "gaussian") -> str:
         return f"gam(y ~ {terms}, {family}, train, method = 'REML')"
@@ -154,7 +154,7 @@ def smooth_cases() -> Iterator[Case]:
             f"yes/no, {rows:,}",
             table,
             "y ~ s(x)",
-            [gam("s(x)", "binomial"), "bam(y ~ s(x), binomial, train)"],
+            [gam("s(x)", "binomial"), "bam(y ~ s(x, bs = 'cr'), binomial, train)"],
             is_yes_no=True,
         )
 
