@@ -43,8 +43,8 @@ FINEST = _LADDER[0]
 _FINE_COLUMNS = 920
 # Each level of a group keeps a sum for every column, so with groups there are half as many.
 _FINEST_WITH_GROUPS = Fineness(128, 16)
-# With no more inputs than this, `s(.)` has the knots that naming them would give.
-_FEW_INPUTS = 2
+# With no more columns than this, `s(.)` has the knots that naming them would give.
+_FEW_COLUMNS = 2
 # The coarse pieces along a surface's side, by the most surfaces that a formula may then have: those
 # of 8, 9 and 16 inputs. A fit costs the cube of its columns, and these keep ten inputs under 1,400.
 _SIDE_PIECES = {28: 4, 36: 3, 120: 2}
@@ -106,11 +106,13 @@ def named_smooths(terms: tuple[Product, ...]) -> frozenset[Expression]:
     return frozenset(piece.argument for factor in factors for piece in _pieces(factor, (), False))
 
 
-def fine_smooths(
-    every: frozenset[Expression], named: frozenset[Expression]
-) -> frozenset[Expression]:
-    """Which of a formula's argument lists get fine knots."""
-    return every if sum(len(own) == 2 for own in every - named) <= _FEW_INPUTS else named
+def has_narrow_dot(terms: tuple[Product, ...]) -> bool:
+    """Whether any `s(.)` has so few columns that its smooths get fine knots, as named ones do.
+
+    Categories count too, since what a column holds may show only in a later chunk.
+    """
+    dots = (factor for term in terms for factor in term if factor.basis == "s.")
+    return all(len(factor.argument[1:]) <= _FEW_COLUMNS for factor in dots)
 
 
 def with_smooths_expanded(

@@ -22,8 +22,8 @@ from bayestream._formula.smooths import (
     Fineness,
     Smooth,
     curve_octaves,
-    fine_smooths,
     fineness_for,
+    has_narrow_dot,
     named_smooths,
     side_pieces,
     with_smooths_expanded,
@@ -56,6 +56,7 @@ class Structure:
         blocks: In the order of the matrix.
         smoothed: The arguments of the smooths, by name, the noise's too.
         named: The argument lists of the smooths that the formula names.
+        has_narrow_dot: Whether the others get fine knots too.
     """
 
     categories: frozenset[str]
@@ -63,6 +64,7 @@ class Structure:
     blocks: tuple[Block, ...]
     smoothed: Mapping[str, Expression]
     named: frozenset[Expression]
+    has_narrow_dot: bool
 
     @cached_property
     def _lists(self) -> frozenset[Expression]:
@@ -74,7 +76,7 @@ class Structure:
 
     @cached_property
     def _fine(self) -> frozenset[Expression]:
-        return fine_smooths(self._lists, self.named)
+        return self._lists if self.has_narrow_dot else self.named
 
     def _limits(self, block: Block, fineness: Fineness) -> list[tuple[int, int]]:
         """The most pieces and the octaves of each argument of the block's smooth, if it has one."""
@@ -166,8 +168,10 @@ def structure_of(
         raise FormulaError(f"Two different terms would both be named {clashes[0]!r}.")
     blocks = sorted(owners, key=lambda block: (block.smooth is not None, block.order))
     smoothed = {render(part): part for f in factors if f.is_smooth for part in f.argument[1:]}
-    named = named_smooths(formula.noise if of_noise else formula.terms)
-    return Structure(categories, owners, tuple(blocks), smoothed, named)
+    written = formula.noise if of_noise else formula.terms
+    return Structure(
+        categories, owners, tuple(blocks), smoothed, named_smooths(written), has_narrow_dot(written)
+    )
 
 
 def terms_of(design: ColumnLayout, structure: Structure) -> tuple[Term, ...]:
