@@ -248,6 +248,11 @@ class MixedFit(Effects):
 
     def effective_degrees(self) -> dict[str, float]:
         """Those of each smooth term, in the formula's order."""
+        return {name: max(trace, 0.0) for name, trace in self.hat_traces.items()}
+
+    @cached_property
+    def hat_traces(self) -> dict[str, float]:
+        """Each smooth term's part of the hat matrix's trace, which only rounding makes negative."""
         basis, totals = self._basis, dict[str, float]()
         for piece, place in zip(basis.pieces, basis.places, strict=True):
             if piece.smooth is not None:
@@ -258,6 +263,6 @@ class MixedFit(Effects):
                 if piece.amplitude is not None:
                     prior += self.model.noise_ratio * piece.amplitude
                 free = len(prior) - float(np.vdot(loadings, prior @ loadings))
-                totals[piece.term] = totals.get(piece.term, 0.0) + max(free, 0.0)
+                totals[piece.term] = totals.get(piece.term, 0.0) + free
         names = (term.name for term in self.model.summary.design.terms)
         return {name: totals[name] for name in names if name in totals}

@@ -51,6 +51,8 @@ def fitted(
         fit = found[0].estimated(found[1])
         # Bands are only ever added and the ratio only falls, so this ends, as do a GLM's steps.
         while True:
+            if prior.mean_weight > _LARGE_WEIGHT and min(fit.hat_traces.values(), default=0) < -1:
+                raise np.linalg.LinAlgError("One weight has swamped the sums of the other rows.")
             bands, ratio = _bands_needed(fit), _mended_ratio(fit)
             if (bands, ratio) == (fit.model.bands, fit.model.noise_ratio):
                 return fit
@@ -111,7 +113,7 @@ def _bands_needed(fit: MixedFit) -> dict[str, int]:
     dispersion = fit.cholesky.squares / model.row_weight / variance
     doubts_noise = model.prior.mean_weight > _LARGE_WEIGHT or dispersion > _OVERDISPERSED
     variance *= max(dispersion, 1.0)
-    scores, degrees = _scores(fit) / math.sqrt(variance), fit.effective_degrees()
+    scores, degrees = _scores(fit) / math.sqrt(variance), fit.hat_traces
     for term, found in groupby(model.basis.pieces, key=lambda piece: piece.term):
         first, *others = found
         if first.smooth is None or term not in bands:
