@@ -197,3 +197,18 @@ def test_amounts_that_start_with_zeros_are_unknown_and_then_right(unit):
     replay = bs.GLM("y ~ a + b", likelihood="tweedie").predict_then_learn(table)
     assert np.isinf(replay.quantile(0.9)[:51]).all()
     assert replay.mean[400:].sum() == pytest.approx(unit * table.truth[400:].sum(), rel=0.25)
+
+
+@pytest.mark.parametrize("likelihood", LIKELIHOODS)
+def test_a_replay_may_start_with_rows_of_no_weight(likelihood):
+    table, new = simulated(likelihood, 20), lambda: bs.GLM("y ~ a", likelihood=likelihood)
+    model = new()
+    model.predict_then_learn(table, weight=1.0 * (table.index > 2))
+    assert_allclose(model.posterior.mean, new().learn(table[3:]).posterior.mean, atol=1e-3)
+
+
+@pytest.mark.parametrize("likelihood", ["gamma", "normal"])
+def test_one_row_leaves_a_noise_formula_unknown(likelihood):
+    table = simulated(likelihood, 1)
+    model = bs.GLM("y ~ a", likelihood=likelihood, noise="~ b").learn(table)
+    assert np.isinf(model.predict(table).quantile(0.9)).all()

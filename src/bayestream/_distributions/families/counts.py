@@ -84,7 +84,7 @@ class Poisson(Linked):
         return np.array([np.log(rates), np.zeros(len(y))])
 
     def limit_step(self, y: np.ndarray, old: np.ndarray, new: np.ndarray) -> None:
-        limit_log_step(y, np.log1p(y), old, new)
+        limit_log_step(y, np.log1p(y), old, new, 0.5)
 
     def with_half_events(
         self, y: np.ndarray, weights: np.ndarray, shares: np.ndarray

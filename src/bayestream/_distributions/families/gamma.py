@@ -115,7 +115,7 @@ class Gamma(Linked):
 
     def limit_step(self, y: np.ndarray, old: np.ndarray, new: np.ndarray) -> None:
         with np.errstate(divide="ignore"):
-            limit_log_step(y, np.log(y), old, new)
+            limit_log_step(y, np.log(y), old, new, 0.0)
         np.clip(new[LOG_NOISE], old[LOG_NOISE] - 2, old[LOG_NOISE] + 2, out=new[LOG_NOISE])
 
     def floor(self, sample: Sample) -> float:

@@ -42,10 +42,15 @@ def expected_at_one_rate(sample: Sample, extra: float) -> np.ndarray:
     return exposures * (sample.weights @ sample.y + extra) / (sample.weights @ exposures)
 
 
-def limit_log_step(y: np.ndarray, own: np.ndarray, old: np.ndarray, new: np.ndarray) -> None:
-    """A log mean may go freely towards its row's `own`, but only a little past it, or upwards."""
-    before = old[CENTRE] + old[VARIANCE] / 2
+def limit_log_step(
+    y: np.ndarray, own: np.ndarray, old: np.ndarray, new: np.ndarray, of_variance: float
+) -> None:
+    """A log mean may go freely towards its row's `own`, but only a little past it, or upwards.
+
+    It is the centre plus this multiple of the variance.
+    """
+    before = old[CENTRE] + of_variance * old[VARIANCE]
     highest = np.maximum(np.minimum(before + 2, own + 2), before + 1)
     lowest = np.where(y == 0, -math.inf, np.minimum(before, own) - 3)
-    half = new[VARIANCE] / 2
-    np.clip(new[CENTRE], lowest - half, highest - half, out=new[CENTRE])
+    shift = of_variance * new[VARIANCE]
+    np.clip(new[CENTRE], lowest - shift, highest - shift, out=new[CENTRE])

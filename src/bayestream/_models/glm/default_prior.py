@@ -15,7 +15,6 @@ Where a target can be 0, the intercept also gets half an event, which `irls` sha
 Simulations of few events, rare levels and steep curves chose the constants; no real table did.
 """
 
-import math
 from dataclasses import replace
 from functools import cached_property
 
@@ -59,10 +58,9 @@ def noise_floors(sketch: Sketch, log_noises: np.ndarray, variances: np.ndarray) 
     Where a noise formula rests on few rows, as a rare level's does, those may fit exactly by
     chance. So their noise is not believed to be far under the usual one until they are more.
     """
-    spare = 0.5 / np.maximum(variances, 1e-3)
-    by_chance = sketch.mean_of(log_noises) + np.maximum(spare, 1) * math.log(BY_CHANCE)
-    floors = np.maximum(by_chance, log_noises.max() + math.log(_QUIETEST))
-    return np.exp(2 * (floors - log_noises))
+    squares = BY_CHANCE ** (2 * np.maximum(0.5 / np.maximum(variances, 1e-3), 1))
+    by_chance = squares * np.expm1(2 * np.maximum(sketch.mean_of(log_noises) - log_noises, 0))
+    return by_chance + np.square(_QUIETEST * np.exp(log_noises.max() - log_noises))
 
 
 class CauchyPrior:

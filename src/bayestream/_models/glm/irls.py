@@ -48,7 +48,7 @@ EXACT, ROUGH = 1e-4, 0.5
 # It stops after this many rounds in any case, and is then unsettled unless it moves this little.
 _MOST_ROUNDS, _HARMLESS = 150, 0.02
 # After this many rounds without a smaller move, steps are halved, down to this share of themselves.
-_PATIENCE, _SHORTEST_STEP = 6, 0.25
+_PATIENCE, _SHORTEST_STEP = 6, 1 / 32
 # With no prior, a predictor that is this unsure is on its way to infinity.
 _RUNAWAY_SPREAD = 30.0
 # The pseudo-observation's pull on a row falls off past this predictor, so that it cannot bend a

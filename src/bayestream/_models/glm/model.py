@@ -301,7 +301,8 @@ def _faults(sketch: Sketch, fit: Fit) -> dict[str, str]:
             f"are likeliest under {setting('prior', 'flat')}. These are Firth's estimates, which "
             "add half an event for each coefficient. The default prior needs no such help."
         )
-    if not fit.has_settled:
+    # With no row to spare, a noise has nowhere to settle, and the intervals already say so.
+    if not fit.has_settled and (sketch.sample.spare > 0 or not sketch.settings.family.has_noise):
         faults["unsettled"] = (
             "The fit had not settled when it was stopped, so its numbers may be off. Look for wild "
             "values, or use fewer terms."

@@ -191,7 +191,7 @@ class Stream:
         return self.count >= self._due or self._widening(self.count, self.clock) >= _MOST_WIDENING
 
     def _renew(self, sketch: Sketch, own: Filter, is_stuck: bool) -> None:
-        if is_stuck:
+        if is_stuck or not len(sketch.rows):
             predictors = np.full(sketch.predictors.shape, np.nan)
         else:
             predictors = own.at(sketch.expanded, self._widening(self.count, self.clock))

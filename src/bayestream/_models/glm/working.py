@@ -117,8 +117,8 @@ class WorkingFit(Solution):
         self._options, self.errors = options, errors
         if isinstance(errors, SamplingError):
             self.correct = _Widening(self.but(errors=None), errors)
-        else:
-            self.correct = errors
+        elif errors is not None:
+            self.correct = errors.added_to
 
     def but(self, statistics: Any = None, **changes: Any) -> "WorkingFit":
         """Another, with the same variance components."""
@@ -171,7 +171,7 @@ class ScaleError(NamedTuple):
 
     std: float
 
-    def __call__(self, loadings: Loadings) -> Loadings:
+    def added_to(self, loadings: Loadings) -> Loadings:
         return replace(
             loadings, shared=np.column_stack([loadings.shared, self.std * loadings.mean])
         )
