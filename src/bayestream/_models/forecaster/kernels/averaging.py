@@ -92,7 +92,7 @@ def noise_on(plan: Plan, series: np.ndarray, scale: int, scratch: Scratch) -> fl
     return float(total(noise) / share_of(scale, scratch))
 
 
-@routine
+@inlined
 def moments(scale: int, scratch: Scratch) -> tuple[float, float, float, float]:
     """A scale's share; and of its `means` and `variances`, the mean and the variance within and
     between the candidates."""
@@ -127,7 +127,7 @@ def average(
         out[at.DISAGREEMENT] += share * between / out[at.SPREAD + scale]
 
 
-@shared
+@inlined
 def average_next(plan: Plan, series: np.ndarray, scratch: Scratch) -> None:
     """Fill in `averages` from the one-step `means` and `variances` of a row about to be learned."""
     weigh(plan, series, scales_of(series), scratch)

@@ -27,12 +27,12 @@ def _forecast_row(
     values, lead = steps.inputs[row], steps.positions[row] - int(series[at.POSITION])
     inputs.set_units(plan, series, values, scratch)
     inputs.set_inputs(plan, series, record, values, scratch)
-    if plan.inputs:
+    if pool[0]:
         priors.borrow_evidence(plan, series, record, pool, scratch)
     if priors.apply(plan, series, record, pool, values, is_stale, scratch):
         series = scratch.conditioned
     forecasting.forecast(plan, series, record, values, lead, noise, scratch, out)
-    if plan.inputs:
+    if pool[0]:
         priors.borrow_evidence(plan, series, record, pool[:0], scratch)
 
 

@@ -215,7 +215,7 @@ def log_density(error: Any, variance: Any, degrees: float) -> Any:
     return -0.5 * (log(variance) + (degrees + 1.0) * log1p(ratio))
 
 
-@routine
+@inlined
 def squared_errors(
     group: int,
     block: np.ndarray,
@@ -234,7 +234,7 @@ def squared_errors(
     return least, most, where_less(error, broadcast(0.0), 0.0 - one, one)
 
 
-@routine
+@inlined
 def widen(
     plan: Plan, group: int, block: np.ndarray, state: int, shock: Any, scratch: Scratch
 ) -> None:

@@ -179,7 +179,8 @@ def forecast(
     )
     if record[at.HAS_HURDLE] and not series[at.NEGATIVE]:
         out[at.ZERO_CHANCE] = hurdle.chance_of_zero(plan, record, inputs, scratch)
-    recurrence.set_effects(plan, record, scratch)
+    if plan.date_span:
+        recurrence.set_effects(plan, record, scratch)
     is_total = smoothing.is_running_total(record)
     if averaging.is_sparse(series) and not is_total:
         _average(plan, series, record, 1, steps, noise, scratch, out)

@@ -122,7 +122,7 @@ def _stays_far_from_zero(series: np.ndarray, record: np.ndarray) -> bool:
     return bool(record[at.LOG_MEAN] - _DEVIATIONS * deviation > math.log(_LEAST_COUNT))
 
 
-@shared
+@inlined
 def learn(
     plan: Plan,
     series: np.ndarray,

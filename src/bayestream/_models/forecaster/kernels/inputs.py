@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from bayestream._jit.compiler import inlined, routine, shared
+from bayestream._jit.compiler import inlined, shared
 from bayestream._jit.vectors import broadcast, load
 from bayestream._models.forecaster.kernels import filters
 from bayestream._models.forecaster.kernels import layout as at
@@ -56,7 +56,7 @@ def _wave(turns: float) -> float:
     return math.cos(math.tau * (turns - round(turns)))
 
 
-@shared
+@inlined
 def set_time(plan: Plan, steps: Steps, row: int, scratch: Scratch) -> None:
     x, phase = scratch.regressors, steps.phases[row]
     x[at.LEVEL], x[at.SLOPE], x[at.DEVIATION] = 1.0, 0.0, 1.0
@@ -83,7 +83,7 @@ def set_time(plan: Plan, steps: Steps, row: int, scratch: Scratch) -> None:
         entries[2] = steps.dates[row, 0]
 
 
-@routine
+@inlined
 def set_moving_averages(
     plan: Plan, series: np.ndarray, record: np.ndarray, steps: Steps, row: int, follows: bool
 ) -> None:
@@ -107,7 +107,7 @@ def _place_among(value: float, first: float, last: float, knots: int) -> tuple[i
     return knot, share * (knots - 1) - knot
 
 
-@routine
+@inlined
 def set_units(plan: Plan, series: np.ndarray, inputs: np.ndarray, scratch: Scratch) -> None:
     """An input that has never moved takes this row's move for its unit."""
     for column in range(plan.inputs):
@@ -115,7 +115,7 @@ def set_units(plan: Plan, series: np.ndarray, inputs: np.ndarray, scratch: Scrat
         scratch.units[column] = first_move or abs(move_of(series, column, inputs[column])) or 1.0
 
 
-@shared
+@inlined
 def set_inputs(
     plan: Plan, series: np.ndarray, record: np.ndarray, inputs: np.ndarray, scratch: Scratch
 ) -> None:
@@ -140,7 +140,7 @@ def _curve_at(plan: Plan, curve: int) -> tuple[int, int, int]:
     return int(own[at.CURVE_INPUT]), int(own[at.CURVE_STATE]), int(own[at.CURVE_KNOTS])
 
 
-@shared
+@inlined
 def note_moves(plan: Plan, series: np.ndarray, inputs: np.ndarray) -> None:
     """Settle the centres and units in which the filters are about to learn a row."""
     for column in range(plan.inputs):
@@ -160,7 +160,7 @@ def note_moves(plan: Plan, series: np.ndarray, inputs: np.ndarray) -> None:
             own[at.WIDEST] = max(own[at.WIDEST], move / own[at.FIRST_MOVE])
 
 
-@shared
+@inlined
 def note_values(
     plan: Plan, series: np.ndarray, record: np.ndarray, inputs: np.ndarray, scratch: Scratch
 ) -> bool:
@@ -195,7 +195,7 @@ def note_values(
     return has_moved
 
 
-@routine
+@shared
 def _move_knots(
     plan: Plan,
     series: np.ndarray,

@@ -95,7 +95,7 @@ def _has_collapsed(series: np.ndarray, record: np.ndarray) -> bool:
     return False
 
 
-@routine
+@inlined
 def _has_diverged(plan: Plan, series: np.ndarray) -> bool:
     """Rows that differ by many orders of magnitude can leave a covariance without its digits."""
     sizes = broadcast(0.0)
@@ -105,7 +105,7 @@ def _has_diverged(plan: Plan, series: np.ndarray) -> bool:
     return not total(sizes) < _DIVERGED**2
 
 
-@routine
+@inlined
 def _unless_refund(plan: Plan, series: np.ndarray, record: np.ndarray, value: float) -> float:
     """Note whether the series has a floor. If it keeps one, a negative value is learned as 0."""
     series[at.FRACTIONAL] = max(series[at.FRACTIONAL], value != np.floor(value))
@@ -121,7 +121,7 @@ def _unless_refund(plan: Plan, series: np.ndarray, record: np.ndarray, value: fl
     return value if series[at.NEGATIVE] else max(value, 0.0)
 
 
-@routine
+@inlined
 def _note_size(plan: Plan, series: np.ndarray, size: float) -> None:
     if series[at.SEEN]:
         discount = plan.constants.variance_discount
@@ -183,7 +183,7 @@ def _score_holdout(
             own[0], own[1] = _STEP_DISCOUNT * own[0] + miss, _STEP_DISCOUNT * own[1] + 1
 
 
-@shared
+@inlined
 def _predict(plan: Plan, series: np.ndarray, steps: int, weight: float, scratch: Scratch) -> None:
     """Let time pass, and fill in the one-step `means`, `variances` and `averages`."""
     rows = max(series[at.RECENT], 1.0)
@@ -198,7 +198,7 @@ def _predict(plan: Plan, series: np.ndarray, steps: int, weight: float, scratch:
     averaging.average_next(plan, series, scratch)
 
 
-@routine
+@inlined
 def _novel_input(plan: Plan, series: np.ndarray, scratch: Scratch) -> int:
     """The state of a flag that is on for the first time, if any; or 0."""
     for column in range(plan.inputs):
@@ -210,7 +210,7 @@ def _novel_input(plan: Plan, series: np.ndarray, scratch: Scratch) -> int:
     return 0
 
 
-@shared
+@inlined
 def _update(
     plan: Plan,
     series: np.ndarray,
@@ -285,7 +285,7 @@ def _mean_levels(plan: Plan, series: np.ndarray, scratch: Scratch) -> Triple:
     )
 
 
-@routine
+@inlined
 def _standardised(targets: Triple, scratch: Scratch) -> float:
     residual = 0.0
     for scale in range(SCALES):
@@ -311,7 +311,7 @@ def _learn_dates(
     return variance
 
 
-@routine
+@inlined
 def _filter(
     plan: Plan,
     series: np.ndarray,
@@ -350,6 +350,8 @@ def _restart(plan: Plan, copies: np.ndarray, record: np.ndarray) -> None:
         record[number] = 0.0
 
 
+# A call passes the plan and the scratch field by field, which costs as much as a small filter. So
+# what runs for every row is inlined here, and only what some rows need is called.
 @shared
 def learn_row(
     plan: Plan,
@@ -377,7 +379,8 @@ def learn_row(
         series[at.UNIT] = max(_UNIT_SHARE * abs(value), 1e-40)
     unit, dates = series[at.UNIT] or 1.0, scratch.averages[:, at.DATE_EFFECT]
     whole, jacobians = _on_scales(value / unit, unit / plan.ceiling)
-    recurrence.set_effects(plan, record, scratch)
+    if plan.date_span:
+        recurrence.set_effects(plan, record, scratch)
     targets = whole[0] - dates[0], whole[1] - dates[1], whole[2] - dates[2]
     if len(copies) > 1 and frozen[at.VARIES] and not is_withheld:
         inputs.set_units(plan, frozen, values, scratch)

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from bayestream._jit.compiler import routine
+from bayestream._jit.compiler import inlined, routine
 from bayestream._models.forecaster.kernels import layout as at
 from bayestream._models.forecaster.kernels.layout import DRIFT_GAINS, Plan, sigmoid
 
@@ -19,7 +19,7 @@ _DISCOUNT = 0.99
 _RISES_TO_TELL = 24
 
 
-@routine
+@inlined
 def learn_level(plan: Plan, record: np.ndarray, value: float, filtered: float) -> None:
     """Score the smoothed value and the filters' forecast, and then smooth."""
     record[at.SMOOTHED_ROWS] += 1
@@ -55,7 +55,7 @@ def blend_level(plan: Plan, record: np.ndarray, steps: int, plain: float, out: n
     out[at.DISAGREEMENT] *= 1 - share
 
 
-@routine
+@inlined
 def learn_drift(series: np.ndarray, record: np.ndarray, steps: int, value: float) -> None:
     if series[at.ROWS] and not record[at.HAS_FALLEN]:
         rise = (value - record[at.LAST_VALUE]) / steps
