@@ -80,6 +80,8 @@ def tuned(bikes_file: str) -> None:
         ratios.append(table[["MASE", "WQL"]] / table.loc["seasonal_naive", ["MASE", "WQL"]])
     means = pd.concat(ratios).groupby(level=0).agg(stats.gmean)
     print(means.sort_values("WQL").round(3), end="\n\n")
+    smooth = [data.employment(), data.macroeconomy(), data.gross_products()]
+    report([data.competition("Tourism", "quarterly"), *smooth])
     long = report([data.electricity(), data.bikes(Path(bikes_file)), data.carbon_dioxide()])
     for name, loss in zip(("electricity", "bike_hourly", "co2_weekly"), long.WQL, strict=True):
         best, figures = min(peers[name].items(), key=lambda peer: peer[1]["WQL"])
@@ -87,8 +89,7 @@ def tuned(bikes_file: str) -> None:
 
 
 def untuned() -> None:
-    sets = [("M1", period) for period in data.PERIODS] + [("Tourism", "quarterly")]
-    report([data.competition(*one) for one in sets] + data.others())
+    report([data.competition("M1", period) for period in data.PERIODS] + data.others())
 
 
 if __name__ == "__main__":

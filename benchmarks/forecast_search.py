@@ -4,7 +4,7 @@
 
 BIKES and PANELS are what `forecast_series.bikes` and `before_its_test` read, and BANK is such as
 `monthly`. From the values in hyperparameters.toml, it moves one number at a time, or only those of
-the names given, and prints each move that lowers the loss. It never reads M1 or quarterly Tourism.
+the names given, and prints each move that lowers the loss. It never reads M1.
 """
 
 import sys
