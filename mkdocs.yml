@@ -26,6 +26,7 @@ nav:
       - glm.md
       - forecasting.md
       - planning.md
+      - retail.md
       - adaptive.md
       - drift.md
       - grids.md
@@ -52,6 +53,7 @@ nav:
       - methods/smooths.md
       - methods/glm.md
       - methods/adaptive.md
+      - methods/forecaster.md
       - methods/scores.md
       - methods/totals.md
       - model-format.md

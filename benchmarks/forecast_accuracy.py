@@ -2,9 +2,12 @@
 
     python benchmarks/forecast_accuracy.py tuned BIKES
     python benchmarks/forecast_accuracy.py untuned
+    python benchmarks/forecast_accuracy.py panels FOLDER [NAME...]
 
 The first scores the sets that chose the constants, and the second those that did not. BIKES is the
-file that `forecast_series.bikes` reads. In forecast_peers.json, the competitions' scores are those
+file that `forecast_series.bikes` reads, and FOLDER what `forecast_series.panel` does.
+
+In forecast_peers.json, the competitions' scores are those
 published by autogluon/fev, and the long series' were measured with statsforecast 2.1.
 """
 
@@ -92,5 +95,28 @@ def untuned() -> None:
     report([data.competition("M1", period) for period in data.PERIODS] + data.others())
 
 
+def panels(folder: str, *names: str) -> None:
+    for name in names or sorted(path.stem for path in Path(folder).glob("*.parquet")):
+        table, task = data.panel(Path(folder), name)
+        steps_left = table.time.rank(method="dense", ascending=False) - 1
+        window = (steps_left // task["horizon"]).clip(upper=task["windows"])
+        changes = table.groupby("series").y.diff(task["season"]).abs()
+        model, found = bs.PerKey(bs.Forecaster(task["formula"], time="time"), "series"), []
+        for number in reversed(range(task["windows"])):
+            model.learn(table[window == number + 1])
+            ahead = table[window == number]
+            errors = ahead.y.to_numpy() - model.predict(ahead).quantile(DECILES[:, None])
+            pinball = errors * (DECILES[:, None] - (errors < 0))
+            units = changes[window > number].groupby(table.series).mean()
+            scaled = 2 * pinball.mean(axis=0) / ahead.series.map(units[units > 0])
+            inside = (errors[0] >= 0) & (errors[-1] <= 0)
+            found.append((scaled.mean(), inside[ahead.y.notna()].mean()))
+        loss, coverage = np.mean(found, axis=0)
+        print(
+            f"| {name} | {loss:.3f} | {task['peers']['Chronos-2']:.3f} | {coverage:.0%} |",
+            flush=True,
+        )
+
+
 if __name__ == "__main__":
-    {"tuned": tuned, "untuned": untuned}[sys.argv[1]](*sys.argv[2:])
+    {"tuned": tuned, "untuned": untuned, "panels": panels}[sys.argv[1]](*sys.argv[2:])

@@ -11,6 +11,9 @@ ORDERED = {
     "per_key_forecaster": lambda: bs.PerKey(
         bs.Forecaster("y ~ a + shop", time="when", every="1h", seasons=(), floor=None), "till"
     ),
+    "forecaster_of_curves": lambda: bs.Forecaster(
+        "y ~ s(a)", time="when", seasons=(6,), ceiling=90
+    ),
     "forecaster_of_zeros": lambda: bs.Forecaster(
         "y ~ a + shop", time="when", every="30min", seasons=(), absent="zero"
     ),

@@ -106,8 +106,9 @@ class Panel(Timeline):
     def _protect(self, slots: np.ndarray) -> None:
         if self._outlooks:
             self.hold(self.states.copy(), self.records.copy())
-        undo.keep_arrays(self._states, slots)
-        undo.keep_arrays(self._records, slots)
+        # These may be most of the memory, so they are copied just once.
+        for array in (self._states, self._records):
+            undo.on_failure(partial(array.__setitem__, slots, array[slots]))
 
     def _restart(self, slots: np.ndarray) -> None:
         self._states[slots] = self._records[slots] = 0
