@@ -9,7 +9,7 @@ import numpy as np
 _LONGEST_STEP = 3.0
 _LEAST_CURVATURE = 1e-7
 # A step whose squared Newton decrement is under this is the last. It starts within 1e-4 standard
-# errors of the optimum and squares that, so sums that differ by rounding give answers that do too.
+# errors of the optimum and squares that, so rounding in the sums hardly moves the answer.
 _LAST_DECREMENT = 1e-8
 # The share of its predicted decrease that a step must achieve.
 _ARMIJO = 0.05
