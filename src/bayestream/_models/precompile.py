@@ -78,12 +78,13 @@ def _use(model: Any) -> None:
         model.predict_then_learn(next(stretches))
     row = {name: column[0].item() for name, column in next(stretches).items()}
     if predicts:
-        model.predict_one(row).interval()
+        model.predict_one(row).interval(), model.predict_one(row | {"label": "unseen"})
     model.learn_one(row)
     if predicts:
         later = next(stretches)
         prediction = model.predict(later)
         prediction.interval(), prediction.logpdf(later[str(description.target)])
+        prediction.sample(2, seed=0)
         if description.explains:
             model.explain(later)
     interface.summary(model)
