@@ -16,7 +16,7 @@ from functools import cached_property
 import numpy as np
 
 from bayestream._core.container import Arrays
-from bayestream._core.schema import CLOCK, Array, read_arrays, require
+from bayestream._core.schema import CLOCK, WEIGHT, Array, read_arrays, require
 from bayestream._formula import held
 from bayestream._formula.design import Design
 from bayestream._formula.rows import Rows
@@ -65,13 +65,15 @@ class GuardedSummary:
         core: The summary of those that can never be outliers.
         count: How many there have been in all.
         ends: For each smooth's input, its greatest few values, and those of its negative.
-        doubtful: The other rows, with their weights as they have faded. Ordinary tables have none.
+        doubtful: The other rows, as they came. Ordinary tables have none.
+        faded: Their weights as they have faded. The default prior needs the unfaded ones too.
     """
 
     core: Summary
     count: int = 0
     ends: Mapping[str, np.ndarray] = field(default_factory=dict)
     doubtful: Rows | None = None
+    faded: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     def _past_fences(
         self, values: Mapping[str, np.ndarray], for_certain: bool
@@ -105,7 +107,9 @@ class GuardedSummary:
             [np.zeros(len(rows), dtype=bool), *self._outlying_rows.values()], axis=0
         )
         rows = held.covered(_with_weights(rows, rows.weights * ~is_outlier), self.core.design)
-        return self.core.widened(rows.design) + Summary.of(rows, factored=True)
+        return self.core.widened(rows.design) + Summary.of(
+            rows, self.faded * ~is_outlier, factored=True
+        )
 
     def widened(self, design: Design) -> "GuardedSummary":
         """With the design's levels. Knots move only as rows are summed."""
@@ -116,9 +120,8 @@ class GuardedSummary:
         return replace(self, core=self.core.widened(design), doubtful=doubtful)
 
     def scaled(self, factor: float) -> "GuardedSummary":
-        rows = self.doubtful
-        rows = rows and _with_weights(rows, np.maximum(factor * rows.weights, _LEAST_WEIGHT))
-        return replace(self, core=self.core.scaled(factor), doubtful=rows)
+        faded = np.maximum(factor * self.faded, _LEAST_WEIGHT)
+        return replace(self, core=self.core.scaled(factor), faded=faded)
 
     def with_rows(self, rows: Rows, weights: np.ndarray) -> "GuardedSummary":
         """With rows that have the summary's levels, at these weights. Fills in their status."""
@@ -141,22 +144,22 @@ class GuardedSummary:
         }
         sums = self._rescreened(ends, self.core.widened(design) + other.core.widened(design))
         if (rows := other.doubtful) is not None:
-            sums = sums._with_screened(rows, rows.weights, rows.smoothed_values())
+            sums = sums._with_screened(rows, other.faded, rows.smoothed_values())
         return replace(sums, count=self.count + other.count)
 
     def _rescreened(self, ends: Mapping[str, np.ndarray], core: Summary) -> "GuardedSummary":
         """The core, with the doubtful rows judged again by new ends."""
         sums, rows = GuardedSummary(core, self.count, ends), self.doubtful
-        return sums._with_screened(rows, rows.weights, rows.smoothed_values()) if rows else sums
+        return sums._with_screened(rows, self.faded, rows.smoothed_values()) if rows else sums
 
     def _with_screened(
         self, rows: Rows, weights: np.ndarray, values: Mapping[str, np.ndarray]
     ) -> "GuardedSummary":
-        doubtful, status = self.doubtful, rows.status
+        doubtful, faded, status = self.doubtful, self.faded, rows.status
         if beyond := self._past_fences(values, for_certain=False):
             is_doubtful = np.any(list(beyond.values()), axis=0)
-            new = _with_weights(rows, np.maximum(weights, _LEAST_WEIGHT))
-            parts = [doubtful] * bool(doubtful) + [new.take(np.flatnonzero(is_doubtful))]
+            faded = np.append(faded, np.maximum(weights[is_doubtful], _LEAST_WEIGHT))
+            parts = [doubtful] * bool(doubtful) + [rows.take(np.flatnonzero(is_doubtful))]
             doubtful = held.joined(parts, self.core.design)  # type: ignore[arg-type]
             rows, weights = _with_weights(rows, rows.weights * ~is_doubtful), weights * ~is_doubtful
         covered = held.covered(rows, self.core.design)
@@ -165,17 +168,19 @@ class GuardedSummary:
             rows = covered
         rows.status = status
         core = self.core.widened(rows.design) + Summary.of(rows, weights, factored=True)
-        return replace(self, core=core, doubtful=doubtful)
+        return replace(self, core=core, doubtful=doubtful, faded=faded)
 
     def arrays(self) -> Arrays:
         arrays = saving.arrays_of(self.core, "summary.")
         if names := sorted(self.core.design.smoothed):
             arrays["ends"] = np.array([self.ends.get(name, _NO_ENDS) for name in names])
-        return arrays | (held.arrays_of(self.doubtful, "doubtful.") if self.doubtful else {})
+        if self.doubtful:
+            arrays |= held.arrays_of(self.doubtful, "doubtful.") | {"doubtful.faded": self.faded}
+        return arrays
 
     @classmethod
     def restored(cls, design: Design, arrays: Arrays, count: int) -> "GuardedSummary":
-        ends, doubtful = {}, None
+        ends, doubtful, faded = {}, None, np.empty(0)
         if names := sorted(design.smoothed):
             declared = {"ends": Array(len(names), *_NO_ENDS.shape, of=CLOCK)}
             saved = read_arrays(declared, arrays)["ends"]
@@ -185,4 +190,7 @@ class GuardedSummary:
             doubtful = held.restored(
                 design, arrays, "doubtful.", arrays["doubtful.inputs"].shape[-1]
             )
-        return cls(saving.restored(design, arrays, "summary."), count, ends, doubtful)
+            # Format 2 has the faded weights in the place of the rows' own.
+            declared = {"faded": Array(len(doubtful), of=WEIGHT, optional=True)}
+            faded = read_arrays(declared, arrays, "doubtful.").get("faded", doubtful.weights)
+        return cls(saving.restored(design, arrays, "summary."), count, ends, doubtful, faded)
