@@ -84,7 +84,8 @@ def _use(model: Any) -> None:
         later = next(stretches)
         prediction = model.predict(later)
         prediction.interval(), prediction.logpdf(later[str(description.target)])
-        prediction.sample(2, seed=0)
+        if description.forecasts:
+            prediction.sample(2, seed=0)
         if description.explains:
             model.explain(later)
     interface.summary(model)
