@@ -1,6 +1,7 @@
 """`bayestream forecast`."""
 
 import io
+import json
 from pathlib import Path
 
 import numpy as np
@@ -101,3 +102,15 @@ def test_a_pipe_of_numbered_rows_gives_a_picture_and_a_parquet_file(run):
     run("forecast", "-", "-f", "y", "--time", "year", "--horizon", 2, *files, piped=rows)
     assert pd.read_parquet("out.parquet").year.tolist() == [2012, 2013]
     assert Path("fan.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_show_gives_the_effect_of_an_input(run, table):
+    rng, times = np.random.default_rng(0), pd.date_range("2024", periods=120)
+    offer = 1 * (rng.random(120) < 0.3)
+    rows = {"t": times, "offer": offer, "y": rng.normal(100 + 50 * offer, 2)}
+    bs.Forecaster("y ~ offer", time="t").learn(rows).save("m.bayes")
+    asked = ["show", "m.bayes", "--difference", "offer=1", "offer=0"]
+    found = json.loads(run(*asked, "--relative", "--json").stdout)
+    assert found["mean"] == pytest.approx(0.5, abs=0.03)
+    assert "forgets" in run(*asked, "--anytime", status=2).stderr
+    assert "leave out --over" in run(*asked, "--over", "all.csv", status=2).stderr

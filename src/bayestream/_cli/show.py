@@ -138,6 +138,8 @@ def _difference(
     others = {name: kind for name, kind in request.kinds.items() if name not in a}
     if over is None:
         return model.difference(a, b, relative=relative)
+    if describe(model).forecasts:
+        raise SettingError("A forecaster's difference is at its next step, so leave out --over.")
     if not others:
         # The cases give every input, so all the file's rows would be alike.
         return model.difference(a, b, over=[a], relative=relative)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestream._distributions.student import StudentT
+from bayestream._distributions.anytime import Difference
 from bayestream._formula.design import Design
 from bayestream._formula.layout import Block
 from bayestream._models.forecaster.kernels import components
@@ -135,7 +135,7 @@ def explained(panel: Panel, design: Design, outlook: Outlook) -> tuple[np.ndarra
     return parts, closed
 
 
-def difference(outlook: Outlook, base: float, relative: bool) -> StudentT:
+def difference(outlook: Outlook, base: float, relative: bool) -> Difference:
     """The first of two rows at one time, less the second."""
     rows, plan = np.argsort(outlook.places), outlook.plan
     inputs = outlook.steps.inputs[rows]
@@ -152,6 +152,6 @@ def difference(outlook: Outlook, base: float, relative: bool) -> StudentT:
     spread = chances[0] * np.sqrt(found.variances[0])
     divisor = second if relative else 1.0
     degrees = outlook.states[outlook.slots[0], 0, at.RECENT]
-    return StudentT(
-        float((first - second) / divisor), float(spread / abs(divisor)), max(degrees, 1.0)
-    )
+    mean, scale = float((first - second) / divisor), float(spread / abs(divisor))
+    # The evidence and the noise are discounted, so the model counts as one that forgets.
+    return Difference(mean, scale, float(max(degrees, 1.0)), None)
