@@ -9,33 +9,30 @@ theme:
 
 nav:
   - index.md
-  - Tutorials:
+  - Forecast:
       - tutorials/what-will-next-year-bring.md
       - tutorials/from-orders-to-a-plan.md
-      - tutorials/did-it-work.md
-      - tutorials/how-sure-is-the-risk.md
-      - tutorials/how-sure-is-the-curve.md
-      - tutorials/batch-is-streaming.md
-  - Building a model:
-      - models.md
-      - effects.md
-      - formulas.md
-      - smooths.md
-      - groups.md
-      - keys.md
-      - glm.md
       - forecasting.md
       - planning.md
       - retail.md
-      - adaptive.md
-      - drift.md
-      - grids.md
-  - Checking a model:
+  - Measure an effect or a risk:
+      - tutorials/did-it-work.md
+      - tutorials/how-sure-is-the-risk.md
+      - models.md
+      - effects.md
+      - glm.md
+      - smooths.md
+      - groups.md
+  - With any model:
+      - formulas.md
+      - keys.md
       - evaluation.md
       - plots.md
-  - Running a model:
       - command-line.md
       - files.md
+  - Run a model live:
+      - adaptive.md
+      - drift.md
       - stream.md
       - serve.md
       - actuals.md
@@ -43,19 +40,24 @@ nav:
       - kafka.md
       - engines.md
       - ecosystem.md
+  - Learn the ideas:
+      - tutorials/how-sure-is-the-curve.md
+      - tutorials/batch-is-streaming.md
+      - grids.md
+  - Methods:
+      - methods/linear.md
+      - methods/mixed.md
+      - methods/smooths.md
+      - methods/glm.md
+      - methods/forecaster.md
+      - methods/totals.md
+      - methods/adaptive.md
+      - methods/scores.md
   - Reference:
       - reference.md
       - comparison.md
       - performance.md
       - upgrading.md
-      - methods/linear.md
-      - methods/mixed.md
-      - methods/smooths.md
-      - methods/glm.md
-      - methods/adaptive.md
-      - methods/forecaster.md
-      - methods/scores.md
-      - methods/totals.md
       - model-format.md
       - design.md
 
