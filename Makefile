@@ -10,7 +10,7 @@ PYTEST = .venv/$(PYTEST_IN_VENV)
 QUICK_TESTS = tests/core tests/formula tests/tables tests/models/regression
 # Quick ones that reach click and the extras.
 HOST_TESTS = tests/cli/test_fit.py tests/cli/test_predict.py tests/hosts/service/test_routes.py
-BENCHMARKS = library groups smooths logistic grid scaling command_line first_use stream service
+BENCHMARKS = library groups smooths logistic grid routes scaling command_line first_use stream service
 
 .PHONY: example test test-quick test-bounds test-fresh test-avx2 test-lowest
 .PHONY: lint docs test-install benchmark constraints
@@ -26,7 +26,8 @@ test-quick: .venv/ready-to-develop
 
 # With the oldest version of each dependency that pyproject.toml allows.
 test-lowest: .venv-lowest/ready
-	NUMBA_CACHE_DIR=.venv-lowest/kernels .venv-lowest/$(PYTEST_IN_VENV) $(QUICK_TESTS) $(HOST_TESTS)
+	NUMBA_CACHE_DIR="$(CURDIR)/.venv-lowest/kernels" \
+		.venv-lowest/$(PYTEST_IN_VENV) $(QUICK_TESTS) $(HOST_TESTS)
 
 # Kernels check no index unless they are compiled again with this setting.
 test-bounds: .venv/ready-to-develop
