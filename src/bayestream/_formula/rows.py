@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -18,6 +19,7 @@ from bayestream._formula.kinds import Kind
 from bayestream._formula.knots import changes_of_span
 from bayestream._formula.level_index import Labels
 from bayestream._formula.table import Table
+from bayestream._jit import threads
 from bayestream._jit.vectors import aligned_zeros, padded
 
 LARGEST_WEIGHT = 1e50
@@ -75,6 +77,7 @@ class Rows:
         self._program = design.learning if self._learning else design.predicting
         # One for each cursor, since each may be in another thread.
         self._extremes: list[np.ndarray] = []
+        self._is_checked = False
 
     def __len__(self) -> int:
         return len(self.status)
@@ -239,13 +242,22 @@ class Rows:
 
     def check(self) -> None:
         """Raise for an invalid row now, before any state has changed, and fill in `status`."""
-        for _ in self.blocks():
-            pass
+        if self._is_checked:
+            return
+
+        def expand(span: range) -> None:
+            for _ in self.blocks(span=span):
+                pass
+
+        count = threads.thread_count(self.numbers)
+        spans = threads.spans(len(self), count, shortest=max(len(self), 1))
+        threads.run_all([partial(expand, span) for span in spans], count)
         for position, group in enumerate(self.design.groups):
             if group.inputs:
                 self.group_values(position)
         if self.design.noise:
             self.noise.check()
+        self._is_checked = True
 
     def expanded(self) -> RowBlock:
         """All the rows as one block."""

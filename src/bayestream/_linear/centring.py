@@ -9,6 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from bayestream._formula.design import Design
+from bayestream._jit.vectors import LANES
 from bayestream._linear.columns import columns_of
 
 
@@ -42,9 +43,13 @@ class Centring:
 
     def centre(self, columns: np.ndarray, centres: np.ndarray) -> None:
         """Centre raw rows in place, with or without their target."""
-        for atom, gap in self._gaps.items():
-            if atom < columns.shape[1]:
+        atoms = self.atoms[self.atoms < columns.shape[1]]
+        if any(self._gaps.values()) or len(atoms) * LANES < columns.shape[1]:
+            for atom, gap in zip(atoms.tolist(), self._gaps.values(), strict=False):
                 columns[:, atom] -= centres[atom] * (1 - columns[:, gap]) if gap else centres[atom]
+        else:
+            # Whole rows are quicker to go through than many single columns.
+            columns -= np.bincount(atoms, centres[atoms], columns.shape[1])
         for column, atom, parent in self._products:
             np.multiply(columns[:, atom], columns[:, parent], out=columns[:, column])
 

@@ -215,11 +215,13 @@ class ClusterAccumulator:
         self._is_hashed = any(len(np.unique(some)) > limit for some in (keys[:_GLANCE], keys))
         if self._is_hashed:
             keys = _hash(keys) & limit - 1
-        self._buckets, self._keys = distinct_values(keys)
-        given = counts, np.where(counts, rows.weights, 0.0)
-        self._totals = np.column_stack([np.bincount(self._buckets, part) for part in given])
-        self._weights = np.bincount(self._buckets, weights)
-        self._products = aligned_zeros(len(self._keys), design.size + 2, padded(design.size + 1))
+        buckets, self._keys = distinct_values(keys)
+        given = counts, np.where(counts, rows.weights, 0.0), weights
+        *totals, self._weights = (np.bincount(buckets, part) for part in given)
+        self._totals, self._size = np.column_stack(totals), design.size + 1
+        # NumPy sorts so short a type by radix.
+        self._buckets, width = buckets.astype(np.int16), padded(self._size)
+        self._products = aligned_zeros(len(self._keys), width + 1, width)
         cells = np.column_stack(
             [keys[: len(keys) * bool(groups)], *(g.codes[lent] for g in groups)]
         )
@@ -230,11 +232,12 @@ class ClusterAccumulator:
         self._cell_sums = np.zeros((len(self._cells), terms, terms + design.size + 2))
 
     def add(self, rows: slice, centred: np.ndarray, weights: np.ndarray) -> None:
-        add_by_bucket(centred, weights, self._buckets[rows], self._products)
+        buckets = self._buckets[rows]
+        order = np.argsort(buckets, kind="stable")
+        ends = np.bincount(buckets, minlength=len(self._keys)).cumsum()
+        add_by_bucket(centred, weights, order, ends, np.empty_like(order), self._products)
         if (z := self._z[rows]).shape[1]:
-            columns = np.hstack(
-                [z, centred[:, : self._products.shape[1] - 1], np.ones((len(z), 1))]
-            )
+            columns = np.hstack([z, centred[:, : self._size], np.ones((len(z), 1))])
             places, present = distinct_values(self._places[rows])
             for term, values in enumerate(z.T):
                 self._cell_sums[present, term] += summed_by(
@@ -242,10 +245,10 @@ class ClusterAccumulator:
                 )
 
     def total(self) -> ClusterSums:
-        size = self._products.shape[1] - 1
+        size = self._size
         upper = np.zeros((len(self._keys), size + 1, size + 1))
         upper[:, :size, :size] = np.triu(self._products[:, :size, :size])
-        upper[:, :size, size], upper[:, size, size] = self._products[:, size, :size], self._weights
+        upper[:, :size, size], upper[:, size, size] = self._products[:, -1, :size], self._weights
         products = upper + np.triu(upper, 1).swapaxes(1, 2)
         cells = self._cells, self._cell_sums
         return ClusterSums(self._is_hashed, self._keys, self._totals, products, *cells)

@@ -1,4 +1,8 @@
-"""The sufficient statistics of a model with random effects. No prior is in them."""
+"""The sufficient statistics, as cross-products that can be added, scaled and subtracted.
+
+Groups, smooths, clusters and a GLM's working rows need these. A plain regression needs only their
+triangular `factor`. No prior is in either.
+"""
 
 import operator
 from collections.abc import Callable, Mapping

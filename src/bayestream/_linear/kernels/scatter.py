@@ -2,22 +2,63 @@
 
 import numpy as np
 
-from bayestream._jit.compiler import kernel
-from bayestream._jit.vectors import LANES, load, store
+from bayestream._jit.compiler import inlined, kernel
+from bayestream._jit.vectors import LANES, broadcast, load, store
+from bayestream._linear.kernels.cholesky import STRIP
+
+
+@inlined
+def _add_strip(
+    sums: np.ndarray, matrix: np.ndarray, weights: np.ndarray, rows: np.ndarray, top: int
+) -> None:
+    """Add to a STRIP of the cross-products of these rows, from the diagonal's vector on."""
+    at = np.uintp(top), np.uintp(top + 1), np.uintp(top + 2), np.uintp(top + 3)
+    for left in range(top & -LANES, matrix.shape[1], LANES):
+        first, second = load(sums, (top, left)), load(sums, (top + 1, left))
+        third, fourth = load(sums, (top + 2, left)), load(sums, (top + 3, left))
+        for index in range(len(rows)):
+            row = np.uintp(rows[index])
+            lanes = weights[row] * load(matrix, (row, left))
+            first, second = first + matrix[row, at[0]] * lanes, second + matrix[row, at[1]] * lanes
+            third, fourth = third + matrix[row, at[2]] * lanes, fourth + matrix[row, at[3]] * lanes
+        store(sums, (top, left), first)
+        store(sums, (top + 1, left), second)
+        store(sums, (top + 2, left), third)
+        store(sums, (top + 3, left), fourth)
 
 
 @kernel(interpretable=True)
 def add_by_bucket(
-    matrix: np.ndarray, weights: np.ndarray, buckets: np.ndarray, sums: np.ndarray
+    matrix: np.ndarray,
+    weights: np.ndarray,
+    order: np.ndarray,
+    ends: np.ndarray,
+    chosen: np.ndarray,
+    sums: np.ndarray,
 ) -> None:
-    """Add each row's products to its bucket's upper triangle, and the row itself below that."""
-    size, width = sums.shape[1] - 1, sums.shape[2]
-    for row in range(matrix.shape[0]):
-        weight, bucket = weights[row], sums[buckets[row]]
-        for column in range(size + 1 if weight else 0):
-            value = weight * matrix[row, column] if column < size else weight
-            for start in range(
-                column & -LANES if column < size else 0, width if value else 0, LANES
-            ):
-                total = load(bucket, (column, start)) + value * load(matrix, (row, start))
-                store(bucket, (column, start), total)
+    """Add each row's products to its bucket's upper triangle, and the row itself to its last row.
+
+    Args:
+        matrix: The rows, padded to whole vectors.
+        weights: Theirs.
+        order: Their positions, bucket by bucket, so that each bucket is in the cache only once.
+        ends: Where each bucket's rows end in that order.
+        chosen: Room for as many positions.
+        sums: Of shape (buckets, the matrix's width + 1, its width).
+    """
+    width = matrix.shape[1]
+    for bucket in range(len(ends)):
+        rows, own = order[ends[bucket - 1] if bucket else 0 : ends[bucket]], sums[bucket]
+        for left in range(0, width if len(rows) else 0, LANES):
+            lanes = broadcast(0.0)
+            for index in range(len(rows)):
+                lanes += weights[rows[index]] * load(matrix, (rows[index], left))
+            store(own, (width, left), load(own, (width, left)) + lanes)
+        for top in range(0, width if len(rows) else 0, STRIP):
+            # Most of a category's columns are 0 in any one row.
+            count = 0
+            for index in range(len(rows)):
+                values, chosen[count] = matrix[np.uintp(rows[index]), top:], rows[index]
+                count += values[0] != 0 or values[1] != 0 or values[2] != 0 or values[3] != 0
+            if count:
+                _add_strip(own, matrix, weights, chosen[:count], top)

@@ -95,7 +95,7 @@ class Refitting:
     def learn(self, rows: Rows) -> "Refitting":
         whole = self.whole
         if whole.settings.forgetting.keeps_everything:
-            # Rows are checked as they are summed, which saves a pass over them.
+            # The summary passes over incomplete rows, so they need not be copied out.
             whole = whole.with_rows(rows)
         else:
             rows.check()
