@@ -37,7 +37,7 @@ _RULES = (
     (0.4, hermite(7)),
     (2.0, (_EVEN, special.softmax(-(_EVEN**2) / 2))),
 )
-_SHORT_RULES = [(limit, np.transpose(rule).tolist()) for limit, rule in _RULES[:2]]
+_NARROWEST_VARIANCE = _RULES[0][0] ** 2
 
 
 def _by_width(
@@ -123,16 +123,17 @@ def probability_of_yes(family: "Linked", centre: np.ndarray, spread: np.ndarray)
     return _by_width(spread, narrow, wide, centre, spread)
 
 
-def one_probability_of_yes(centre: float, spread: float) -> float | None:
+def one_probability_of_yes(centre: float, variance: float) -> float | None:
     """The same for one row, with less overhead; None unless a fixed rule suits it."""
-    for limit, rule in _SHORT_RULES:
-        if spread <= limit and centre > -700:
-            mean = 0.0
-            for node, weight in rule:
-                mean += weight / (1.0 + math.exp(-centre - spread * node))
-            return mean
-    limit, (nodes, weights) = _RULES[-1]
-    return float(weights @ special.expit(centre + spread * nodes)) if spread <= limit else None
+    if variance <= _NARROWEST_VARIANCE and centre > -700:
+        # The rule of three nodes, which nearly every row of a long stream needs, written out.
+        odds, step = math.exp(-centre), math.exp(math.sqrt(3.0 * variance))
+        return (4.0 / (1.0 + odds) + 1.0 / (1.0 + odds * step) + step / (step + odds)) / 6.0
+    spread = math.sqrt(variance)
+    for limit, (nodes, weights) in _RULES:
+        if spread <= limit:
+            return float(weights @ special.expit(centre + spread * nodes))
+    return None
 
 
 def count_cdf(

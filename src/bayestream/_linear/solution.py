@@ -26,6 +26,7 @@ from bayestream._linear.sizes import block_size
 if TYPE_CHECKING:
     from bayestream._linear.cluster_sums import ClusterSums
     from bayestream._linear.mixed.model import MixedFit, MixedModel
+    from bayestream._linear.mixed.selection import Estimate
     from bayestream._linear.sandwich import Sandwich
     from bayestream._linear.summary import Summary
 
@@ -37,7 +38,7 @@ class Solution:
         statistics: The rows. A design with no random effects needs only their factor.
         prior: That of the fixed effects and the noise.
         components: The parameters θ of the variance components, if they are not to be estimated.
-        start: An earlier θ to search from, which is quicker than the fixed start.
+        start: The `estimate` for the same rows under other weights, to search on from.
         unweighted: The same rows under their own weights, if the statistics have a GLM's
             curvatures for theirs. They centre and scale the columns.
         left_out: Columns of X to take as zeros.
@@ -53,7 +54,7 @@ class Solution:
         prior: LinearPrior,
         *,
         components: np.ndarray | None = None,
-        start: np.ndarray | None = None,
+        start: "Estimate | None" = None,
         unweighted: "Summary | None" = None,
         left_out: np.ndarray | None = None,
     ) -> None:
@@ -135,6 +136,14 @@ class Solution:
         from bayestream._linear.mixed.selection import packed
 
         return packed(self.fit)
+
+    @property
+    def estimate(self) -> "Estimate | None":
+        if (fit := self.fit) is None:
+            return None
+        from bayestream._linear.mixed.selection import Estimate
+
+        return Estimate(fit.model.basis, fit.model.noise_ratio, fit.parameters)
 
     @cached_property
     def factor(self) -> Factor:

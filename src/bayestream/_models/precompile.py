@@ -34,6 +34,7 @@ KINDS: dict[str, list[dict[str, Any]]] = {
     ],
     "GLM": [
         {"formula": "event ~ x + z", "likelihood": "bernoulli"},
+        {"formula": "event ~ s(x)", "likelihood": "bernoulli"},
         {"formula": "count ~ x + (1 | label)", "likelihood": "negative_binomial"},
         {"formula": _LINE, "likelihood": "student", "noise": "~ x"},
     ],

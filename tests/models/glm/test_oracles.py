@@ -15,9 +15,10 @@ from statsmodels.tools.numdiff import approx_hess
 import bayestream as bs
 from bayestream._distributions.families import NegativeBinomial
 from bayestream._distributions.families.sockets import Nuisance
+from bayestream._models.glm.expanded import plain_regressors
 from bayestream._models.glm.kernels.beliefs import fill_moments
 from bayestream._models.glm.kernels.working import sites_of
-from bayestream._models.glm.working import new_belief, plain_regressors
+from bayestream._models.glm.working import new_belief
 
 
 @pytest.mark.parametrize("rows", [300, 40_000])

@@ -124,9 +124,7 @@ class Bernoulli(Linked):
         return np.vstack([predictors, variances()])
 
     def predict_one(self, predictors: Sequence[float], common: Any, noise: bool) -> Predictive:
-        mean = quadrature.one_probability_of_yes(
-            predictors[CENTRE], math.sqrt(predictors[VARIANCE])
-        )
+        mean = quadrature.one_probability_of_yes(predictors[CENTRE], predictors[VARIANCE])
         if mean is None:
             return super().predict_one(predictors, common, noise)
         return marginal.LazyRow(mean, partial(self._of_one, predictors, common, noise))

@@ -1,12 +1,14 @@
 """The random effects that lie among the design's columns: smooths, and pooled categories."""
 
 from collections.abc import Collection, Mapping
+from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
 
 from bayestream._formula.design import Design
 from bayestream._formula.layout import Block
+from bayestream._linear.mixed import detail
 from bayestream._linear.mixed.smooths import pieces_of
 from bayestream._linear.prior import LinearPrior
 from bayestream._linear.summary import Summary
@@ -28,6 +30,7 @@ class Basis:
 
     def __init__(self, summary: Summary, prior: LinearPrior, bands: Mapping[str, int]) -> None:
         self._design = design = summary.design
+        self.bands = bands
         pooled, is_flat = (
             _pooled_blocks(design) if prior.name == "auto" else [],
             prior.name == "flat",
@@ -38,6 +41,17 @@ class Basis:
         nothing = np.empty(0, dtype=np.intp)
         self.owners = np.concatenate([nothing, *(piece.owners for piece in self.pieces)])
         self.pooled = np.concatenate([nothing, *(design.columns_of(b.identity) for b in pooled)])
+
+    @cached_property
+    def untried_bands(self) -> dict[str, dict[int, np.ndarray]]:
+        """For each term that may have detail, the columns of the bands that it lacks."""
+        found = {}
+        for term, piece in {piece.term: piece for piece in self.pieces}.items():
+            if piece.smooth is not None and term in self.bands:
+                numbers = range(self.bands[term], detail.MOST_BANDS)
+                columns = detail.bands(piece.smooth.knots, piece.means, numbers)
+                found[term] = dict(zip(numbers, (own / piece.unit for own in columns), strict=True))
+        return found
 
     def mixed(self, centred: np.ndarray) -> np.ndarray:
         """The mixed columns, from a matrix whose first columns are the design's."""

@@ -4,7 +4,7 @@ The start and the rule for stopping are fixed, so the result depends on the summ
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -44,7 +44,7 @@ class MixedModel:
     """Takes the arguments of `Solution`, and the columns of X that are to be left out.
 
     Args:
-        bands: How many bands of `detail` each smooth term has.
+        basis: That of the unweighted rows.
         noise_ratio: The `noise_ratio`, if it is not to be guessed from the fixed start.
 
     Attributes:
@@ -59,15 +59,15 @@ class MixedModel:
         prior: LinearPrior,
         unweighted: Summary | None,
         left_out: np.ndarray,
-        bands: Mapping[str, int],
+        basis: Basis,
         noise_ratio: float | None = None,
     ) -> None:
         if unweighted is not None:
             centres = [sums.centres for sums in unweighted.groups]
             summary = summary.recentred(unweighted.centres, centres)
         self.summary, self.prior, rows = summary, prior, unweighted or summary
-        self.bands, self._given_ratio, self.row_weight = bands, noise_ratio, rows.weight
-        self.basis, self.factor = Basis(rows, prior, bands), summary.fixed_block(unweighted)
+        self.basis, self._given_ratio, self.row_weight = basis, noise_ratio, rows.weight
+        self.factor = summary.fixed_block(unweighted)
         smooths, is_flat = (self.basis.owners, self.basis.hyperpriors), prior.name == "flat"
         self.components = VarianceComponents(
             *smooths, covariances_of(rows), is_flat, summary.weight

@@ -2,18 +2,20 @@
 
 A fit starts coarse, and is refined for as long as its residuals ask for it. So an ordinary curve
 costs a few dozen columns, however fine its summary is. What was chosen is packed in front of θ, so
-that a fit can be made again, or searched for, from that one array.
+that a fit can be made again from that one array.
 """
 
 import math
 from functools import partial
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
 from bayestream._core.errors import DataError
 from bayestream._formula.design import Design
 from bayestream._linear.mixed import detail, stacks
+from bayestream._linear.mixed.basis import Basis
 from bayestream._linear.mixed.eliminated import EliminatedGroup
 from bayestream._linear.mixed.model import MixedFit, MixedModel
 from bayestream._linear.prior import LinearPrior
@@ -29,34 +31,47 @@ _SATURATED = 0.75
 _LARGE_WEIGHT, _OVERDISPERSED = 3.0, 1.5
 
 
+class Estimate(NamedTuple):
+    """Where a search ended. One of the same rows under other weights can go on from there."""
+
+    basis: Basis
+    noise_ratio: float | None
+    parameters: np.ndarray
+
+
 def fitted(
     summary: Summary,
     prior: LinearPrior,
     unweighted: Summary | None,
     left_out: np.ndarray,
     given: np.ndarray | None,
-    start: np.ndarray | None,
+    start: Estimate | None,
 ) -> MixedFit:
     """The fit at the `packed` array that is given, or else at the estimate, from any such start.
 
     An array of another design is passed over.
     """
     model_with = partial(MixedModel, summary, prior, unweighted, left_out)
+    basis_with, terms = partial(Basis, unweighted or summary, prior), _fine_terms(summary.design)
     try:
-        if found := _unpacked(model_with, summary.design, given):
-            return MixedFit(*found)
-        if not (found := _unpacked(model_with, summary.design, start)):
-            model = model_with(dict.fromkeys(_fine_terms(summary.design), 0))
-            found = model, model.components.start
-        fit = found[0].estimated(found[1])
+        if given is not None and (found := _unpacked(given, summary.design, basis_with)):
+            model = model_with(found.basis, found.noise_ratio)
+            if len(found.parameters) == len(model.components.start):
+                return MixedFit(model, found.parameters)
+        if start is None or given is not None:
+            model = model_with(basis_with(dict.fromkeys(terms, 0)))
+            fit = model.estimated(model.components.start)
+        else:
+            fit = model_with(start.basis, start.noise_ratio).estimated(start.parameters)
         # Bands are only ever added and the ratio only falls, so this ends, as do a GLM's steps.
         while True:
             if prior.mean_weight > _LARGE_WEIGHT and min(fit.hat_traces.values(), default=0) < -1:
                 raise np.linalg.LinAlgError("One weight has swamped the sums of the other rows.")
             bands, ratio = _bands_needed(fit), _mended_ratio(fit)
-            if (bands, ratio) == (fit.model.bands, fit.model.noise_ratio):
+            is_alike = bands == fit.model.basis.bands
+            if is_alike and ratio == fit.model.noise_ratio:
                 return fit
-            model, is_alike = model_with(bands, ratio), bands == fit.model.bands
+            model = model_with(fit.model.basis if is_alike else basis_with(bands), ratio)
             fit = model.estimated(fit.parameters if is_alike else model.components.start)
     except np.linalg.LinAlgError:
         raise DataError(
@@ -76,20 +91,18 @@ def _has_ratio(design: Design) -> bool:
 def packed(fit: MixedFit) -> np.ndarray:
     """The bands of each term that has fine knots; for `s(.)`, the noise ratio; and then θ."""
     ratio = [fit.model.noise_ratio] * _has_ratio(fit.model.summary.design)
-    return np.concatenate([list(fit.model.bands.values()), ratio, fit.parameters])
+    return np.concatenate([list(fit.model.basis.bands.values()), ratio, fit.parameters])
 
 
-def _unpacked(
-    model_with: partial[MixedModel], design: Design, array: np.ndarray | None
-) -> tuple[MixedModel, np.ndarray] | None:
+def _unpacked(array: np.ndarray, design: Design, basis_with: partial[Basis]) -> Estimate | None:
     terms = _fine_terms(design)
-    if array is None or len(array) < len(terms) + _has_ratio(design):
+    if len(array) < len(terms) + _has_ratio(design):
         return None
     bands, ratio, parameters = np.split(array, [len(terms), len(terms) + _has_ratio(design)])
     if not set(bands.tolist()) <= set(range(detail.MOST_BANDS + 1)) or (ratio < 0).any():
         return None
-    model = model_with(dict(zip(terms, map(int, bands), strict=True)), *ratio.tolist())
-    return (model, parameters) if len(parameters) == len(model.components.start) else None
+    basis = basis_with(dict(zip(terms, map(int, bands), strict=True)))
+    return Estimate(basis, ratio.item() if len(ratio) else None, parameters)
 
 
 def _mended_ratio(fit: MixedFit) -> float:
@@ -106,7 +119,7 @@ def _bands_needed(fit: MixedFit) -> dict[str, int]:
 
     The extra one has what lies just under the test's notice, which the intervals must allow for.
     """
-    model, bands = fit.model, dict(fit.model.bands)
+    model, bands = fit.model, dict(fit.model.basis.bands)
     variance = fit.fixed.variance
     if not (bands and 0 < variance < math.inf and model.row_weight > 0):
         return bands
@@ -121,9 +134,7 @@ def _bands_needed(fit: MixedFit) -> dict[str, int]:
         columns = [piece.splines for piece in (first, *others)]
         sums = np.array([scores[own] for own in columns]), [_products(fit, own) for own in columns]
         freedom = len(columns) * math.prod(own.splines - 1 for own in first.smooth.coarse_knots)
-        untried = range(bands[term], detail.MOST_BANDS)
-        found_bands = detail.bands(first.smooth.knots, first.means, untried)
-        candidates = {at: band / first.unit for at, band in zip(untried, found_bands, strict=True)}
+        candidates = model.basis.untried_bands[term]
         is_saturated = degrees[term] > _SATURATED * freedom
         quickest = detail.quickest_needed(candidates, *sums, is_saturated, doubts_noise)
         if quickest is not None:

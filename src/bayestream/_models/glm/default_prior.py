@@ -24,8 +24,8 @@ from bayestream._distributions.families.base import BY_CHANCE
 from bayestream._linear.columns import fixed_size
 from bayestream._linear.prior import LinearPrior
 from bayestream._linear.summary import Summary
+from bayestream._models.glm.expanded import Expanded
 from bayestream._models.glm.sketch import Sketch
-from bayestream._models.glm.working import Expanded
 
 _SCALE, _MEASURED = 2.5, 0.1
 # A direction with less than this share of the largest one's squares is collinear.
@@ -81,7 +81,7 @@ class CauchyPrior:
 
     @cached_property
     def _deviations(self) -> np.ndarray:
-        columns = self._rows.centred[:, self._columns]
+        columns = self._rows.centred_columns(self._columns)
         return columns - self._shares @ columns if self._rows.design.has_intercept else columns
 
     @cached_property

@@ -18,10 +18,11 @@ from bayestream._formula.expansion import Program
 from bayestream._formula.single_row import RowExpansion
 from bayestream._jit.compiler import entry_point
 from bayestream._jit.pinning import Pinned
+from bayestream._models.glm.expanded import Expanded, plain_regressors
 from bayestream._models.glm.irls import Fit
 from bayestream._models.glm.kernels import replay as kernels
 from bayestream._models.glm.kernels.beliefs import Belief, Regressors, fill_moments
-from bayestream._models.glm.working import Expanded, WorkingFit, new_belief, plain_regressors
+from bayestream._models.glm.working import WorkingFit, new_belief
 
 # The kernel for one row, and the type of its pinned arguments, which is the same for every model.
 _one_row: list[tuple[Callable[..., tuple[float, ...]], Any]] = []
@@ -38,12 +39,14 @@ class _Track:
         self._posterior, self._room = posterior, room
         self._levels: dict[tuple[int, Any], int] = {}
         self.belief: Belief | None = None
-        if posterior.mean_and_root:
+        # Later rows may lie past a smooth's knots, where its coefficients do not say all.
+        self.is_plain = not posterior.mixed and posterior.mean_and_root is not None
+        if self.is_plain and posterior.mean_and_root:
             self.belief = new_belief(*posterior.mean_and_root)
 
     def read(self, rows: Expanded, learned: np.ndarray) -> tuple[Regressors, np.ndarray | None]:
         """The regressors, and what each row's variance is to be multiplied by, if anything."""
-        if self._posterior.mean_and_root:
+        if self.is_plain:
             return rows.regressors, None
         solution, groups = self._posterior, rows.design.groups
         loadings, unit = solution.loadings(rows.rows), math.sqrt(solution.variance)
@@ -128,7 +131,7 @@ class Filter:
         """For predicting single rows and for learning them, if the model is plain enough."""
         curve, *noise = self.fit.posteriors
         is_simple = all(own.design.names == ("Intercept",) for own in noise)
-        if not (is_simple and all(own.mean_and_root for own in self.fit.posteriors)):
+        if not (is_simple and all(track.is_plain for track in self._tracks)):
             return None
         design = curve.design
         return RowPath(design.predicting, self._state), RowPath(design.learning, self._state)

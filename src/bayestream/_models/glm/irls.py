@@ -37,10 +37,11 @@ from bayestream._models.glm.anderson import Anderson
 from bayestream._models.glm.conditional import Strata, incidental_category
 from bayestream._models.glm.controls import Coefficients, Control, shape_totals
 from bayestream._models.glm.default_prior import CauchyPrior, noise_floors, prior_of
+from bayestream._models.glm.expanded import expanded
 from bayestream._models.glm.kernels.working import sites_of
 from bayestream._models.glm.sketch import Sketch
 from bayestream._models.glm.small_groups import has_small_groups, match_levels, scale_error
-from bayestream._models.glm.working import SamplingError, WorkingFit, expanded
+from bayestream._models.glm.working import SamplingError, WorkingFit
 
 # A fit ends once a round moves it by less than this, in standard deviations. The rough one is for
 # where more rows will soon move it by more.
@@ -329,7 +330,7 @@ class _IRLS:
         centres = np.append(rows.centres[:-2], summary.centres[-2:])
         # With an effect variance, it would shrink weak levels, and so compare rows across them.
         prior = replace(prior, effect_variance=0.0) if self._strata else prior
-        start = self._posteriors[at].components if self._posteriors else None
+        start = self._posteriors[at].estimate if self._posteriors else None
         rows = replace(rows, centres=centres)
         return WorkingFit(summary.scaled(unit), prior, start=start, unweighted=rows)
 

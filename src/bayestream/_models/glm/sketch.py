@@ -29,8 +29,8 @@ from bayestream._linear.columns import fixed_size
 from bayestream._linear.prior import LinearPrior
 from bayestream._linear.summary import Summary
 from bayestream._models.forgetting import Forgetting
+from bayestream._models.glm.expanded import Expanded, expanded
 from bayestream._models.glm.kernels.working import sites_of
-from bayestream._models.glm.working import Expanded, expanded
 
 # Rows that a compression leaves: this many, or so many for each column and each level of a group.
 CAPACITY, ROWS_PER_EFFECT = 12_288, 16
@@ -202,7 +202,7 @@ class Sketch:
     @cached_property
     def sample(self) -> Sample:
         """Each row has the weight of all that it stands for."""
-        y = self.expanded[0].matrix[:, self.design.size].copy()
+        y = np.array(targets_of(self.rows))
         # Levels that only later rows of a replay will have must make no difference.
         spare = self.count - int(self.unweighted[0].used[: fixed_size(self.design)].sum())
         return Sample(y, self.rows.offsets, self.weights / self.inclusions, spare)

@@ -19,11 +19,11 @@ from bayestream._formula.design import Design
 from bayestream._formula.expansion import COMPLETE, NO_INPUT
 from bayestream._formula.rows import Rows
 from bayestream._formula.single_row import UNUSUAL, RowReader
+from bayestream._models.glm.expanded import expanded
 from bayestream._models.glm.filter import Filter
 from bayestream._models.glm.irls import COMMON, EXACT, ROUGH, Fit, fit
 from bayestream._models.glm.kernels.replay import TARGET, WEIGHT, WIDENING, WIDENING_BEFORE
 from bayestream._models.glm.sketch import Sketch, realigned
-from bayestream._models.glm.working import expanded
 
 MOST_WAITING = 32_768
 # Calls whose rows wait apart, before they are joined to save memory.

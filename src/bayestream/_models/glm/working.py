@@ -8,7 +8,7 @@ order, as a Normal observation of η with
 
 import math
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -22,79 +22,12 @@ from bayestream._linear.columns import columns_of
 from bayestream._linear.loadings import Loadings, Local
 from bayestream._linear.queries import Query
 from bayestream._linear.solution import Solution
-from bayestream._linear.summary import Summary
-from bayestream._models.glm.kernels.beliefs import WORK_ROWS, Belief, Regressors, fill_moments
-from bayestream._models.glm.kernels.working import STAGED_ROWS, add_working_rows
+from bayestream._models.glm.expanded import Expanded
+from bayestream._models.glm.kernels.beliefs import WORK_ROWS, Belief
 
 # Powers and products of raw inputs keep enough digits while each is centred within this many of
 # its standard deviations of 0.
 _NEAR_ZERO = 100.0
-# A design with more columns is mostly zeros, and the engine's sparse sums are quicker.
-_NARROW = 128
-# Columns are centred at the means of about this many rows, which is near enough to keep digits.
-_CENTRED_ON = 64
-
-
-class Expanded:
-    """Complete rows that are used many times over. Each matrix is made when it is first needed."""
-
-    def __init__(self, rows: Rows) -> None:
-        self.rows, self.design = rows, rows.design
-
-    @cached_property
-    def matrix(self) -> np.ndarray:
-        return self.rows.expanded().matrix
-
-    @cached_property
-    def regressors(self) -> Regressors:
-        return plain_regressors(self.matrix, np.array(self.rows.offsets))
-
-    @cached_property
-    def centres(self) -> np.ndarray:
-        """As a summary has them, but for the target's."""
-        centring, size = centring_of(self.design), self.design.size
-        some, centres = self.matrix[:: len(self.matrix) // _CENTRED_ON + 1], np.zeros(size + 2)
-        if self.design.gaps:
-            centring.settle(found := centres + np.nan, self.matrix, np.ones(len(self.matrix)))
-            return np.nan_to_num(found)
-        # Taken from one of the values, the mean of a constant is exact.
-        centres[centring.atoms] = (some[0] + (some - some[0]).mean(axis=0))[centring.atoms]
-        return centres
-
-    @cached_property
-    def centred(self) -> np.ndarray:
-        centring_of(self.design).centre(matrix := self.matrix.copy(), self.centres)
-        return matrix
-
-    def summary(self, weights: np.ndarray, targets: np.ndarray, by_cluster: bool = True) -> Summary:
-        """`Summary.of` the rows, which for a plain design need not be expanded again."""
-        design, size, total = self.design, self.design.size, weights.sum()
-        if design.groups or size > _NARROW or not total or (by_cluster and design.is_clustered):
-            return Summary.of(self.rows, weights, targets)
-        width, centres = padded(size + 2), self.centres.copy()
-        centres[-2] = weights @ targets / total if design.has_intercept else 0.0
-        work = aligned_zeros(width + STAGED_ROWS + 1, width)
-        is_shifted = not (design.gaps or len(columns_of(design).products))
-        work[-1, :size], work[-1, size] = is_shifted * centres[:size], centres[-2]
-        matrix, given = self.matrix if is_shifted else self.centred, np.array([weights, targets])
-        add_working_rows(work[:width], work[width:-1], work[-1], matrix, size, *given)
-        upper = work[: size + 2, : size + 2]
-        return Summary(design, centres, np.where(_is_upper(size + 2), upper, upper.T), (), {})
-
-
-@cache
-def _is_upper(size: int) -> np.ndarray:
-    return ~np.tri(size, k=-1, dtype=bool)
-
-
-def expanded(rows: Rows) -> tuple[Expanded, ...]:
-    """The rows under the design of each predictor."""
-    return tuple(map(Expanded, [rows] if rows.design.noise is None else [rows, rows.noise]))
-
-
-def plain_regressors(matrix: np.ndarray, bases: np.ndarray) -> Regressors:
-    count = len(matrix)
-    return Regressors(matrix, bases, np.empty((count, 0), np.intp), np.empty((count, 0, 0)))
 
 
 def new_belief(mean: np.ndarray, root: np.ndarray, levels: int = 0, effects: int = 0) -> Belief:
@@ -141,13 +74,15 @@ class WorkingFit(Solution):
 
     @cached_property
     def mean_and_root(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """Of the raw columns' coefficients, if those say all and lose no digits."""
+        """Of the raw columns' coefficients, if they keep their digits, and say all in the span."""
         design, centres = self.design, self.centres
-        if self.mixed or not design.size or not self.fixed.pivots[:-1].all():
+        is_flat_smooth = self.mixed and self.prior.name == "flat"
+        if design.groups or is_flat_smooth or not (design.size and self.fixed.pivots[:-1].all()):
             return None
         if len(columns_of(design).products):
-            spreads = np.square(self.factor.typical) - np.square(centres[:-1])
-            if (np.square(centres[:-1]) > _NEAR_ZERO**2 * spreads)[centres[:-1] != 0].any():
+            fixed = centres[: self.factor.size]
+            spreads = np.square(self.factor.typical) - np.square(fixed)
+            if (np.square(fixed) > _NEAR_ZERO**2 * spreads)[fixed != 0].any():
                 return None
         found = self.loadings_for(Query(np.eye(design.size)))
         both = np.column_stack([found.mean, found.shared * math.sqrt(self.variance)])
@@ -156,14 +91,16 @@ class WorkingFit(Solution):
 
     def moments(self, rows: Expanded) -> np.ndarray:
         """The mean and the variance at each row, offsets included. The design may be wider."""
-        if self.is_robust or (raw := self.under(rows.design).mean_and_root) is None:
+        # Going by way of the coefficients costs as much as a row does, for each column.
+        is_direct = self.is_robust or (
+            self.mixed and (len(rows.rows) < self.design.size or not rows.is_within_knots)
+        )
+        if is_direct or (raw := self.under(rows.design).mean_and_root) is None:
             curve = self.predict(rows.rows, noise=False)
             widening = student_widening(curve.degrees_of_freedom)
             return np.array([curve.mean, np.square(curve.scale * widening)])
-        moments = np.empty((2, len(rows.rows)))
         # A belief has its own workspace, so threads cannot share one.
-        fill_moments(new_belief(*raw), rows.regressors, *moments)
-        return moments
+        return rows.moments(new_belief(*raw))
 
 
 class ScaleError(NamedTuple):

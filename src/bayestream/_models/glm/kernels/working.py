@@ -55,7 +55,7 @@ def add_working_rows(
     weights: np.ndarray,
     targets: np.ndarray,
 ) -> None:
-    """Give the engine's tiles [`size` columns, the targets, ones] less the origin, weighted.
+    """Give the engine's tiles [`size` columns less the origin, the targets, ones], weighted.
 
     The first three arrays are padded alike. Only the upper triangle of `products` is whole.
     """
@@ -66,7 +66,7 @@ def add_working_rows(
             for column in range(0, matrix.shape[1], LANES):
                 lanes = load(matrix, (row, column)) - load(origin, column)
                 store(staged, (count, column), root * lanes)
-            staged[count, size] = root * (targets[row] - origin[size])
+            staged[count, size] = root * targets[row]
             staged[count, size + 1] = root
             count += 1
         if count == STAGED_ROWS or row == len(weights) - 1:
