@@ -170,6 +170,19 @@ def test_matched_sets_get_the_estimates_of_conditional_logistic_regression():
     assert_allclose(model.posterior.std[1:3], peer.bse, rtol=0.08)
 
 
+@pytest.mark.parametrize(("rows", "levels"), [(256, 100), (900, 220), (600, 30)])
+def test_small_sets_that_a_strong_input_explains_get_the_conditional_estimate(rows, levels):
+    rng = np.random.default_rng(0)
+    x, stratum = rng.normal(size=rows), rng.integers(levels, size=rows)
+    y = 1 * (rng.logistic(size=rows) < 2 * x + rng.normal(size=levels)[stratum])
+    is_mixed = np.isin(stratum, np.intersect1d(stratum[y == 0], stratum[y == 1]))
+    peer = ConditionalLogit(y[is_mixed], x[is_mixed, None], groups=stratum[is_mixed]).fit()
+    model = bs.GLM("y ~ x + C(stratum)", likelihood="bernoulli")
+    posterior = model.learn({"y": y, "x": x, "stratum": stratum}).posterior
+    assert posterior.mean[1] == pytest.approx(peer.params[0], abs=0.5 * peer.bse[0])
+    assert posterior.std[1] == pytest.approx(peer.bse[0], rel=0.2)
+
+
 def test_pairs_of_yes_or_no_have_the_spread_that_quadrature_gives():
     rng, (pair, d) = np.random.default_rng(0), np.divmod(np.arange(6_000), 2)
     y = 1.0 * (rng.logistic(size=6_000) < d - 1 + rng.normal(0, 3.5, 3_000)[pair])

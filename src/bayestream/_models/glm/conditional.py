@@ -11,16 +11,19 @@ With independent chances p, and φ(θ) = exp(-ikθ) Π (1 - pⱼ + pⱼ exp(iθ)
 
 The information is Hájek's (1964) approximation, which is exact for pairs. A working model in which
 the levels are free takes a Newton step in this likelihood. Each level's own step, which that leaves
-open, comes from its rows' ordinary sites.
+open, comes from its rows' ordinary sites, and so does its precision where that is the greater. The
+conditional information alone vanishes in a level whose outcomes the other inputs explain.
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse, special
 
 from bayestream._distributions.families.sockets import INFORMATION, LEAST_SHARE, SCORE
 from bayestream._distributions.search import find_roots
+from bayestream._linear.summary import Summary
 from bayestream._models.glm.default_prior import cauchy_precisions
 from bayestream._models.glm.sketch import Sketch
 
@@ -51,7 +54,9 @@ class Strata:
 
     def __init__(self, sketch: Sketch, name: str) -> None:
         codes = sketch.rows.inputs[sketch.design.inputs.position_of_codes(name)].array
-        _, self._firsts, self._codes = np.unique(codes, return_index=True, return_inverse=True)
+        used, self._firsts, self._codes = np.unique(codes, return_index=True, return_inverse=True)
+        block = next(block for block in sketch.design.blocks if block.parts == (name,))
+        self._columns = sketch.design.columns_of(block.identity)[used.astype(np.intp)]
         rows = np.arange(len(codes))
         self._members = sparse.csr_array((np.ones(len(codes)), (self._codes, rows)))
         self._y, self._offsets, self._weights, _ = sketch.sample
@@ -92,8 +97,8 @@ class Strata:
 
     def working(
         self, point: np.ndarray, weights: np.ndarray, sites: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The working weights and steps at these predictors, given the rows' ordinary sites."""
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each row's working weight and step, and each level's precision, from ordinary sites."""
         members, codes, (centres, variances) = self._members, self._codes, point
         q = self._chances(centres)
         scores = self._y - q
@@ -109,4 +114,16 @@ class Strata:
         steps = (members @ (weights * sites[SCORE]) - prior * d) / firmness
         # A level whose rows all agree says nothing of other effects, and nor does a single row.
         precisions[self._firsts[~self._is_mixed]] = firmness[~self._is_mixed]
-        return precisions, steps[codes] + self._is_mixed[codes] * scores / information
+        return precisions, steps[codes] + self._is_mixed[codes] * scores / information, firmness
+
+    def with_precisions(self, summary: Summary, precisions: np.ndarray) -> Summary:
+        """The working summary, with each level's weight raised to its precision if it is less.
+
+        The rest goes to a pseudo-observation at the level's own means, which moves no other effect.
+        """
+        sums, weights = (
+            own[self._columns] for own in (summary.products, summary.products.diagonal())
+        )
+        roots = np.sqrt(np.maximum(precisions - weights, 0.0))
+        rows = sparse.csr_array(sums * (roots / weights)[:, None])
+        return replace(summary, products=summary.products + rows.T @ rows)

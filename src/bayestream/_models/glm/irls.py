@@ -305,9 +305,11 @@ class _IRLS:
             score, information = sites[own]
             precisions, steps = weights * information, score / information
             if self._strata:
-                precisions, steps = self._strata.working(point, weights, sites)
+                precisions, steps, of_levels = self._strata.working(point, weights, sites)
             responses = point[2 * at] - rows.rows.offsets + steps
             summary = rows.summary(precisions, responses, by_cluster)
+            if self._strata:
+                summary = self._strata.with_precisions(summary, of_levels)
             if at in self._priors:
                 summary = self._priors[at].added_to(summary, *point[own])
             summary = controls[at].added_to(summary, by_cluster) if controls else summary
