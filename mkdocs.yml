@@ -14,7 +14,6 @@ nav:
       - tutorials/from-orders-to-a-plan.md
       - forecasting.md
       - planning.md
-      - retail.md
   - Measure an effect or a risk:
       - tutorials/did-it-work.md
       - tutorials/how-sure-is-the-risk.md
@@ -32,11 +31,9 @@ nav:
       - files.md
   - Run a model live:
       - adaptive.md
-      - drift.md
       - stream.md
       - serve.md
       - actuals.md
-      - live-files.md
       - kafka.md
       - engines.md
       - ecosystem.md
@@ -59,6 +56,7 @@ nav:
       - performance.md
       - upgrading.md
       - model-format.md
+      - live-files.md
       - design.md
 
 validation:
