@@ -26,25 +26,27 @@ class Centring:
         self._shifts: list[list[int]] = columns.shifts.tolist()
         self._gaps = {atom: gap for atom, column, _, gap in self._shifts if atom == column}
         self.atoms = np.array(list(self._gaps), dtype=np.intp)
+        self._gap_columns = np.array(list(self._gaps.values()), dtype=np.intp)
 
     def present(self, sums: np.ndarray) -> np.ndarray:
         """The weight of the rows that have each atom, from the sums of a summary's columns."""
-        return np.array([sums[-1] - (sums[gap] if gap else 0.0) for gap in self._gaps.values()])
+        return np.asarray(sums[-1] - np.where(self._gap_columns, sums[self._gap_columns], 0.0))
 
     def settle(self, centres: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> None:
         """Give each atom whose centre is NaN its mean in these raw rows, if they have it."""
-        for atom, gap in self._gaps.items():
-            if np.isnan(centres[atom]):
-                own = weights * (1 - columns[:, gap]) if gap else weights
-                if (total := own.sum()) > 0:
-                    # Taken from one of the values, the mean of a constant is exact.
-                    anchor = columns[np.argmax(own), atom]
-                    centres[atom] = anchor + own @ (columns[:, atom] - anchor) / total
+        unsettled = np.isnan(centres[self.atoms])
+        for gap in set(self._gap_columns[unsettled].tolist()):
+            atoms = self.atoms[unsettled & (self._gap_columns == gap)]
+            own = weights * (1 - columns[:, gap]) if gap else weights
+            if (total := own.sum()) > 0:
+                # Taken from one of the values, the mean of a constant is exact.
+                anchors = columns[np.argmax(own), atoms]
+                centres[atoms] = anchors + own @ (columns[:, atoms] - anchors) / total
 
     def centre(self, columns: np.ndarray, centres: np.ndarray) -> None:
         """Centre raw rows in place, with or without their target."""
         atoms = self.atoms[self.atoms < columns.shape[1]]
-        if any(self._gaps.values()) or len(atoms) * LANES < columns.shape[1]:
+        if self._gap_columns.any() or len(atoms) * LANES < columns.shape[1]:
             for atom, gap in zip(atoms.tolist(), self._gaps.values(), strict=False):
                 columns[:, atom] -= centres[atom] * (1 - columns[:, gap]) if gap else centres[atom]
         else:

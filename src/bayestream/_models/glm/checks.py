@@ -1,9 +1,12 @@
 """Rows that a GLM refuses."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from bayestream._core.errors import DataError
 from bayestream._distributions.families import Family
+from bayestream._formula.arithmetic import evaluate
 from bayestream._formula.expansion import COMPLETE
 from bayestream._formula.expressions import Expression, columns_in, label
 from bayestream._formula.layout import Block
@@ -32,28 +35,43 @@ def check_targets(rows: Rows, family: Family) -> None:
 def check_inputs(rows: Rows, earlier: Rows) -> None:
     """Raise for a wild input, such as 3.4e38 standing for a missing one."""
     has_earlier = len(earlier) and earlier.design.inputs.keys == rows.design.inputs.keys
+    numbers = _numbers_in(rows)
+    if not (numbers and len(rows)):
+        return
+    parts = (rows, earlier) if has_earlier else (rows,)
+    medians, reaches = _medians_and_reaches(np.hstack([_thinned(own, numbers) for own in parts]))
     extremes = rows.extremes()
-    for expression, column in _numbers_in(rows).items():
-        values = rows.values_of(expression)
-        parts = (values, earlier.values_of(expression)) if has_earlier else (values,)
-        usual = np.sort(np.concatenate([own[:: len(own) // _JUDGED_ON + 1] for own in parts]))
-        usual = usual[: np.searchsorted(usual, np.inf)]
-        median = usual[len(usual) // 2] if len(usual) else 0.0
-        if len(gaps := np.sort(np.abs(usual[usual != median] - median))) < 2:
+    for (expression, column), median, reach in zip(numbers.items(), medians, reaches, strict=True):
+        if column is not None and not np.abs(extremes[:, column] - median).max() > reach:
             continue
-        few = _WILD_AMONG_FEW * gaps[(len(gaps) - 1) // 2]
-        reach = few if len(gaps) < _FEW else _WILD * gaps[len(gaps) * 9 // 10]
-        if column is None or np.abs(extremes[:, column] - median).max() > reach:
-            wild = (
-                (np.abs(values - median) > reach) & (rows.status == COMPLETE) & (rows.weights > 0)
+        values = rows.values_of(expression)
+        wild = (np.abs(values - median) > reach) & (rows.status == COMPLETE) & (rows.weights > 0)
+        for row in np.flatnonzero(wild).tolist():
+            cause = (
+                f"{label(expression)} is {values[row]:g}, over a million times further from "
+                f"its median of {median:g} than most rows are, and would decide its effect "
+                "alone. Make it missing, or if it is real, use its log."
             )
-            for row in np.flatnonzero(wild).tolist():
-                cause = (
-                    f"{label(expression)} is {values[row]:g}, over a million times further from "
-                    f"its median of {median:g} than most rows are, and would decide its effect "
-                    "alone. Make it missing, or if it is real, use its log."
-                )
-                raise DataError(cause, columns_in(expression)[0], row)
+            raise DataError(cause, columns_in(expression)[0], row)
+
+
+def _thinned(rows: Rows, expressions: Iterable[Expression]) -> np.ndarray:
+    """Each expression's values in some of the rows."""
+    step = len(rows) // _JUDGED_ON + 1
+    known = {key: values[::step] for key, values in rows.known.items()}
+    return np.array([evaluate(expression, known) for expression in expressions])
+
+
+def _medians_and_reaches(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each row of values, its median, and the distance from it past which one is wild."""
+    values, each = np.sort(np.where(values < np.inf, values, np.nan)), np.arange(len(values))
+    medians = values[each, np.count_nonzero(values < np.inf, axis=1) // 2]
+    gaps = np.abs(values - medians[:, None])
+    gaps = np.sort(np.where(gaps > 0, gaps, np.nan))
+    counts = np.count_nonzero(gaps > 0, axis=1)
+    few, many = gaps[each, (counts - 1) // 2], gaps[each, counts * 9 // 10]
+    reaches = np.where(counts < _FEW, _WILD_AMONG_FEW * few, _WILD * many)
+    return medians, np.where(counts < 2, np.inf, reaches)
 
 
 def _numbers_in(rows: Rows) -> dict[Expression, int | None]:
