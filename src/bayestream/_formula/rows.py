@@ -193,6 +193,12 @@ class Rows:
         inputs = [column.take(rows) for column in self.inputs]
         return Rows(self.design, inputs, len(self.status[rows]))
 
+    def with_input(self, position: int, values: np.ndarray) -> "Rows":
+        """With other values for one input. The weights are at -1."""
+        inputs = list(self.inputs)
+        inputs[position] = replace(inputs[position], array=values)
+        return Rows(self.design, inputs, len(self))
+
     def cursor(self, start: int) -> tuple[tuple[Program, np.ndarray, np.ndarray], np.ndarray]:
         """The first arguments of `expand`, from this row on; and memory that must outlive them."""
         (program, registers, _), memory = self._cursor(self._program, start)

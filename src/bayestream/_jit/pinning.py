@@ -4,6 +4,8 @@ Numba takes every array of a tuple apart at each call, which for one row of a sm
 the call's time.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numba
@@ -11,10 +13,11 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from bayestream._jit.compiler import kernel
+from bayestream._jit.compiler import entry_point, kernel
 
 # Bytes for a converted value. An array takes about 70.
 _ROOM = 4_096
+_entry_points: dict[Any, tuple[Callable[..., Any], Any]] = {}
 
 
 def _place(context: Any, builder: Any, address: Any, kind: Any) -> Any:
@@ -64,3 +67,17 @@ class Pinned:
     def kind(self) -> Any:
         """Numba's type of the value, for `pinned_at`."""
         return numba.typeof(self._value)
+
+    def bound_to(self, dispatcher: Any, *examples: Any) -> Callable[..., Any]:
+        """The `entry_point` of a kernel that takes the address, the kind and then such values.
+
+        All values that are pinned for one kernel must be of one kind, which is slow to find.
+        """
+        if dispatcher not in _entry_points:
+            kind = self.kind
+            _entry_points[dispatcher] = entry_point(dispatcher, 0, kind, *examples), kind
+        function, kind = _entry_points[dispatcher]
+        bound = partial(function, self.address, kind)
+        # The address holds only while this object lives.
+        vars(bound)["pinned"] = self
+        return bound

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayestream._distributions.quadrature import hermite
 from bayestream._distributions.student import StudentT
 from bayestream._formula.rows import Rows
 from bayestream._linear.queries import weighted_sum
@@ -37,11 +38,11 @@ class Response(NamedTuple):
         if self.inverse is None:
             return curve
         spreads = np.sqrt(variances + self.noise)
-        nodes, weights = np.polynomial.hermite_e.hermegauss(_NODES if np.any(spreads) else 1)
+        nodes, weights = hermite(_NODES if np.any(spreads) else 1)
         parts = (
             w * self.inverse(curve + node * spreads) for node, w in zip(nodes, weights, strict=True)
         )
-        return np.asarray(sum(parts) / weights.sum())
+        return np.asarray(sum(parts))
 
 
 class _Average:

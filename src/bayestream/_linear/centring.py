@@ -14,7 +14,7 @@ from bayestream._linear.columns import columns_of
 
 
 class Centring:
-    """Centres come as one for each column, then the target's, and are 0 but at `atoms`.
+    """Each column has a centre, and then the target. Only those in `atoms` are other than 0.
 
     Attributes:
         atoms: The columns that have a centre: some inputs, and the target if there is an intercept.

@@ -71,7 +71,7 @@ class ClusterSums:
         keys: One for each bucket, in rising order.
         totals: For each bucket, how many rows have had a weight, and their unfaded weight.
         products: For each bucket, the cross-products of the summary's columns.
-        cells: Each mix of a bucket and of a level of every group that rows have had: the bucket's
+        cells: Each observed combination of a bucket and a level of every group: the bucket's
             key, then the levels' codes.
         cell_sums: For each cell, with z the columns of all groups, zᵀW[z, the summary's columns].
     """
@@ -205,7 +205,7 @@ class ClusterAccumulator:
 
     def __init__(self, rows: Rows, weights: np.ndarray, groups: list[GroupAccumulator]) -> None:
         design, limit, counts = rows.design, bucket_limit(rows.design), weights > 0
-        # Rows that do not count are lent the cluster and the levels of one that does.
+        # Rows of weight 0 take the cluster and the levels of a row that counts, so they add no key.
         lent = (
             slice(None)
             if counts.all()

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from bayestream._formula.level_index import Labels, LevelIndex
 from bayestream._formula.rows import Rows
-from bayestream._linear.mixed import stacks
+from bayestream._linear.left_multiplied import stacks
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,7 @@ class GroupSums:
         shift = self.shift_to(centres)
         within, cross = (
             stacks.sandwiched(shift, self.within, shift),
-            stacks.mixed(shift.T, self.cross),
+            stacks.left_multiplied(shift.T, self.cross),
         )
         return GroupSums(self.index, centres, within, cross)
 

@@ -23,8 +23,8 @@ class Loadings:
         shared: The loadings on Normals that all rows share, of shape (rows, Normals).
         local: The rest, by what they belong to. What is absent has loadings of 0.
         is_unknown: Whether the row is not estimable.
-        drift: How each row's variance changes with one standard error of the groups' variance
-            components, in each of their independent directions.
+        variance_slopes: How each row's variance changes with one standard error of the groups'
+            variance components, in each of their independent directions.
         degrees: Each row's degrees of freedom, if they are not the model's own.
     """
 
@@ -32,7 +32,7 @@ class Loadings:
     shared: np.ndarray
     local: Mapping[object, Local]
     is_unknown: np.ndarray
-    drift: np.ndarray
+    variance_slopes: np.ndarray
     degrees: np.ndarray | None = None
 
     def __len__(self) -> int:
@@ -57,7 +57,7 @@ class Loadings:
         local = (part.values.ravel() for part in self.local.values())
         shared = np.concatenate([self.shared.sum(axis=0), *local])[None]
         mean, is_unknown = self.mean.sum(keepdims=True), np.array([self.is_unknown.any()])
-        return Loadings(mean, shared, {}, is_unknown, self.drift[:1])
+        return Loadings(mean, shared, {}, is_unknown, self.variance_slopes[:1])
 
     def draws(self, n: int, generator: np.random.Generator) -> np.ndarray:
         """Joint draws less the mean, of shape (n, rows)."""
@@ -79,11 +79,16 @@ class Loadings:
                 for part in parts
             ]
             local[name] = Local(*map(np.concatenate, zip(*each, strict=True)))
-        mean, shared, is_unknown, drift = (
+        mean, shared, is_unknown, variance_slopes = (
             np.concatenate([getattr(part, field) for part in parts])
-            for field in ("mean", "shared", "is_unknown", "drift")
+            for field in ("mean", "shared", "is_unknown", "variance_slopes")
         )
         degrees = [part.degrees for part in parts if part.degrees is not None]
         return cls(
-            mean, shared, local, is_unknown, drift, np.concatenate(degrees) if degrees else None
+            mean,
+            shared,
+            local,
+            is_unknown,
+            variance_slopes,
+            np.concatenate(degrees) if degrees else None,
         )

@@ -85,12 +85,12 @@ class LowRankUpdate:
         solution, before = self.solution, loadings.variances
         after = np.maximum(before - np.einsum("ij,ij->j", gains, gains), _ROUNDING * before)
         left = after / np.where(before > 0, before, 1.0)
-        # The variance that the rows have taken away takes its drift with it.
+        # The variance that the rows have taken away takes its slopes in θ with it.
         shrunk = replace(
             loadings,
             shared=np.sqrt(after)[:, None],
             local={},
-            drift=loadings.drift * left[:, None],
+            variance_slopes=loadings.variance_slopes * left[:, None],
         )
         band = solution.distribution(shrunk, noise, squares, weight)
         mean = loadings.mean + self.innovations @ gains

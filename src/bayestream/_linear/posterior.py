@@ -39,7 +39,7 @@ class LinearPosterior(Posterior):
         self._used = np.append(self._typical > 0, np.zeros(design.size - size, dtype=bool))
         self._shown = reported_columns(design, self._used, drop_first_levels=is_flat)
         if is_flat and len(self._shown) < size:
-            solution = solution.without(np.setdiff1d(np.arange(size), self._shown))
+            solution = solution.but(left_out=np.setdiff1d(np.arange(size), self._shown))
         self._solution = solution
 
     def _as_shown(self, centred: np.ndarray) -> np.ndarray:
@@ -72,8 +72,11 @@ class LinearPosterior(Posterior):
     @cached_property
     def _loadings(self) -> Loadings:
         """Those of each coefficient times its unit."""
-        rows = self._as_shown(np.eye(self._solution.design.size)) * self._units[:, None]
-        return self._solution.loadings_for(Query(rows))
+        return self._solution.loadings_for(Query(self._shown_rows() * self._units[:, None]))
+
+    def _shown_rows(self) -> np.ndarray:
+        """Each coefficient as a combination of those of the centred columns."""
+        return self._as_shown(np.eye(self._solution.design.size))
 
     @cached_property
     def _marginals(self) -> StudentT:
@@ -124,9 +127,10 @@ class LinearPosterior(Posterior):
         self, level: float = 0.95, *, anytime: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each coefficient's central interval. With `anytime`, one that holds at every look."""
-        if anytime:
-            return confidence_sequence(self._marginals, self._rows, level)
-        return self._marginals.interval(level)
+        return self._interval_of(self._marginals, level, anytime)
+
+    def _interval_of(self, found: StudentT, level: float, anytime: bool) -> Any:
+        return confidence_sequence(found, self._rows, level) if anytime else found.interval(level)
 
     def sample(self, n: int, seed: Any = None) -> np.ndarray:
         from scipy import special

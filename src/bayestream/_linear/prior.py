@@ -32,8 +32,8 @@ class LinearPrior:
         squares: 2b₀.
         effect_variance: For a GLM, how much a typical input is thought to add to the variance of
             the predictor, in the target's units. Otherwise the target's own variance serves.
-        mean_weight: That of the rows as the user gave them. If it is large, a smooth doubts that
-            the weights count real repeats, and asks more of any detail.
+        mean_weight: That of the rows as the user gave them. Large weights may overstate the
+            sample's size, so the score test for a smooth's detail then also needs an F test.
     """
 
     name: str

@@ -21,13 +21,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayestream._linear.cluster_sums import ClusterSums, summed_by
+from bayestream._linear.kernels.scales import EPSILON
 from bayestream._linear.loadings import Loadings
 from bayestream._linear.mixed import stacks
 
 if TYPE_CHECKING:
     from bayestream._linear.mixed.model import MixedFit
 
-_EPSILON = float(np.finfo(np.float64).eps)
 # A bucket alone fixes a direction if the others have less than this share of its precision.
 _ALONE = 1e-3
 # Below this leverage, its reciprocal serves for the degrees of freedom. It is a lower bound on
@@ -71,25 +71,27 @@ class Sandwich:
         mapping[:-2, :size], mapping[:-2, size] = loadings.shared[:, self._places], -loadings.mean
         mapping[-2, size] = 1.0
         lengths = np.sqrt(np.abs(np.einsum("bii->i", sums.products)))
-        self._is_lost = _EPSILON * np.square(lengths @ np.abs(mapping[:, :size])) > _MOST_ROUNDING
+        self._is_lost = EPSILON * np.square(lengths @ np.abs(mapping[:, :size])) > _MOST_ROUNDING
         products, inflation = mapping.T @ sums.products @ mapping, np.ones(len(sums.keys))
         if fit is not None and len(sums.cells):
-            inflation = _project_out_groups(products, sums, mapping, fit)
+            inflation = _partial_out_groups(products, sums, mapping, fit)
         products[:, :size][:, self._is_lost] = products[..., :size][..., self._is_lost] = 0.0
 
         leverages, self._vectors = np.linalg.eigh(products[:, :size, :size])
         leverages = np.clip(leverages, 0.0, 1.0)
-        everyone = (products[:, :size, :size].sum(axis=0) @ self._vectors * self._vectors).sum(
-            axis=1
+        total_leverages = (
+            products[:, :size, :size].sum(axis=0) @ self._vectors * self._vectors
+        ).sum(axis=1)
+        is_alone = (leverages > 0.5) & (total_leverages - leverages < _ALONE) | (
+            leverages > 1 - _ALONE
         )
-        is_alone = (leverages > 0.5) & (everyone - leverages < _ALONE) | (leverages > 1 - _ALONE)
         self._leverages = np.where(is_alone, 0.0, leverages)
         self._adjustments = np.where(is_alone, 0.0, 1 / np.sqrt(1 - self._leverages))
         # Rows that are clusters of their own cannot move as one, so the model's variance stands.
         self._replaced = leverages * is_alone * (not are_rows)
         self._alone = self._replaced * sums.totals[:, :1] * max(target_variance / variance, 1.0)
-        turned = np.einsum("bij,bi->bj", self._vectors, products[:, :size, size])
-        scores = np.einsum("bij,bj->bi", self._vectors, turned * self._adjustments)
+        rotated = np.einsum("bij,bi->bj", self._vectors, products[:, :size, size])
+        scores = np.einsum("bij,bj->bi", self._vectors, rotated * self._adjustments)
         scores *= np.sqrt(inflation / variance)[:, None]
         # What stands in the place of each H_b, less H_b itself.
         changes = self._alone - self._replaced - self._leverages
@@ -119,16 +121,16 @@ class Sandwich:
         """Satterthwaite's rule for the sum of what the buckets measure and what they do not."""
         largest = self._leverages.max(initial=0.0)
         if largest < _SLIGHT_LEVERAGE and not self._alone.any():
-            return np.minimum(1 / max(largest, _EPSILON), of_model)
-        turned = rows @ self._vectors
-        squares = np.square(turned)
+            return np.minimum(1 / max(largest, EPSILON), of_model)
+        rotated = rows @ self._vectors
+        squares = np.square(rotated)
         measured, alone, fixed = (
             (squares @ weights[..., None])[..., 0]
             for weights in (self._leverages, self._alone, self._replaced)
         )
         # Two buckets' adjusted scores are correlated by the product of their pulls.
         pulls = (
-            turned * (self._leverages * self._adjustments)[:, None] @ self._vectors.swapaxes(1, 2)
+            rotated * (self._leverages * self._adjustments)[:, None] @ self._vectors.swapaxes(1, 2)
         )
         pulls = pulls.transpose(1, 0, 2) if len(pulls) < rows.shape[1] else pulls.transpose(1, 2, 0)
         overlaps = np.square(pulls @ pulls.swapaxes(1, 2)).sum(axis=(1, 2))
@@ -140,7 +142,7 @@ class Sandwich:
             return np.asarray(np.maximum(total**2 / spread, 1.0))
 
 
-def _project_out_groups(
+def _partial_out_groups(
     products: np.ndarray, sums: ClusterSums, mapping: np.ndarray, fit: "MixedFit"
 ) -> np.ndarray:
     """Make each bucket's cross-products those of its rows less their levels' effects, in place.

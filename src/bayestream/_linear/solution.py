@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
@@ -45,6 +45,7 @@ class Solution:
 
     Attributes:
         correct: If it is set, it is given the loadings of each query, and returns truer ones.
+        given_degrees: The noise's degrees of freedom, if `with_degrees` has set them.
         is_robust: Whether the loadings allow for the clusters.
     """
 
@@ -61,28 +62,38 @@ class Solution:
         self.statistics, self.prior, self.design = statistics, prior, statistics.design
         self._given, self._start, self._unweighted = components, start, unweighted
         self._left_out = np.empty(0, dtype=np.intp) if left_out is None else left_out
-        self._wider: Solution | None = None
+        self._wider: Self | None = None
+        self.given_degrees: float | None = None
         self.correct: Callable[[Loadings], Loadings] | None = None
         self.is_robust = False
 
-    def under(self, design: Design) -> "Solution":
+    def _arguments(self) -> dict[str, Any]:
+        """Those that would make this solution again, with no search for θ."""
+        given = {"statistics": self.statistics, "prior": self.prior, "components": self.components}
+        return given | {"unweighted": self._unweighted, "left_out": self._left_out}
+
+    def but(self, **changes: Any) -> Self:
+        """Another, with these arguments changed and the same variance components."""
+        return self._reported_alike(type(self)(**self._arguments() | changes))
+
+    def _reported_alike(self, other: Self) -> Self:
+        """The other, with whatever `robust` and `with_degrees` have done to this one."""
+        other = other.robust if self.is_robust else other
+        return other if self.given_degrees is None else other.with_degrees(self.given_degrees)
+
+    def under(self, design: Design) -> Self:
         """The same, with room for the design's unseen levels."""
         if design is self.design or design.state() == self.design.state():
             return self
         if self._wider is None or design.state() != self._wider.design.state():
             unweighted = self._unweighted and self._unweighted.widened(design)
-            given = self.statistics.widened(design), self.prior
-            self._wider = Solution(*given, components=self.components, unweighted=unweighted)
-        return self._wider.robust if self.is_robust else self._wider
-
-    def without(self, columns: np.ndarray) -> "Solution":
-        """The solution for the same rows with zeros in these columns of X."""
-        given, rows = (self.statistics, self.prior), self._unweighted
-        reduced = Solution(*given, components=self.components, unweighted=rows, left_out=columns)
-        return reduced.robust if self.is_robust else reduced
+            arguments, statistics = self._arguments(), self.statistics.widened(design)
+            arguments.update(statistics=statistics, unweighted=unweighted, left_out=None)
+            self._wider = type(self)(**arguments)
+        return self._reported_alike(self._wider)
 
     @cached_property
-    def robust(self) -> "Solution":
+    def robust(self) -> Self:
         """The same for reporting effects and curves: allowing for the clusters, if it has any."""
         if (
             isinstance(self.statistics, Factor)
@@ -106,10 +117,10 @@ class Solution:
         variances = self.variance, self.prior.effect_variance or self.factor.target_variance
         return Sandwich(sums, replace(loadings, mean=means), *variances, fit, self.design.robust)
 
-    def with_degrees(self, degrees: float) -> "Solution":
+    def with_degrees(self, degrees: float) -> Self:
         """The same, but with a noise that was given as known measured on these degrees."""
         other = copy.copy(self)
-        other.degrees = degrees
+        other.degrees = other.given_degrees = degrees
         return other
 
     @cached_property
@@ -287,7 +298,6 @@ class Solution:
         for block, query in wider.queries(rows):
             part = wider.distribution(wider.loadings_for(query), noise)
             results[:, block.rows] = part.mean, part.scale, part.degrees_of_freedom
-        results[:2, rows.status == NO_INPUT] = np.nan
         return with_offsets(results, rows)
 
     def curves(self, rows: Rows, n: int, seed: Any) -> np.ndarray:
@@ -311,6 +321,8 @@ class Solution:
 
 def with_offsets(results: np.ndarray, rows: Rows) -> StudentT:
     """Means, scales and degrees of freedom, of the target less its offset, as the predictive."""
+    if rows.status.any():
+        results[:2, rows.status == NO_INPUT] = np.nan
     if rows.design.has_offset:
         results[0] += rows.offsets
     return StudentT(*results)

@@ -279,11 +279,17 @@ class Summary:
         factor = self.factor and self.factor.reweighted(multiple)
         return replace(replace(self, factor=None).scaled(multiple), factor=factor)
 
-    def after_rows(self, count: int) -> "Summary":
-        """For merging: under `robust`, with its rows numbered as if so many had come first."""
-        if self.clusters and self.design.robust:
-            return replace(self, clusters=self.clusters.renumbered(count))
-        return self
+    def after(self, earlier: "Summary", count: int) -> "Summary":
+        """For merging: under `robust`, with its rows numbered after the other's `count` rows."""
+        if not (self.clusters and earlier.clusters and self.design.robust):
+            return self
+        # Skipped rows have used up numbers too.
+        first = count if earlier.clusters.is_hashed else int(earlier.clusters.keys[-1]) + 1
+        return self.renumbered(first)
+
+    def renumbered(self, offset: int) -> "Summary":
+        """Under `robust`, as if so many rows had come first."""
+        return replace(self, clusters=self.clusters and self.clusters.renumbered(offset))
 
     def widened(self, design: Design) -> "Summary":
         """The same rows under a design with more levels or coarser knots."""

@@ -13,6 +13,7 @@ from scipy import special
 
 import bayestream as bs
 from bayestream._distributions.predictive import reported
+from bayestream._models import interface
 
 TREATED, CONTROL = {"d": 1}, {"d": 0}
 
@@ -106,3 +107,25 @@ def test_looking_after_every_batch_finds_few_false_winners():
     assert wins <= 4
     with pytest.raises(bs.Error, match="forget"):
         bs.GLM("y ~ a", likelihood="poisson", half_life=9).posterior.interval(anytime=True)
+
+
+def test_an_odds_ratio_has_the_interval_of_its_difference_with_few_clusters():
+    rng = np.random.default_rng(0)
+    user = rng.integers(8, size=400)
+    table = {"user": user, "g": np.array(list("aabbcccc"))[user]}
+    table["y"] = 1 * (rng.normal(rng.normal(size=8)[user]) > 0)
+    model = bs.GLM("y ~ g", likelihood="bernoulli", cluster="user").learn(table)
+    shown = interface.summary(model)["odds_ratios"]["g[c] / g[a]"]
+    expected = np.exp(model.difference({"g": "c"}, {"g": "a"}).interval())
+    assert_allclose([shown["lower"], shown["upper"]], expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("kind", [bs.Regression, partial(bs.GLM, likelihood="poisson")])
+def test_robust_shards_keep_their_rows_apart_though_some_were_skipped(kind):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=60), "y": rng.poisson(3, 60)})
+    table.loc[:9, "x"] = None
+    whole, *shards = (
+        kind("y ~ x", robust=True).learn(rows) for rows in (table, table[:30], table[30:])
+    )
+    assert_allclose(bs.merge(shards).posterior.std, whole.posterior.std, rtol=1e-6)

@@ -229,3 +229,10 @@ def test_the_moments_of_many_rows_are_the_dense_formulas(size, form):
     bases, found = generator.normal(size=23), np.empty((2, 23))
     fill_moments(new_belief(mean, root), plain_regressors(matrix, bases), *found)
     assert_allclose(found, [bases + matrix @ mean, np.square(matrix @ root).sum(axis=1)])
+
+
+def test_a_flat_normal_model_has_the_intervals_of_least_squares_beside_a_category():
+    table = {"g": list("aaabbb"), "y": [1, 2, 4, 3, 5, 8.0]}
+    ours = bs.GLM("y ~ g", likelihood="normal", prior="flat").learn(table).posterior
+    exact = bs.Regression("y ~ g", prior="flat").learn(table).posterior
+    assert_allclose(ours.interval(), exact.interval(), rtol=0.01)

@@ -128,12 +128,12 @@ def _back_substitute(factor: np.ndarray, column: int, into: np.ndarray) -> None:
 
 
 @routine
-def _add_ridge(posterior: np.ndarray, first: int, scarcity: float, scratch: Scratch) -> None:
+def _add_ridge(posterior: np.ndarray, first: int, ridge_share: float, scratch: Scratch) -> None:
     """Learn h P₀, and all of P₀ for the levels that have no rows."""
     size, weights = posterior.shape[0] - FIRST - 1, scratch.vectors[CHUNK_WEIGHTS]
     count = 0
     for column in range(first, size):
-        share = scarcity if scratch.vectors[_ACTIVE, column] else 1.0
+        share = ridge_share if scratch.vectors[_ACTIVE, column] else 1.0
         if share:
             clear(scratch.rows[count : count + 1])
             scratch.rows[count, column] = posterior[SCALES, column]
@@ -182,12 +182,12 @@ def _add_null_space(posterior: np.ndarray, first: int, share: float, scratch: Sc
 
 @shared
 def _add_pseudo_observations(
-    posterior: np.ndarray, first: int, scarcity: float, scratch: Scratch
+    posterior: np.ndarray, first: int, ridge_share: float, scratch: Scratch
 ) -> None:
     """Learn P, into a factor that holds only the rows."""
-    if scarcity < 1.0:
-        _add_null_space(posterior, first, 1.0 - scarcity, scratch)
-    _add_ridge(posterior, first, scarcity, scratch)
+    if ridge_share < 1.0:
+        _add_null_space(posterior, first, 1.0 - ridge_share, scratch)
+    _add_ridge(posterior, first, ridge_share, scratch)
 
 
 @routine
@@ -261,8 +261,8 @@ def add_default_prior(
     rough = parameters.variance or max(squares / weight, _LEAST_NOISE * spread)
     unmeasured, rank = _find_unmeasured(posterior, first, lost**_FADING_POWER, rough, vectors)
     spare = max(weight - first - rank, 0.0)
-    scarcity = math.exp(-((spare / _FEW_SPARE_ROWS) ** 2))
-    scarcity = scarcity if scarcity > _NEGLIGIBLE else 0.0
+    ridge_share = math.exp(-((spare / _FEW_SPARE_ROWS) ** 2))
+    ridge_share = ridge_share if ridge_share > _NEGLIGIBLE else 0.0
 
     least = _LEAST_NOISE * spread
     if squares <= _EXACT_FIT * weight * spread:
@@ -271,13 +271,13 @@ def add_default_prior(
     variance, degrees = parameters.variance or max(squares / max(spare, 1.0), least), spare
 
     data, effective = scratch.factors[SPARE][: posterior.shape[0]], rank
-    if scarcity or unmeasured:
+    if ridge_share or unmeasured:
         guess = spread * math.exp(-_TRUST_IN_SPARE_ROWS * spare * spare / max(rank, 1.0))
         for column in range(first, target):
             posterior[PENALTIES, column] = (parameters.variance or max(variance, guess)) / spread
         copy_rows(posterior, data)
-        _add_pseudo_observations(posterior, first, scarcity, scratch)
-    if scarcity:
+        _add_pseudo_observations(posterior, first, ridge_share, scratch)
+    if ridge_share:
         trace, squares = _trace_and_residuals(data, posterior, scratch)
         effective, degrees = trace - first, max(weight - trace, spare)
         # Under light weights a fit can take more degrees of freedom than there are.
@@ -286,8 +286,8 @@ def add_default_prior(
         degrees = max(degrees, min(weight - first, _DEGREES_OF_A_GUESS) * (1.0 - min(spare, 1.0)))
         degrees = min(degrees, weight - first)
     _choose_penalties(posterior, columns, effective, variance, spread, vectors)
-    if scarcity or unmeasured:
+    if ridge_share or unmeasured:
         copy_rows(data[FIRST:], posterior[FIRST:])
         copy_row(data, PIVOTS, posterior, PIVOTS)
-    _add_pseudo_observations(posterior, first, scarcity, scratch)
-    return variance, degrees, scarcity * (rank + 1.0) + unmeasured
+    _add_pseudo_observations(posterior, first, ridge_share, scratch)
+    return variance, degrees, ridge_share * (rank + 1.0) + unmeasured

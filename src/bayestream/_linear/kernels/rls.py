@@ -59,6 +59,17 @@ _HIGH_LEVERAGE = 0.53
 _CHANGED_SQUARES = 1.27
 # Taking a row out of a window's posterior factor cancels digits: refit if a pivot has lost two.
 _CANCELLED_PIVOT = 1e-2
+# A refit costs the cube of the columns, which shows only past the first number of them. It then
+# costs as much as one row for each so many of their square, and for each so many held rows.
+_CHEAP_COLUMNS, _SQUARED_COLUMNS_A_ROW, _HELD_ROWS_A_ROW = 48, 200, 256
+# Whatever it costs, a surprise waits for no more than one part in this many of the rows.
+_LONGEST_GAP = 4
+# A model is young until it has this many rows for each column; the second, if its prior is strong.
+_ROWS_A_COLUMN, _ROWS_A_COLUMN_UNDER_A_PRIOR = 4, 32
+# A young model is refitted when its rows have grown by one part in this many, and others when they
+# have doubled.
+_YOUNG_GROWTH = 6
+_REFITS_A_WINDOW, _REFITS_A_YOUNG_WINDOW = 8, 48
 
 
 @inlined
@@ -86,16 +97,18 @@ def refresh(
     active = solve(states.summaries[model], columns, parameters, posterior, counters, scratch)
     rows = counters.held if parameters.window else counters.rows
     counters.since = 0
-    # A refit costs the cube of the columns, which shows only in wide designs.
-    counters.gap = min(max(active - 48, 0) ** 2 // 200 + counters.held // 256, rows // 4)
+    cost = max(active - _CHEAP_COLUMNS, 0) ** 2 // _SQUARED_COLUMNS_A_ROW
+    counters.gap = min(cost + counters.held // _HELD_ROWS_A_ROW, rows // _LONGEST_GAP)
     # Intervals that grow with the rows keep the cost of refitting, per row, below that of the row
     # itself. They are longer once the prior matters little.
-    slight = rows > (4 if counters.floor < _ERODED_PRIOR else 32) * (active + 1)
+    enough = _ROWS_A_COLUMN if counters.floor < _ERODED_PRIOR else _ROWS_A_COLUMN_UNDER_A_PRIOR
+    slight = rows > enough * (active + 1)
     if parameters.window:
         # Each row both comes and goes, and a window can move far from its centres.
-        counters.planned = max(rows // (8 if slight else 48), counters.gap, 1)
+        refits = _REFITS_A_WINDOW if slight else _REFITS_A_YOUNG_WINDOW
+        counters.planned = max(rows // refits, counters.gap, 1)
     else:
-        counters.planned = rows if slight else max(rows // 6, 1)
+        counters.planned = rows if slight else max(rows // _YOUNG_GROWTH, 1)
 
 
 @kernel
@@ -283,13 +296,7 @@ LEARN, PREDICT_CURVE, PREDICT_OBSERVATION = range(3)
 
 @kernel(nogil=False)
 def one_row(
-    packed: bytes,
-    verb: int,
-    model: int,
-    weight: float,
-    time: float,
-    address: int,
-    kind: Any,
+    address: int, kind: Any, packed: bytes, verb: int, model: int, weight: float, time: float
 ) -> tuple[float, float, float]:
     """Expand one row of packed doubles, and learn or predict it; if it is not complete, only NaN.
 

@@ -110,7 +110,7 @@ def add_prior(
             counters.extra_degrees = -_drop_dependent(posterior, scratch)
         return 0.0
     complete_scales(columns, posterior[SCALES])
-    is_scaled, given = parameters.prior <= RIDGE, scratch.vectors[GIVEN_WEIGHTS]
+    is_scaled, given = parameters.prior in (AUTO, RIDGE), scratch.vectors[GIVEN_WEIGHTS]
     column, share = int(columns.intercept and is_scaled), 0.0
     while column < size:
         count = 0
@@ -153,9 +153,9 @@ def solve(
     counters.weight, counters.posterior_unit, counters.built = weight, 1.0, UNBUILT
     counters.extra_degrees = counters.extra_squares = estimate = share = 0.0
     counters.penalty = variance if prior == NORMAL and variance else 1.0
-    if prior <= AUTO or prior == FLAT:
+    if prior in (AUTO, FLAT):
         choose_thresholds(summary, columns, posterior[THRESHOLDS], scratch)
-    if prior <= RIDGE:
+    if prior in (AUTO, RIDGE):
         counters.extra_degrees = -1.0 if columns.intercept else 0.0
         counters.penalty = 1.0 if weight > 0.0 else 0.0
         if weight > 0.0:

@@ -15,15 +15,15 @@ from bayestream._linear.summary import Summary
 
 
 class Basis:
-    """Mixes those columns into ones whose coefficients are independent beforehand.
+    """Transforms those columns into ones whose coefficients are independent beforehand.
 
     Args:
         bands: How many bands of `detail` each term has.
 
     Attributes:
         pieces: The curves, surfaces and pooled categories.
-        places: Each one's mixed columns.
-        owners: For each mixed column, which variance component it has, or -1 for a flat prior.
+        places: Each one's transformed columns.
+        owners: For each transformed column, its variance component, or -1 for a flat prior.
         hyperpriors: Those of the components.
         pooled: The columns of the pooled categories, which lie among those of X.
     """
@@ -53,18 +53,18 @@ class Basis:
                 found[term] = dict(zip(numbers, (own / piece.unit for own in columns), strict=True))
         return found
 
-    def mixed(self, centred: np.ndarray) -> np.ndarray:
-        """The mixed columns, from a matrix whose first columns are the design's."""
-        mixed = np.empty((len(centred), len(self.owners)))
+    def transformed(self, centred: np.ndarray) -> np.ndarray:
+        """The transformed columns, from a matrix whose first columns are the design's."""
+        transformed = np.empty((len(centred), len(self.owners)))
         for piece, place in zip(self.pieces, self.places, strict=True):
-            mixed[:, place] = centred[:, piece.source] @ piece.mixing
-        return mixed
+            transformed[:, place] = centred[:, piece.source] @ piece.transform
+        return transformed
 
-    def unmixed(self, coefficients: np.ndarray) -> np.ndarray:
-        """Coefficients of the mixed columns as those of the design's."""
+    def untransformed(self, coefficients: np.ndarray) -> np.ndarray:
+        """Coefficients of the transformed columns as those of the design's."""
         found = np.zeros(self._design.size)
         for piece, place in zip(self.pieces, self.places, strict=True):
-            found[piece.source] = piece.mixing @ coefficients[place]
+            found[piece.source] = piece.transform @ coefficients[place]
         return found
 
     def hinges(self, centred: np.ndarray, terms: Collection[str] | None) -> dict[int, np.ndarray]:

@@ -112,7 +112,7 @@ def quickest_needed(
     scores: np.ndarray,
     products: Sequence[np.ndarray],
     is_saturated: bool,
-    doubts_noise: bool,
+    may_be_overdispersed: bool,
 ) -> int | None:
     """The number of the quickest band that the residuals ask for, if there is one.
 
@@ -121,15 +121,15 @@ def quickest_needed(
         scores: For each level of the term, the B-splines' products with the residuals, over σ.
         products: For each level, the B-splines' cross-products.
         is_saturated: Whether the fit has used most of the freedom of the coarse knots.
-        doubts_noise: Whether the model may understate the noise.
+        may_be_overdispersed: Whether the model may understate the noise.
     """
     tests = {at: _ScoreTest(band, scores, products) for at, band in candidates.items() if band.size}
     strongest = max((test.ratio for test in tests.values()), default=0.0)
     for number, test in reversed(tests.items()):
         level = _LENIENT_LEVEL if is_saturated and number < _SLOWEST_BANDS else _LEVEL
         others = [other for other in tests.values() if other is not test]
-        if test.ratio < _LEAKAGE * strongest or (doubts_noise and not others):
+        if test.ratio < _LEAKAGE * strongest or (may_be_overdispersed and not others):
             continue
-        if test.rejects(level, others[-1] if doubts_noise else None):
+        if test.rejects(level, others[-1] if may_be_overdispersed else None):
             return number
     return None

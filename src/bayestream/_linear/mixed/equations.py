@@ -21,13 +21,13 @@ from scipy import linalg, sparse
 from scipy.linalg import lapack
 
 from bayestream._linear.fixed_effects import FixedEffects
+from bayestream._linear.kernels.scales import EPSILON
 from bayestream._linear.mixed import stacks
 from bayestream._linear.mixed.basis import Basis
 from bayestream._linear.mixed.eliminated import EliminatedGroup
 from bayestream._linear.mixed.variance_components import VarianceComponents
 from bayestream._linear.summary import Summary
 
-_EPSILON = float(np.finfo(np.float64).eps)
 # Sums of this many pairs of effects, or fewer, are quicker as a dense array.
 _FEW_PAIRS = 2**15
 # Added to each dense column's squares, as a share of them. It is no more than their rounding, and
@@ -75,16 +75,16 @@ def equations_of(
     def dense(sums: np.ndarray) -> np.ndarray:
         """Rows of sums with the summary's columns, as those with the basis and [X y]."""
         whitened = linalg.solve_triangular(upper, sums[:, places].T, "T", check_finite=False)
-        return np.hstack([basis.mixed(sums), whitened[known].T / roots])
+        return np.hstack([basis.transformed(sums), whitened[known].T / roots])
 
-    mixed = dense(basis.mixed(summary.products).T)
+    transformed = dense(basis.transformed(summary.products).T)
     corner = np.diag(np.append(np.ones(len(known) - 1), plain.pivots[-1]))
-    products = np.vstack([mixed, np.hstack([mixed[:, len(mixed) :].T, corner])])
+    products = np.vstack([transformed, np.hstack([transformed[:, len(transformed) :].T, corner])])
     products[np.diag_indices(len(products) - 1)] *= 1 + _ROUNDING
     crosses = [np.array([dense(term.T) for term in sums.cross]) for sums in summary.groups]
     products, eliminated, others = _with_groups(summary, products, crosses)
     stop = len(products) - len(known)
-    smooth, unwhitening = slice(stop - len(mixed), stop), roots[:, None] * upper[known]
+    smooth, unwhitening = slice(stop - len(transformed), stop), roots[:, None] * upper[known]
     return Equations(products, eliminated, others, smooth, known, unwhitening, components)
 
 
@@ -156,7 +156,7 @@ class Cholesky:
         self.upper = checked(lapack.dpotrf(system, clean=True, overwrite_a=True))
         self.projection = checked(lapack.dtrtrs(self.upper, target, trans=1))[:-1]
         # Less than this is left only by rounding, and the criterion needs its logarithm.
-        self.least_squares = 16 * _EPSILON * equations.products[-1, -1] + 1e-280
+        self.least_squares = 16 * EPSILON * equations.products[-1, -1] + 1e-280
         left = target[-1] - self.projection @ self.projection
         self.squares = float(max(left, 0.0) + self.least_squares)
 

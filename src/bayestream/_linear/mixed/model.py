@@ -15,7 +15,7 @@ from bayestream._linear.fixed_effects import FixedEffects
 from bayestream._linear.mixed import newton
 from bayestream._linear.mixed.basis import Basis
 from bayestream._linear.mixed.equations import Cholesky, Equations, equations_of
-from bayestream._linear.mixed.random_effects import Effects, marginal_factor
+from bayestream._linear.mixed.random_effects import ConditionalPosterior, marginal_factor
 from bayestream._linear.mixed.reml import Criterion, Noise
 from bayestream._linear.mixed.satterthwaite import MANY_LEVELS, Satterthwaite, spare_levels
 from bayestream._linear.mixed.variance_components import (
@@ -139,7 +139,7 @@ class MixedModel:
 
     @cached_property
     def _weight(self) -> float:
-        """The rows', less one for each of the smooths' flat coefficients that X does not span."""
+        """The rows' weight, less one for each flat coefficient of a smooth that X does not span."""
         equations, weight = self.equations, self.factor.weight
         flat = equations.smooth.start + np.flatnonzero(self.basis.owners < 0)
         if not len(flat):
@@ -192,7 +192,7 @@ class MixedModel:
                 break
         return MixedFit(self, parameters)
 
-    def satterthwaite(self, fit: Effects) -> Satterthwaite:
+    def satterthwaite(self, fit: ConditionalPosterior) -> Satterthwaite:
         levels, groups = spare_levels(self.equations), self.components.of_groups
         is_needed = levels < MANY_LEVELS and math.isfinite(fit.fixed.variance)
         if not is_needed or (criterion := self._criterion_near(fit.parameters)) is None:
@@ -201,11 +201,13 @@ class MixedModel:
         for near in at.neighbours:
             is_same = near.equations is self.equations
             cholesky = near if is_same else Cholesky(self.equations, near.parameters)
-            neighbours.append(Effects(cholesky, self.basis, self.fixed_effects(cholesky)))
+            neighbours.append(
+                ConditionalPosterior(cholesky, self.basis, self.fixed_effects(cholesky))
+            )
         return Satterthwaite(fit, neighbours, at.hessian[groups, groups], levels)
 
 
-class MixedFit(Effects):
+class MixedFit(ConditionalPosterior):
     """The posterior of all effects at the estimate of θ, with what that says of each term."""
 
     def __init__(self, model: MixedModel, parameters: np.ndarray) -> None:

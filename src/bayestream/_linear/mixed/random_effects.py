@@ -34,7 +34,7 @@ def marginal_factor(cholesky: Cholesky, plain: Factor, squares: float, weight: f
     return plain.with_rows(equations.known, block @ equations.unwhitening, weight)
 
 
-class Effects:
+class ConditionalPosterior:
     """The posterior of all effects at given θ."""
 
     def __init__(self, cholesky: Cholesky, basis: Basis, fixed: FixedEffects) -> None:
@@ -60,7 +60,7 @@ class Effects:
 
     def coefficients(self) -> np.ndarray:
         """The means of those of the design's centred columns."""
-        mean = self._basis.unmixed(-self._residual[self._equations.smooth])
+        mean = self._basis.untransformed(-self._residual[self._equations.smooth])
         mean[: self.fixed.factor.size] += self.fixed.mean
         return mean
 
@@ -84,7 +84,7 @@ class Effects:
         return self._joined(np.zeros((len(rows), self.fixed.factor.size)), rows).shared
 
     def loadings(self, query: Query) -> Loadings:
-        eliminated, local = self._eliminated(self._basis.mixed(query.centred), query.members)
+        eliminated, local = self._eliminated(self._basis.transformed(query.centred), query.members)
         for place, hinges in query.hinges.items():
             spread = self._basis.pieces[place].hinge_spreads(self.parameters)
             local["bends", place] = Local(np.zeros(len(hinges), dtype=np.int8), spread * hinges)
@@ -93,18 +93,18 @@ class Effects:
         found = self._joined(fixed, eliminated)
         is_unknown = found.is_unknown
         if (flat := self._basis.owners < 0).any():
-            pulls = found.shared @ self.basis_loadings[flat].T
-            owed = np.square(pulls) @ self.cholesky.precisions[flat]
-            is_unknown = is_unknown | (owed > _FLAT_SHARE * found.variances)
-        return Loadings(found.mean, found.shared, local, is_unknown, found.drift)
+            covariances = found.shared @ self.basis_loadings[flat].T
+            from_flat_prior = np.square(covariances) @ self.cholesky.precisions[flat]
+            is_unknown = is_unknown | (from_flat_prior > _FLAT_SHARE * found.variances)
+        return Loadings(found.mean, found.shared, local, is_unknown, found.variance_slopes)
 
     def _joined(self, fixed: np.ndarray, eliminated: np.ndarray) -> Loadings:
         found = self.fixed.loadings(fixed, eliminated[:, self._random :])
         shared = np.hstack([found.shared, eliminated[:, : self._random]])
-        return Loadings(found.mean, shared, {}, found.is_unknown, found.drift)
+        return Loadings(found.mean, shared, {}, found.is_unknown, found.variance_slopes)
 
     def _eliminated(
-        self, mixed: np.ndarray, members: Mapping[int, Membership]
+        self, transformed: np.ndarray, members: Mapping[int, Membership]
     ) -> tuple[np.ndarray, dict[object, Local]]:
         """The rows' random effects times `_elimination`, and the loadings local to their levels.
 
@@ -113,8 +113,8 @@ class Effects:
         """
         cholesky, equations, group = self.cholesky, self._equations, self._equations.eliminated
         first = equations.smooth.start if group is not None and group.scattered else 0
-        full, scattered = np.zeros((len(mixed), len(equations.products) - first)), []
-        full[:, equations.smooth.start - first : self._random - first] = mixed
+        full, scattered = np.zeros((len(transformed), len(equations.products) - first)), []
+        full[:, equations.smooth.start - first : self._random - first] = transformed
         local: dict[object, Local] = {}
         for place, (codes, keys, values) in members.items():
             seen, remainder = np.flatnonzero(codes >= 0), values @ cholesky.roots[place]

@@ -12,7 +12,7 @@ import numpy as np
 
 from bayestream._linear.loadings import Loadings
 from bayestream._linear.mixed.equations import Equations
-from bayestream._linear.mixed.random_effects import Effects
+from bayestream._linear.mixed.random_effects import ConditionalPosterior
 from bayestream._linear.mixed.reml import NUDGE
 from bayestream._linear.queries import Query
 
@@ -25,7 +25,7 @@ _BETWEEN = 1e-9
 
 
 class Satterthwaite:
-    """With no neighbours, it changes nothing.
+    """Degrees of freedom and widening, by finite differences in θ. With no neighbours, none.
 
     Args:
         effects: At the estimated θ.
@@ -36,7 +36,11 @@ class Satterthwaite:
     """
 
     def __init__(
-        self, effects: Effects, neighbours: list[Effects], hessian: np.ndarray, levels: int
+        self,
+        effects: ConditionalPosterior,
+        neighbours: list[ConditionalPosterior],
+        hessian: np.ndarray,
+        levels: int,
     ) -> None:
         self._effects, self._neighbours, self._least_degrees = effects, neighbours, max(levels, 1)
         if neighbours:
@@ -47,7 +51,7 @@ class Satterthwaite:
             )
 
     def loadings(self, query: Query, total: bool) -> Loadings:
-        """Those of a query, or of its total, with their drift and the spread of their mean."""
+        """Those of a query, or of its total, with what θ's error does to mean and variance."""
         each = (effects.loadings(query) for effects in (self._effects, *self._neighbours))
         found = map(Loadings.total, each) if total else each
         loadings = next(found)
@@ -58,19 +62,23 @@ class Satterthwaite:
             [nudged.mean - loadings.mean, ratio * nudged.variances - variances]
             for nudged, ratio in zip(found, self._ratios, strict=True)
         ]
-        moves, drift = np.moveaxis(np.array(changes), 0, -1) @ self._steps
+        moves, variance_slopes = np.moveaxis(np.array(changes), 0, -1) @ self._steps
         if fixed.prior.name != "flat":
             shared = np.hstack([loadings.shared, moves / math.sqrt(fixed.variance)])
             loadings = replace(loadings, shared=shared)
-        return replace(loadings, drift=drift)
+        return replace(loadings, variance_slopes=variance_slopes)
 
     def degrees(self, loadings: Loadings, noise: bool, of_noise: np.ndarray) -> np.ndarray:
         """Each row's degrees of freedom, given those of the noise's variance."""
         if not self._neighbours:
             return of_noise
-        totals, drift = loadings.variances + noise, loadings.drift
-        drift = drift + (self._ratios - 1) @ self._steps if noise else drift
-        relative = np.square(drift / np.where(totals > 0, totals, np.inf)[:, None]).sum(axis=1)
+        totals, variance_slopes = loadings.variances + noise, loadings.variance_slopes
+        variance_slopes = (
+            variance_slopes + (self._ratios - 1) @ self._steps if noise else variance_slopes
+        )
+        relative = np.square(variance_slopes / np.where(totals > 0, totals, np.inf)[:, None]).sum(
+            axis=1
+        )
         with np.errstate(divide="ignore"):
             degrees = 1 / (1 / of_noise + relative / 2)
         return np.asarray(np.maximum(degrees, np.minimum(self._least_degrees, of_noise)))

@@ -124,7 +124,7 @@ def _bands_needed(fit: MixedFit) -> dict[str, int]:
     if not (bands and 0 < variance < math.inf and model.row_weight > 0):
         return bands
     dispersion = fit.cholesky.squares / model.row_weight / variance
-    doubts_noise = model.prior.mean_weight > _LARGE_WEIGHT or dispersion > _OVERDISPERSED
+    may_be_overdispersed = model.prior.mean_weight > _LARGE_WEIGHT or dispersion > _OVERDISPERSED
     variance *= max(dispersion, 1.0)
     scores, degrees = _scores(fit) / math.sqrt(variance), fit.hat_traces
     for term, found in groupby(model.basis.pieces, key=lambda piece: piece.term):
@@ -136,7 +136,7 @@ def _bands_needed(fit: MixedFit) -> dict[str, int]:
         freedom = len(columns) * math.prod(own.splines - 1 for own in first.smooth.coarse_knots)
         candidates = model.basis.untried_bands[term]
         is_saturated = degrees[term] > _SATURATED * freedom
-        quickest = detail.quickest_needed(candidates, *sums, is_saturated, doubts_noise)
+        quickest = detail.quickest_needed(candidates, *sums, is_saturated, may_be_overdispersed)
         if quickest is not None:
             bands[term] = min(quickest + 2, detail.MOST_BANDS)
     return bands

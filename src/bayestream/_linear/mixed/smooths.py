@@ -71,7 +71,7 @@ class Piece:
     Attributes:
         term: Its term's name.
         source: Its columns among the design's.
-        mixing: Takes those to its independent columns.
+        transform: Takes those to its independent columns.
         owners: Which variance each of these has, or -1 for a flat prior.
         smooth: None for a category.
         means: The mean of each B-spline over the rows, with an axis for each argument.
@@ -84,7 +84,7 @@ class Piece:
 
     term: str
     source: slice
-    mixing: np.ndarray
+    transform: np.ndarray
     owners: np.ndarray
     smooth: Smooth | None = None
     means: np.ndarray = field(default_factory=lambda: np.empty(0))
@@ -234,10 +234,10 @@ def pieces_of(
         parts = _curve(coarse[0], sums, cosines) if len(fine) == 1 else _surface(coarse, sums)
         if all(block.lowered(block.smooth) in present for block in blocks if block.smooth):
             parts.pop("constant", None)
-        mixing = np.hstack(list(parts.values()))
-        mixing = mixing if fine == coarse else coarsening @ mixing
+        transform = np.hstack(list(parts.values()))
+        transform = transform if fine == coarse else coarsening @ transform
         details = detail.bands(fine, means, range(bands.get(name, 0)))
-        details = [np.pad(band, ((0, len(mixing) - len(band)), (0, 0))) for band in details]
+        details = [np.pad(band, ((0, len(transform) - len(band)), (0, 0))) for band in details]
         places = []
         for kind in [*parts, *["band"] * len(details)]:
             places.append(-1 if is_flat and kind in ("constant", "line") else len(kinds))
@@ -246,13 +246,13 @@ def pieces_of(
         is_multiplied = any(block.smooth and len(block.powers) > 1 for block in blocks)
         squares = totals.sum() if is_multiplied else 0.0
         unit = math.sqrt(squares / weight) if min(squares, weight) > 0 else 1.0
-        mixing, amplitude = np.hstack([mixing, *details]) / unit, None
+        transform, amplitude = np.hstack([transform, *details]) / unit, None
         if not (smooths[0].is_named or is_flat):
             amplitude = _mean_square(parts, math.prod(own.splines for own in coarse), len(owners))
             amplitude *= counts[len(fine)] / _AMPLITUDES[len(fine)]
         bends = dict(zip(parts, places, strict=False)).get("bends")
         shared = means, bends, places[len(parts) :], unit, amplitude
-        pieces += [Piece(name, one.columns, mixing, owners, one, *shared) for one in smooths]
+        pieces += [Piece(name, one.columns, transform, owners, one, *shared) for one in smooths]
     for block in pooled:
         start, size = design.starts[block.identity], block.size(design.levels)
         source, owners = slice(start, start + size), np.full(size, len(kinds))

@@ -19,7 +19,7 @@ def transposed(stack: np.ndarray) -> np.ndarray:
     return stack.swapaxes(0, 1)
 
 
-def mixed(matrix: np.ndarray, stack: np.ndarray) -> np.ndarray:
+def left_multiplied(matrix: np.ndarray, stack: np.ndarray) -> np.ndarray:
     """One matrix times each of the stack."""
     flat = stack.reshape(len(stack), stack.size // len(stack))
     return (matrix @ flat).reshape(len(matrix), *stack.shape[1:])
@@ -27,7 +27,7 @@ def mixed(matrix: np.ndarray, stack: np.ndarray) -> np.ndarray:
 
 def sandwiched(left: np.ndarray, stack: np.ndarray, right: np.ndarray) -> np.ndarray:
     """leftᵀ M right, for each M of the stack."""
-    return transposed(mixed(right.T, transposed(mixed(left.T, stack))))
+    return transposed(left_multiplied(right.T, transposed(left_multiplied(left.T, stack))))
 
 
 def conditioned(root: np.ndarray, products: np.ndarray) -> tuple[np.ndarray, float]:

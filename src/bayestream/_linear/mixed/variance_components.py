@@ -4,8 +4,11 @@ A smooth's variance has its logarithm for a parameter. A group's covariance is �
 entry of the triangle Λ is the hyperbolic sine of a parameter: a variance of zero or a correlation
 of one is then an ordinary point, and a large spread is still only a few steps away.
 
-The hyperprior on a variance v, in units of the noise, has the density (v / (1 + v))^(a/2) (1 +
-v)^(-b/2) in log v. It vanishes at zero, as in Chung, Rabe-Hesketh, Dorie, Gelman and Liu (2013), "A
+The hyperprior on a variance v, in units of the noise, has this density in log v:
+
+    (v / (1 + v))^(a/2) (1 + v)^(−b/2)
+
+It vanishes at zero, as in Chung, Rabe-Hesketh, Dorie, Gelman and Liu (2013), "A
 nondegenerate penalized likelihood estimator for variance parameters in multilevel models", and is
 nearly level past the noise, where REML needs no help. Its tail settles what the rows cannot.
 

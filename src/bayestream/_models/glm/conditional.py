@@ -67,7 +67,7 @@ class Strata:
             self._members @ self._trials,
             self._members @ (self._trials * self._y),
         )
-        self._is_mixed = (self._yeses > 0.5) & (self._yeses < self._sizes - 0.5)
+        self._is_discordant = (self._yeses > 0.5) & (self._yeses < self._sizes - 0.5)
         self._level_weights = self._members @ self._weights / self._sizes
 
     def _chances(self, centres: np.ndarray) -> np.ndarray:
@@ -93,7 +93,7 @@ class Strata:
         either = 1 - p[:, None] + yes
         phi = np.exp(members @ (trials[:, None] * np.log(either)) - 1j * yeses[:, None] * angles)
         found = (phi[codes] * yes / either).real.sum(axis=1) / phi.real.sum(axis=1)[codes]
-        return np.where(self._is_mixed[codes], np.clip(found, 0, 1), self._y)
+        return np.where(self._is_discordant[codes], np.clip(found, 0, 1), self._y)
 
     def working(
         self, point: np.ndarray, weights: np.ndarray, sites: np.ndarray
@@ -105,16 +105,22 @@ class Strata:
         own = np.maximum(q * (1 - q), LEAST_SHARE * (np.abs(scores) + LEAST_SHARE))
         totals, squares = members @ (self._trials * own), members @ (self._trials * own * own)
         information = own / np.maximum(1 - squares / totals**2, 0.5)[codes]
-        precisions = self._is_mixed[codes] * self._level_weights[codes] * self._trials * information
+        precisions = (
+            self._is_discordant[codes] * self._level_weights[codes] * self._trials * information
+        )
 
         level_weights, eta = members @ weights, centres - self._offsets
         d = members @ (weights * eta) / level_weights - np.average(eta, weights=weights)
         prior = cauchy_precisions(d, members @ (weights * variances) / level_weights)
-        firmness = members @ (weights * sites[INFORMATION]) + prior
-        steps = (members @ (weights * sites[SCORE]) - prior * d) / firmness
+        of_levels = members @ (weights * sites[INFORMATION]) + prior
+        steps = (members @ (weights * sites[SCORE]) - prior * d) / of_levels
         # A level whose rows all agree says nothing of other effects, and nor does a single row.
-        precisions[self._firsts[~self._is_mixed]] = firmness[~self._is_mixed]
-        return precisions, steps[codes] + self._is_mixed[codes] * scores / information, firmness
+        precisions[self._firsts[~self._is_discordant]] = of_levels[~self._is_discordant]
+        return (
+            precisions,
+            steps[codes] + self._is_discordant[codes] * scores / information,
+            of_levels,
+        )
 
     def with_precisions(self, summary: Summary, precisions: np.ndarray) -> Summary:
         """The working summary, with each level's weight raised to its precision if it is less.

@@ -5,8 +5,8 @@ is learned by a Kalman update.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,16 +16,12 @@ from bayestream._distributions.families.sockets import SITE, VARIANCE
 from bayestream._distributions.marginal import student_widening
 from bayestream._formula.expansion import Program
 from bayestream._formula.single_row import RowExpansion
-from bayestream._jit.compiler import entry_point
 from bayestream._jit.pinning import Pinned
 from bayestream._models.glm.expanded import Expanded, plain_regressors
 from bayestream._models.glm.irls import Fit
 from bayestream._models.glm.kernels import replay as kernels
 from bayestream._models.glm.kernels.beliefs import Belief, Regressors, fill_moments
 from bayestream._models.glm.working import WorkingFit, new_belief
-
-# The kernel for one row, and the type of its pinned arguments, which is the same for every model.
-_one_row: list[tuple[Callable[..., tuple[float, ...]], Any]] = []
 
 
 class _Track:
@@ -60,13 +56,13 @@ class _Track:
             np.zeros((count, len(groups), effects)),
         )
         tracked = np.einsum("ij,ij->i", loadings.shared, loadings.shared)
-        for factor in range(len(groups)):
-            keys, values = loadings.local[factor]
+        for group in range(len(groups)):
+            keys, values = loadings.local[group]
             # Place 0 is never learned. It stands for any level that has had no row since the fit.
             for key in keys[learned].tolist():
-                self._levels.setdefault((factor, key), len(self._levels) + 1)
-            places[:, factor] = [self._levels.get((factor, key), 0) for key in keys.tolist()]
-            own[:, factor, : values.shape[1]] = unit * values
+                self._levels.setdefault((group, key), len(self._levels) + 1)
+            places[:, group] = [self._levels.get((group, key), 0) for key in keys.tolist()]
+            own[:, group, : values.shape[1]] = unit * values
             tracked += np.einsum("ij,ij->i", values, values)
         band = solution.distribution(loadings)
         widening = np.square(student_widening(band.degrees_of_freedom))
@@ -78,7 +74,7 @@ class _Track:
 
 
 class Filter:
-    """It changes in place.
+    """The beliefs about a fit's predictors, which each row updates in place.
 
     Args:
         room: The most rows that it will learn.
@@ -156,9 +152,8 @@ class RowPath:
         rows = tuple(
             plain_regressors(own, np.zeros(1)) for own in (expansion.matrix, np.ones((1, 1)))
         )
-        self._pinned = Pinned((expansion.arguments, (state, rows, *np.zeros((2, 4, 1)))))
-        if not _one_row:
-            kind = self._pinned.kind
-            _one_row.append((entry_point(kernels.one_row, 0, kind, b"", 0.0, 0.0, 0.0), kind))
-        kernel, kind = _one_row[0]
-        self.pack, self.replay = expansion.pack, partial(kernel, self._pinned.address, kind)
+        pinned = Pinned((expansion.arguments, (state, rows, *np.zeros((2, 4, 1)))))
+        self.pack, self.replay = (
+            expansion.pack,
+            pinned.bound_to(kernels.one_row, b"", 0.0, 0.0, 0.0),
+        )

@@ -16,7 +16,6 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import cast
 
 import numpy as np
 
@@ -48,8 +47,9 @@ from bayestream._models.glm.working import SamplingError, WorkingFit
 EXACT, ROUGH = 1e-4, 0.5
 # It stops after this many rounds in any case, and is then unsettled unless it moves this little.
 _MOST_ROUNDS, _HARMLESS = 150, 0.02
-# After this many rounds without a smaller move, steps are halved, down to this share of themselves.
-_PATIENCE, _SHORTEST_STEP = 6, 1 / 32
+# After this many rounds with no move under that share of the least so far, steps are halved, down
+# to this share of themselves.
+_PATIENCE, _PROGRESS, _SHORTEST_STEP = 6, 0.9, 1 / 32
 # With no prior, a predictor that is this unsure is on its way to infinity.
 _RUNAWAY_SPREAD = 30.0
 # The pseudo-observation's pull on a row falls off past this predictor, so that it cannot bend a
@@ -76,7 +76,7 @@ class Fit:
     Attributes:
         posteriors: That of each predictor.
         predictors: Their means and variances at the sketch's rows, with no sampling error.
-        noise_doubt: The variance of the log of the noise, as a mean over the rows.
+        log_noise_variance: The variance of the log of the noise, as a mean over the rows.
         has_settled: Whether the rounds came to an end by themselves.
         is_separated: Whether no finite coefficients were likeliest, so that Firth's were taken.
         controls: Each predictor's, if the sketch is a sample.
@@ -86,7 +86,7 @@ class Fit:
     posteriors: tuple[WorkingFit, ...]
     nuisance: Nuisance
     predictors: np.ndarray
-    noise_doubt: float = math.inf
+    log_noise_variance: float = math.inf
     has_settled: bool = True
     is_separated: bool = False
     controls: Sequence[Control] = ()
@@ -95,13 +95,13 @@ class Fit:
     def at(self, rows: Rows, robust: bool = False) -> np.ndarray:
         """The predictors at any rows. If `robust`, the first allows for any clusters."""
         curve, *noise = self.posteriors
-        posteriors = cast("WorkingFit", curve.robust) if robust else curve, *noise
+        posteriors = curve.robust if robust else curve, *noise
         return np.vstack(list(map(WorkingFit.moments, posteriors, expanded(rows))))
 
     @property
     def common(self) -> tuple[float, float, float]:
         """What predictions take from it besides each row's predictors."""
-        return self.nuisance.shape, self.noise_doubt, self.nuisance.reference
+        return self.nuisance.shape, self.log_noise_variance, self.nuisance.reference
 
     def compress(self, sketch: Sketch, predictors: np.ndarray | None = None) -> Sketch:
         """Its own sketch, or one with more rows and the predictors at all, cut to its capacity."""
@@ -161,7 +161,11 @@ class _IRLS:
         if not self._sketch.is_whole:
             return self._with_errors(self._of_sample(tolerance))
         # While every row is held, how they came must make no difference to the exact fit.
-        warm = None if tolerance == EXACT else self._tried(*self._warm_start(), (), tolerance, 0.0)
+        warm = (
+            None
+            if tolerance == EXACT
+            else self._run_or_none(*self._warm_start(), (), tolerance, 0.0)
+        )
         return self._with_errors(warm or self._run(*self._cold_start(), (), tolerance))
 
     def _of_sample(self, tolerance: float) -> Fit:
@@ -169,7 +173,7 @@ class _IRLS:
         sketch = self._sketch
         none = [Control(sketch, at) for at in range(self._settings.predictors)]
         own = [replace(control, coefficients=Coefficients(trust=1.0)) for control in none]
-        best = self._tried(*self._warm_start(), own, tolerance, _LARGE_ERROR)
+        best = self._run_or_none(*self._warm_start(), own, tolerance, _LARGE_ERROR)
         if best is not None and best.error < _SMALL_ERROR:
             return best
         # The sample alone always has a fit. Each one suggests the controls for the next.
@@ -180,11 +184,11 @@ class _IRLS:
             choices = controls, [control.scaled(0.5) for control in controls], best.controls
             start, goal = (best.predictors, best.nuisance.shape), tolerance if last else ROUGH
             limit = 2 * best.error + _SMALL_ERROR
-            tries = (self._tried(*start, own, goal, limit) for own in choices)
+            tries = (self._run_or_none(*start, own, goal, limit) for own in choices)
             best = next(filter(None, tries), best)
         return best
 
-    def _tried(
+    def _run_or_none(
         self,
         point: np.ndarray,
         shape: float,
@@ -258,7 +262,7 @@ class _IRLS:
             )
             if not size >= tolerance or is_runaway or not error <= limit:
                 break
-            least, stalled = (size, 0) if size < 0.9 * least else (least, stalled + 1)
+            least, stalled = (size, 0) if size < _PROGRESS * least else (least, stalled + 1)
             if stalled == _PATIENCE and share > _SHORTEST_STEP:
                 anderson, share, stalled = Anderson(), share / 2, 0
             here = np.append(point, math.log(shape or 1.0))
@@ -282,7 +286,7 @@ class _IRLS:
 
     def _sites(self, y: np.ndarray, point: np.ndarray, nuisance: Nuisance) -> np.ndarray:
         return sites_of(
-            self._family, y, self._settings.counted(self._sketch.design, point), nuisance
+            self._family, y, self._settings.for_sites(self._sketch.design, point), nuisance
         )
 
     def _round(
@@ -319,7 +323,7 @@ class _IRLS:
             step[own] = np.where(np.isinf(found[own]), point[own], found[own])
             scales[2 * at] = np.sqrt(precisions)
             if not at:
-                scales[VARIANCE] = self._steadied(point, step, sites) * np.sqrt(weights)
+                scales[VARIANCE] = self._damp_step(point, step, sites) * np.sqrt(weights)
         self._posteriors = posteriors
         return found, step, scales
 
@@ -336,7 +340,7 @@ class _IRLS:
         rows = replace(rows, centres=centres)
         return WorkingFit(summary.scaled(unit), prior, start=start, unweighted=rows)
 
-    def _steadied(self, point: np.ndarray, step: np.ndarray, sites: np.ndarray) -> np.ndarray:
+    def _damp_step(self, point: np.ndarray, step: np.ndarray, sites: np.ndarray) -> np.ndarray:
         """Hold back the mean's step in place. Returns what a move in each row's variance counts.
 
         A variance may grow only so fast, and its centre moves so that the information stays.
@@ -344,7 +348,7 @@ class _IRLS:
         """
         family, information = self._family, sites[INFORMATION]
         counts = information * (family.has_noise or self._is_firth)
-        if self._settings.is_linear or not self._settings.averages(self._sketch.design):
+        if self._settings.is_linear or not self._settings.is_variational(self._sketch.design):
             return counts
         np.minimum(step[VARIANCE], 2 * point[VARIANCE] + 2, out=step[VARIANCE])
         step[CENTRE] -= sites[-1] * (step[VARIANCE] - point[VARIANCE]) / 2
@@ -386,8 +390,8 @@ class _IRLS:
         """A Newton step in the log of the shape, and the root of the information there."""
         if not (shape := nuisance.shape):
             return 0.0, 0.0
-        counted = self._settings.counted(self._sketch.design, point)
-        logs = self._family.shape_log_likelihoods(self._y, counted, nuisance)
+        for_sites = self._settings.for_sites(self._sketch.design, point)
+        logs = self._family.shape_log_likelihoods(self._y, for_sites, nuisance)
         shapes = shape * np.exp(SHAPE_STEPS)
         totals = shape_totals(self._sketch, shapes, logs - logs[1])
         totals += self._family.shape_log_prior(shapes)

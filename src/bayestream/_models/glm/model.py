@@ -196,6 +196,7 @@ class GLM(LinearModel):
         return self
 
     def _replay_table(self, table: Table, y: Any, weight: Any) -> Predictive:
+        # The rows' design is taken on a stretch at a time, as its knots move.
         rows = self._read(table, (y, weight))
         self._check(rows)
         predictive = self._replay(rows)
@@ -245,7 +246,7 @@ class GLM(LinearModel):
 
     def _absorb(self, other: Self) -> None:
         mine, theirs = self._stream.all_rows(), other._stream.all_rows().widened(self._design)
-        self._hold(mine.plus(theirs.after_rows(mine.count)))
+        self._hold(mine.plus(theirs.after(mine)))
 
     def _latest_time(self) -> float:
         return self._stream.clock

@@ -24,14 +24,14 @@ from bayestream._linear.summary import Summary
 from bayestream._models.glm.irls import ROUGH, Fit, fit
 from bayestream._models.glm.sketch import SLACK, Settings, Sketch, draws_for, fading
 
-# Numbers in a lot of rows, and the fewest rows.
-_LOT_NUMBERS, _LEAST_LOT = 2**19, 8_192
+# Numbers in a chunk of rows, and the fewest rows.
+_CHUNK_NUMBERS, _LEAST_CHUNK = 2**19, 8_192
 # Passes end once the error that is left is under this, in standard deviations.
 _ERROR_LEFT = 0.002
 # Or once a pass fails to cut it to this share. The posterior then allows for it.
 _STALLED, _MOST_PASSES = 0.7, 25
 # After a pass over this share of a long table, one whole pass is usually enough.
-_REHEARSED = 1 / 6
+_PARTIAL_PASS = 1 / 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,7 @@ class Pilot:
         return replace(self, sketch=self.sketch.widened(design))
 
     def plus(self, later: "Pilot") -> "Pilot":
-        both, counts = self.sketch.joined(later.sketch.after_rows(self.sketch.count))
+        both, counts = self.sketch.joined(later.sketch.after(self.sketch))
         priorities = np.append(self.priorities, later.priorities)[counts]
         return Pilot(both, priorities, self.is_whole and later.is_whole).thinned()
 
@@ -67,7 +67,7 @@ class Pilot:
         return Pilot(sketch.take(chosen), self.priorities[chosen], is_whole=False)
 
 
-class Batch:
+class NewtonPasses:
     """The passes that add some rows to a sketch.
 
     Attributes:
@@ -76,47 +76,49 @@ class Batch:
 
     def __init__(self, before: Sketch, pilot: Pilot) -> None:
         self._before, self._pilot = before.widened(pilot.sketch.design), pilot.sketch
-        both = self._before.plus(pilot.sketch.measured())
+        both = self._before.plus(pilot.sketch.with_unweighted_sums())
         self.result = both if pilot.is_whole else None
         self._passes, self._error, self._capacity = 1, math.inf, both.capacity
         self._unweighted: tuple[Summary, ...] | None = None
         if not pilot.is_whole:
-            self._aim_at(fit(both, ROUGH))
+            self._expand_at(fit(both, ROUGH))
 
-    def _aim_at(self, last: Fit) -> None:
+    def _expand_at(self, last: Fit) -> None:
         posteriors = tuple(own.but(errors=None) if own.errors else own for own in last.posteriors)
         self._last = replace(last, posteriors=posteriors, controls=())
 
     def read(self, rows: Rows) -> Sketch:
         """The sketch of complete rows, made on all cores."""
-        # The rows' weights have faded already, and lots with no count do not fade each other.
+        # The rows' weights have faded already, and chunks with no count do not fade each other.
         whole = replace(Sketch.of(self._before.settings, rows), count=0)
-        count = max(len(rows) // max(_LOT_NUMBERS // (rows.design.size + 1), _LEAST_LOT), 1)
-        ends = [len(rows) * lot // count for lot in range(count + 1)]
-        jobs = [partial(self._of_lot, whole, lot) for lot in map(slice, ends, ends[1:])]
+        count = max(len(rows) // max(_CHUNK_NUMBERS // (rows.design.size + 1), _LEAST_CHUNK), 1)
+        ends = [len(rows) * chunk // count for chunk in range(count + 1)]
+        jobs = [partial(self._of_chunk, whole, chunk) for chunk in map(slice, ends, ends[1:])]
         total, cores = whole.take(slice(0)), threads.thread_count(rows.numbers)
-        # A few lots a thread at a time, so that their sums do not pile up.
+        # A few chunks a thread at a time, so that their sums do not pile up.
         for start in range(0, count, 16 * cores):
             total = reduce(
                 Sketch.plus, threads.run_all(jobs[start : start + 16 * cores], cores), total
             )
         return replace(total, count=len(rows))
 
-    def _of_lot(self, whole: Sketch, span: slice) -> Sketch:
-        lot, pilot = whole.take(span), self._pilot
-        lot = lot.measured() if self._unweighted is None and len(lot.rows) else lot
-        weight = lot.weights.sum() * fading(lot.settings.forgetting, lot.clock, pilot.clock)
+    def _of_chunk(self, whole: Sketch, span: slice) -> Sketch:
+        chunk, pilot = whole.take(span), self._pilot
+        chunk = (
+            chunk.with_unweighted_sums() if self._unweighted is None and len(chunk.rows) else chunk
+        )
+        weight = chunk.weights.sum() * fading(chunk.settings.forgetting, chunk.clock, pilot.clock)
         if not weight:
-            return lot.take(slice(0))
-        pairs = zip(self._last.posteriors, lot.expanded, strict=True)
+            return chunk.take(slice(0))
+        pairs = zip(self._last.posteriors, chunk.expanded, strict=True)
         predictors = np.vstack([own.moments(rows) for own, rows in pairs])
-        return lot.compressed(
+        return chunk.compressed(
             predictors, self._last.nuisance, self._capacity * weight / pilot.weight
         )
 
-    def rehearse(self, some: Rows) -> None:
-        """Aim better, by a pass over a sample that is larger than the pilot."""
-        self._aim_at(fit(self._before.plus(self.read(some)), ROUGH))
+    def pass_over_some(self, some: Rows) -> None:
+        """Get nearer, by a pass over a sample that is larger than the pilot."""
+        self._expand_at(fit(self._before.plus(self.read(some)), ROUGH))
 
     def advance(self, total: Sketch) -> None:
         """End a pass."""
@@ -130,19 +132,19 @@ class Batch:
         if not _ERROR_LEFT < error < _STALLED * self._error or self._passes == _MOST_PASSES:
             self.result = both.starting_from(last.predictors, last.nuisance.shape)
         self._error, self._capacity = error, both.capacity
-        self._aim_at(last)
+        self._expand_at(last)
 
 
 def with_table(sketch: Sketch, rows: Rows) -> Sketch:
     """The sketch with complete rows of its design. It may be past its capacity."""
     if (pilot := Pilot.of(sketch.settings, rows)).is_whole:
         return sketch.with_rows(rows)
-    batch = Batch(sketch, pilot)
-    if len(rows) * _REHEARSED > 2 * len(pilot.sketch.rows):
-        batch.rehearse(rows.take(np.flatnonzero(draws_for(rows, 2) < _REHEARSED)))
-    while batch.result is None:
-        batch.advance(batch.read(rows))
-    return batch.result
+    newton = NewtonPasses(sketch, pilot)
+    if len(rows) * _PARTIAL_PASS > 2 * len(pilot.sketch.rows):
+        newton.pass_over_some(rows.take(np.flatnonzero(draws_for(rows, 2) < _PARTIAL_PASS)))
+    while newton.result is None:
+        newton.advance(newton.read(rows))
+    return newton.result
 
 
 def complete_rows(rows: Rows) -> Rows:
@@ -181,14 +183,14 @@ class GLMPasses:
         finish: Callable[[Sketch, int, int, Counter[str]], Any],
     ) -> None:
         self._sketch, self._check, self._finish = sketch, check, finish
-        self._batch: Batch | None = None
+        self._newton: NewtonPasses | None = None
 
     def read(self, part: Any, data: Any, weight: str | None) -> Any:
         design, clock = self._sketch.design, self._sketch.clock
-        if self._batch is None and part is not None:
+        if self._newton is None and part is not None:
             design, clock = part.pilot.sketch.design, max(clock, part.pilot.sketch.clock)
         rows = read_rows(design, as_table(data), (None, weight), first_row=self._sketch.count)
-        if self._batch is None:
+        if self._newton is None:
             self._check(rows, clock)
             pilot = Pilot.of(self._sketch.settings, complete_rows(rows))
             skipped = int(np.count_nonzero(rows.status))
@@ -199,27 +201,27 @@ class GLMPasses:
             if rows.design is not design:
                 raise _changed()
             rows.check()
-            found = self._batch.read(complete_rows(rows))
+            found = self._newton.read(complete_rows(rows))
         return found if part is None else self.combine(part, found)
 
     def combine(self, first: Any, second: Any) -> Any:
-        if self._batch is None:
+        if self._newton is None:
             return first.plus(second)
         return first.widened(self._sketch.design).plus(second.widened(self._sketch.design))
 
     def advance(self, total: Any) -> Any:
-        if self._batch is None:
+        if self._newton is None:
             if total is None:
                 return self._finish(self._sketch, 0, 0, Counter())
             self._counts = total.pilot.sketch.count, total.skipped, total.skipped_by_column
             design = self._sketch.design.union(total.pilot.sketch.design)
             self._sketch = self._sketch.widened(design)
-            self._batch = Batch(self._sketch, total.pilot.widened(design))
+            self._newton = NewtonPasses(self._sketch, total.pilot.widened(design))
         elif total is None or total.count != self._counts[0]:
             raise _changed()
         else:
-            self._batch.advance(total.widened(self._sketch.design))
-        result = self._batch.result
+            self._newton.advance(total.widened(self._sketch.design))
+        result = self._newton.result
         return None if result is None else self._finish(result, *self._counts)
 
 

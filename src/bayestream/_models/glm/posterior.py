@@ -9,8 +9,10 @@ import numpy as np
 
 from bayestream._distributions.families.sockets import LOG_NOISE
 from bayestream._distributions.posterior import by_name
+from bayestream._distributions.student import StudentT
 from bayestream._formula.design import Design
 from bayestream._linear.posterior import LinearPosterior, structure_of
+from bayestream._linear.queries import Query
 from bayestream._linear.solution import Solution
 from bayestream._models.description import Outcome
 from bayestream._models.glm.irls import Fit
@@ -28,18 +30,18 @@ def curve_of(fit: Fit, design: Design) -> Solution:
     """The curve under a design, with the degrees of freedom that doubt about the noise leaves."""
     solution = fit.posteriors[0].under(design).robust
     has_noise = len(fit.posteriors) > 1
-    return solution.with_degrees(max(0.5 / fit.noise_doubt, 1e-3)) if has_noise else solution
+    return solution.with_degrees(max(0.5 / fit.log_noise_variance, 1e-3)) if has_noise else solution
 
 
-class NoisePosterior(LinearPosterior):
-    """The coefficients of the log of the noise."""
+class PredictorPosterior(LinearPosterior):
+    """The coefficients of one of a GLM's linear predictors: the mean's, or the log noise's."""
 
     @property
     def log_evidence(self) -> float:
         raise AttributeError("A GLM has no log_evidence. Compare formulas with bs.evaluate.")
 
 
-class GLMPosterior(NoisePosterior):
+class GLMPosterior(PredictorPosterior):
     """A Normal for each plain coefficient, on the link's scale; a Student-t if there is noise.
 
     Smooths and groups are not among the `names`: see `smooths`, `groups` and `effects`.
@@ -62,10 +64,12 @@ class GLMPosterior(NoisePosterior):
         return self._parameters.get("noise_std")
 
     @cached_property
-    def noise(self) -> NoisePosterior | None:
+    def noise(self) -> PredictorPosterior | None:
         """The coefficients of the `noise` formula, which add up to the log of the noise."""
         has_terms = self._has_noise and self._fit.posteriors[1].design.size > 1
-        return NoisePosterior(self._fit.posteriors[1].robust, self._forgets) if has_terms else None
+        return (
+            PredictorPosterior(self._fit.posteriors[1].robust, self._forgets) if has_terms else None
+        )
 
     @property
     def dispersion(self) -> float | None:
@@ -97,19 +101,21 @@ class GLMPosterior(NoisePosterior):
         """Readers take a level's ratio to be against another level, so here it always is."""
         if self._family.ratio is None:
             return {}
-        ratios, firsts, uppers = {}, self._first_levels(), self.interval(level, anytime=anytime)[1]
-        for at, name in enumerate(self.names):
-            if name == "Intercept" or firsts.get(at) == at:
-                continue
-            with np.errstate(all="ignore"):
-                centre, reach = self.mean[at], uppers[at] - self.mean[at]
-                if (first := firsts.get(at)) is not None:
-                    name, centre = f"{name} / {self.names[first]}", centre - self.mean[first]
-                    root = self._loadings.shared / self._units[:, None]
-                    reach *= np.linalg.norm(root[at] - root[first]) / np.linalg.norm(root[at])
-                ends = np.exp([centre, centre - reach, centre + reach]).tolist()
-            ratios[name] = dict(zip(("ratio", "lower", "upper"), ends, strict=True))
-        return ratios
+        names, means, rows = list(self.names), self.mean.copy(), self._shown_rows()
+        firsts = self._first_levels()
+        for at, first in reversed(firsts.items()):
+            names[at] = f"{names[at]} / {names[first]}"
+            means[at], rows[at] = means[at] - means[first], rows[at] - rows[first]
+        solution, units = self._solution, self._units
+        found = solution.distribution(solution.loadings_for(Query(rows * units[:, None])))
+        with np.errstate(all="ignore"):
+            logs = StudentT(means, found.scale / units, found.degrees_of_freedom)
+            ends = np.exp([means, *self._interval_of(logs, level, anytime)]).T.tolist()
+        return {
+            name: dict(zip(("ratio", "lower", "upper"), ends[at], strict=True))
+            for at, name in enumerate(names)
+            if name != "Intercept" and firsts.get(at) != at
+        }
 
     def _facts(self) -> dict[str, Any]:
         is_yes_or_no = self._family.outcome == Outcome.YES_OR_NO

@@ -163,5 +163,5 @@ def _from_format_2(sketch: Sketch, audited: int, arrays: Arrays) -> Sketch:
     sketch = sketch.but(inclusions=inclusions, own_quadratics=own, weight=weight, amount=0.0)
     sketch = sketch.take(np.flatnonzero(weights))
     if sketch.is_whole and sketch.settings.forgetting.keeps_everything and len(sketch.rows):
-        return sketch.measured().but(has_targets=True)
+        return sketch.with_unweighted_sums().but(has_targets=True)
     return sketch.but(has_targets=sketch.settings.is_linear or not sketch.count)

@@ -66,19 +66,19 @@ class Settings:
         """That of each predictor."""
         return (design,) if design.noise is None else (design, design.noise)
 
-    def averages(self, design: Design) -> bool:
+    def is_variational(self, design: Design) -> bool:
         """Whether sites are averaged over the predictors. If not, the fit is the likeliest."""
         return bool(self.prior.name != "flat" or design.groups or design.smooths or design.noise)
 
-    def counted(self, design: Design, predictors: np.ndarray) -> np.ndarray:
+    def for_sites(self, design: Design, predictors: np.ndarray) -> np.ndarray:
         """The predictors as sites take them."""
         known = np.where(predictors == math.inf, 0.0, predictors)
-        return known if self.averages(design) else known * [[1.0], [0.0]]
+        return known if self.is_variational(design) else known * [[1.0], [0.0]]
 
 
 @dataclass(frozen=True, eq=False)
 class Sketch:
-    """It never changes: each operation makes another.
+    """A weighted sample of the rows, with sums over all. Each operation makes another.
 
     Attributes:
         rows: The sample.
@@ -122,7 +122,7 @@ class Sketch:
 
     @classmethod
     def of(cls, settings: Settings, rows: Rows) -> "Sketch":
-        """Complete rows, all held and not yet copied. `measured` fills in `unweighted`."""
+        """Complete rows, all held and not yet copied. They still need `with_unweighted_sums`."""
         forgetting, family, count = settings.forgetting, settings.family, len(rows)
         weights, clock = rows.weights, float(rows.times.max(initial=-math.inf))
         if not forgetting.keeps_everything:
@@ -176,15 +176,18 @@ class Sketch:
             unweighted=tuple(own.scaled(multiple) for own in self.unweighted)
         )
 
-    def after_rows(self, count: int) -> "Sketch":
-        """For merging: under `robust`, with its rows numbered as if so many had come first."""
+    def after(self, earlier: "Sketch") -> "Sketch":
+        """For merging: under `robust`, with its rows numbered after the other's."""
         clusters = self.unweighted[0].clusters
         if not self.design.robust or (clusters and clusters.is_hashed):
             return self
-        inputs, at = list(self.rows.inputs), self.design.inputs.positions[CLUSTER]
-        inputs[at] = replace(inputs[at], array=inputs[at].array + count)
-        unweighted = tuple(own.after_rows(count) for own in self.unweighted)
-        return replace(self, rows=Rows(self.design, inputs, len(self.rows)), unweighted=unweighted)
+        # Skipped rows have used up numbers too.
+        first = max(earlier.count, int(earlier.rows.clusters.max(initial=-1)) + 1)
+        rows = self.rows.with_input(
+            self.design.inputs.positions[CLUSTER], self.rows.clusters + first
+        )
+        unweighted = tuple(sums.renumbered(first) for sums in self.unweighted)
+        return replace(self, rows=rows, unweighted=unweighted)
 
     @property
     def is_full(self) -> bool:
@@ -217,7 +220,7 @@ class Sketch:
         """Over all the rows, as the sample shows it; infinite for none."""
         return float(np.average(values, weights=self.sample.weights)) if len(values) else math.inf
 
-    def measured(self) -> "Sketch":
+    def with_unweighted_sums(self) -> "Sketch":
         """With `unweighted` made from its rows."""
         pairs = zip(self.expanded, self.plain_targets, strict=True)
         return self.but(unweighted=tuple(own.summary(self.rows.weights, y) for own, y in pairs))
@@ -274,7 +277,7 @@ class Sketch:
 
     def with_rows(self, rows: Rows) -> "Sketch":
         """With more rows, which are complete."""
-        return self.plus(Sketch.of(self.settings, rows).measured())
+        return self.plus(Sketch.of(self.settings, rows).with_unweighted_sums())
 
     def plus(self, later: "Sketch") -> "Sketch":
         """The sketch of the rows of both, which have one design. It has its own copy of them."""
@@ -320,7 +323,7 @@ class Sketch:
     def compressed(self, predictors: np.ndarray, nuisance: Nuisance, rows: float) -> "Sketch":
         """With about this many rows, and any new quadratics taken at these predictors."""
         family, y = self.settings.family, self.sample.y
-        point = self.settings.counted(self.design, predictors)
+        point = self.settings.for_sites(self.design, predictors)
         if not self.settings.is_linear:
             np.minimum(point[VARIANCE], _WIDEST, out=point[VARIANCE])
         sites = sites_of(family, y, point, nuisance)[:-1]
@@ -358,9 +361,9 @@ class Sketch:
             return values / (weights @ np.where(values < math.inf, values, 0.0) or 1.0)
 
         variances = np.nan_to_num(predictors[VARIANCE::2], nan=math.inf, posinf=math.inf)
-        firmness = np.maximum(sites[INFORMATION::2], np.square(sites[SCORE::2] / _SURPRISE))
-        np.maximum(firmness, self.own_quadratics[1 : len(sites) : 2], out=firmness)
-        sizes = np.maximum(relative(np.einsum("ij,ij->j", firmness, variances)), 1.0)
+        information = np.maximum(sites[INFORMATION::2], np.square(sites[SCORE::2] / _SURPRISE))
+        np.maximum(information, self.own_quadratics[1 : len(sites) : 2], out=information)
+        sizes = np.maximum(relative(np.einsum("ij,ij->j", information, variances)), 1.0)
         np.maximum(sizes, np.sqrt(relative(variances[0])), out=sizes)
         np.maximum(sizes, relative(np.abs(y - weights @ y)), out=sizes)
         for codes in self._levels:
@@ -418,7 +421,7 @@ def targets_of(rows: Rows) -> np.ndarray:
 
 
 def draws_for(rows: Rows, count: int) -> np.ndarray:
-    """A uniform one for each. They differ from one lot to the next, and are alike in every run."""
+    """A uniform draw for each row. They differ between chunks, and are alike in every run."""
     given = *rows.inputs[: rows.design.inputs.raw], rows.inputs[-2]
     numbers = [column.array[-256:] for column in given if column.distinct is None]
     seed = zlib.crc32(np.array(numbers).tobytes())

@@ -47,7 +47,7 @@ def within_capacity(sketch: Sketch) -> Sketch:
 
 
 class Stream:
-    """It changes in place, and tells `undo` first.
+    """A sketch, the rows since, and their filter. It changes in place, and tells `undo` first.
 
     Args:
         sketch: The rows up to the last fit.
@@ -151,7 +151,7 @@ class Stream:
         undo.keep_attributes(self)
         parts = expanded(rows)
         outcomes = self._outcomes(rows, parts[0].matrix, self.count, self.clock)
-        predictors, is_stuck = own.replay(parts, outcomes)
+        predictors, met_unestimable_row = own.replay(parts, outcomes)
         count = predictors.shape[1]
         predictors[:, rows.status[:count] == NO_INPUT] = np.nan
         results[:-COMMON, :count], results[-COMMON:, :count].T[:] = predictors, own.common
@@ -159,9 +159,9 @@ class Stream:
         learned = rows if len(complete) == len(rows) else rows.take(complete)
         self.count += len(complete)
         self.clock = float(learned.times.max(initial=self.clock))
-        if is_stuck or self.is_overdue:
+        if met_unestimable_row or self.is_overdue:
             self._waiting = (*waiting, learned)
-            self._renew(self.all_rows(), own, is_stuck)
+            self._renew(self.all_rows(), own, met_unestimable_row)
         else:
             # Rows that outlast this call must not be the user's own arrays.
             if len(complete):
@@ -190,13 +190,13 @@ class Stream:
     def is_overdue(self) -> bool:
         return self.count >= self._due or self._widening(self.count, self.clock) >= _MOST_WIDENING
 
-    def _renew(self, sketch: Sketch, own: Filter, is_stuck: bool) -> None:
-        if is_stuck or not len(sketch.rows):
+    def _renew(self, sketch: Sketch, own: Filter, met_unestimable_row: bool) -> None:
+        if met_unestimable_row or not len(sketch.rows):
             predictors = np.full(sketch.predictors.shape, np.nan)
         else:
             predictors = own.at(sketch.expanded, self._widening(self.count, self.clock))
         sketch = sketch.starting_from(predictors, own.fit.nuisance.shape)
-        if sketch.is_full and sketch.settings.family.is_canonical and not is_stuck:
+        if sketch.is_full and sketch.settings.family.is_canonical and not met_unestimable_row:
             sketch = own.fit.compress(sketch, predictors)
         self.sketch, self.is_rough = within_capacity(sketch), True
         self._waiting, self._packed, self.count, self._whole = (), [], 0, None

@@ -9,12 +9,11 @@ order, as a Normal observation of η with
 import math
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayestream._distributions.marginal import student_widening
-from bayestream._formula.design import Design
 from bayestream._formula.rows import Rows
 from bayestream._jit.vectors import aligned_zeros, padded
 from bayestream._linear.centring import centring_of
@@ -47,30 +46,14 @@ class WorkingFit(Solution):
         self, *given: Any, errors: "SamplingError | ScaleError | None" = None, **options: Any
     ) -> None:
         super().__init__(*given, **options)
-        self._options, self.errors = options, errors
+        self.errors = errors
         if isinstance(errors, SamplingError):
-            self.correct = _Widening(self.but(errors=None), errors)
+            self.correct = _SamplingInflation(self.but(errors=None), errors)
         elif errors is not None:
             self.correct = errors.added_to
 
-    def but(self, statistics: Any = None, **changes: Any) -> "WorkingFit":
-        """Another, with the same variance components."""
-        options: dict[str, Any] = (
-            self._options | {"components": self.components, "errors": self.errors} | changes
-        )
-        return WorkingFit(statistics or self.statistics, self.prior, **options)
-
-    def without(self, columns: np.ndarray) -> "WorkingFit":
-        reduced = self.but(left_out=columns)
-        return cast("WorkingFit", reduced.robust) if self.is_robust else reduced
-
-    def under(self, design: Design) -> "WorkingFit":
-        if design is self.design or design.state() == self.design.state():
-            return self
-        if not isinstance(self._wider, WorkingFit) or design.state() != self._wider.design.state():
-            unweighted = self._unweighted and self._unweighted.widened(design)
-            self._wider = self.but(self.statistics.widened(design), unweighted=unweighted)
-        return cast("WorkingFit", self._wider.robust) if self.is_robust else self._wider
+    def _arguments(self) -> dict[str, Any]:
+        return super()._arguments() | {"errors": self.errors}
 
     @cached_property
     def mean_and_root(self) -> tuple[np.ndarray, np.ndarray] | None:
@@ -121,7 +104,7 @@ class SamplingError(NamedTuple):
     variances: np.ndarray
 
 
-class _Widening:
+class _SamplingInflation:
     """Adds a sampling error to a fit's loadings.
 
     If the rows have the loadings u and the variances a, the shared Normals get the covariance
@@ -136,7 +119,7 @@ class _Widening:
         fit = self._fit
         loadings = fit.loadings(self._errors.rows.under(fit.design))
         # Any loadings for the doubt about variance components come last.
-        shared = loadings.shared[:, : loadings.shared.shape[1] - loadings.drift.shape[1]]
+        shared = loadings.shared[:, : loadings.shared.shape[1] - loadings.variance_slopes.shape[1]]
         variances = self._errors.variances * fit.variance
         covariance = np.eye(shared.shape[1]) + shared.T @ (shared * variances[:, None])
         of_levels = [

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from bayestream._formula import held
-from bayestream._formula.design import Design
 from bayestream._formula.rows import Rows
 from bayestream._linear.prior import LinearPrior
 from bayestream._linear.solution import Solution
@@ -46,7 +45,7 @@ class Folded:
         kept: Under a window, the rows themselves.
         components: Variance components that were estimated earlier and still serve; None to
             estimate them anew.
-        fresh: The weight that has come since they were estimated.
+        new_weight: The weight that has come since they were estimated.
     """
 
     settings: Settings
@@ -54,7 +53,7 @@ class Folded:
     clock: float = -math.inf
     kept: Rows | None = None
     components: np.ndarray | None = None
-    fresh: float = 0.0
+    new_weight: float = 0.0
 
     @property
     def summary(self) -> Summary:
@@ -62,10 +61,7 @@ class Folded:
 
     @cached_property
     def solution(self) -> Solution:
-        summary, prior = self.summary.normalised(), self.settings.prior
-        if summary.factor is not None and self.sums.count:
-            prior = replace(prior, mean_weight=summary.factor.unfaded_weight / self.sums.count)
-        return Solution(summary, prior, components=self.components)
+        return self.aged(0.0, self.components)
 
     @property
     def room(self) -> int:
@@ -96,20 +92,27 @@ class Folded:
                 weights = weights * forgetting.fade ** np.arange(len(rows))[::-1]
                 fade = forgetting.fade ** len(rows)
             sums = sums.scaled(fade).with_rows(rows, weights)
-        return Folded(self.settings, sums, clock, kept, None, fade * self.fresh + weights.sum())
+        return Folded(
+            self.settings, sums, clock, kept, None, fade * self.new_weight + weights.sum()
+        )
 
-    def plus(self, other: "Folded", design: Design) -> "Folded":
+    def plus(self, other: "Folded") -> "Folded":
+        """With the rows of another, which has no level that this one lacks."""
         clock, factors = max(self.clock, other.clock), self.settings.forgetting.factors
         first, second = (
-            part.sums.widened(design).scaled(float(factors(*np.array([part.clock, clock]))))
+            part.sums.widened(self.sums.core.design).scaled(
+                float(factors(*np.array([part.clock, clock])))
+            )
             for part in (self, other)
         )
-        second = replace(second, core=second.core.after_rows(first.count))
+        second = replace(second, core=second.core.after(first.core, first.count))
         return Folded(self.settings, first + second, clock)
 
-    def aged(self, half_lives: float, components: np.ndarray) -> Solution:
-        summary = self.summary.normalised().scaled(0.5**half_lives)
-        return Solution(summary, self.settings.prior, components=components)
+    def aged(self, half_lives: float, components: np.ndarray | None) -> Solution:
+        summary, prior = self.summary.normalised(), self.settings.prior
+        if summary.factor is not None and self.sums.count:
+            prior = replace(prior, mean_weight=summary.factor.unfaded_weight / self.sums.count)
+        return Solution(summary.scaled(0.5**half_lives), prior, components=components)
 
     def under_knots(self, rows: Rows) -> Rows:
         """The rows under this summary's knots."""

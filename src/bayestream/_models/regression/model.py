@@ -201,7 +201,7 @@ class Regression(LinearModel):
         return self._learner.clock
 
     def _absorb(self, other: Self) -> None:
-        self._learner = self._learner.merged(other._learner, self._design)
+        self._learner = self._learner.merged(other._learner)
 
     def _settings(self) -> dict[str, Any]:
         own = {"formula": self._design.text, "prior": prior_to_json(self._prior)}

@@ -52,11 +52,6 @@ def _are_alike(first: Design, second: Design) -> bool:
     return first is second or (first.state() == second.state() and first.text == second.text)
 
 
-def _with_weights(rows: Rows, weights: np.ndarray) -> Rows:
-    inputs = [*rows.inputs[:-1], replace(rows.inputs[-1], array=weights)]
-    return Rows(rows.design, inputs, len(rows))
-
-
 @dataclass(frozen=True, eq=False)
 class GuardedSummary:
     """The rows learned.
@@ -65,14 +60,14 @@ class GuardedSummary:
         core: The summary of those that can never be outliers.
         count: How many there have been in all.
         ends: For each smooth's input, its greatest few values, and those of its negative.
-        doubtful: The other rows, as they came. Ordinary tables have none.
+        suspects: The other rows, as they came. Ordinary tables have none.
         faded: Their weights as they have faded. The default prior needs the unfaded ones too.
     """
 
     core: Summary
     count: int = 0
     ends: Mapping[str, np.ndarray] = field(default_factory=dict)
-    doubtful: Rows | None = None
+    suspects: Rows | None = None
     faded: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     def _past_fences(
@@ -87,26 +82,26 @@ class GuardedSummary:
 
     @cached_property
     def _outlying_rows(self) -> dict[str, np.ndarray]:
-        if self.doubtful is None or self.count < _LEAST_ROWS:
+        if self.suspects is None or self.count < _LEAST_ROWS:
             return {}
-        return self._past_fences(self.doubtful.smoothed_values(), for_certain=True)
+        return self._past_fences(self.suspects.smoothed_values(), for_certain=True)
 
     @property
-    def wild(self) -> set[tuple[str, float]]:
+    def outliers(self) -> set[tuple[str, float]]:
         """The inputs and values for which rows are left out."""
-        values = self.doubtful.smoothed_values() if self.doubtful and self._outlying_rows else {}
+        values = self.suspects.smoothed_values() if self.suspects and self._outlying_rows else {}
         return {(name, x) for name, rows in self._outlying_rows.items() for x in values[name][rows]}
 
     @cached_property
     def summary(self) -> Summary:
         """That of every row that is no outlier."""
-        if self.doubtful is None:
+        if self.suspects is None:
             return self.core
-        rows = self.doubtful.under(self.core.design)
+        rows = self.suspects.under(self.core.design)
         is_outlier = np.any(
             [np.zeros(len(rows), dtype=bool), *self._outlying_rows.values()], axis=0
         )
-        rows = held.covered(_with_weights(rows, rows.weights * ~is_outlier), self.core.design)
+        rows = held.covered(rows.with_input(-1, rows.weights * ~is_outlier), self.core.design)
         return self.core.widened(rows.design) + Summary.of(
             rows, self.faded * ~is_outlier, factored=True
         )
@@ -116,8 +111,8 @@ class GuardedSummary:
         design = design.with_knots_of(self.core.design)
         if _are_alike(design, self.core.design):
             return self
-        doubtful = self.doubtful and held.joined([self.doubtful], design)
-        return replace(self, core=self.core.widened(design), doubtful=doubtful)
+        suspects = self.suspects and held.joined([self.suspects], design)
+        return replace(self, core=self.core.widened(design), suspects=suspects)
 
     def scaled(self, factor: float) -> "GuardedSummary":
         faded = np.maximum(factor * self.faded, _LEAST_WEIGHT)
@@ -143,54 +138,54 @@ class GuardedSummary:
             for name in design.smoothed
         }
         sums = self._rescreened(ends, self.core.widened(design) + other.core.widened(design))
-        if (rows := other.doubtful) is not None:
+        if (rows := other.suspects) is not None:
             sums = sums._with_screened(rows, other.faded, rows.smoothed_values())
         return replace(sums, count=self.count + other.count)
 
     def _rescreened(self, ends: Mapping[str, np.ndarray], core: Summary) -> "GuardedSummary":
         """The core, with the doubtful rows judged again by new ends."""
-        sums, rows = GuardedSummary(core, self.count, ends), self.doubtful
+        sums, rows = GuardedSummary(core, self.count, ends), self.suspects
         return sums._with_screened(rows, self.faded, rows.smoothed_values()) if rows else sums
 
     def _with_screened(
         self, rows: Rows, weights: np.ndarray, values: Mapping[str, np.ndarray]
     ) -> "GuardedSummary":
-        doubtful, faded, status = self.doubtful, self.faded, rows.status
+        suspects, faded, status = self.suspects, self.faded, rows.status
         if beyond := self._past_fences(values, for_certain=False):
-            is_doubtful = np.any(list(beyond.values()), axis=0)
-            faded = np.append(faded, np.maximum(weights[is_doubtful], _LEAST_WEIGHT))
-            parts = [doubtful] * bool(doubtful) + [rows.take(np.flatnonzero(is_doubtful))]
-            doubtful = held.joined(parts, self.core.design)  # type: ignore[arg-type]
-            rows, weights = _with_weights(rows, rows.weights * ~is_doubtful), weights * ~is_doubtful
+            is_suspect = np.any(list(beyond.values()), axis=0)
+            faded = np.append(faded, np.maximum(weights[is_suspect], _LEAST_WEIGHT))
+            parts = [suspects] * bool(suspects) + [rows.take(np.flatnonzero(is_suspect))]
+            suspects = held.joined(parts, self.core.design)  # type: ignore[arg-type]
+            rows, weights = rows.with_input(-1, rows.weights * ~is_suspect), weights * ~is_suspect
         covered = held.covered(rows, self.core.design)
         # The caller's own rows remember what their expansion showed, which saves it another.
         if not _are_alike(covered.design, rows.design):
             rows = covered
         rows.status = status
         core = self.core.widened(rows.design) + Summary.of(rows, weights, factored=True)
-        return replace(self, core=core, doubtful=doubtful, faded=faded)
+        return replace(self, core=core, suspects=suspects, faded=faded)
 
     def arrays(self) -> Arrays:
         arrays = saving.arrays_of(self.core, "summary.")
         if names := sorted(self.core.design.smoothed):
             arrays["ends"] = np.array([self.ends.get(name, _NO_ENDS) for name in names])
-        if self.doubtful:
-            arrays |= held.arrays_of(self.doubtful, "doubtful.") | {"doubtful.faded": self.faded}
+        if self.suspects:
+            arrays |= held.arrays_of(self.suspects, "doubtful.") | {"doubtful.faded": self.faded}
         return arrays
 
     @classmethod
     def restored(cls, design: Design, arrays: Arrays, count: int) -> "GuardedSummary":
-        ends, doubtful, faded = {}, None, np.empty(0)
+        ends, suspects, faded = {}, None, np.empty(0)
         if names := sorted(design.smoothed):
             declared = {"ends": Array(len(names), *_NO_ENDS.shape, of=CLOCK)}
             saved = read_arrays(declared, arrays)["ends"]
             require(saved[..., 1:] <= saved[..., :-1], "a smooth's extremes are out of order")
             ends = dict(zip(names, saved, strict=True))
         if "doubtful.inputs" in arrays:
-            doubtful = held.restored(
+            suspects = held.restored(
                 design, arrays, "doubtful.", arrays["doubtful.inputs"].shape[-1]
             )
             # Format 2 has the faded weights in the place of the rows' own.
-            declared = {"faded": Array(len(doubtful), of=WEIGHT, optional=True)}
-            faded = read_arrays(declared, arrays, "doubtful.").get("faded", doubtful.weights)
-        return cls(saving.restored(design, arrays, "summary."), count, ends, doubtful, faded)
+            declared = {"faded": Array(len(suspects), of=WEIGHT, optional=True)}
+            faded = read_arrays(declared, arrays, "doubtful.").get("faded", suspects.weights)
+        return cls(saving.restored(design, arrays, "summary."), count, ends, suspects, faded)

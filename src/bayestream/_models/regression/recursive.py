@@ -108,7 +108,7 @@ class RecursiveLeastSquares(Batch):
         self._make_room(rows, None)
         return self._replay(rows, None, self.scratch)
 
-    def merged(self, other: Self, design: Design) -> Self:
+    def merged(self, other: Self) -> Self:
         self.before_change(0)
         self.absorb(other, np.zeros(1, dtype=np.intp))
         return self

@@ -21,7 +21,7 @@ from bayestream._core.schema import CLOCK, COUNT, SIZE, Array, Range, read_array
 from bayestream._distributions.student import StudentT
 from bayestream._formula import held
 from bayestream._formula.design import Design
-from bayestream._formula.expansion import COMPLETE, NO_INPUT
+from bayestream._formula.expansion import COMPLETE
 from bayestream._formula.rows import Rows
 from bayestream._linear.columns import fixed_size
 from bayestream._linear.low_rank import LowRankUpdate
@@ -62,8 +62,8 @@ class Refitting:
     @classmethod
     def of(cls, folded: Folded) -> "Refitting":
         """With no rows waiting, and the components to be estimated anew."""
-        if folded.components is not None or folded.fresh:
-            folded = replace(folded, components=None, fresh=0.0)
+        if folded.components is not None or folded.new_weight:
+            folded = replace(folded, components=None, new_weight=0.0)
         return cls(folded, clock=folded.clock)
 
     def waiting_rows(self, start: int = 0) -> Rows:
@@ -101,15 +101,15 @@ class Refitting:
             rows.check()
             if len(complete := np.flatnonzero(rows.status == COMPLETE)):
                 whole = whole.with_rows(rows.take(complete))
-        return self._followed_by(Refitting.of(whole))
+        return self._with_outlier_warning(Refitting.of(whole))
 
-    def merged(self, other: "Refitting", design: Design) -> "Refitting":
-        return self._followed_by(Refitting.of(self.whole.plus(other.whole, design)))
+    def merged(self, other: "Refitting") -> "Refitting":
+        return self._with_outlier_warning(Refitting.of(self.whole.plus(other.whole)))
 
-    def _followed_by(self, later: "Refitting") -> "Refitting":
+    def _with_outlier_warning(self, later: "Refitting") -> "Refitting":
         """The later learner, after a warning of any row that it newly leaves out."""
         if later.folded.sums is not self.folded.sums:
-            for name, value in sorted(later.folded.sums.wild - self.folded.sums.wild)[:1]:
+            for name, value in sorted(later.folded.sums.outliers - self.folded.sums.outliers)[:1]:
                 message = (
                     f"In {name!r}, the value {value:g} lies far from all the rest, and would "
                     "flatten the curve. Its row is left out until others come near it. If such "
@@ -162,13 +162,13 @@ class Refitting:
             update = LowRankUpdate.after(solution)
             if self.waiting:
                 update = _replayed(update, held.joined(self.waiting, row.design))[0]
-        return _finished(update.predict(solution.loadings(row), noise), row)
+        return with_offsets(update.predict(solution.loadings(row), noise), row)
 
     def learn_one(self, row: Rows) -> "Refitting":
-        return self._followed_by(self._with_one(row))
+        return self._with_outlier_warning(self._with_one(row))
 
     def _with_one(self, row: Rows) -> "Refitting":
-        return self._with(held.joined([row], row.design), bool(self._folds(row)[0]), None)
+        return self._with_waiting(held.joined([row], row.design), bool(self._folds(row)[0]), None)
 
     def replay(self, rows: Rows) -> tuple["Refitting", StudentT]:
         # Which rows are complete must be known beforehand, since it says when they are folded in.
@@ -178,7 +178,7 @@ class Refitting:
             learner, part = learner._replay_some(rows, start)
             results[:, start : start + part.shape[1]] = part
             start += part.shape[1]
-        return self._followed_by(learner), StudentT(*results)
+        return self._with_outlier_warning(learner), StudentT(*results)
 
     def _replay_some(self, rows: Rows, start: int) -> tuple["Refitting", np.ndarray]:
         """As many rows as one solution can answer for."""
@@ -199,11 +199,11 @@ class Refitting:
             stop = min([stop, *late[:1]])
         part = self.folded.under_knots(part.take(slice(0, stop)))
         update, results = _replayed(self._conditioned(), part)
-        _finished(results, part)
+        with_offsets(results, part)
         if not complete[:stop].any():
             return self, results
         learned = held.joined([part.take(np.flatnonzero(complete[:stop]))], part.design)
-        return self._with(learned, bool(folds[stop - 1]), update), results
+        return self._with_waiting(learned, bool(folds[stop - 1]), update), results
 
     def _folds(self, rows: Rows) -> np.ndarray:
         """For each row, whether those that wait are folded in once it has joined them."""
@@ -218,7 +218,7 @@ class Refitting:
             folds |= matrix[:, unused].any(axis=1)
         return folds & complete
 
-    def _with(self, rows: Rows, folds: bool, update: LowRankUpdate | None) -> "Refitting":
+    def _with_waiting(self, rows: Rows, folds: bool, update: LowRankUpdate | None) -> "Refitting":
         waiting, folded = (*self.waiting, rows), self.folded
         clock = max([self.clock, *rows.times.tolist()])
         known = self._update if update is None else (update, len(waiting))
@@ -227,7 +227,7 @@ class Refitting:
             learner._check_room()
             return learner
         whole = learner.whole
-        if whole.fresh >= STALE_SHARE * whole.summary.weight:
+        if whole.new_weight >= STALE_SHARE * whole.summary.weight:
             return Refitting.of(whole)
         components = folded.components
         if components is None:
@@ -246,7 +246,9 @@ class Refitting:
     def state(self) -> tuple[dict[str, Any], Arrays]:
         folded, design = self.folded, self.folded.sums.core.design
         arrays = folded.sums.arrays()
-        arrays["progress"] = np.array([folded.sums.count, self.count, folded.clock, folded.fresh])
+        arrays["progress"] = np.array(
+            [folded.sums.count, self.count, folded.clock, folded.new_weight]
+        )
         if folded.components is not None:
             arrays["parameters"] = folded.components
         if folded.kept is not None:
@@ -263,13 +265,13 @@ class Refitting:
         design = design.with_knots_of(saved)
         require(design.state() == saved.state(), "its summary's columns are not its formula's")
         found = read_arrays(_ARRAYS, arrays)
-        summed, waiting, clock, fresh = found["progress"].tolist()
+        summed, waiting, clock, new_weight = found["progress"].tolist()
         require(summed == min(count - waiting, window or math.inf), "its counts of rows differ")
         is_timed = design.time is not None and summed > 0
         require(math.isfinite(clock) == is_timed, "its clock is impossible")
         sums = GuardedSummary.restored(design, arrays, int(summed))
         kept = held.restored(design, arrays, "window.", int(summed)) if window and summed else None
-        folded = Folded(settings, sums, clock, kept, found.get("parameters"), fresh)
+        folded = Folded(settings, sums, clock, kept, found.get("parameters"), new_weight)
         if not waiting:
             return Refitting(folded, clock=clock)
         rows = held.restored(design, arrays, "waiting.", int(waiting))
@@ -279,11 +281,6 @@ class Refitting:
 def _predicted(solution: Solution, rows: Rows, noise: bool) -> StudentT:
     """A new row's band is mostly its own noise, so only the curve's allows for clusters."""
     return (solution if noise else solution.robust).predict(rows, noise)
-
-
-def _finished(results: np.ndarray, rows: Rows) -> StudentT:
-    results[:2, rows.status == NO_INPUT] = np.nan
-    return with_offsets(results, rows)
 
 
 def _replayed(update: LowRankUpdate, rows: Rows) -> tuple[LowRankUpdate, np.ndarray]:

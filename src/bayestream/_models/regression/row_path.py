@@ -1,14 +1,13 @@
 """The fast path from one dict to the kernel, for rows that hold nothing new or unusual."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from bayestream._formula.design import Design
 from bayestream._formula.single_row import UNUSUAL, RowReader
-from bayestream._jit.compiler import entry_point
 from bayestream._jit.pinning import Pinned
 from bayestream._linear.columns import columns_of
 from bayestream._linear.kernels import rls
@@ -18,8 +17,6 @@ from bayestream._models.forgetting import Forgetting
 # A row that is ready to learn: its packed values, its weight and its time.
 Ready: TypeAlias = tuple[bytes, float, float]
 _NOTHING = (math.nan, math.nan, math.nan)
-# The kernel, and the type of its pinned arguments, which is the same for every model.
-_compiled: list[tuple[Callable[..., tuple[float, float, float]], Any]] = []
 
 
 class RowPath:
@@ -43,12 +40,10 @@ class RowPath:
         predicting, learning = self._reader.predicting, self._reader.learning
         self._pack_inputs, self._pack_all = predicting.pack, learning.pack
         state = states, columns_of(design), parameters, scratch, np.zeros((4, 1))
-        self._predicting = Pinned((predicting.arguments, state))
-        self._learning = Pinned((learning.arguments, state))
-        if not _compiled:
-            kind = self._learning.kind
-            _compiled.append((entry_point(rls.one_row, b"", 0, 0, 0.0, 0.0, 0, kind), kind))
-        self._kernel, self._kind = _compiled[0]
+        self._predict, self._learn = (
+            Pinned((expansion.arguments, state)).bound_to(rls.one_row, b"", 0, 0, 0.0, 0.0)
+            for expansion in (predicting, learning)
+        )
 
     def predict(self, row: Any, noise: bool, model: int = 0) -> tuple[float, float, float]:
         """The mean, scale and degrees of freedom; or NaN if the row needs the slow path."""
@@ -62,9 +57,8 @@ class RowPath:
     ) -> tuple[float, float, float]:
         time = 0.0 if self._time is None else inputs[self._time]
         verb = rls.PREDICT_OBSERVATION if noise else rls.PREDICT_CURVE
-        packed = self._pack_inputs(*inputs)
-        found = self._kernel(packed, verb, model, 0.0, time, self._predicting.address, self._kind)
-        return (
+        found = self._predict(self._pack_inputs(*inputs), verb, model, 0.0, time)
+        return (  # type: ignore[no-any-return]
             found if self._offset is None else (found[0] + float(inputs[self._offset]), *found[1:])
         )
 
@@ -87,6 +81,6 @@ class RowPath:
 
     def learn(self, row: Ready, model: int = 0) -> bool:
         """Learn a row if it is complete, and say whether it was."""
-        (packed, weight, time), address = row, self._learning.address
-        found = self._kernel(packed, rls.LEARN, model, weight, time, address, self._kind)
-        return found[0] == found[0]
+        packed, weight, time = row
+        found = self._learn(packed, rls.LEARN, model, weight, time)
+        return bool(found[0] == found[0])

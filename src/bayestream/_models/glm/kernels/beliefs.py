@@ -74,8 +74,8 @@ def _allow_for_levels(belief: Belief, rows: Regressors, row: int) -> tuple[float
     regressors, mean, variance = belief.work[_REGRESSORS], 0.0, 0.0
     for column in range(len(belief.mean)):
         regressors[column] = rows.matrix[row, column]
-    for factor in range(rows.levels.shape[1]):
-        level, own = rows.levels[row, factor], rows.own[row, factor]
+    for group in range(rows.levels.shape[1]):
+        level, own = rows.levels[row, group], rows.own[row, group]
         variance += _level_variance(belief, level, own)
         for effect in range(len(own)):
             mean += own[effect] * belief.level_means[level, effect]
@@ -121,8 +121,8 @@ def _update_levels(
     for column in range(len(belief.mean)):
         score += precision * regressors[column] * belief.mean[column]
     share = 1.0 / (1.0 + precision * of_levels)
-    for factor in range(rows.levels.shape[1]):
-        level, own = rows.levels[row, factor], rows.own[row, factor]
+    for group in range(rows.levels.shape[1]):
+        level, own = rows.levels[row, group], rows.own[row, group]
         root, variance = belief.level_roots[level], _level_variance(belief, level, own)
         shrinkage = _shrinkage(precision / (1.0 + precision * (of_levels - variance)), variance)
         for column in range(len(own)):

@@ -96,15 +96,18 @@ def _mean_site(
 @shared
 def _replay(state: Any, rows: Any, outcomes: np.ndarray, predictors: np.ndarray) -> None:
     (own, curve, noise), (curve_rows, noise_rows) = state, rows
-    log_noise = doubt = 0.0
+    log_noise = noise_variance = 0.0
     for row in range(predictors.shape[1]):
         y, weight = outcomes[TARGET, row], outcomes[WEIGHT, row]
         before, widening = outcomes[WIDENING_BEFORE, row], outcomes[WIDENING, row]
         centre, variance, of_levels = moments(curve, curve_rows, row)
         predictors[CENTRE, row], predictors[VARIANCE, row] = centre, variance * before
         if own.has_noise:
-            log_noise, doubt, _ = moments(noise, noise_rows, row)
-            predictors[LOG_NOISE, row], predictors[NOISE_VARIANCE, row] = log_noise, doubt * before
+            log_noise, noise_variance, _ = moments(noise, noise_rows, row)
+            predictors[LOG_NOISE, row], predictors[NOISE_VARIANCE, row] = (
+                log_noise,
+                noise_variance * before,
+            )
         if not weight > 0.0:
             continue
         score, precision = _mean_site(own, y, weight, centre, variance * widening, log_noise)
@@ -115,7 +118,7 @@ def _replay(state: Any, rows: Any, outcomes: np.ndarray, predictors: np.ndarray)
                 weight * widening,
             )
             of_noise = faded * site[NOISE_SCORE], faded * site[NOISE_INFORMATION]
-            update(noise, noise_rows, row, (doubt, 0.0), of_noise[0], of_noise[1])
+            update(noise, noise_rows, row, (noise_variance, 0.0), of_noise[0], of_noise[1])
         update(
             curve, curve_rows, row, (variance, of_levels), score * widening, precision * widening
         )
