@@ -48,3 +48,8 @@ def test_under_robust_each_row_is_its_own_cluster():
     assert_array_equal(rows.clusters, [5, 6, 7, 8])
     with pytest.raises(ValueError, match="already allows"):
         Design("y ~ x", cluster="user", robust=True)
+
+
+def test_several_columns_of_clusters_are_refused_with_the_way_for_nested_ones():
+    with pytest.raises(ValueError, match=r"no two-way clustering.*name the larger"):
+        Design("y ~ x", cluster=["user", "town"])

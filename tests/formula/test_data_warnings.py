@@ -137,6 +137,13 @@ def test_offsets_in_text_are_said_as_a_zone_is(terms, zone, words, tmp_path):
         assert [words in message for message in messages] == [True] * bool(words)
 
 
+def test_z_in_winter_and_an_offset_in_summer_are_daylight_saving():
+    times = pd.date_range("2024-01-01", periods=300, freq="17h", tz="Europe/London")
+    table = table_of(300).assign(t=[time.isoformat().replace("+00:00", "Z") for time in times])
+    [message] = said(bs.Regression("y ~ fourier(t, 1, 2)"), table)
+    assert "at +01:00 and UTC" in message
+
+
 def test_an_index_in_another_order_is_said():
     table = table_of(30)
     shuffled = table.sample(frac=1, random_state=0)

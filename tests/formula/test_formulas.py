@@ -166,6 +166,32 @@ def test_a_model_without_such_terms_names_those_that_have_them(terms):
 
 def test_a_target_alone_can_be_completed():
     assert [completed(text) for text in ("log(y)", "y ~ x")] == ["log(y) ~ 1", "y ~ x"]
+    for name in ("Total Volume", "Body Mass (g)"):
+        assert Design(completed(name)).formula.target_column == name
+
+
+def test_the_arguments_of_a_basis_may_be_arithmetic_on_numbers():
+    [wave] = Design("y ~ fourier(x, 2 * pi, 2^3)").formula.factors
+    assert wave.parameters == (2 * np.pi, 8)
+    for period in ("z", "1 / 0", "log(-1)", "hour(pi)", "min(1 / 0, 2)"):
+        with pytest.raises(bs.FormulaError, match="must be a finite number"):
+            Design(f"y ~ fourier(x, {period}, 1)")
+
+
+@pytest.mark.parametrize(
+    ("terms", "values", "advice"),
+    [
+        ("`a b`", ["$5", "$6"], "C(`a b`)"),
+        ("(`a b` | `c d`)", ["p", "q"], "(1 | `c d`) + (1 | `c d`:`a b`)"),
+        ("`a b`", [f"id{at}" for at in range(5_000)], "(1 | `a b`)"),
+    ],
+    ids=["text like numbers", "a slope of labels", "too many levels"],
+)
+def test_advice_spells_a_name_as_a_formula_must(terms, values, advice):
+    table = pd.DataFrame({"a b": values, "c d": "g", "y": 1.0})
+    with pytest.raises(bs.DataError) as refusal:
+        read_rows(Design(f"y ~ {terms}"), as_table(table))
+    assert advice in str(refusal.value)
 
 
 @given(st.lists(st.sampled_from(WORDS), max_size=12))
@@ -195,6 +221,7 @@ def test_any_text_is_a_formula_or_a_formula_error(words):
         ("y ~ max(x)", r"Write max\(a, b\)"),
         ("y ~ log(x, 2)", r"Write log\(x\)"),
         ("y ~ np.log(x)", "Did you mean 'log'"),
+        ("1 ~ x", "not a number"),
         ("y ~ te(x, z)", "Did you mean 's'"),
         ("y ~ s(x, by=shop)", r"s\(x\):g"),
         ("y ~ s(x, 10)", "only columns"),

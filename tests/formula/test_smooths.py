@@ -86,7 +86,7 @@ def test_every_route_converts_exactly_to_the_same_basis(learned, matrix, formula
     for shard in shards[::-1]:
         merged = merged.union(shard.design)
     assert merged.state() == whole.design.state()
-    converted = [matrix(shard) @ shard.design.conversion_to(merged).matrix() for shard in shards]
+    converted = [shard.design.conversion_to(merged).apply(matrix(shard)) for shard in shards]
     assert_allclose(np.vstack(converted), matrix(whole), atol=1e-12)
     assert_allclose(np.vstack([matrix(shard.under(merged)) for shard in shards]), matrix(whole))
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayestream._formula import calendars
-from bayestream._formula.expressions import Expression
+from bayestream._formula.expressions import CALENDAR_CATEGORIES, ELEMENTARY, Expression
 from bayestream._formula.public_holidays import Holidays
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -17,15 +17,6 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "/": np.divide,
     "^": np.power,
     "negative": np.negative,
-    "log": np.log,
-    "log1p": np.log1p,
-    "log2": np.log2,
-    "log10": np.log10,
-    "exp": np.exp,
-    "sqrt": np.sqrt,
-    "abs": np.abs,
-    "sin": np.sin,
-    "cos": np.cos,
     "min": np.minimum,
     "max": np.maximum,
     "<": np.less,
@@ -34,11 +25,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     ">=": np.greater_equal,
     "==": np.equal,
     "!=": np.not_equal,
-    "local": calendars.local,
-    "hour": calendars.hour,
-    "weekday": calendars.weekday,
-    "day": calendars.day,
-    "month": calendars.month,
+    **{name: getattr(np, name) for name in ELEMENTARY},
+    **{name: getattr(calendars, name) for name in ("local", *CALENDAR_CATEGORIES)},
 }
 
 
@@ -50,7 +38,7 @@ def evaluate(
     """The expression's value in each row; NaN where an operand at any step is not finite.
 
     Args:
-        expression: It reads at least one column.
+        expression: If it reads no column, the result is one number.
         known: The values of its columns and its tests of labels, and of any other of its parts.
         holidays: Those of each place that it names, unless `known` has their flags.
     """

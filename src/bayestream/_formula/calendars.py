@@ -60,7 +60,7 @@ def dates(days: np.ndarray) -> np.ndarray:
 
 
 @lru_cache(maxsize=2**14)
-def _lead_over_utc(name: str, day: float) -> float:
+def _utc_offset(name: str, day: float) -> float:
     return (moment(day).astimezone(zone(name)).utcoffset() or dt.timedelta()) / DAY
 
 
@@ -68,13 +68,13 @@ def local(days: np.ndarray, name: str) -> np.ndarray:
     """The times that the zone's clocks show, as if they were UTC."""
     ticks = _milliseconds(days)
     whole, which = np.unique(ticks // _MILLISECONDS_A_DAY, return_inverse=True)
-    ends = [(_lead_over_utc(name, day), _lead_over_utc(name, day + 1)) for day in whole.tolist()]
-    lead, next_lead = np.array(ends).reshape(-1, 2).T[:, which]
+    ends = [(_utc_offset(name, day), _utc_offset(name, day + 1)) for day in whole.tolist()]
+    offset, next_offset = np.array(ends).reshape(-1, 2).T[:, which]
     # Only on a day when the clocks change does the time of day matter.
-    changing = np.flatnonzero(lead != next_lead)
+    changing = np.flatnonzero(offset != next_offset)
     times, which = np.unique(ticks[changing] / _MILLISECONDS_A_DAY, return_inverse=True)
-    lead[changing] = np.array([_lead_over_utc(name, time) for time in times.tolist()])[which]
-    return days + lead
+    offset[changing] = np.array([_utc_offset(name, time) for time in times.tolist()])[which]
+    return days + offset
 
 
 def hour(days: np.ndarray) -> np.ndarray:

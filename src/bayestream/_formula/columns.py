@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bayestream._core.errors import DataError, DataWarning
-from bayestream._formula import values
+from bayestream._formula import values, zones
 from bayestream._formula.coding import (
     arrow_numbers,
     as_objects,
@@ -18,6 +18,7 @@ from bayestream._formula.coding import (
     factorise,
     factorise_objects,
 )
+from bayestream._formula.expressions import quoted
 from bayestream._formula.kinds import Kind, resembles_date, resembles_number, resembles_period
 
 _EXACT_IN_FLOAT = 2**53
@@ -83,7 +84,7 @@ class Column:
         return bool(2 * counts[passing].sum() >= counts.sum())
 
     def _refuse_disguised_quantities(self, texts: list[str]) -> None:
-        advice = f"or write C({self.name}) if they are labels."
+        advice = f"or write C({quoted(self.name)}) if they are labels."
         if self._mostly(resembles_date):
             example = next(filter(resembles_date, texts))
             cause = f"text such as {example!r} looks like dates. Give them as 2024-01-31, {advice}"
@@ -132,12 +133,6 @@ class Column:
         if values.are_levels(distinct):
             return codes, distinct
         return codes, self._converted(codes, distinct, convert)
-
-    def to_list(self) -> list[Any]:
-        """The column as Python values; dates that came as an array are UTC datetimes."""
-        codes, distinct = self.coded()
-        lookup = [*distinct, None]
-        return [lookup[code] for code in codes.tolist()]
 
     def _converted(
         self, codes: np.ndarray, distinct: list[Any], convert: Callable[[Any], Any]
@@ -259,7 +254,7 @@ def _is_single(value: Any) -> bool:
 
 def _coded_column(name: str, codes: np.ndarray, kind: Kind | None, distinct: list[Any]) -> Column:
     first = next((value for value in distinct if not values.is_missing(value)), None)
-    return Column(name, codes, kind, distinct, values.zone_of(first))
+    return Column(name, codes, kind, distinct, zones.zone_of(first))
 
 
 def _from_arrow(name: str, source: Any) -> Column:

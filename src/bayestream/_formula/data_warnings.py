@@ -28,6 +28,8 @@ from bayestream._formula.kinds import Kind
 from bayestream._formula.rows import Rows
 
 _SAMPLE_ROWS = 128
+# Python's dates start 719,162 days before 1970.
+_FURTHEST_DAY = 700_000
 _is_muted = ContextVar("is_muted", default=False)
 
 
@@ -141,7 +143,7 @@ def _watched(design: Design, of_knots: bool) -> _Watched:
                 gaps[atom.argument] = outliers.OUTLIER_GAP
                 # A missing number is 0 in the matrix, which is none of its own values.
                 is_whole = design.gaps.isdisjoint(columns_in(atom.argument))
-                if atom.shape == "plain" and block.order[0] == 1 and is_whole:
+                if atom.shape == "plain" and block.degree == 1 and is_whole:
                     columns[atom.argument] = design.starts.get(block.identity, -1)
     for argument in design.smoothed.values():
         gaps[argument] = outliers.OUTLIER_GAP_FOR_SMOOTH if of_knots else gaps.get(argument, np.inf)
@@ -202,7 +204,8 @@ def _value_warning(
     is_date = is_column and rows.design.kinds.get(name) is Kind.DATE
 
     def shown(number: float) -> str:
-        return str(values.moment(number).date()) if is_date and abs(number) < 7e5 else f"{number:g}"
+        is_shown_as_date = is_date and abs(number) < _FURTHEST_DAY
+        return str(values.moment(number).date()) if is_shown_as_date else f"{number:g}"
 
     if is_column and not is_date and outliers.is_sentinel(value, numbers):
         return (

@@ -1,8 +1,7 @@
 """A formula, with what the rows have settled about its columns."""
 
 import bisect
-import warnings
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -11,30 +10,26 @@ import numpy as np
 
 from bayestream._core.errors import (
     DataError,
-    DataWarning,
-    FormulaError,
     MergeError,
-    SettingError,
-    setting,
 )
 from bayestream._core.schema import VALUE, ListOf, MapOf, Maybe, Range, opening, read_json, require
 from bayestream._formula import calendars, public_holidays, targets
-from bayestream._formula.conversion import Conversion, conversion, mean_filling
+from bayestream._formula.column_layout import ColumnLayout
 from bayestream._formula.expansion import Program
-from bayestream._formula.expressions import Expression, columns_in, label
+from bayestream._formula.expressions import Expression, columns_in, label, quoted
 from bayestream._formula.factors import MAX_COLUMNS
-from bayestream._formula.formula import Formula, parse
-from bayestream._formula.groups import Group, groups_of
-from bayestream._formula.implied_kinds import implied_kinds, kinds_in
+from bayestream._formula.groups import groups_of
+from bayestream._formula.implied_kinds import implied_kinds
 from bayestream._formula.inputs import MISSING, OFFSET, Inputs
-from bayestream._formula.kinds import SETTLED, Kind, folded
+from bayestream._formula.kinds import SETTLED, Kind, warn_of_case_twins
 from bayestream._formula.knots import Span, covering
-from bayestream._formula.layout import Block, ColumnLayout, Levels
+from bayestream._formula.layout import Block, Levels
 from bayestream._formula.program import Compiler
 from bayestream._formula.public_holidays import Holidays
 from bayestream._formula.smooths import COARSE, FINEST, Fineness, Smooth
+from bayestream._formula.specification import Specification
 from bayestream._formula.terms import Structure, Term, structure_of, terms_of
-from bayestream._formula.values import level_order, moment
+from bayestream._formula.values import level_order
 
 _NAMES = ListOf(str, distinct=True)
 _STATE = {
@@ -50,7 +45,7 @@ _STATE = {
 
 
 @dataclass(frozen=True, eq=False)
-class Design(ColumnLayout):
+class Design(Specification, ColumnLayout):
     """Maps named columns to the columns of a matrix. New levels make a new design.
 
     The matrix has a column for every level, and its order depends only on which columns there
@@ -58,9 +53,6 @@ class Design(ColumnLayout):
     come last. Groups are not in the matrix, and their levels are the model's to keep.
 
     Attributes:
-        text: The formula as it was given.
-        time: The column that times the rows, if any. It need not be in the formula.
-        dot: The columns that `.` stands for, once rows have shown them.
         settled: The kind of each column that has had a value.
         levels: Each category's levels so far, sorted.
         spans: The range of each smooth's argument in the rows that were learned.
@@ -68,20 +60,8 @@ class Design(ColumnLayout):
         gaps: The columns, other than categories, for which being missing has an effect.
         yes: The word that counts as 1, if a yes/no target has come as words.
         saved_holidays: Those that a file brought, which stand for the installed ones.
-        missing: `"skip"` or `"indicate"`.
-        yes_no: Whether the target may be words for yes and no.
-        subtracts_offset: Whether the matrix has the target less the offset, as a linear model
-            needs, or the target itself.
-        noise_formula: Terms for the size of the noise, such as `"~ s(x)"`.
-        is_noise: Whether the matrix is that of those terms.
-        bare_smooths: Whether `s(x)` is just the column x, for a model that makes its own curves.
-        cluster: The column that says which rows may depend on each other. Only learning reads it.
-        robust: Whether each row is a cluster of its own.
     """
 
-    text: str | None
-    time: str | None = None
-    dot: tuple[str, ...] | None = None
     settled: Mapping[str, Kind] = field(default_factory=dict)
     levels: Levels = field(default_factory=dict)
     spans: Mapping[str, Span] = field(default_factory=dict)
@@ -89,22 +69,9 @@ class Design(ColumnLayout):
     gaps: frozenset[str] = frozenset()
     yes: str | None = None
     saved_holidays: Mapping[str, Holidays] = field(default_factory=dict)
-    missing: str = "skip"
-    yes_no: bool = False
-    subtracts_offset: bool = True
-    noise_formula: str | None = None
-    is_noise: bool = False
-    bare_smooths: bool = False
-    cluster: str | None = None
-    robust: bool = False
 
     def __post_init__(self) -> None:
-        for text in (self.text, self.noise_formula):
-            if not isinstance(text, str | None):
-                raise FormulaError(f"A formula is text such as 'y ~ a + b', not {text!r:.80}.")
-        if self.missing not in ("skip", "indicate"):
-            raise SettingError(f"missing must be 'skip' or 'indicate', not {self.missing!r:.80}.")
-        self._check_clusters()
+        super().__post_init__()
         levels = {name: self.levels.get(name, ()) for name in self.categories}
         for name in self.gaps & self.categories:
             levels[name] = _with_labels(name, levels[name], {MISSING}.difference(levels[name]))
@@ -117,28 +84,16 @@ class Design(ColumnLayout):
         if max(self.size, self.noise.size if self.noise else 0) > MAX_COLUMNS:
             raise self._too_wide()
 
-    def _check_clusters(self) -> None:
-        if not isinstance(self.robust, bool | np.bool_):
-            raise SettingError(f"robust is True or False; got {self.robust!r:.80}.")
-        if self.cluster is None:
-            return
-        if not isinstance(self.cluster, str) or self.cluster == self.formula.target_column:
-            raise SettingError(
-                f"cluster is the name of a column other than the target; got {self.cluster!r:.80}."
-            )
-        if self.robust:
-            raise SettingError(
-                f"{setting('cluster', self.cluster)} already allows for unequal noise, so leave "
-                f"out {setting('robust', True)}."
-            )
-
     def _check_slopes(self) -> None:
         for name in (factor.bare_column for factor in self.formula.slopes if self.groups):
             if name is not None and self.kinds[name] is Kind.CATEGORY:
-                group = next(group.name for group in self.groups if name in group.inputs)
+                parts = next(group.factor for group in self.groups if name in group.inputs)
+                spelt = (quoted(one[1]) if one[0] == "column" else label(one) for one in parts)
+                group, column = ":".join(spelt), quoted(name)
                 raise DataError(
                     f"it is a category, and a group's slopes are of numbers. Write (1 | {group}) + "
-                    f"(1 | {group}:{name}), or a test such as (1 + I({name} == 'b') | {group}).",
+                    f"(1 | {group}:{column}), or a test such as "
+                    f"(1 + I({column} == 'b') | {group}).",
                     name,
                 )
 
@@ -149,29 +104,13 @@ class Design(ColumnLayout):
         levelled = sum(block.size(self.levels) for block in self.blocks if block.categories)
         if widest is None or (size == self.size and 2 * levelled < size):
             return DataError(f"The formula {limit} Use fewer inputs, or fewer in each s().")
+        factor = quoted(widest) if widest in self.kinds else widest
         return DataError(
             f"its {len(self.levels[widest]):,} levels {limit} If it is an ID, leave it out of the "
-            f"formula, write (1 | {widest}) for effects that share strength, or keep a model for "
+            f"formula, write (1 | {factor}) for effects that share strength, or keep a model for "
             "each value with PerKey (--by).",
             widest,
         )
-
-    def require_plain(self, model: str, offset: bool = False) -> None:
-        """Refuse smooths and groups for a model that has none, and offsets unless it has those."""
-        formula = self.formula
-        if formula.has_smooths and not self.bare_smooths:
-            what, instead = "smooths, s()", "write spline(x, lower, upper, n)"
-        elif formula.groups:
-            what, instead = "groups, (1 | g)", "add the category as a term, or use PerKey (--by)"
-        elif formula.offset and not offset:
-            what, instead = "offset()", "subtract it from the target"
-        else:
-            return
-        raise FormulaError(f"{model} has no {what}. Use Regression or GLM, or {instead}.")
-
-    @cached_property
-    def formula(self) -> Formula:
-        return parse(self.text, self.dot or (), self.noise_formula)
 
     @cached_property
     def noise(self) -> "Design | None":
@@ -179,35 +118,9 @@ class Design(ColumnLayout):
         return replace(self, is_noise=True) if self.noise_formula and not self.is_noise else None
 
     @property
-    def awaits_dot(self) -> bool:
-        return self.dot is None and self.formula.has_dot
-
-    @property
     def is_settled(self) -> bool:
         """Whether rows have shown what every column is."""
         return not self.awaits_dot and all(kind in SETTLED for kind in self.kinds.values())
-
-    @property
-    def target_label(self) -> str | None:
-        """What is predicted: `y`, or `log(y)`."""
-        return label(self.formula.target) if self.formula.target else None
-
-    @cached_property
-    def target_kinds(self) -> dict[str, Kind]:
-        """What each column of the target holds. Yes and no may be numbers, booleans or words."""
-        target = self.formula.target
-        if target is not None and targets.is_derived(target):
-            return kinds_in(target)
-        return dict.fromkeys(self.formula.target_columns, self.target_kind)
-
-    @cached_property
-    def target_kind(self) -> Kind:
-        """What the outcome holds, whether it comes in its column or as `y`."""
-        target = self.formula.target
-        if targets.is_derived(target):
-            return self.target_kinds[str(self.formula.target_column)]
-        is_bare = target is None or target[0] == "column"
-        return Kind.UNKNOWN if self.yes_no and is_bare else Kind.NUMBER
 
     @cached_property
     def holidays(self) -> dict[str, Holidays]:
@@ -226,15 +139,6 @@ class Design(ColumnLayout):
         return self.yes
 
     @cached_property
-    def compared_labels(self) -> dict[str, set[str]]:
-        """The quoted labels with which the formula compares each column, the target's too."""
-        found: dict[str, set[str]] = {}
-        whole = ("list", *self.formula.expressions, self.formula.target or ("list",))
-        for _, (_, name), (_, text) in targets.label_tests(whole):
-            found.setdefault(name, set()).add(text)
-        return found
-
-    @cached_property
     def kinds(self) -> dict[str, Kind]:
         """The kind of each column that a prediction needs, in the formula's order."""
         kinds = dict(implied_kinds(self.formula, self.time))
@@ -248,7 +152,7 @@ class Design(ColumnLayout):
         """The columns that a row may lack and still be learned."""
         if self.missing == "skip":
             return frozenset()
-        return frozenset(self.kinds) - {self.time, *columns_in(self.formula.offset or ("list",))}
+        return frozenset(self.kinds) - {self.time, *columns_in(self.formula.offset)}
 
     @cached_property
     def _structure(self) -> Structure:
@@ -267,22 +171,6 @@ class Design(ColumnLayout):
     def blocks(self) -> tuple[Block, ...]:
         """In the order of the matrix. The intercept, if there is one, is column 0."""
         return self._structure.blocks_over(self.spans, self.fineness)
-
-    @property
-    def has_intercept(self) -> bool:
-        return () in (self.formula.noise if self.is_noise else self.formula.terms)[:1]
-
-    @property
-    def has_offset(self) -> bool:
-        return self.formula.offset is not None and not self.is_noise
-
-    @property
-    def is_clustered(self) -> bool:
-        return self.cluster is not None or bool(self.robust)
-
-    @property
-    def groups(self) -> tuple[Group, ...]:
-        return () if self.is_noise else groups_of(self.formula)
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:
@@ -303,22 +191,6 @@ class Design(ColumnLayout):
     def display_order(self) -> np.ndarray:
         """The columns in the order that users see: the intercept, then the formula's terms."""
         return np.concatenate([np.empty(0, np.intp), *(term.columns for term in self.terms)])
-
-    def conversion_to(self, wider: "Design") -> Conversion:
-        """The exact map from this design's columns to those of one that has seen more rows."""
-        return conversion(self, wider)
-
-    def positions_in(self, wider: "Design") -> np.ndarray:
-        """Where each column is in a wider design, in rising order, if that is all that changes.
-
-        A column of unsettled kind that turned out to be a category has no place, and gets -1. It
-        has been zero until then.
-        """
-        return conversion(self, wider).positions
-
-    def mean_filling(self, sums: np.ndarray, weight: float) -> np.ndarray | None:
-        """The map that puts each missing number at its column's mean; see `mean_filling`."""
-        return mean_filling(self, self.gaps, sums, weight) if self.gaps else None
 
     @cached_property
     def inputs(self) -> Inputs:
@@ -405,14 +277,15 @@ class Design(ColumnLayout):
                     f"Column {name!r} is a {kind} in one model and a {theirs.settled[name]} in "
                     "the other."
                 )
-        united = _with_holidays(mine, theirs)
-        united = united.with_levels(theirs.settled, theirs.levels, theirs.gaps)
+        if mine.holidays != theirs.holidays and theirs.settled:
+            if mine.settled:
+                for place, own in mine.holidays.items():
+                    own.warn_if_unlike(theirs.holidays[place])
+            else:
+                # Having seen no rows, it has learned nothing under its own holidays.
+                mine = replace(mine, saved_holidays=theirs.holidays)
+        united = mine.with_levels(theirs.settled, theirs.levels, theirs.gaps)
         return united.no_finer_than(theirs.fineness).with_spans(theirs.spans).with_yes(theirs.yes)
-
-    @property
-    def meaning(self) -> object:
-        """A value that is equal for designs whose formulas differ only in their order."""
-        return self.formula.meaning
 
     def warn_of_near_twins(self, earlier: "Design") -> None:
         """Warn if a level that is new since the earlier design all but repeats another."""
@@ -442,24 +315,6 @@ class Design(ColumnLayout):
         read_json(_STATE, state, "design")
         with opening():
             return _restored(self, state)
-
-
-def _with_holidays(design: Design, other: Design) -> Design:
-    """The design with the other's holidays if it has seen no rows, and else with its own."""
-    if design.holidays == other.holidays or not other.settled:
-        return design
-    if not design.settled:
-        return replace(design, saved_holidays=other.holidays)
-    for place, own in design.holidays.items():
-        if len(days := own.days_unlike(other.holidays[place])):
-            warnings.warn(
-                f"The models learned under different lists of the holidays of {place!r}: "
-                f"{len(days):,} days differ, such as {moment(days[-1]).date()}. The merged "
-                "model keeps the first one's list.",
-                DataWarning,
-                stacklevel=2,
-            )
-    return design
 
 
 def _restored(design: Design, state: Mapping[str, Any]) -> Design:
@@ -501,19 +356,3 @@ def _with_labels(category: str, known: tuple[str, ...], new: set[str]) -> tuple[
     for text in new:
         bisect.insort(levels, text, key=order)
     return tuple(levels)
-
-
-def warn_of_case_twins(column: str, labels: Collection[str], old: Mapping[str, int]) -> None:
-    """Warn of the first label, not among the old ones, that all but repeats another."""
-    if len(set(map(folded, labels))) == len(labels):
-        return
-    first: dict[str, str] = {}
-    for text in labels:
-        twin = first.setdefault(folded(text), text)
-        if twin != text and not (twin in old and text in old):
-            message = (
-                f"Column {column!r} has both {twin!r} and {text!r}, which differ only in case, "
-                "spacing or a full stop. They are kept apart."
-            )
-            warnings.warn(message, DataWarning, stacklevel=2)
-            return

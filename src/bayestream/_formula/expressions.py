@@ -10,19 +10,22 @@ from typing import Any, TypeAlias
 # right), or ("list", *expressions). The operator "is" tests a column for a label.
 Expression: TypeAlias = tuple[Any, ...]
 
+# Each is NumPy's function of that name, and the kernel's instruction of that name in capitals.
+ELEMENTARY = ("log", "log1p", "log2", "log10", "exp", "sqrt", "abs", "sin", "cos")
+CALENDAR_CATEGORIES = ("hour", "weekday", "day", "month")
 # Each function's arguments.
 FUNCTIONS = {
-    **dict.fromkeys(("log", "log1p", "log2", "log10", "exp", "sqrt", "abs", "sin", "cos"), ("x",)),
+    **dict.fromkeys(ELEMENTARY, ("x",)),
     **dict.fromkeys(("min", "max"), ("a", "b")),
-    **dict.fromkeys(("hour", "weekday", "day", "month"), ("t",)),
+    **dict.fromkeys(CALENDAR_CATEGORIES, ("t",)),
     "local": ("t", '"Europe/London"'),
     "holiday": ("t", '"US"'),
 }
-CALENDAR_CATEGORIES = ("hour", "weekday", "day", "month")
 CALENDAR = (*CALENDAR_CATEGORIES, "local", "holiday")
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+LABEL_TESTS = ("is", "is not")
 # What the kernel cannot work out, and so takes as further inputs.
-DERIVED = (*CALENDAR, "is", "is not")
+DERIVED = (*CALENDAR, *LABEL_TESTS)
 _LEAVES = ("column", "number", "text")
 PLAIN_NAME = re.compile(r"[^\W\d][\w.]*")
 _BINDING = {"+": 1, "-": 1, "*": 2, "/": 2, "negative": 3, "^": 4}
@@ -39,22 +42,27 @@ def quoted(name: str) -> str:
     return name if PLAIN_NAME.fullmatch(name) else f"`{name}`"
 
 
-def parts_of(expression: Expression, stop: Collection[str] = ()) -> Iterator[Expression]:
-    """The expression and all within it, from left to right, but not inside those to stop at."""
-    yield expression
-    if expression[0] not in _LEAVES and expression[0] not in stop:
-        for part in expression[1:]:
-            yield from parts_of(part, stop)
+def parts_of(*expressions: Expression | None, stop: Collection[str] = ()) -> Iterator[Expression]:
+    """The expressions and all within them, from left to right, but not inside those to stop at."""
+    for expression in filter(None, expressions):
+        yield expression
+        if expression[0] not in _LEAVES and expression[0] not in stop:
+            yield from parts_of(*expression[1:], stop=stop)
 
 
-def columns_in(expression: Expression) -> list[str]:
-    """The columns that an expression reads, from left to right."""
-    return [part[1] for part in parts_of(expression) if part[0] == "column"]
+def columns_in(*expressions: Expression | None) -> list[str]:
+    """The columns that the expressions read, from left to right."""
+    return [part[1] for part in parts_of(*expressions) if part[0] == "column"]
 
 
-def derived_in(expression: Expression) -> list[Expression]:
+def derived_in(*expressions: Expression | None) -> list[Expression]:
     """The outermost parts that the kernel cannot work out."""
-    return [part for part in parts_of(expression, DERIVED) if part[0] in DERIVED]
+    return [part for part in parts_of(*expressions, stop=DERIVED) if part[0] in DERIVED]
+
+
+def label_tests_in(*expressions: Expression | None) -> list[Expression]:
+    """The parts such as `status == 'bad'`."""
+    return [part for part in parts_of(*expressions) if part[0] in LABEL_TESTS]
 
 
 def render(expression: Expression, binding: int = 0) -> str:

@@ -1,12 +1,13 @@
 """The grammar inside a formula's functions: arithmetic, and the arguments of each basis."""
 
 import math
-import operator
-from collections.abc import Callable
 from typing import NoReturn
+
+import numpy as np
 
 from bayestream._core.errors import suggestion
 from bayestream._formula import calendars, public_holidays
+from bayestream._formula.arithmetic import evaluate
 from bayestream._formula.expressions import (
     CALENDAR,
     CALENDAR_CATEGORIES,
@@ -15,6 +16,7 @@ from bayestream._formula.expressions import (
     Expression,
     Factor,
     columns_in,
+    derived_in,
 )
 from bayestream._formula.kinds import text_label
 from bayestream._formula.tokens import Token, Tokens
@@ -37,17 +39,6 @@ _COUNTS = {
     "fourier": (1, MAX_COLUMNS // 2),
     "spline": (4, MAX_COLUMNS),
     "rbf": (2, MAX_COLUMNS),
-}
-_ON_CONSTANTS: dict[str, Callable[..., float]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": operator.truediv,
-    "^": math.pow,
-    "negative": operator.neg,
-    "abs": abs,
-    "min": min,
-    "max": max,
 }
 _OUTERMOST = (*_BASES, "s", "offset")
 # What users of R, patsy and NumPy may write, and our word for it.
@@ -85,8 +76,7 @@ _INSTEAD = {
 
 def read_factor(tokens: Tokens) -> Factor:
     """A column, a function of columns or a basis."""
-    name = tokens.peek().text
-    if tokens.peek().kind == "name" and name in _BASES and tokens.at("(", ahead=1):
+    if tokens.function() in _BASES:
         return _read_basis(tokens)
     if tokens.peek().kind not in ("name", "quoted"):
         tokens.unexpected("a column or a function")
@@ -142,9 +132,8 @@ def _read_basis(tokens: Tokens) -> Factor:
         arguments.append(_Arithmetic(tokens).whole())
     if len(arguments) != len(_BASES[basis]) or tokens.at("="):
         tokens.refuse(f"Write {usage}, with just those arguments, in order and without names.")
-    try:
-        parameters = tuple(_constant(argument) for argument in arguments[1:])
-    except (ValueError, ArithmeticError):
+    parameters = tuple(map(_constant, arguments[1:]))
+    if not all(map(math.isfinite, parameters)):
         tokens.refuse(f"In {usage}, every argument after the first must be a finite number.")
     if basis == "C":
         if arguments[0][0] not in ("column", *CALENDAR_CATEGORIES):
@@ -165,17 +154,10 @@ def _read_basis(tokens: Tokens) -> Factor:
 
 
 def _constant(expression: Expression) -> float:
-    head, *parts = expression
-    if expression == ("column", "pi"):
-        return math.pi
-    if head not in ("number", *_ON_CONSTANTS) and not hasattr(math, head):
-        raise ValueError(head)
-    if head == "number":
-        return float(parts[0])
-    value = float((_ON_CONSTANTS.get(head) or getattr(math, head))(*map(_constant, parts)))
-    if not math.isfinite(value):
-        raise OverflowError
-    return value
+    """The value of arithmetic on numbers and `pi`; NaN for any other expression."""
+    if derived_in(expression) or not set(columns_in(expression)) <= {"pi"}:
+        return math.nan
+    return float(evaluate(expression, {("column", "pi"): np.asarray(math.pi)}))
 
 
 class _Arithmetic:
@@ -251,7 +233,7 @@ class _Arithmetic:
         if tokens.taken - self._start > MAX_ARITHMETIC_TOKENS:
             tokens.refuse(f"One term is longer than the limit of {MAX_ARITHMETIC_TOKENS} tokens.")
         kind, text, _ = tokens.peek()
-        if kind == "name" and tokens.at("(", ahead=1):
+        if tokens.function():
             return self._call()
         if kind in ("name", "quoted"):
             return ("column", tokens.take().text)
@@ -307,7 +289,7 @@ class _Arithmetic:
         if token.kind != "text":
             self._tokens.refuse(f"{usage} The second argument goes in quotes.", token)
         try:
-            (calendars.zone if function == "local" else public_holidays.check_place)(token.text)
+            (calendars.zone if function == "local" else public_holidays.empty_calendar)(token.text)
         except ValueError as error:
             self._tokens.refuse(str(error), token)
         return ("text", token.text)

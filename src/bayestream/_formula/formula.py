@@ -1,6 +1,7 @@
 """Wilkinson notation, parsed into terms. A formula is data: nothing in it is ever run."""
 
 import math
+import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -35,6 +36,8 @@ _REFUSED = {
     **dict.fromkeys(COMPARISONS, "A comparison goes inside I(), as in I(a > b)."),
 }
 _REFUSED["**"] = _REFUSED["^"]
+# No formula starts with two words, so such text can only be one column's name.
+_SPACED_NAME = re.compile(r"\w[\w.]* +\w[^`]*")
 _ALONE = "An offset or a group is a term of its own: add it with +."
 
 
@@ -109,18 +112,18 @@ class Formula:
     @cached_property
     def target_columns(self) -> tuple[str, ...]:
         """Those that the left side reads."""
-        return tuple(dict.fromkeys(columns_in(self.target))) if self.target else ()
+        return tuple(dict.fromkeys(columns_in(self.target)))
 
     @cached_property
     def target_column(self) -> str | None:
         """The outcome, for which `y` may stand: the first of those that the right side lacks."""
-        inputs = set(columns_in(("list", *self.expressions)))
+        inputs = set(columns_in(*self.expressions))
         return next((name for name in self.target_columns if name not in inputs), None)
 
     @cached_property
     def holiday_places(self) -> tuple[str, ...]:
-        whole = ("list", *self.expressions, self.target or ("list",))
-        return tuple(sorted({part[2][1] for part in parts_of(whole) if part[0] == "holiday"}))
+        parts = parts_of(*self.expressions, self.target)
+        return tuple(sorted({part[2][1] for part in parts if part[0] == "holiday"}))
 
 
 @lru_cache(maxsize=64)
@@ -134,7 +137,7 @@ def parse(text: str | None, dot: tuple[str, ...] = (), noise: str | None = None)
         raise FormulaError(
             "A formula for the noise has no target, groups or offset: write it as '~ s(x) + g'."
         )
-    if formula.target_column in columns_in(("list", *second.expressions)):
+    if formula.target_column in columns_in(*second.expressions):
         raise FormulaError(f"The noise cannot depend on the target {formula.target_column!r}.")
     return replace(formula, noise=second.terms, has_dot=formula.has_dot or second.has_dot)
 
@@ -146,7 +149,7 @@ def _parse(text: str, dot: tuple[str, ...]) -> Formula:
         return formula
     # What a dot must leave out may be written after it, so it takes a second reading.
     apart = [part for group in formula.groups for part in group.factor if part[0] == "column"]
-    taken = columns_in(("list", *apart, formula.offset or ("list",)))
+    taken = columns_in(*apart, formula.offset)
     if not taken and not (formula.has_smooths and parser.subtracted):
         return formula
     return _Parser(text, tuple(n for n in dot if n not in taken), parser.subtracted).formula()
@@ -154,7 +157,9 @@ def _parse(text: str, dot: tuple[str, ...]) -> Formula:
 
 def completed(text: str) -> str:
     """A formula that is only a target, such as `sales`, as `sales ~ 1`; any other as it is."""
-    return f"{text} ~ 1" if isinstance(text, str) and "~" not in text else text
+    if not isinstance(text, str) or "~" in text:
+        return text
+    return f"`{text.strip()}` ~ 1" if _SPACED_NAME.fullmatch(text.strip()) else f"{text} ~ 1"
 
 
 def _terms(terms: Iterable[Product]) -> _Terms:
@@ -198,6 +203,11 @@ class _Parser:
         return formula
 
     def _target(self) -> Expression:
+        if self._tokens.peek().kind == "number":
+            self._tokens.refuse(
+                "The target is a column, not a number. To count rows, add up a column of ones. A "
+                "column whose name is a number goes in backticks."
+            )
         factor = read_factor(self._tokens)
         if factor.basis != "plain" or self._tokens.at("+", "-", "*", "/"):
             self._tokens.refuse(
@@ -213,8 +223,7 @@ class _Parser:
         tokens = self._tokens
         sign = tokens.accept("+", "-") or "+"
         while sign:
-            if tokens.peek().kind == "number" and tokens.peek().text == "0":
-                tokens.take()
+            if tokens.accept_number("0"):
                 operand, sign = _terms([()]), "-" if sign == "+" else "+"
             else:
                 operand = self._product() if sign == "+" else self._plain(self._product)
@@ -231,6 +240,7 @@ class _Parser:
 
     @property
     def _standing_alone(self) -> int:
+        """The groups and offsets read so far, which cannot be crossed or subtracted."""
         return len(self._groups) + len(self._offsets)
 
     def _plain(self, read: Callable[[], _Terms]) -> _Terms:
@@ -242,20 +252,16 @@ class _Parser:
         return terms
 
     def _product(self) -> _Terms:
-        before, start = self._standing_alone, self._tokens.peek()
-        terms = self._interaction()
-        while self._tokens.accept("*"):
-            right = self._interaction()
-            terms = _terms([*terms.values(), *right.values()]) | self._cross(terms, right)
-            if self._standing_alone > before:
-                self._tokens.refuse(_ALONE, start)
-        return terms
+        """Operands joined by `*`, each of which is operands joined by `:`."""
+        return self._joined("*", lambda: self._joined(":", self._operand))
 
-    def _interaction(self) -> _Terms:
+    def _joined(self, sign: str, read: Callable[[], _Terms]) -> _Terms:
         before, start = self._standing_alone, self._tokens.peek()
-        terms = self._operand()
-        while self._tokens.accept(":"):
-            terms = self._cross(terms, self._operand())
+        terms = read()
+        while self._tokens.accept(sign):
+            right = read()
+            main_effects = _terms([*terms.values(), *right.values()]) if sign == "*" else {}
+            terms = main_effects | self._cross(terms, right)
             if self._standing_alone > before:
                 self._tokens.refuse(_ALONE, start)
         return terms
@@ -280,10 +286,7 @@ class _Parser:
             self._tokens.refuse(f"The formula expands past the limit of {MAX_COLUMNS:,} columns.")
 
     def _operand(self) -> _Terms:
-        tokens = self._tokens
-        call = (
-            tokens.peek().text if tokens.peek().kind == "name" and tokens.at("(", ahead=1) else ""
-        )
+        tokens, call = self._tokens, self._tokens.function()
         terms: _Terms = {}
         if tokens.accept("("):
             with tokens.nested():
@@ -301,8 +304,7 @@ class _Parser:
         elif tokens.accept("."):
             self._has_dot = True
             terms = _terms((Factor("plain", ("column", name)),) for name in self._dot)
-        elif tokens.peek().kind == "number" and tokens.peek().text == "1":
-            tokens.take()
+        elif tokens.accept_number("1"):
             terms = _terms([()])
         else:
             terms = _terms([(read_factor(tokens),)])

@@ -40,13 +40,13 @@ class Group:
     @cached_property
     def columns(self) -> tuple[str, ...]:
         """The raw columns that say which level a row has."""
-        return tuple(columns_in(("list", *self.factor)))
+        return tuple(columns_in(*self.factor))
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:
         """The raw columns that its slopes read."""
         atoms = (atom.argument for block in self.blocks for atom in block.powers)
-        return tuple(dict.fromkeys(columns_in(("list", *atoms))))
+        return tuple(dict.fromkeys(columns_in(*atoms)))
 
 
 @lru_cache(maxsize=64)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from bayestream._core.errors import FormulaError
-from bayestream._formula.expressions import CALENDAR, Expression, Factor
+from bayestream._formula.expressions import CALENDAR, LABEL_TESTS, Expression, Factor
 from bayestream._formula.formula import Formula
 from bayestream._formula.kinds import Kind
 
@@ -55,7 +55,7 @@ def _of_expression(expression: Expression) -> Iterator[tuple[str, Kind]]:
     head, *parts = expression
     if head == "column":
         yield parts[0], Kind.QUANTITY
-    elif head in ("is", "is not"):
+    elif head in LABEL_TESTS:
         yield parts[0][1], Kind.CATEGORY
     elif head in CALENDAR and parts[0][0] == "column":
         yield parts[0][1], Kind.DATE

@@ -47,7 +47,7 @@ class Inputs:
         factors = formula.factors
         numeric = [factor.argument for factor in factors if not factor.is_calendar_category]
         self.calendar = {f.name: f.argument for f in factors if f.is_calendar_category}
-        self.keys += dict.fromkeys(derived_in(("list", *numeric, formula.offset or ("list",))))
+        self.keys += dict.fromkeys(derived_in(*numeric, formula.offset))
         self.keys += [("codes", function) for function in self.calendar.values()]
         self.keys += [("group", position) for position in range(len(groups))]
         self.keys += [] if formula.offset is None else [OFFSET]

@@ -2,8 +2,12 @@
 
 import re
 import unicodedata
+import warnings
+from collections.abc import Collection, Mapping
 from enum import StrEnum
 from functools import lru_cache
+
+from bayestream._core.errors import DataWarning
 
 
 class Kind(StrEnum):
@@ -50,6 +54,22 @@ def text_label(text: str) -> str:
 def folded(label: str) -> str:
     """What labels share if a person probably meant the same by them."""
     return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
+
+
+def warn_of_case_twins(column: str, labels: Collection[str], old: Mapping[str, int]) -> None:
+    """Warn of the first label, not among the old ones, that all but repeats another."""
+    if len(set(map(folded, labels))) == len(labels):
+        return
+    first: dict[str, str] = {}
+    for text in labels:
+        twin = first.setdefault(folded(text), text)
+        if twin != text and not (twin in old and text in old):
+            message = (
+                f"Column {column!r} has both {twin!r} and {text!r}, which differ only in case, "
+                "spacing or a full stop. They are kept apart."
+            )
+            warnings.warn(message, DataWarning, stacklevel=2)
+            return
 
 
 def resembles_number(text: str) -> bool:

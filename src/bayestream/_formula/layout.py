@@ -1,14 +1,11 @@
-"""Which columns a formula makes from given levels, in what order, and how they are related."""
+"""The blocks of columns that a formula's terms make, and how they are related."""
 
 import itertools
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
-
-import numpy as np
+from typing import TypeAlias
 
 from bayestream._formula.expressions import Atom, Expression, Factor, columns_in, label, powers_of
 from bayestream._formula.formula import Product
@@ -58,12 +55,15 @@ class Block:
     def identity(self) -> Identity:
         return frozenset(self.powers.items()), frozenset(self.categories)
 
+    @property
+    def degree(self) -> int:
+        return sum(self.powers.values()) + len(self.categories)
+
     @cached_property
     def order(self) -> tuple[object, ...]:
         """Sorts blocks alike for any spelling of a formula, with factors before their products."""
-        degree = sum(self.powers.values()) + len(self.categories)
         atoms = sorted((atom.name, power) for atom, power in self.powers.items())
-        return degree, -len(self.indicators), atoms, self.categories
+        return self.degree, -len(self.indicators), atoms, self.categories
 
     def lowered(self, atom: Atom) -> Identity:
         """This block with one power of the atom fewer."""
@@ -100,61 +100,6 @@ class Block:
                 power = self.powers[part]
                 words.append(part.name if power == 1 else f"{part.name}^{power}")
         return ":".join(words) or "Intercept"
-
-
-class ColumnLayout(ABC):
-    """Where each column of a matrix is, given its blocks and its categories' levels."""
-
-    levels: Levels
-
-    @cached_property
-    @abstractmethod
-    def blocks(self) -> tuple[Block, ...]: ...
-
-    @cached_property
-    def codes(self) -> dict[str, dict[str, int]]:
-        """For each category, the position of each level."""
-        return {name: dict(zip(known, itertools.count())) for name, known in self.levels.items()}
-
-    @cached_property
-    def block_of(self) -> dict[Identity, Block]:
-        return {block.identity: block for block in self.blocks}
-
-    @cached_property
-    def starts(self) -> dict[Identity, int]:
-        """The first column of each block, in the order of `blocks`."""
-        sizes = (block.size(self.levels) for block in self.blocks)
-        return dict(zip(self.block_of, itertools.accumulate(sizes, initial=0), strict=False))
-
-    def columns_of(self, identity: Identity) -> np.ndarray:
-        """Where a block is in the matrix."""
-        return self.starts[identity] + np.arange(self.block_of[identity].size(self.levels))
-
-    @cached_property
-    def indicators(self) -> np.ndarray:
-        """Whether each column is one for a missing number."""
-        flags = np.array([bool(block.indicators) for block in self.blocks], dtype=bool)
-        return np.repeat(flags, [block.size(self.levels) for block in self.blocks])
-
-    @cached_property
-    def size(self) -> int:
-        """The number of columns."""
-        return sum(block.size(self.levels) for block in self.blocks)
-
-    @cached_property
-    def columns(self) -> list[tuple[Block, tuple[str, ...]]]:
-        """Each column of the matrix, as its block and its cell of that."""
-        return [(block, cell) for block in self.blocks for cell in block.cells(self.levels)]
-
-    @cached_property
-    def positions(self) -> dict[Any, int]:
-        """Where each column is, by its block's identity and its cell."""
-        return {(block.identity, cell): at for at, (block, cell) in enumerate(self.columns)}
-
-    @cached_property
-    def names(self) -> tuple[str, ...]:
-        """The coefficients' names, in the order of the matrix."""
-        return tuple(block.name(cell) for block, cell in self.columns)
 
 
 def indicator_of(expression: Expression, gaps: frozenset[str]) -> Atom | None:
@@ -211,7 +156,7 @@ def centred_atoms(blocks: tuple[Block, ...]) -> set[Atom]:
     its margins too, or a flat prior would drop different levels from it and from its lower power.
     """
     present = {block.identity for block in blocks}
-    alone = {atom for block in blocks for atom in block.powers if block.order[0] == 1}
+    alone = {atom for block in blocks for atom in block.powers if block.degree == 1}
     return {atom for atom in alone if atom.shape == "plain"} - {
         atom
         for block in blocks

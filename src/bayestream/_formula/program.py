@@ -8,7 +8,7 @@ import numpy as np
 
 from bayestream._formula import expansion
 from bayestream._formula.expansion import Program
-from bayestream._formula.expressions import Atom, Expression, columns_in
+from bayestream._formula.expressions import ELEMENTARY, Atom, Expression, columns_in
 from bayestream._formula.inputs import Inputs
 from bayestream._formula.knots import Knots
 from bayestream._formula.layout import Block, Levels
@@ -20,22 +20,11 @@ _OPERATIONS = {
     "*": expansion.MULTIPLY,
     "/": expansion.DIVIDE,
     "^": expansion.POWER,
-    "log": expansion.LOG,
-    "log1p": expansion.LOG1P,
-    "exp": expansion.EXP,
-    "sqrt": expansion.SQRT,
-    "abs": expansion.ABS,
-    "sin": expansion.SIN,
-    "cos": expansion.COS,
-    "turns": expansion.TURNS,
-    "log2": expansion.LOG2,
-    "log10": expansion.LOG10,
-    "min": expansion.MIN,
-    "max": expansion.MAX,
     "<": expansion.LESS,
     "<=": expansion.AT_MOST,
     "==": expansion.EQUAL,
     "!=": expansion.UNEQUAL,
+    **{name: getattr(expansion, name.upper()) for name in (*ELEMENTARY, "min", "max", "turns")},
 }
 _MIRRORED = {">": "<", ">=": "<="}
 
@@ -159,8 +148,10 @@ class Compiler:
         return value
 
     def _outputs(self, block: Block, levels: Levels) -> Iterator[tuple[int, int, int | None]]:
-        """For each value that a row has in the block: its first possible column, its register,
-        and the register that says how much further on it goes."""
+        """For each of a row's values in the block: a column, its register, and an offset's.
+
+        The offset, if there is one, moves it from that column to its level's or its piece's.
+        """
         atoms = [
             self._atom(atom)
             for atom, power in block.powers.items()

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from bayestream._core.errors import DataError
+from bayestream._core.errors import DataError, DataWarning
 from bayestream._core.schema import MapOf, Range, require
 from bayestream._formula import calendars
 from bayestream._formula.values import EPOCH, moment
@@ -89,11 +89,17 @@ class Holidays:
         places = np.flatnonzero(self._code_of_day >= 0).tolist()
         return {self._first_day + at: self.names[self._code_of_day[at]] for at in places}
 
-    def days_unlike(self, other: "Holidays") -> np.ndarray:
-        """The days, of the years that both know, that are a holiday in only one."""
+    def warn_if_unlike(self, other: "Holidays") -> None:
+        """For a merge: warn of days, in the years that both know, that only one has."""
         first, last = max(self.years[0], other.years[0]), min(self.years[1], other.years[1])
         days = np.arange(_new_year(first), _new_year(last + 1), dtype=float)
-        return days[self.flags(days) != other.flags(days)]
+        if len(days := days[self.flags(days) != other.flags(days)]):
+            message = (
+                f"The models learned under different lists of the holidays of {self.place!r}: "
+                f"{len(days):,} days differ, such as {moment(days[-1]).date()}. The merged "
+                "model keeps the first one's list."
+            )
+            warnings.warn(message, DataWarning, stacklevel=2)
 
     def state(self) -> dict[str, Any]:
         return {"years": self.years, "days": dict(self.gaps)}
@@ -140,7 +146,7 @@ def _tabled(place: str, years: tuple[int, int], names: dict[int, str]) -> Holida
 @lru_cache(maxsize=64)
 def installed(place: str) -> Holidays:
     """As the installed package has them; ValueError if it does not know the place."""
-    calendar, years, names_on = _empty_calendar(place), [], {}
+    calendar, years, names_on = empty_calendar(place), [], {}
     for year in range(max(calendar.start_year, FIRST_YEAR), min(calendar.end_year, LAST_YEAR) + 1):
         # The package fills in a year when it is asked of one, and warns if it knows only a part.
         with warnings.catch_warnings(record=True, action="always") as heard:
@@ -157,16 +163,14 @@ def installed(place: str) -> Holidays:
     return _tabled(place, (years[0], years[-1]), rarest)
 
 
-def check_place(place: str) -> None:
-    """Raise ValueError unless the public holidays of this country or region are known."""
-    _empty_calendar(place)
-
-
-def _empty_calendar(place: str) -> Any:
+def empty_calendar(place: str) -> Any:
+    """The package's calendar, with no year filled in; ValueError if it does not know the place."""
     try:
         import holidays
     except ImportError:
-        raise ValueError("holiday() needs an extra: pip install 'bayestream[holidays]'.") from None
+        raise ValueError(
+            'holiday() needs an extra. In a clone of bayestream, run: pip install ".[holidays]"'
+        ) from None
     if not (codes := _PLACE.fullmatch(place)):
         raise ValueError(f"{place!r} is not a place for holidays. {_ADVICE}")
     try:

@@ -11,7 +11,7 @@ from bayestream._formula.arithmetic import evaluate
 from bayestream._formula.coding import factorise
 from bayestream._formula.columns import Column
 from bayestream._formula.design import Design
-from bayestream._formula.expressions import Expression, columns_in, label
+from bayestream._formula.expressions import LABEL_TESTS, Expression, columns_in, label
 from bayestream._formula.groups import groups_of
 from bayestream._formula.inputs import (
     CLUSTER,
@@ -56,7 +56,9 @@ def read_inputs(design: Design, table: Table, every_level: bool) -> tuple[Design
             old = design.codes[name]
             seen[name] = [text if text is None or text in old else UNSEEN for text in seen[name]]
     for name in coded.keys() - design.categories:
-        known["column", name] = _looked_up(coded[name][0], [_zero(text) for text in coded[name][1]])
+        # Of a label that has no column in the matrix, the kernel sees only whether it is missing.
+        codes, texts = coded[name]
+        known["column", name] = _looked_up(codes, [np.nan if one is None else 0.0 for one in texts])
     gaps = design.indicated - design.categories - design.gaps
     gaps = frozenset(name for name in gaps if np.isnan(known["column", name]).any())
     design = design.with_levels({}, seen, gaps)
@@ -72,7 +74,7 @@ def read_inputs(design: Design, table: Table, every_level: bool) -> tuple[Design
         if key == CLUSTER:
             # Until rows that are to be learned have theirs filled in.
             known[key] = np.broadcast_to(0.0, len(table))
-        elif key[0] in ("is", "is not"):
+        elif key[0] in LABEL_TESTS:
             known[key] = tested(key, *coded[key[1][1]])
         elif key[0] != "codes":
             known[key] = _derived(design, (key == OFFSET and design.formula.offset) or key, known)
@@ -83,11 +85,6 @@ def read_inputs(design: Design, table: Table, every_level: bool) -> tuple[Design
 def _input(given: Column, name: str, numbers: np.ndarray, kind: Kind) -> Column:
     written = given.distinct if given.zone else None
     return Column(name, numbers, kind, zone=given.zone, written=written or ())
-
-
-def _zero(text: str | None) -> float:
-    """What stands for a label that has no column in the matrix: only whether it is missing."""
-    return np.nan if text is None else 0.0
 
 
 def _looked_up(codes: np.ndarray, numbers: Sequence[float]) -> np.ndarray:

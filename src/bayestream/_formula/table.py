@@ -56,8 +56,10 @@ class Table:
     def column(self, name: str) -> Column:
         if name not in self._read:
             if name not in self._keys:
+                if hint := suggestion(name, self.names):
+                    hint += " The model and the data must spell it alike."
                 raise DataError(
-                    f"there is no such column.{suggestion(name, self.names)} The data has "
+                    f"there is no such column.{hint} The data has "
                     f"{', '.join(self.names[:12]) or 'none'}{', …' * (len(self.names) > 12)}.",
                     name,
                 )

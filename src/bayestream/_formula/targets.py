@@ -15,7 +15,7 @@ from bayestream._formula.expressions import (
     columns_in,
     derived_in,
     label,
-    parts_of,
+    label_tests_in,
     quoted,
 )
 from bayestream._formula.implied_kinds import kinds_in
@@ -39,15 +39,8 @@ class Target(Column):
     yes: str | None = None
 
 
-def label_tests(expression: Expression | None) -> list[Expression]:
-    """The parts of a target such as `status == 'bad'`."""
-    return [part for part in parts_of(expression or ("list",)) if part[0] in ("is", "is not")]
-
-
 def is_derived(expression: Expression | None) -> bool:
     """Whether the kernel gets the target's final values, as it cannot work them out."""
-    if expression is None:
-        return False
     return bool(derived_in(expression)) or len(set(columns_in(expression))) > 1
 
 
@@ -66,7 +59,8 @@ def derived(
         weights: Where one is 0, as for no successes in no trials, undefined means missing.
     """
     name = next(iter(columns))
-    known = {test: tested(test, *columns[test[1][1]].levels()) for test in label_tests(expression)}
+    tests = label_tests_in(expression)
+    known = {test: tested(test, *columns[test[1][1]].levels()) for test in tests}
     for other, kind in kinds_in(expression).items():
         if kind is not Kind.CATEGORY:
             column = columns[other]

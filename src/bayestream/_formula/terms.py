@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from bayestream._core.errors import FormulaError
+from bayestream._formula.column_layout import ColumnLayout
 from bayestream._formula.expressions import Expression, Factor, columns_in, render
 from bayestream._formula.factors import MAX_COLUMNS
 from bayestream._formula.formula import Formula
 from bayestream._formula.inputs import UNSEEN
 from bayestream._formula.knots import Knots, Span
-from bayestream._formula.layout import Block, ColumnLayout, Levels, blocks_of
+from bayestream._formula.layout import Block, Levels, blocks_of
 from bayestream._formula.smooths import (
     COARSE,
     Fineness,
@@ -180,6 +181,6 @@ def terms_of(design: ColumnLayout, structure: Structure) -> tuple[Term, ...]:
         blocks = tuple(design.block_of[block.identity] for block in owned)
         name = ":".join(dict.fromkeys(factor.name for factor in factors)) or "Intercept"
         columns = np.concatenate([design.columns_of(block.identity) for block in blocks])
-        inputs = dict.fromkeys(columns_in(("list", *(factor.argument for factor in factors))))
+        inputs = dict.fromkeys(columns_in(*(factor.argument for factor in factors)))
         terms.append(Term(name, columns, blocks, tuple(inputs)))
     return tuple(terms)

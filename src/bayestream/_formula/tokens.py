@@ -69,6 +69,17 @@ class Tokens:
         """Take the next token if it is one of the signs."""
         return self.take().text if self.at(*signs) else None
 
+    def accept_number(self, text: str) -> bool:
+        """Take the next token if it is this number."""
+        found = self.peek()[:2] == ("number", text)
+        self.taken += found
+        return found
+
+    def function(self) -> str | None:
+        """The name of the function whose call comes next, if one does."""
+        kind, text, _ = self.peek()
+        return text if kind == "name" and self.at("(", ahead=1) else None
+
     def holds_bar(self) -> bool:
         """Whether the bracket that was just opened has a `|` or `||` of its own."""
         depth = 0

@@ -20,8 +20,7 @@ EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 DAY = dt.timedelta(days=1)
 ISO_DATE = re.compile(r"\s*\d{4}-\d\d-\d\d(?:[T ]\d.*)?\s*")
 ISO_MONTH = re.compile(r"\s*\d{4}-\d\d\s*")
-_ZONE_MARK = re.compile(r":\d\d(?:\.\d+)? ?(?:Z|[-+]\d)")
-# How lines of labels show that one may have another spelling: `3.0`, and a date with a time.
+# Finds, in labels joined by newlines, any that may need respelling: `3.0`, or a date with a time.
 _RESPELT = (re.compile(r"\.0+\n"), re.compile(r"-\d\d[T ]\d"))
 NUMBER_TYPES = (float, int, Real, Decimal, np.bool_)
 DATE_TYPES = (dt.date, np.datetime64)
@@ -176,17 +175,6 @@ def float32_label(value: float) -> str:
     """The label that a fraction has as a float32, if it is exactly one; or else its own."""
     is_exact = abs(value) < _LARGEST_FLOAT32 and float(np.float32(value)) == value
     return repr(float(str(np.float32(value))) if is_exact else value)
-
-
-def zone_of(value: Any) -> str | None:
-    """The name or the offset of a time's own zone; None if it has none."""
-    if isinstance(value, str):
-        return "UTC" if ISO_DATE.fullmatch(value) and _ZONE_MARK.search(value) else None
-    if not isinstance(value, dt.datetime) or value.tzinfo is None:
-        return None
-    name = getattr(value.tzinfo, "key", None) or getattr(value.tzinfo, "zone", None)
-    offset = value.strftime("%z")
-    return name or ("UTC" if offset == "+0000" else f"{offset[:3]}:{offset[3:5]}")
 
 
 def level_order(label: str) -> tuple[int, float, str]:

@@ -39,6 +39,17 @@ def offset_of(time: Any) -> str | None:
     return found and (f"{found[1]}:{found[2] or '00'}" if found[1] else "UTC")
 
 
+def zone_of(value: Any) -> str | None:
+    """The name or the offset of a time's own zone, with UTC for text's; None if it has none."""
+    if isinstance(value, str):
+        return "UTC" if values.ISO_DATE.fullmatch(value) and offset_of(value) else None
+    if not isinstance(value, dt.datetime) or value.tzinfo is None:
+        return None
+    name = getattr(value.tzinfo, "key", None) or getattr(value.tzinfo, "zone", None)
+    offset = value.strftime("%z")
+    return name or ("UTC" if offset == "+0000" else f"{offset[:3]}:{offset[3:5]}")
+
+
 def spread_over(count: int) -> np.ndarray:
     """The positions of a sample of so many times, with the first and the last."""
     return np.linspace(0, count - 1, min(count, SAMPLE)).astype(np.intp)

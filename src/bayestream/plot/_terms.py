@@ -50,7 +50,7 @@ def effect_of(
 ) -> Effect:
     """The effect of some terms together, over the range of complete rows and their raw columns."""
     atoms = [atom for term in terms for block in term.blocks for atom in block.powers]
-    parts = [part for atom in atoms for part in parts_of(atom.argument, _FLAGS)]
+    parts = list(parts_of(*(atom.argument for atom in atoms), stop=_FLAGS))
     numbers = [columns[name] for head, name, *_ in parts if head == "column"]
     numbers = list({column.name: column for column in numbers if column.distinct is None}.values())
     axes = [column for column in numbers if len(np.unique(_inputs.present_in(column))) > 2]

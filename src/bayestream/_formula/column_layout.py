@@ -1,0 +1,189 @@
+"""Where each column of a matrix is, and the linear maps that let a summary change its columns."""
+
+import itertools
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+
+from bayestream._formula.expressions import Atom, columns_in
+from bayestream._formula.inputs import MISSING
+from bayestream._formula.layout import Block, Identity, Levels, indicator_of
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """Gives a wider design's columns from a narrower one's, exactly, for the rows it has learned.
+
+    Attributes:
+        positions: Where each old column goes unchanged, or -1.
+        mixtures: For each smooth whose knots moved: its old columns, its new ones, and the matrix.
+        size: How many new columns there are.
+    """
+
+    positions: np.ndarray
+    mixtures: tuple[tuple[slice, slice, np.ndarray], ...]
+    size: int
+
+    def apply(self, array: np.ndarray) -> np.ndarray:
+        """Convert along the last axis."""
+        result = np.zeros((*array.shape[:-1], self.size))
+        kept = self.positions >= 0
+        result[..., self.positions[kept]] = array[..., kept]
+        for old, new, matrix in self.mixtures:
+            result[..., new] = array[..., old] @ matrix
+        return result
+
+
+class ColumnLayout(ABC):
+    """Where each column of a matrix is, given its blocks and its categories' levels."""
+
+    levels: Levels
+    gaps: frozenset[str]
+
+    @cached_property
+    @abstractmethod
+    def blocks(self) -> tuple[Block, ...]: ...
+
+    @cached_property
+    def codes(self) -> dict[str, dict[str, int]]:
+        """For each category, the position of each level."""
+        return {name: dict(zip(known, itertools.count())) for name, known in self.levels.items()}
+
+    @cached_property
+    def block_of(self) -> dict[Identity, Block]:
+        return {block.identity: block for block in self.blocks}
+
+    @cached_property
+    def starts(self) -> dict[Identity, int]:
+        """The first column of each block, in the order of `blocks`."""
+        sizes = (block.size(self.levels) for block in self.blocks)
+        return dict(zip(self.block_of, itertools.accumulate(sizes, initial=0), strict=False))
+
+    def columns_of(self, identity: Identity) -> np.ndarray:
+        """Where a block is in the matrix."""
+        return self.starts[identity] + np.arange(self.block_of[identity].size(self.levels))
+
+    @cached_property
+    def indicators(self) -> np.ndarray:
+        """Whether each column is one for a missing number."""
+        flags = np.array([bool(block.indicators) for block in self.blocks], dtype=bool)
+        return np.repeat(flags, [block.size(self.levels) for block in self.blocks])
+
+    @cached_property
+    def size(self) -> int:
+        """The number of columns."""
+        return sum(block.size(self.levels) for block in self.blocks)
+
+    @cached_property
+    def columns(self) -> list[tuple[Block, tuple[str, ...]]]:
+        """Each column of the matrix, as its block and its cell of that."""
+        return [(block, cell) for block in self.blocks for cell in block.cells(self.levels)]
+
+    @cached_property
+    def positions(self) -> dict[Any, int]:
+        """Where each column is, by its block's identity and its cell."""
+        return {(block.identity, cell): at for at, (block, cell) in enumerate(self.columns)}
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The coefficients' names, in the order of the matrix."""
+        return tuple(block.name(cell) for block, cell in self.columns)
+
+    def conversion_to(self, new: "ColumnLayout") -> Conversion:
+        """The exact map from these columns to those of a design that has seen more rows."""
+        positions, mixtures = np.full(self.size, -1, dtype=np.intp), []
+        for block, start in zip(self.blocks, self.starts.values(), strict=True):
+            identity, emerged = _successor(block, new.levels)
+            if identity not in new.starts:
+                # A surface that `s(.)` has no more room for; or a column that had no values yet.
+                continue
+            wider = new.block_of[identity]
+            if not (wider.categories or wider.knots):
+                positions[start] = new.starts[identity]
+                continue
+            cells = np.zeros(1, dtype=np.intp)
+            for name in wider.categories:
+                levels = [MISSING] if name in emerged else self.levels[name]
+                codes = np.fromiter(map(new.codes[name].__getitem__, levels), np.intp)
+                cells = np.add.outer(cells * len(new.levels[name]), codes).ravel()
+            before, after = (int(np.prod([k.size for k in one.knots])) for one in (block, wider))
+            firsts = new.starts[identity] + cells * after
+            if block.knots == wider.knots:
+                places = np.add.outer(firsts, np.arange(after)).ravel()
+                positions[start : start + len(places)] = places
+                continue
+            pairs = zip(block.knots, wider.knots, strict=True)
+            matrix = reduce(np.kron, [mine.conversion_to(theirs) for mine, theirs in pairs])
+            for source, first in zip(itertools.count(start, before), firsts.tolist()):
+                mixtures.append(
+                    (slice(source, source + before), slice(first, first + after), matrix)
+                )
+        return Conversion(positions, tuple(mixtures), new.size)
+
+    def positions_in(self, wider: "ColumnLayout") -> np.ndarray:
+        """Where each column is in a wider design, in rising order, if that is all that changes.
+
+        A column of unsettled kind that turned out to be a category has no place, and gets -1. It
+        has been zero until then.
+        """
+        return self.conversion_to(wider).positions
+
+    def mean_filling(self, sums: np.ndarray, weight: float) -> np.ndarray | None:
+        """The matrix F for which `X @ F` has each missing number at the mean of those present.
+
+        In X it is 0, which means nothing if the origin is arbitrary, so a prior is on `X @ F`.
+
+        Args:
+            sums: The weighted sum of each column of X.
+            weight: The rows' total weight.
+
+        Returns:
+            None if nothing needs filling.
+        """
+        if not self.gaps:
+            return None
+        means: dict[Atom, tuple[Atom, float]] = {}
+        for atom in {a for block in self.blocks for a in block.powers if a.shape == "plain"}:
+            indicator = indicator_of(atom.argument, self.gaps)
+            own, absent = (
+                self.starts.get(Block(((a, 1),)).identity) for a in (atom, indicator or atom)
+            )
+            if indicator is not None and own is not None and absent is not None:
+                present = weight - sums[absent]
+                means[atom] = indicator, sums[own] / present if present > 1e-12 * weight else 0.0
+        if not means:
+            return None
+        filling = np.eye(self.size)
+        for block, start in zip(self.blocks, self.starts.values(), strict=True):
+            atoms, cells = (
+                [a for a in block.powers if a in means],
+                np.arange(block.size(self.levels)),
+            )
+            for count in range(1, len(atoms) + 1):
+                for absent_atoms in itertools.combinations(atoms, count):
+                    parts = [pair for pair in block.powers.items() if pair[0] not in absent_atoms]
+                    parts += [(means[atom][0], 1) for atom in absent_atoms]
+                    source = self.starts.get(Block((*parts, *block.categories)).identity)
+                    if source is not None:
+                        value = np.prod([means[a][1] ** block.powers[a] for a in absent_atoms])
+                        filling[source + cells, start + cells] += value
+        return filling
+
+
+def _successor(block: Block, levels: Levels) -> tuple[Identity, set[str]]:
+    """The block's identity in a wider design, and the categories that it has only there.
+
+    A column that was always missing may turn out to be a category. Its indicator is then a level.
+    """
+    emerged = {
+        atom: names[0]
+        for atom in block.indicators
+        if len(names := columns_in(atom.argument)) == 1 and names[0] in levels
+    }
+    if not emerged:
+        return block.identity, set()
+    powers = frozenset(pair for pair in block.powers.items() if pair[0] not in emerged)
+    return (powers, block.identity[1] | set(emerged.values())), set(emerged.values())
