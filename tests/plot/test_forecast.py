@@ -28,6 +28,16 @@ def test_many_series_get_a_panel_each_up_to_a_dozen(shop):
     assert figure.get_suptitle() == "The first 12 of 14 series"
 
 
+def test_the_legend_names_outcomes_that_only_an_earlier_panel_has(shop):
+    table = pd.concat(shop.assign(item=item) for item in "ab")
+    is_past = table.date < "2024-02-20"
+    model = bs.PerKey(bs.Forecaster("sales", time="date"), "item").learn(table[is_past])
+    future = table[~is_past]
+    future = future.assign(sales=np.where(future.item == "a", future.sales, np.nan))
+    [legend] = plot.forecast(model, table[is_past], future).legends
+    assert "Outcome" in [text.get_text() for text in legend.texts]
+
+
 def test_another_model_is_sent_to_the_band(shop):
     with pytest.raises(ValueError, match=r"plot\.band"):
         plot.forecast(bs.Regression("sales ~ price").learn(shop), shop, 3)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,29 +11,31 @@ from bayestream._core.errors import DataError, SettingError
 from bayestream._distributions.predictive import Patchwork, crps, take
 from bayestream._distributions.student import StudentT
 from bayestream._evaluation.leads import Leads
+from bayestream._evaluation.replay import checked_count, series_of
 from bayestream._evaluation.scores import Scores
+from bayestream._formula.columns import Column
 from bayestream._formula.kinds import Kind
 from bayestream._formula.rows import read_target
 from bayestream._formula.table import Table
 from bayestream._formula.zones import own_zone
 from bayestream._models import interface
 from bayestream._models.base import Model
-from bayestream._models.description import Description
-from bayestream._models.per_key.keys import RowKeys
 
 # There are this many origins at most, and fewer if all forecasts would pass the second limit.
 MOST_ORIGINS, _MOST_FORECASTS = 60, 1_000_000
 # Before its first origin, a series learns two of its shortest season, and at least so many steps;
 # but no more than half of it, unless that is under the second number of rows.
 _FIRST_STEPS, _FEWEST_ROWS = 12, 3
+# Keeps the places of a million series within 64 bits.
+_LONGEST_HORIZON = 2**31 - 1
 
 Progress = Callable[[int, float | None], None]
 
 
 class _Panel:
-    """The complete rows, by series and then by time, on one line of whole numbers.
+    """The complete rows, by series and then by time, each with a place: its step plus an offset.
 
-    Series lie so far apart on it that no lead or season reaches from one to another.
+    The series' offsets are so far apart that no lead or season reaches from one to another.
     """
 
     def __init__(
@@ -61,12 +62,8 @@ class _Panel:
 
 def check_horizon(model: Model, horizon: Any, delay: int | None, weight: Any) -> None:
     description = interface.describe(model)
-    if (
-        isinstance(horizon, bool)
-        or not isinstance(horizon, Integral)
-        or not 0 < int(horizon) < 2**31
-    ):
-        raise SettingError(f"horizon is a whole number of steps, 1 or more; got {horizon!r:.80}.")
+    if checked_count("horizon", horizon, "steps", least=1) > _LONGEST_HORIZON:
+        raise SettingError(f"horizon is at most {_LONGEST_HORIZON:,} steps; got {horizon:,}.")
     if not description.forecasts:
         raise SettingError(
             f"A horizon is for a Forecaster (--forecaster), and {description.kind} models have no "
@@ -97,7 +94,7 @@ def backtest(
         progress: Told the rows learned so far, and their share of all.
     """
     about = interface.describe(model)
-    series = RowKeys.of(table, about.keys).codes if about.keys else np.zeros(len(table), np.intp)
+    series = series_of(table, about.keys).codes
     if y is not None:
         table = table.with_columns({str(about.target): table.beside(str(about.target), y)})
     given = table
@@ -109,16 +106,15 @@ def backtest(
     # One pass finds any fault first, and names it as one of the table and not of a forecast.
     model.learn(given)
     about = interface.describe(model)
-    clock = table.column(str(about.time)).quantities(about.design.kinds[str(about.time)])[
-        panel.rows
-    ]
+    complete, time = table.take(panel.rows), str(about.time)
+    clock = complete.column(time).quantities(about.design.kinds[time])
     patches, origins, ahead, count = [], [], [], 0
-    for ends, is_forecast in _rounds(panel, clock, seasons, horizon, warm_up):
+    for ends, is_forecast in _origins(panel, clock, period, horizon, warm_up):
         lasts, is_forecast = ends - 1, is_forecast & (ends > learned)
-        rolling.learn(table.take(panel.rows[_ranges(learned, ends)]))
+        rolling.learn(complete.take(_ranges(learned, ends)))
         reached = np.where(is_forecast, panel.after(panel.places[lasts] + horizon), ends)
         learned, rows = ends, _ranges(ends, reached)
-        prediction = take(rolling.predict(table.take(panel.rows[rows])), np.arange(len(rows)))
+        prediction = take(rolling.predict(complete.take(rows)), np.arange(len(rows)))
         patches.append((np.arange(count, count := count + len(rows)), prediction))
         origins.append(np.repeat(lasts, reached - ends))
         ahead.append(rows)
@@ -135,13 +131,13 @@ def backtest(
     scores = Scores(predictions, panel.targets[rows], np.ones(count), about, 0, original_scale)
     if original_scale:
         panel.targets = read_target(about.design, table, None).array[panel.rows]
-    times = _times(table.take(panel.rows), about)
+    times = _times(complete.column(time), clock, about.design.kinds[time])
     return scores, Leads(
         rows=sources[panel.rows[rows]],
         steps=panel.places[rows] - panel.places[lasts],
         baseline_crps=_seasonal_naive_crps(panel, lasts, rows, period),
         series=np.searchsorted(panel.ends, rows, "right"),
-        keys=_keys(table.take(panel.rows[panel.starts]), about.keys),
+        keys=_keys(complete.take(panel.starts), about.keys),
         times=times[rows],
         origins=times[lasts],
     )
@@ -159,11 +155,9 @@ def _keys(table: Table, names: Sequence[str]) -> pd.Index:
     return given[0] if len(given) == 1 else pd.MultiIndex.from_arrays(given)
 
 
-def _times(table: Table, about: Description) -> pd.Index:
-    """The rows' times: dates on their own clock, or numbers."""
-    name = str(about.time)
-    column, kind = table.column(name), about.design.kinds[name]
-    times = column.quantities(kind)
+def _times(column: Column, times: np.ndarray, kind: Kind) -> pd.Index:
+    """A column's times, given as numbers or days: the same numbers, or dates on its own clock."""
+    name = column.name
     if kind is not Kind.DATE:
         return pd.Index(times if (times % 1).any() else times.astype(np.int64), name=name)
     zone = own_zone(column.zone, column.distinct or ())
@@ -177,8 +171,8 @@ def _ranges(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     return np.asarray(np.repeat(ends - np.cumsum(lengths), lengths) + np.arange(lengths.sum()))
 
 
-def _rounds(
-    panel: _Panel, times: np.ndarray, seasons: tuple[float, ...], horizon: int, warm_up: int
+def _origins(
+    panel: _Panel, times: np.ndarray, period: int, horizon: int, warm_up: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For each origin in turn: the row past each series' last by then, and whether it is forecast.
 
@@ -188,7 +182,6 @@ def _rounds(
     starts, ends = panel.starts, panel.ends
     if not len(starts):
         return
-    period = round(seasons[0]) if seasons else 1
     steps = max(2 * period, _FIRST_STEPS)
     usual = np.minimum(panel.after(panel.places[starts] + steps - 1), (starts + ends) // 2)
     firsts = np.maximum(starts + warm_up if warm_up else usual, starts + _FEWEST_ROWS) - 1
@@ -200,15 +193,11 @@ def _rounds(
     while math.gcd(stride, period) > 1:
         stride += 1
     # Each series can be forecast from the first of these times, until just before the second.
-    opens, closes = (
-        np.where(is_tested, times[np.minimum(firsts, ends - 1)], np.inf),
-        times[ends - 1],
-    )
-    origins = dict.fromkeys(candidates[::stride].tolist(), is_tested)
+    opens = np.where(is_tested, times[np.minimum(firsts, ends - 1)], np.inf)
+    closes, shared = times[ends - 1], candidates[::stride]
+    origins = dict.fromkeys(shared.tolist(), is_tested)
     # Short series may fall between those origins, and get a few of their own.
-    is_missed = is_tested & (
-        np.diff(np.searchsorted(candidates[::stride], [opens, closes]).T)[:, 0] == 0
-    )
+    is_missed = is_tested & (shared.searchsorted(opens) == shared.searchsorted(closes))
     while is_missed.any():
         origin = opens[is_missed].max()
         origins[origin] = is_missed & (origin < closes)

@@ -1,14 +1,11 @@
 """What errors and targets show beyond their scores, added up a chunk at a time."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from bayestream._evaluation.scores import Scores
-from bayestream._evaluation.totals import MISSING, Figures, Totals
-from bayestream._formula.columns import Column
+from bayestream._evaluation.totals import Totals
 from bayestream._models.per_key.keys import Key, RowKeys
 
 # A target is often 0 from this share on, and is of counts only if its other values average less.
@@ -20,14 +17,6 @@ _SKEW_Z = 2.0
 # How lopsided the errors must be as well, as (above − below) / (above + below): all of them, which
 # a gamma of shape 16 just reaches, or those in the tails, where it means two to one.
 _MATERIAL_SIGNS, _MATERIAL_TAILS = 0.06, 1 / 3
-_FEWEST_IN_LEVEL = 10
-
-
-def add_by_column(totals: Totals, scores: Scores, figures: Figures, column: Column) -> None:
-    """Add the scored rows by their labels in a column. Those with none are a group too."""
-    codes, labels = column.levels()
-    named = [MISSING if one is None else one for one in [*labels, None]]
-    totals.add(scores.weights, figures, codes[scores.scored], named)
 
 
 class TargetShape:
@@ -93,73 +82,6 @@ class TargetShape:
         return 0
 
 
-class UnequalNoise(NamedTuple):
-    """A level of a category, against the other levels together.
-
-    Attributes:
-        noise_ratio: Its errors' standard deviation, over theirs.
-        width_ratio: The standard error of the gap between the two by Welch's formula, over the
-            one that takes the noise to be equal.
-        chance: The p-value of Levene's test, with Bonferroni's allowance for the other levels.
-    """
-
-    label: str
-    noise_ratio: float
-    width_ratio: float
-    chance: float
-
-
-class NoiseByLevel:
-    """The size of the standardised errors in each level of a category."""
-
-    def __init__(self) -> None:
-        self._totals = Totals()
-
-    def add(self, scores: Scores, column: Column) -> None:
-        errors = scores.standardised_errors
-        add_by_column(self._totals, scores, {"size": np.abs(errors), "square": errors**2}, column)
-
-    def contrasts(self) -> list[UnequalNoise]:
-        """For each level that, like the rest, has rows enough to tell."""
-        totals = self._totals
-        rows, weight = totals["effective_rows"], totals.sums("weight")
-        other_rows, other_weight = rows.sum() - rows, weight.sum() - weight
-        with np.errstate(all="ignore"):
-            other_size, other_square = (
-                (totals.sum(name) - totals.sums(name)) / other_weight for name in ("size", "square")
-            )
-            spread = (totals.mean("square") - totals.mean("size") ** 2) * (
-                1 / rows + 1 / other_rows
-            )
-            levene = np.abs(totals["size"] - other_size) / np.sqrt(spread)
-            welch = totals["square"] / weight + other_square / other_weight
-            equal = totals.mean("square") * (1 / weight + 1 / other_weight)
-            noise, width = np.sqrt([totals["square"] / other_square, welch / equal])
-        chances = 2 * special.ndtr(-levene) * len(totals)
-        told = np.flatnonzero(np.minimum(rows, other_rows) >= _FEWEST_IN_LEVEL)
-        labels = totals.labels
-        return [UnequalNoise(str(labels[at]), noise[at], width[at], chances[at]) for at in told]
-
-
-class LargestError:
-    """The row that adds most to the squared error.
-
-    Attributes:
-        row: Its number in the stream, from 1.
-        square: Its weighted squared error.
-    """
-
-    def __init__(self) -> None:
-        self.row, self.square = 0, 0.0
-
-    def add(self, scores: Scores, before: int) -> None:
-        """Take in the scores of the rows that follow so many others."""
-        squares = scores.weights * scores.errors**2
-        if (largest := float(squares.max(initial=0))) > self.square:
-            self.square = largest
-            self.row = before + int(np.flatnonzero(scores.scored)[squares.argmax()]) + 1
-
-
 class Autocorrelation:
     """The correlation of each standardised error with the one `lag` rows before it.
 
@@ -178,10 +100,11 @@ class Autocorrelation:
         # The last `lag` rows of each key, which later rows will pair with.
         self._owners, self._errors = np.empty(0, dtype=np.intp), np.empty(0)
 
-    def add(self, chunk: Scores, keys: RowKeys | None = None) -> None:
+    def add(self, chunk: Scores, keys: RowKeys) -> None:
         errors = np.full(len(chunk.scored), np.nan)
         errors[chunk.scored] = chunk.standardised_errors
-        owners = np.zeros(len(errors), dtype=np.intp) if keys is None else self._coded(keys)
+        known = [self._codes.setdefault(label, len(self._codes)) for label in [*keys.labels, None]]
+        owners = np.array(known, dtype=np.intp)[keys.codes]
         owners, errors = np.append(self._owners, owners), np.append(self._errors, errors)
         order = np.argsort(owners, kind="stable")
         owners, errors, lag = owners[order], errors[order], min(self.lag, len(order))
@@ -193,11 +116,6 @@ class Autocorrelation:
         self._sums += pairs.sum(axis=1)
         self._products += pairs @ pairs.T
         self._owners, self._errors = owners[~followed], errors[~followed]
-
-    def _coded(self, keys: RowKeys) -> np.ndarray:
-        labels, codes = keys
-        known = [self._codes.setdefault(label, len(self._codes)) for label in [*labels, None]]
-        return np.array(known, dtype=np.intp)[codes]
 
     @property
     def value(self) -> float:

@@ -29,10 +29,10 @@ class Leads(NamedTuple):
     rows: np.ndarray
     steps: np.ndarray
     baseline_crps: np.ndarray
-    series: Any = None
-    keys: Any = None
-    times: Any = None
-    origins: Any = None
+    series: Any
+    keys: Any
+    times: Any
+    origins: Any
 
     def figures(self, scores: Scores, level: float) -> Figures:
         """The scored forecasts' figures, with those that only a back-test has."""
@@ -46,11 +46,6 @@ class Leads(NamedTuple):
             "target": scores.targets,
             "squared_target": scores.targets**2,
         }
-
-    def totals(self, scores: Scores, figures: Figures, codes: np.ndarray) -> Totals:
-        """By `steps` or by `series`."""
-        labels = range(codes.max(initial=0) + 1)
-        return Totals().add(scores.weights, figures, codes[scores.scored], labels)
 
     def table(self, scores: Scores, level: float) -> "pd.DataFrame":
         """Every scored forecast, by series, origin and lead."""

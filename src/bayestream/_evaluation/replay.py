@@ -17,6 +17,7 @@ from bayestream._formula.table import Table
 from bayestream._formula.zones import common_zone
 from bayestream._models import interface
 from bayestream._models.base import Model
+from bayestream._models.per_key.keys import RowKeys
 
 
 class _Waiting(NamedTuple):
@@ -42,7 +43,7 @@ class Replay:
     ) -> None:
         description = interface.describe(model)
         own = description.delay
-        self.delay = (own or 0) if delay is None else _row_count("delay", delay)
+        self.delay = (own or 0) if delay is None else checked_count("delay", delay)
         if own not in (None, self.delay):
             raise SettingError(
                 f"This {description.kind} is tuned for a delay of {own}, not of {delay}. Make it "
@@ -59,7 +60,7 @@ class Replay:
                 DataWarning,
                 stacklevel=3,
             )
-        self._warm_up = _row_count("warm_up", warm_up)
+        self._warm_up = checked_count("warm_up", warm_up)
         self._waiting: _Waiting | None = None
 
     def run(self, table: Table, y: Any = None, weight: Any = None) -> Scores:
@@ -89,7 +90,7 @@ class Replay:
             try:
                 self._model.learn(rows.table, rows.targets, weight=weights)
             except DataError as error:
-                raise moved(error, np.arange(-len(rows.targets), 0)) from None
+                raise moved(error, range(-len(rows.targets), 0)) from None
 
     def _run_late(self, new: _Waiting, weight: Any) -> Predictive:
         """Replay each row twice: without its target as it arrives, and with it `delay` rows later.
@@ -117,10 +118,17 @@ class Replay:
         return take(both, np.flatnonzero(arriving))
 
 
-def _row_count(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or value < 0:
-        raise SettingError(f"{name} is a whole number of rows, 0 or more; got {value!r:.80}.")
+def checked_count(name: str, value: Any, unit: str = "rows", least: int = 0) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
+        raise SettingError(
+            f"{name} is a whole number of {unit}, {least} or more; got {value!r:.80}."
+        )
     return int(value)
+
+
+def series_of(table: Table, keys: Sequence[str]) -> RowKeys:
+    """Each row's key. Without key columns, all the rows are one series."""
+    return RowKeys.of(table, keys) if keys else RowKeys([""], np.zeros(len(table), np.intp))
 
 
 def _weight_argument(given: Any, weights: np.ndarray) -> Any:
@@ -128,7 +136,7 @@ def _weight_argument(given: Any, weights: np.ndarray) -> Any:
     return given if isinstance(given, str | None) else weights
 
 
-def moved(error: DataError, positions: np.ndarray) -> DataError:
+def moved(error: DataError, positions: np.ndarray | range) -> DataError:
     """An error about one of some rows, restated by those rows' positions in a larger table."""
     return error.at(None if error.row is None else int(positions[error.row]))
 

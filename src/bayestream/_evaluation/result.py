@@ -5,8 +5,6 @@ import math
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from bayestream._core.errors import DataError, SettingError
 from bayestream._distributions.predictive import check_level
 from bayestream._evaluation.leads import Leads, lead_columns, series_columns, worst_first
@@ -49,10 +47,8 @@ def evaluate(
         DataError: As for `learn`.
         ValueError: `delay` is not the one that an `Adaptive` was made with.
     """
-    if not isinstance(model, Model):
-        raise SettingError(f"Expected a model to evaluate, but got {type(model).__name__}.")
-    learner, table = copy.deepcopy(model), as_table(data)
-    replay = Replay(learner, delay, warm_up)
+    learner = copy.deepcopy(model)
+    replay, table = Replay(learner, delay, warm_up), as_table(data)
     if horizon is not None:
         from bayestream._evaluation.backtest import backtest, check_horizon
 
@@ -62,7 +58,7 @@ def evaluate(
     try:
         replay.finish(weight)
     except DataError as error:
-        raise moved(error, np.arange(len(scores.scored))) from None
+        raise moved(error, range(len(table))) from None
     return Evaluation(scores)
 
 
@@ -141,8 +137,8 @@ class Evaluation:
             raise DataError(f"There are {len(given):,} labels for {self._rows:,} rows.")
         codes, distinct = pd.factorize(given, sort=True)
         codes = codes if self._leads is None else codes[self._leads.rows]
-        scores, names = self._scores, [*range(len(distinct)), MISSING]
-        totals = Totals().add(scores.weights, scores.figures(level), codes[scores.scored], names)
+        scores = self._scores
+        totals = scores.add_to(Totals(), scores.figures(level), codes)
         index = [MISSING if code == MISSING else distinct[code] for code in totals.labels]
         return pd.DataFrame(label_columns(totals, scores.outcome), pd.Index(index, name=given.name))
 
@@ -151,10 +147,9 @@ class Evaluation:
         import pandas as pd
 
         scores, leads = self._scores, self._back_test("by_lead")
-        totals = leads.totals(scores, leads.figures(scores, level), leads.steps)
-        return pd.DataFrame(
-            lead_columns(totals, scores.outcome), pd.Index(totals.labels, name="lead")
-        )
+        totals = scores.add_to(Totals(), leads.figures(scores, level), leads.steps)
+        index = pd.Index(totals.labels, name="lead")
+        return pd.DataFrame(lead_columns(totals, scores.outcome), index)
 
     def by_series(self, level: float = 0.95) -> "pd.DataFrame":
         """A back-test's scores for each series, indexed by key, with the largest WAPE first.
@@ -167,7 +162,7 @@ class Evaluation:
         import pandas as pd
 
         scores, leads = self._scores, self._back_test("by_series")
-        totals = leads.totals(scores, leads.figures(scores, level), leads.series)
+        totals = scores.add_to(Totals(), leads.figures(scores, level), leads.series)
         columns = series_columns(totals)
         return pd.DataFrame(columns, leads.keys[totals.labels]).iloc[worst_first(columns)]
 

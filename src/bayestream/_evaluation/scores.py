@@ -1,13 +1,14 @@
 """Predictions beside their outcomes, and each row's scores."""
 
+from collections.abc import Iterable
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayestream._distributions.predictive import Predictive, check_level, crps
 from bayestream._distributions.scales import SCALES
-from bayestream._evaluation.totals import Figures, Totals
+from bayestream._evaluation.totals import MISSING, Figures, Totals
 from bayestream._models.description import Description, Outcome
 
 # The levels at which a picture of calibration shows the coverage.
@@ -61,7 +62,7 @@ class Scores:
                 self._scale = function
         self.predictions, self.all_targets = predictions, targets
         self.outcome = description.outcome
-        self._is_lumpy = may_have_atoms(description)
+        self._has_atoms = may_have_atoms(description)
         std = predictions.std
         self.scored = np.isfinite(std) & ~np.isnan(targets) & (weights > 0)
         self.scored[:warm_up] = False
@@ -81,6 +82,17 @@ class Scores:
     def average(self, values: np.ndarray) -> float:
         """The mean by weight; NaN if no row is scored."""
         return Totals().add(self.weights, {"values": values}).mean("values")
+
+    def add_to(
+        self, totals: Totals, figures: Figures, codes: np.ndarray, labels: Iterable[Any] = ()
+    ) -> Totals:
+        """Add the scored rows' figures by label, given every row's code.
+
+        By default the codes are the labels. The code -1 and the label None are `MISSING`.
+        """
+        labels = labels or range(codes.max(initial=0) + 1)
+        named = [MISSING if one is None else one for one in [*labels, None]]
+        return totals.add(self.weights, figures, codes[self.scored], named)
 
     def figures(self, level: float) -> Figures:
         """What is averaged for a label. `label_columns` turns the totals into its scores."""
@@ -129,7 +141,7 @@ class Scores:
         tail = check_level(level)
         lower, upper = (end[self.scored] for end in self.predictions.interval(level))
         miss = np.maximum(np.maximum(lower - self.targets, self.targets - upper), 0)
-        covered = self.covered(level) if self._is_lumpy else 1.0 * (miss == 0)
+        covered = self.covered(level) if self._has_atoms else 1.0 * (miss == 0)
         return Intervals(lower, upper, covered, upper - lower + miss / tail)
 
     def covered(self, level: float) -> np.ndarray:
@@ -143,13 +155,13 @@ class Scores:
         if self.outcome is Outcome.YES_OR_NO:
             no = 1 - self.means
             return self._over_trials(_overlap(no, 1.0, tail), _overlap(0.0, no, tail))
-        return _overlap(*self._ranks, tail)
+        return _overlap(*self._pit_ends, tail)
 
     @cached_property
-    def _ranks(self) -> tuple[np.ndarray, np.ndarray]:
-        """The chance of less than each outcome, and of no more than it."""
+    def _pit_ends(self) -> tuple[np.ndarray, np.ndarray]:
+        """The probability integral transform: the chance of less, and of no more, than each."""
         at_most = self.predictions.cdf(self.all_targets)[self.scored]
-        if not self._is_lumpy:
+        if not self._has_atoms:
             return at_most, at_most
         return _chance_below(self.predictions, self.all_targets)[self.scored], at_most
 

@@ -8,9 +8,10 @@ import math
 from collections import defaultdict
 
 import numpy as np
+from scipy import special
 
 from bayestream._core.words import figure, share
-from bayestream._evaluation.diagnostics import NoiseByLevel, TargetShape
+from bayestream._evaluation.diagnostics import TargetShape
 from bayestream._evaluation.scores import Scores
 from bayestream._evaluation.totals import Totals
 from bayestream._formula.table import Table
@@ -19,6 +20,7 @@ from bayestream._report.advice import RARE, Finding, can_forget, likelihood_of, 
 
 # An interval that should be this many times as wide covers 91% in place of 95%.
 _MATERIAL_WIDTH = 1.15
+_FEWEST_IN_LEVEL = 10
 # Whole weights are taken for counts of rows, unless there are many, and they are large and
 # hardly ever 1.
 _MANY_WEIGHTS, _LARGE_WEIGHT, _HARDLY_EVER = 200, 20, 0.01
@@ -29,7 +31,7 @@ class Assumptions:
 
     def __init__(self, weight: str | None) -> None:
         self.target, self._weight, self._weights = TargetShape(), weight, Totals()
-        self._noise = defaultdict[str, NoiseByLevel](NoiseByLevel)
+        self._noise = defaultdict[str, Totals](Totals)
 
     @staticmethod
     def need_errors(model: Description) -> bool:
@@ -38,9 +40,10 @@ class Assumptions:
 
     def add(self, model: Description, table: Table, scores: Scores) -> None:
         self.add_outcomes(scores.targets, scores.weights)
-        self.target.add_errors(scores.standardised_errors)
+        self.target.add_errors(errors := scores.standardised_errors)
         for name in _categories_of_equal_noise(model):
-            self._noise[name].add(scores, table.column(name))
+            figures = {"size": np.abs(errors), "square": errors**2}
+            scores.add_to(self._noise[name], figures, *table.column(name).levels())
 
     def add_outcomes(self, targets: np.ndarray, weights: np.ndarray) -> None:
         self.target.add_targets(targets)
@@ -51,7 +54,8 @@ class Assumptions:
 
     def findings(self, model: Description) -> list[Finding]:
         found = [self._on_yes_or_no(model), self._on_mean(model), self._on_weights(model)]
-        return [*filter(None, found), *self._on_noise()]
+        found += [_on_noise(name, totals) for name, totals in self._noise.items()]
+        return [finding for finding in found if finding]
 
     def _on_yes_or_no(self, model: Description) -> Finding | None:
         if model.outcome is not Outcome.NUMBER or model.forecasts or not self.target.is_zero_or_one:
@@ -104,25 +108,37 @@ class Assumptions:
             "For sampling weights, add --robust.",
         )
 
-    def _on_noise(self) -> list[Finding]:
-        found = []
-        for name, noise in self._noise.items():
-            unequal = [
-                one
-                for one in noise.contrasts()
-                if one.chance < RARE and _is_material(one.width_ratio)
-            ]
-            if unequal:
-                # An interval that is too narrow matters most. Two levels share one interval.
-                worst = max(unequal, key=lambda one: (round(one.width_ratio, 6), one.noise_ratio))
-                evidence = (
-                    f"The errors of {worst.label!r:.80} are {figure(worst.noise_ratio, 2)} times "
-                    "the size of the others', so the interval of its effect should be about "
-                    f"{figure(worst.width_ratio, 2)} times as wide."
-                )
-                headline = f"The noise differs among the levels of {name!r}."
-                found.append(Finding("unequal_noise", headline, evidence, "Add --robust."))
-        return found
+
+def _on_noise(category: str, totals: Totals) -> Finding | None:
+    """Levene's test of each level against the rest, with Bonferroni's allowance for the others.
+
+    A level's interval should widen by Welch's standard error over the pooled one.
+    """
+    rows, weight = totals["effective_rows"], totals.sums("weight")
+    other_rows, other_weight = rows.sum() - rows, weight.sum() - weight
+    with np.errstate(all="ignore"):
+        other_size, other_square = (
+            (totals.sum(name) - totals.sums(name)) / other_weight for name in ("size", "square")
+        )
+        variance = (totals.mean("square") - totals.mean("size") ** 2) * (1 / rows + 1 / other_rows)
+        levene = np.abs(totals["size"] - other_size) / np.sqrt(variance)
+        welch = totals["square"] / weight + other_square / other_weight
+        pooled = totals.mean("square") * (1 / weight + 1 / other_weight)
+        noise, width = np.sqrt([totals["square"] / other_square, welch / pooled])
+    is_significant = 2 * special.ndtr(-levene) * len(totals) < RARE
+    is_significant &= np.minimum(rows, other_rows) >= _FEWEST_IN_LEVEL
+    if not (unequal := [at for at in np.flatnonzero(is_significant) if _is_material(width[at])]):
+        return None
+    # An interval that is too narrow matters most. Two levels share one interval.
+    at = max(unequal, key=lambda at: (round(width[at], 6), noise[at]))
+    return Finding(
+        "unequal_noise",
+        f"The noise differs among the levels of {category!r}.",
+        f"The errors of {totals.labels[at]!r:.80} are {figure(noise[at], 2)} times the size of the "
+        f"others', so the interval of its effect should be about {figure(width[at], 2)} times as "
+        "wide.",
+        "Add --robust.",
+    )
 
 
 def _is_material(width_ratio: float) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 import matplotlib
 import numpy as np
-from matplotlib import dates, ticker
+from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
@@ -16,7 +16,7 @@ from bayestream._core.words import figure
 from bayestream._formula.kinds import Kind
 from bayestream._report.trace import Trace
 from bayestream.plot import _calibration
-from bayestream.plot._canvas import GREY, GUIDE, INK, tidy
+from bayestream.plot._canvas import GREY, GUIDE, INK, date_axis, tidy
 
 _BLUE, _RED = "#1f77b4", "#d1392b"
 # In inches.
@@ -144,9 +144,7 @@ class Charts:
             ax.xaxis.set_major_locator(whole)
             ax.xaxis.set_major_formatter(_Figures())
         elif self._by_date:
-            locator = dates.AutoDateLocator(minticks=2, maxticks=ticks + 2)
-            ax.xaxis.set_major_locator(locator)
-            ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+            date_axis(ax, ticks + 2, fewest=2)
         return ax
 
     def _svg(self, ax: Axes) -> str:

@@ -63,6 +63,7 @@ class Comparison:
             try:
                 self._replay(part)
             except DataError as error:
+                # A row that was waiting is at a negative position, so this is not `moved`.
                 raise error.at(None if error.row is None else start + error.row) from None
             if self.rows % stride == 0:
                 for trace in self.traces:
@@ -85,6 +86,7 @@ class Comparison:
             backtest(card.model, table, None, horizon, plan.warm_up, plan.original_scale, progress)
             for card in self.cards
         ]
+        # A number for each pair of a row and a lead, by which the models' forecasts are matched.
         names = [leads.rows * horizon + leads.steps for _, leads in found]
         scored = [name[scores.scored] for name, (scores, _) in zip(names, found, strict=True)]
         common, crps = reduce(np.intersect1d, scored), []
@@ -117,21 +119,16 @@ class Comparison:
         """The models side by side, each with how far it is behind the best, ± a standard error."""
         figures = [{name: text for name, text, _ in card.scores()} for card in self.cards]
         crps = [card.totals.mean("crps") for card in self.cards]
-        best, first = int(np.argmin(crps)), self.cards[0]
-        titles = [
-            "Formula",
-            *figures[0],
-            f"{'Brier' if first.reliability else 'CRPS'} over the best",
-        ]
+        best, first, level = int(np.argmin(crps)), self.cards[0], self.plan.level
+        if not first.reliability:
+            for own, card in zip(figures, self.cards, strict=True):
+                own[f"{percent(level)} coverage"] = f"{card.coverage[level]:.1%}"
         rows = [
             [str(card.description.formula), *figures[at].values(), self._behind(at, best, crps)]
             for at, card in enumerate(self.cards)
         ]
-        if not first.reliability:
-            titles.insert(-1, f"{percent(self.plan.level)} coverage")
-            for row, card in zip(rows, self.cards, strict=True):
-                row.insert(-1, f"{card.coverage[self.plan.level]:.1%}")
-        return [titles, *rows]
+        score = "Brier" if first.reliability else "CRPS"
+        return [["Formula", *figures[0], f"{score} over the best"], *rows]
 
     def _behind(self, at: int, best: int, crps: Sequence[float]) -> str:
         if at == best:

@@ -45,10 +45,13 @@ def findings(card: Scorecard) -> list[Finding]:
     return [finding for finding in found if finding]
 
 
-def _surprises(
+def _significant_gaps(
     promised: np.ndarray, held: np.ndarray, rows: np.ndarray | float, looks: int = 1
 ) -> np.ndarray:
-    """How far each share is from its promise, in standard deviations of a row; 0 if no fault."""
+    """How far each share is from its promise, in standard deviations of a row; 0 if no fault.
+
+    The test is the exact binomial one, with Bonferroni's allowance for so many `looks`.
+    """
     gaps = (held - promised) / np.sqrt(np.maximum(promised * (1 - promised), 1e-12))
     expected, seen = np.where(gaps > 0, [promised, held], [1 - promised, 1 - held]).clip(0, 1)
     # The binomial chance of so many hits, or misses, or more.
@@ -73,7 +76,9 @@ def _calibrated(card: Scorecard, headline: str, evidence: str) -> Finding:
 def _on_intervals(card: Scorecard) -> Finding:
     model, target, coverage = card.description, card.assumptions.target, card.coverage
     levels = list(coverage)
-    gaps = _surprises(np.array(levels), np.array(list(coverage.values())), card.effective_rows)
+    gaps = _significant_gaps(
+        np.array(levels), np.array(list(coverage.values())), card.effective_rows
+    )
     narrowest, widest = levels[gaps.argmin()], levels[gaps.argmax()]
 
     def held(level: float) -> str:
@@ -107,7 +112,7 @@ def _on_intervals(card: Scorecard) -> Finding:
 
 def _on_risks(card: Scorecard, reliability: Reliability) -> Finding:
     rows, predicted, observed, *_ = reliability.columns().values()
-    gaps = _surprises(predicted, observed, rows * card.effective_rows / rows.sum())
+    gaps = _significant_gaps(predicted, observed, rows * card.effective_rows / rows.sum())
     at = np.abs(gaps if gaps.any() else observed - predicted).argmax()
     evidence = (
         f"The widest gap is where the risk was about {share(predicted[at])}, and "
@@ -146,7 +151,7 @@ def _uneven(card: Scorecard, totals: Totals, labels: Sequence[Any], noun: str) -
     promised, held = card.promised_and_held(totals)
     rows = totals["effective_rows"] / (card.plan.horizon or 1)
     # Among many labels, some stray by chance.
-    gaps = _surprises(promised, held, rows, len(totals))
+    gaps = _significant_gaps(promised, held, rows, len(totals))
     if not gaps.any() or len(totals) == 1:
         return None
     at = np.abs(gaps).argmax() if card.reliability or gaps.min() == 0 else gaps.argmin()
@@ -248,7 +253,7 @@ def _on_patterns(totals: Totals, names: list[str]) -> Finding | None:
 
 
 def _on_largest_error(card: Scorecard) -> Finding | None:
-    row, square = card.largest_error.row, card.largest_error.square
+    row, square = card.largest_error
     total = card.totals.sum("squared_error")
     if card.effective_rows < _ENOUGH_ROWS or square <= _DOMINANT_SHARE * total:
         return None

@@ -9,15 +9,15 @@ import numpy as np
 
 from bayestream._core.errors import DataError
 from bayestream._core.words import counted, figure, listed, percent, share
-from bayestream._evaluation.diagnostics import Autocorrelation, LargestError, add_by_column
+from bayestream._evaluation.diagnostics import Autocorrelation
 from bayestream._evaluation.leads import Leads, lead_columns, series_columns, worst_first
+from bayestream._evaluation.replay import series_of
 from bayestream._evaluation.scores import Scores, label_columns
 from bayestream._evaluation.totals import Figures, Reliability, Totals
 from bayestream._formula.table import Table
 from bayestream._models import interface
 from bayestream._models.base import Model, strict_json
 from bayestream._models.description import Description, Outcome
-from bayestream._models.per_key.keys import RowKeys
 from bayestream._report.assumptions import Assumptions
 
 MAX_LABELS = 100_000
@@ -63,6 +63,7 @@ class Scorecard:
         by_lead: In a back-test, those for each lead.
         by_series: In a back-test with keys, those for each series.
         series: The key of each of those, in words.
+        largest_error: The row, from 1, with the largest weighted squared error; and that.
         reliability: For yes or no, how the risks bore out.
     """
 
@@ -73,7 +74,7 @@ class Scorecard:
         self.series: list[str] = []
         # Nearer errors were not yet known when a row was predicted, so no model could use them.
         self.autocorrelation = Autocorrelation(delay + 1)
-        self.largest_error, self.assumptions = LargestError(), Assumptions(plan.weight)
+        self.largest_error, self.assumptions = (0, 0.0), Assumptions(plan.weight)
         is_yes_or_no = self.description.outcome is Outcome.YES_OR_NO
         self.reliability = Reliability() if is_yes_or_no else None
 
@@ -96,9 +97,11 @@ class Scorecard:
 
     def add(self, scores: Scores, table: Table) -> None:
         """Count in the scores of a table's rows."""
-        keys = self.description.keys
-        self.autocorrelation.add(scores, RowKeys.of(table, keys) if keys else None)
-        self.largest_error.add(scores, self.rows)
+        self.autocorrelation.add(scores, series_of(table, self.description.keys))
+        squares = scores.weights * scores.errors**2
+        if (largest := float(squares.max(initial=0))) > self.largest_error[1]:
+            row = int(np.flatnonzero(scores.scored)[squares.argmax()])
+            self.largest_error = self.rows + row + 1, largest
         self.assumptions.add(self.description, table, scores)
         if self.reliability:
             self.reliability.add(scores.means, scores.targets, scores.weights)
@@ -106,9 +109,9 @@ class Scorecard:
 
     def add_back_test(self, scores: Scores, table: Table, leads: Leads) -> None:
         figures = leads.figures(scores, self.plan.level)
-        self.by_lead = leads.totals(scores, figures, leads.steps)
+        scores.add_to(self.by_lead, figures, leads.steps)
         if self.description.keys:
-            self.by_series = leads.totals(scores, figures, leads.series)
+            scores.add_to(self.by_series, figures, leads.series)
             keys = leads.keys[self.by_series.labels].to_frame().itertuples(index=False)
             self.series = [" / ".join(map(str, key)) for key in keys]
         self._add_totals(scores, table.take(leads.rows), figures)
@@ -123,7 +126,7 @@ class Scorecard:
             figures |= {(name, level): one for name, one in each}
         self.totals.add(scores.weights, figures)
         if self.plan.split is not None:
-            add_by_column(self.by_label, scores, by_label, table.column(self.plan.split))
+            scores.add_to(self.by_label, by_label, *table.column(self.plan.split).levels())
             if len(self.by_label) > MAX_LABELS:
                 cause = f"--split takes {MAX_LABELS:,} labels at most. Choose a coarser column."
                 raise DataError(cause, self.plan.split)

@@ -3,7 +3,7 @@
 import math
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,9 @@ _COLOUR = "C0"
 # For wrapping the legend: the width of an entry's symbol, and of an inch, in letters.
 _KEY_LETTERS, _LETTERS_AN_INCH = 7, 15
 
+# Draws a model that has learned so many rows of the data, and gives the legend's entries.
+_View = Callable[[Axes, Any, int], list[Entry]]
+
 
 def animate(
     model: Any,
@@ -52,7 +55,8 @@ def animate(
 ) -> list[Path]:
     """Film the posterior tightening as rows arrive, and return the files written.
 
-    Each frame shows the band among the rows so far, and for a `Grid` its heat map too.
+    Each frame shows the band among the rows so far, and for a `Grid` its heat map too. `x`, `at`
+    and `span` are as for `band`.
 
     Args:
         model: The model to start from. A copy learns the rows, on top of any that it has.
@@ -66,9 +70,6 @@ def animate(
         dpi: Pixels an inch. A frame is 4.2 inches high.
         level: The probability in each band and region.
         curves: How many functions to draw from the posterior in each frame.
-        x: As for `band`.
-        at: As for `band`.
-        span: As for `band`.
         parameters: For a `Grid`, the one or two axes to draw; by default, the first two.
         truth: For a `Grid`, values to mark, by parameter.
     """
@@ -84,15 +85,15 @@ def animate(
     [ending] = stream.replay(model, stops[-1:])
     if stops[-1] and ending.rows == model.rows:
         raise DataError("There are no complete rows to learn.")
-    views: list[_BandView | _GridView] = []
+    views: list[_View] = []
     held: dict[str, Any] = {}
     # Options for a view that the model lacks are refused by that view, with its reason.
     if has_band or curves or not (x is None and at is None and span is None):
         sweep = Sweep([ending], stream.table, stream.y, x, at, span)
-        views.append(_BandView(sweep, level, curves, ending))
+        views.append(_band_view(sweep, level, curves, ending))
         held = sweep.held
     if has_grid or not (parameters is None and truth is None):
-        views.append(_GridView(_kinds.cells_of(ending), held, parameters, truth, level))
+        views.append(_grid_view(_kinds.cells_of(ending), held, parameters, truth, level))
 
     size, ratios = _SIZES[len(views)], [3, 2][: len(views)]
     figure = Figure(figsize=size, layout="constrained")
@@ -102,7 +103,7 @@ def animate(
         entries = []
         for ax, view in zip(axes, views, strict=True):
             ax.clear()
-            entries += view.draw(tidy(ax), learner, stop)
+            entries += view(tidy(ax), learner, stop)
         title = f"After {counted(learner.rows, 'row')}" if learner.rows else "Before any row"
         figure.suptitle(title, x=0.012, ha="left", fontweight="bold", fontsize="medium")
         return entries
@@ -122,62 +123,51 @@ def animate(
     return film.files
 
 
-class _BandView:
+def _band_view(sweep: Sweep, level: float, curves: int, ending: Any) -> _View:
     """The band among the rows so far, on axes that have room for the last frame."""
+    if curves:
+        curve_source(ending, sweep, curves)
+    targets = sweep.row_targets[_rows.drawable(sweep)]
+    heights = np.concatenate([targets, Bands(ending, sweep, level).outer.ravel()])
+    heights = heights[np.isfinite(heights)] if np.isfinite(heights).any() else np.zeros(1)
+    margin = np.ptp(heights) * (0.04 if _kinds.is_yes_or_no(ending) else 0.12) or 1.0
+    ylim = heights.min() - margin, heights.max() + margin
+    # Room for a whole point at each end of the axis.
+    xlim = on_axis(sweep.kind, sweep.ends + np.array([-0.01, 0.01]) * (np.ptp(sweep.ends) or 1))
 
-    def __init__(self, sweep: Sweep, level: float, curves: int, ending: Any) -> None:
-        self._sweep, self._level, self._curves = sweep, level, curves
-        if curves:
-            curve_source(ending, sweep, curves)
-        targets = sweep.row_targets[_rows.drawable(sweep)]
-        heights = np.concatenate([targets, Bands(ending, sweep, level).outer.ravel()])
-        heights = heights[np.isfinite(heights)] if np.isfinite(heights).any() else np.zeros(1)
-        margin = np.ptp(heights) * (0.04 if _kinds.is_yes_or_no(ending) else 0.12) or 1.0
-        self._limits = heights.min() - margin, heights.max() + margin
-
-    def draw(self, ax: Axes, model: Any, stop: int) -> list[Entry]:
-        sweep = self._sweep
-        bands = Bands(model, sweep, self._level)
+    def draw(ax: Axes, model: Any, stop: int) -> list[Entry]:
+        bands = Bands(model, sweep, level)
         entries = [*_rows.draw(ax, sweep, stop), bands.draw(ax, _COLOUR)]
         entries += [entry for entry in bands.entries(_COLOUR) if entry[1] != UNBOUNDED]
-        if self._curves and np.isfinite(bands.inner).all():
+        if curves and np.isfinite(bands.inner).all():
             with sweep.table() as table:
                 # One seed for all frames, so that each curve moves smoothly.
-                draws = curve_source(model, sweep, self._curves).sample_curves(
-                    table, self._curves, 0
-                )
+                draws = curve_source(model, sweep, curves).sample_curves(table, curves, 0)
             draw_curves(ax, sweep, draws, _COLOUR)
         if np.isinf(bands.outer).any():
             ax.text(0.5, 0.95, UNBOUNDED, transform=ax.transAxes, ha="center", va="top")
-        ax.set(xlim=on_axis(sweep.kind, sweep.ends + _overhang(sweep)), ylim=self._limits)
+        ax.set(xlim=xlim, ylim=ylim)
         _rows.label_axes(ax, sweep)
         return entries
 
-
-def _overhang(sweep: Sweep) -> np.ndarray:
-    """Room for a whole point at each end of the axis."""
-    return np.array([-0.01, 0.01]) * (np.ptp(sweep.ends) or 1)
+    return draw
 
 
-class _GridView:
+def _grid_view(
+    grid: Cells,
+    held: dict[str, Any],
+    parameters: Sequence[str] | None,
+    truth: Mapping[str, float] | None,
+    level: float,
+) -> _View:
     """The posterior over the whole of one or two axes."""
+    names, marks = _surface.parameters_of(grid, parameters, 2), _surface.checked_truth(grid, truth)
+    across, up, *_ = [*names, "Posterior density"]
 
-    def __init__(
-        self,
-        grid: Cells,
-        held: dict[str, Any],
-        parameters: Sequence[str] | None,
-        truth: Mapping[str, float] | None,
-        level: float,
-    ) -> None:
-        self._names = _surface.parameters_of(grid, parameters, 2)
-        self._held, self._truth, self._level = held, _surface.checked_truth(grid, truth), level
-
-    def draw(self, ax: Axes, model: Any, stop: int) -> list[Entry]:
-        cells = _kinds.cells_of(_kinds.answering(model, self._held))
-        surface = _surface.posterior_of(cells).over(self._names)
-        limits = _surface.limits_of([surface], False, self._truth)
-        across, up, *_ = [*self._names, "Posterior density"]
+    def draw(ax: Axes, model: Any, stop: int) -> list[Entry]:
+        surface = _surface.posterior_of(_kinds.cells_of(_kinds.answering(model, held))).over(names)
         ax.set_xlabel(shown(across), **AS_TEXT)
         ax.set_ylabel(shown(up), **AS_TEXT)
-        return _surface.draw(ax, surface, limits, self._truth, self._level)
+        return _surface.draw(ax, surface, _surface.limits_of([surface], False, marks), marks, level)
+
+    return draw

@@ -16,7 +16,7 @@ from bayestream._core.words import counted, percent
 from bayestream._distributions.predictive import check_level, is_bounded
 from bayestream._formula.kinds import Kind
 from bayestream._models import interface
-from bayestream.plot import _kinds, _rows
+from bayestream.plot import _canvas, _kinds, _rows
 from bayestream.plot._canvas import GREY, Entry, axes_or_new, labelled, on_axis, unless_taken
 from bayestream.plot._sweep import Sweep
 
@@ -98,8 +98,8 @@ def _cut_off_flares(ax: Axes, sweep: Sweep, bands: Sequence["Bands"]) -> None:
 class Bands:
     """A model's mean and intervals along a sweep, worked out before anything is drawn.
 
-    A model with a label has company. Fills on top of each other turn to mud, so its wider band is
-    drawn as two dashed lines.
+    A model with a label shares its axes with others. Overlapping fills cannot be told apart, so its
+    wider band is drawn as two dashed lines.
 
     Attributes:
         inner: The lower and upper ends of the curve's band.
@@ -121,11 +121,9 @@ class Bands:
     def draw(self, ax: Axes, colour: Any, slot: int = 0, slots: int = 1) -> tuple[Line2D, str]:
         """Draw, and return the legend's entry for the mean."""
         name = self._label or ("Probability" if self._yes_or_no else "Mean")
-        # Where the band is infinite, the mean is a placeholder.
-        known = np.where(np.isinf(self.inner).any(axis=0), np.nan, self._mean)
-        places, heights = _outline(
-            self._sweep, np.vstack([known, self.inner, self.outer]), slot, slots
-        )
+        known = _canvas.where_bounded(np.vstack([self._mean, self.inner]))[0]
+        every = np.vstack([known, self.inner, self.outer])
+        places, heights = _outline(self._sweep, every, slot, slots)
         mean, inner, outer = heights[0], heights[1:3], heights[3:]
         width = 1.7 if len(self._sweep.places) < _FINE else 0.7
         style: dict[str, Any] = {"linewidth": width, "zorder": 2.5, "label": unless_taken(ax, name)}
@@ -141,17 +139,11 @@ class Bands:
             fill(outer, self._outer_name, facecolor=colour, alpha=_OUTER)
         elif self._has_outer:
             for end in outer:
-                ax.plot(
-                    places, end, color=colour, label=unless_taken(ax, self._outer_name), **_DASHED
-                )
+                label = unless_taken(ax, self._outer_name)
+                ax.plot(places, end, color=colour, label=label, **_DASHED)
         if (unbounded := np.isinf(outer).any(axis=0)).any():
-            fill(
-                (0, 1),
-                UNBOUNDED,
-                where=unbounded,
-                transform=ax.get_xaxis_transform(),
-                **_hatched(colour),
-            )
+            floor_to_ceiling = ax.get_xaxis_transform()
+            fill((0, 1), UNBOUNDED, where=unbounded, transform=floor_to_ceiling, **_hatched(colour))
         return line, name
 
     def entries(self, colour: Any) -> list[Entry]:
@@ -202,19 +194,15 @@ def curves(
 ) -> Axes:
     """Whole functions drawn from the posterior, or from the prior, among the data.
 
+    `data`, `y`, `x`, `at`, `span` and `ax` are as for `band`.
+
     Args:
         model: A `Regression` or a `Grid`, or a `PerKey` of one.
-        data: As for `band`.
-        y: As for `band`.
         n: How many functions to draw.
         prior: Draw from the prior, as if no row had been learned. The prior must be proper.
         seed: The same seed gives the same picture; None gives new draws.
-        x: As for `band`.
-        at: As for `band`.
-        span: As for `band`.
         label: The curves' name in the legend.
         color: Their colour; by default, the next of the axes' cycle.
-        ax: The axes to draw on; by default, new ones.
     """
     sweep = Sweep([model], data, y, x, at, span)
     source = curve_source(model, sweep, n)

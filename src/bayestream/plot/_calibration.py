@@ -42,31 +42,32 @@ def calibration(result: Any, *, ax: Axes | None = None) -> Axes:
 
 def draw_coverage(ax: Axes, coverages: Mapping[str | None, Any]) -> Axes:
     """A line for each label's coverage at `CALIBRATION_LEVELS`."""
-    ax.plot([0, 1], [0, 1], **GUIDE)
-    entries: list[Entry] = []
-    for label, coverage in coverages.items():
-        [line] = ax.plot(CALIBRATION_LEVELS, coverage, label=label, **_DOTS)
-        entries += [] if label is None else [(line, label)]
     ax.set(xlabel="Level of the interval", ylabel="Outcomes inside it")
-    return _square(ax, 1.0, ("Too wide", "Too narrow"), entries)
+    lines = {label: (CALIBRATION_LEVELS, coverage) for label, coverage in coverages.items()}
+    return _against_diagonal(ax, lines, 1.0, ("Too wide", "Too narrow"))
 
 
 def draw_reliability(ax: Axes, groups: Mapping[str | None, Any]) -> Axes:
     """A line for each label's groups of rows, with the interval on each share of yeses."""
+    ax.set(xlabel="Predicted risk", ylabel="Share that were a yes")
+    fields = ("predicted", "observed", "lower", "upper")
+    lines = {label: [np.asarray(one[name]) for name in fields] for label, one in groups.items()}
+    # Rare risks would huddle in the corner of a whole square.
+    side = min(1.1 * max(map(np.max, lines.values())), 1.0)
+    return _against_diagonal(ax, lines, side, ("Risk too low", "Risk too high"))
+
+
+def _against_diagonal(
+    ax: Axes, lines: Mapping[str | None, Any], side: float, corners: tuple[str, str]
+) -> Axes:
+    """Each line is what was promised, what happened, and perhaps the ends of its intervals."""
     ax.plot([0, 1], [0, 1], **GUIDE)
     entries: list[Entry] = []
-    for label, one in groups.items():
-        risks = np.asarray(one["predicted"])
-        [line] = ax.plot(risks, np.asarray(one["observed"]), label=label, **_DOTS)
-        ax.vlines(risks, one["lower"], one["upper"], color=line.get_color(), alpha=0.5)
+    for label, (promised, happened, *ends) in lines.items():
+        [line] = ax.plot(promised, happened, label=label, **_DOTS)
+        if ends:
+            ax.vlines(promised, ends[0], ends[1], color=line.get_color(), alpha=0.5)
         entries += [] if label is None else [(line, label)]
-    ax.set(xlabel="Predicted risk", ylabel="Share that were a yes")
-    # Rare risks would huddle in the corner of a whole square.
-    highest = max(max(np.max(one["predicted"]), np.max(one["upper"])) for one in groups.values())
-    return _square(ax, min(1.1 * highest, 1.0), ("Risk too low", "Risk too high"), entries)
-
-
-def _square(ax: Axes, side: float, corners: tuple[str, str], entries: list[Entry]) -> Axes:
     small: dict[str, Any] = {"color": GREY, "fontsize": "small", "style": "italic"}
     ax.text(0.04, 0.96, corners[0], ha="left", va="top", transform=ax.transAxes, **small)
     ax.text(0.96, 0.04, corners[1], ha="right", va="bottom", transform=ax.transAxes, **small)

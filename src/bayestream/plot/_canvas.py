@@ -19,7 +19,7 @@ AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": (0, (4, 3))}
 # In inches.
 SIZE = (6.4, 4.0)
-_PANEL, _LONE_PANEL = 1.55, 3.6
+_MARGIN = 0.6
 
 Entry = tuple[Artist, str]
 """A line of a legend."""
@@ -68,31 +68,26 @@ def on_axis(kind: Kind | None, places: np.ndarray) -> np.ndarray:
     return (np.asarray(places) * 86_400e6).round().astype(np.int64).astype("datetime64[us]")
 
 
-def date_axis(ax: Axes, ticks: int = 9) -> None:
-    locator = dates.AutoDateLocator(minticks=ticks // 2, maxticks=ticks)
+def date_axis(ax: Axes, most: int = 9, fewest: int = 4) -> None:
+    """Dates along the foot, with about so many ticks."""
+    locator = dates.AutoDateLocator(minticks=fewest, maxticks=most)
     ax.xaxis.set_major_locator(locator)
     ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
 
 
-def note(ax: Axes, text: str) -> None:
-    """Small print above the axes, which leaves the title to the user."""
-    ax.set_title(text, loc="right", fontsize="small", color=GREY, **AS_TEXT)
-
-
-def panels(figure: Figure | None, count: int) -> tuple[Figure, list[Axes]]:
-    """Axes in reading order, with tick labels only at the left and the foot of the sheet."""
-    columns = count if count <= 4 else math.ceil(math.sqrt(count))
-    # Rows that are all full look better than a square with a gap.
-    columns = next((wide for wide in (columns, columns + 1) if count % wide == 0), columns)
-    rows, side = math.ceil(count / columns), max(_PANEL, _LONE_PANEL / columns**0.5)
+def panels(
+    figure: Figure | None, count: int, columns: int, size: tuple[float, float]
+) -> tuple[Figure, list[Axes]]:
+    """Axes in reading order, on the user's figure or on a new one with this size for each."""
+    rows = math.ceil(count / columns)
     if figure is None:
-        figure = new_figure((columns * side + 0.6, rows * side + 0.6))
-    axes = [figure.add_subplot(rows, columns, at + 1) for at in range(count)]
-    for at, ax in enumerate(axes):
-        ax.spines[:].set_color(GREY)
-        ax.tick_params(color=GREY, labelsize="small")
-        ax.tick_params(labelleft=at % columns == 0, labelbottom=at + columns >= count)
-    return figure, axes
+        figure = new_figure((columns * size[0] + _MARGIN, rows * size[1] + _MARGIN))
+    return figure, [tidy(figure.add_subplot(rows, columns, at + 1)) for at in range(count)]
+
+
+def where_bounded(heights: np.ndarray) -> np.ndarray:
+    """A mean and its band's ends, with NaN where the band is infinite and the mean arbitrary."""
+    return np.where(np.isinf(heights).any(axis=0), np.nan, heights)
 
 
 def unless_taken(ax: Axes, label: str) -> str | None:

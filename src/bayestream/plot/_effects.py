@@ -1,6 +1,5 @@
 """What each term of a formula does to the curve, and how its groups differ."""
 
-import math
 import textwrap
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
@@ -19,12 +18,12 @@ from bayestream._formula.columns import Column
 from bayestream._formula.expansion import NO_INPUT
 from bayestream._formula.kinds import Kind
 from bayestream._formula.rows import read_rows
-from bayestream._formula.table import as_table
+from bayestream._formula.table import Table, as_table
 from bayestream._formula.terms import Term
 from bayestream._linear.terms import group_term
 from bayestream._models import interface
 from bayestream.plot import _canvas, _inputs, _kinds
-from bayestream.plot._canvas import AS_TEXT, GREY, INK, on_axis, shown
+from bayestream.plot._canvas import AS_TEXT, GREY, INK, on_axis, shown, where_bounded
 from bayestream.plot._terms import Effect, effect_of
 
 MAX_PANELS = 24
@@ -78,9 +77,7 @@ def effects(
     own = {term.name: term for term in rows.design.terms if term.name != "Intercept"}
     groups = {group_term(group): group.name for group in about.design.groups}
     if terms is None:
-        asked, remark = _by_default(
-            own, groups, lambda: model.explain(table.take(_some(complete))).std()
-        )
+        asked, remark = _by_default(own, groups, model, table.take(_some(complete)))
     else:
         asked, remark = _chosen(terms, own, groups), ""
     panels: list[Panel] = []
@@ -90,11 +87,20 @@ def effects(
         else:
             effect = effect_of(model, [own[name] for name in names], rows, columns, level)
             panels.append(partial(_draw_effect, effect, " + ".join(names)))
-    return _sheet(panels, figure, _kinds.curve_label(model), level, remark)
+    count = len(panels)
+    across = count if count <= 3 else 2 if count == 4 else 3 if count <= 9 else 4
+    figure, axes = _canvas.panels(figure, count, across, _PANEL)
+    for draw, ax in zip(panels, axes, strict=True):
+        draw(ax)
+    target = about.design.target_label or "y"
+    scale = f"the log {about.log_of} of {target}" if about.log_of else target
+    heading = f"Effects on {shown(scale, 40)}, with {percent(level)} bands{remark}"
+    figure.suptitle(heading, x=0.012, ha="left", fontsize="medium", fontweight="bold", **AS_TEXT)
+    return figure
 
 
 def _by_default(
-    terms: dict[str, Term], groups: Collection[str], sizes: Callable[[], Any]
+    terms: dict[str, Term], groups: Collection[str], model: Any, sample: Table
 ) -> tuple[list[list[str]], str]:
     """The names in each panel, and a remark on any that are left out."""
     # The rows cannot tell a slope from what its levels' slopes share, so it is not drawn alone.
@@ -104,7 +110,7 @@ def _by_default(
     if not (total := len(names) + len(groups)):
         raise SettingError("The formula has no terms to draw.")
     if total > MAX_PANELS:
-        size = sizes()
+        size = model.explain(sample).std()
         ranked = sorted(names, key=lambda name: (len(terms[name].inputs) > 1, -size[name]))
         names = [name for name in names if name in ranked[: max(MAX_PANELS - len(groups), 0)]]
     asked = [_with_margins(name, terms) for name in names] + [[name] for name in groups]
@@ -131,20 +137,6 @@ def _with_margins(name: str, terms: dict[str, Term]) -> list[str]:
     """A term, with those that read only some of its inputs."""
     inputs = set(terms[name].inputs)
     return [*(other for other, term in terms.items() if set(term.inputs) < inputs), name]
-
-
-def _sheet(
-    panels: Sequence[Panel], figure: Figure | None, scale: str, level: float, remark: str
-) -> Figure:
-    across = len(panels) if len(panels) <= 3 else 2 if len(panels) == 4 else 3 + (len(panels) > 9)
-    down = math.ceil(len(panels) / across)
-    if figure is None:
-        figure = _canvas.new_figure((across * _PANEL[0] + 0.6, down * _PANEL[1] + 0.4))
-    for at, draw in enumerate(panels, 1):
-        draw(_canvas.tidy(figure.add_subplot(down, across, at)))
-    heading = f"Effects on {shown(scale, 40)}, with {percent(level)} bands{remark}"
-    figure.suptitle(heading, x=0.012, ha="left", fontsize="medium", fontweight="bold", **AS_TEXT)
-    return figure
 
 
 def _title(ax: Axes, name: str, remarks: Sequence[str] = ()) -> None:
@@ -183,7 +175,7 @@ def _group_panels(found: Any, name: str) -> list[Panel]:
 def _draw_levels(ax: Axes, labels: Sequence[str], heights: np.ndarray) -> None:
     """A dot and a bar for each level; or for many, a line and a band through them in turn."""
     ranks = np.arange(len(labels))
-    mean, lower, upper = _known(heights)
+    mean, lower, upper = where_bounded(heights)
     ax.axhline(0, **_canvas.GUIDE)
     if len(labels) > _NAMED_LEVELS:
         some = np.linspace(0, ranks[-1], min(len(ranks), _MOST_RANKS)).round().astype(np.intp)
@@ -207,7 +199,9 @@ def _draw_levels(ax: Axes, labels: Sequence[str], heights: np.ndarray) -> None:
 def _draw_curves(ax: Axes, effect: Effect, labels: Sequence[str]) -> None:
     [axis], [places], entries = effect.axes, effect.places, []
     x = on_axis(axis.declared, places)
-    for label, (mean, *ends) in zip(labels, _known(effect.heights).swapaxes(0, 1), strict=True):
+    for label, (mean, *ends) in zip(
+        labels, where_bounded(effect.heights).swapaxes(0, 1), strict=True
+    ):
         [line] = ax.plot(x, mean, linewidth=1.5, label=label or None)
         alpha = 0.27 if len(labels) == 1 else 0.15
         ax.fill_between(x, *ends, facecolor=line.get_color(), alpha=alpha, linewidth=0)
@@ -230,7 +224,7 @@ def _draw_surface(ax: Axes, effect: Effect) -> None:
     grid = np.stack(np.meshgrid(*places, indexing="ij"), axis=-1)
     sides = np.array([np.ptp(one) for one in places])
     distances = KDTree(_some(points, 20 * _MOST_MARKS) / sides).query(grid / sides)[0]
-    mean = np.where(distances < _TOO_FAR, _known(effect.heights)[0, 0], np.nan)
+    mean = np.where(distances < _TOO_FAR, where_bounded(effect.heights)[0, 0], np.nan)
     reach = np.max(np.abs(mean[~np.isnan(mean)]), initial=0) or 1.0
     x, y = (on_axis(axis.declared, one) for axis, one in zip(effect.axes, places, strict=True))
     mesh = ax.pcolormesh(x, y, mean.T, cmap="RdBu_r", vmin=-reach, vmax=reach, rasterized=True)
@@ -246,16 +240,11 @@ def _draw_surface(ax: Axes, effect: Effect) -> None:
 def _label_axis(ax: Axes, axis: Column) -> None:
     ax.set_xlabel(shown(axis.name, _LETTERS), fontsize="small", **AS_TEXT)
     if axis.declared is Kind.DATE:
-        _canvas.date_axis(ax, ticks=7)
+        _canvas.date_axis(ax, most=7, fewest=3)
 
 
 def _some(rows: np.ndarray, most: int = _MOST_MARKS) -> np.ndarray:
     return rows if len(rows) <= most else np.random.default_rng(0).choice(rows, most, False)
-
-
-def _known(heights: np.ndarray) -> np.ndarray:
-    """Where a band is infinite, its mean is a placeholder."""
-    return np.where(np.isinf(heights).any(axis=0), np.nan, heights)
 
 
 def _say_if_unknown(ax: Axes, heights: np.ndarray) -> None:

@@ -1,6 +1,5 @@
 """A series' history, and the fan of its forecast."""
 
-import math
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
@@ -14,12 +13,13 @@ from matplotlib.patches import Patch
 from bayestream._core.errors import DataError, SettingError
 from bayestream._core.words import percent
 from bayestream._distributions.predictive import check_level, list_of
+from bayestream._evaluation.replay import series_of
 from bayestream._formula import calendars
 from bayestream._formula.kinds import Kind
 from bayestream._formula.table import Table, as_table
 from bayestream._models import interface
 from bayestream._models.description import Description
-from bayestream._models.per_key.keys import RowKeys, parts_of
+from bayestream._models.per_key.keys import parts_of
 from bayestream.plot import _canvas
 from bayestream.plot._canvas import AS_TEXT, GREY, INK
 
@@ -27,7 +27,8 @@ MOST_PANELS = 12
 _COLOUR, _SHADE = "#1f6fb5", 0.18
 # The history goes back this many times the length of the forecast, and at least so many rows.
 _HISTORY, _FEWEST_ROWS = 5, 60
-_PANEL = (4.2, 2.4)
+# In inches.
+_LONE, _WIDE_PANEL, _PANEL = (8.0, 4.0), (6.9, 2.4), (4.0, 2.4)
 
 
 def forecast(
@@ -58,20 +59,26 @@ def forecast(
     ahead = as_table(model.future(future) if isinstance(future, Integral) else future)
     past = as_table([] if history is None else history)
     if len(past) and (about.combines_rows or about.settings.get("absent") == "zero"):
-        series = RowKeys.of(past, about.keys).codes if about.keys else np.zeros(len(past), np.intp)
+        series = series_of(past, about.keys).codes
         past = interface.timetable(interface.blank(model, about.design), past, series).table
-    coming, gone = _series_in(ahead, about), _series_in(past, about)
+    coming, gone = (
+        dict(series_of(one, about.keys).groups()) if len(one) else {} for one in (ahead, past)
+    )
     if not coming:
         raise DataError("There are no rows of the future to draw.")
     if ax is not None and len(coming) > 1:
         raise SettingError(f"ax holds one series, and future has {len(coming):,}. Leave ax out.")
     keys = sorted(coming, key=lambda key: coming[key][0])[:MOST_PANELS]
-    figure, axes = (
-        (None, [_canvas.axes_or_new(ax, (8, 4))]) if len(keys) == 1 else _panels(len(keys))
-    )
+    if len(keys) == 1:
+        figure, axes = None, [_canvas.axes_or_new(ax, _LONE)]
+    else:
+        columns = 1 if len(keys) <= 3 else 2 if len(keys) <= 8 else 3
+        size = _WIDE_PANEL if columns == 1 else _PANEL
+        figure, axes = _canvas.panels(None, len(keys), columns, size)
+    has_outcomes = False
     for key, own in zip(keys, axes, strict=True):
         earlier = past.take(gone[key]) if key in gone else None
-        has_outcomes = _draw(own, model, about, earlier, ahead.take(coming[key]), levels)
+        has_outcomes |= _draw(own, model, about, earlier, ahead.take(coming[key]), levels)
         if about.keys:
             title = _canvas.shown(", ".join(parts_of(key)), 44)
             own.set_title(title, loc="left", fontsize="medium", **AS_TEXT)
@@ -88,32 +95,15 @@ def forecast(
     return figure
 
 
-def _series_in(table: Table, about: Description) -> dict[Any, np.ndarray]:
-    if not len(table):
-        return {}
-    if not about.keys:
-        return {"": np.arange(len(table))}
-    return {key: rows for key, rows in RowKeys.of(table, about.keys).groups() if len(rows)}
-
-
-def _panels(count: int) -> tuple[Figure, list[Axes]]:
-    columns = 1 if count <= 3 else 2 if count <= 8 else 3
-    rows = math.ceil(count / columns)
-    figure = _canvas.new_figure((max(columns * _PANEL[0], 7.5), rows * _PANEL[1] + 0.5))
-    return figure, [_canvas.tidy(figure.add_subplot(rows, columns, at + 1)) for at in range(count)]
-
-
 def _in_order(table: Table, about: Description) -> tuple[Table, np.ndarray]:
     """The rows that have a time, in order, with those times as the column's own clock has them."""
     column, kind = table.column(str(about.time)), about.design.kinds[str(about.time)]
     times = column.quantities(kind := column.kind(kind) if kind is Kind.QUANTITY else kind)
     order = np.argsort(times)[: np.count_nonzero(~np.isnan(times))]
     times = times[order]
-    if kind is Kind.DATE:
-        zone = column.zone
-        days = times if zone is None else calendars.local(times, zone)
-        times = np.rint(days * 86_400_000).astype(np.int64).view("datetime64[ms]")
-    return table.take(order), times
+    if kind is Kind.DATE and column.zone is not None:
+        times = calendars.local(times, column.zone)
+    return table.take(order), _canvas.on_axis(kind, times)
 
 
 def _draw(
@@ -144,9 +134,9 @@ def _draw(
 
 
 def _legend(levels: list[float], has_history: bool, has_outcomes: bool) -> list[_canvas.Entry]:
-    entries: list[_canvas.Entry] = [
-        (Line2D([], [], color=INK, linewidth=1), "History")
-    ] * has_history
+    entries: list[_canvas.Entry] = []
+    if has_history:
+        entries.append((Line2D([], [], color=INK, linewidth=1), "History"))
     entries.append((Line2D([], [], color=_COLOUR, linewidth=1.4), "Mean"))
     for depth, level in reversed(list(enumerate(levels, 1))):
         patch = Patch(color=_COLOUR, alpha=1 - (1 - _SHADE) ** depth, linewidth=0)

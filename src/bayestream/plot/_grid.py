@@ -22,6 +22,8 @@ MAX_PANELS = 100
 MAX_CELLS = 100_000_000
 # Up to this many rows, each gets a panel of the posterior. More rows share the second number.
 _PANEL_A_ROW, _SHARED_PANELS = 49, 25
+# A panel's side in inches: among many, and alone.
+_PANEL, _LONE_PANEL = 1.55, 3.6
 
 
 def grid(
@@ -64,9 +66,8 @@ def grid(
 
     names, stream = _surface.parameters_of(cells, parameters, 2), Stream(data, y, weight)
     if after is None:
-        after = schedule(
-            len(stream), len(stream) if len(stream) <= _PANEL_A_ROW else _SHARED_PANELS
-        )
+        count = len(stream) if len(stream) <= _PANEL_A_ROW else _SHARED_PANELS
+        after = schedule(len(stream), count)
     stops = checked_stops(after, len(stream), MAX_PANELS)
     _check_room(cells, names, len(stops))
     titles, surfaces = [], []
@@ -74,15 +75,7 @@ def grid(
         titles.append(counted(learner.rows, "row") if learner.rows else "Prior")
         posterior = _surface.posterior_of(_kinds.cells_of(learner), warn=stop == stops[-1])
         surfaces.append(posterior.over(names))
-    limits = _surface.limits_of(surfaces, zoom, truth)
-    figure, axes = panels(figure, len(stops))
-    entries = [
-        entry
-        for ax, surface in zip(axes, surfaces, strict=True)
-        for entry in _surface.draw(ax, surface, limits, truth, level)
-    ]
-    _label_panels(figure, axes, titles, [*names, "Posterior density"], entries)
-    return figure
+    return _panels(figure, titles, surfaces, zoom, truth, level)
 
 
 def likelihoods(
@@ -106,10 +99,8 @@ def likelihoods(
         figure: An empty figure or subfigure to draw on; by default, a new one.
     """
     cells, stream = _kinds.cells_of(model), Stream(data, y)
-    names, truth = (
-        _surface.parameters_of(cells, parameters, 2),
-        _surface.checked_truth(cells, truth),
-    )
+    names = _surface.parameters_of(cells, parameters, 2)
+    truth = _surface.checked_truth(cells, truth)
     count = min(len(stream), MAX_PANELS)
     _check_room(cells, names, count)
     titles, surfaces = [], []
@@ -121,14 +112,7 @@ def likelihoods(
         titles.append(f"Row {row + 1}{remark}")
         mass = np.zeros(logs.shape) if remark else np.exp(logs - peak)
         surfaces.append(Surface(cells.axes, mass).over(names))
-    limits = _surface.limits_of(surfaces, False, truth)
-    figure, axes = panels(figure, len(surfaces))
-    entries = [
-        entry
-        for ax, surface in zip(axes, surfaces, strict=True)
-        for entry in _surface.draw(ax, surface, limits, truth, likelihood=True)
-    ]
-    _label_panels(figure, axes, titles, [*names, "Likelihood"], entries)
+    figure = _panels(figure, titles, surfaces, False, truth, None)
     if len(stream) > MAX_PANELS:
         figure.suptitle(f"The first {MAX_PANELS} of {counted(len(stream), 'row')}", color=GREY)
     return figure
@@ -143,17 +127,37 @@ def _check_room(cells: Cells, names: list[str], count: int) -> None:
         )
 
 
-def _label_panels(
-    figure: Figure, axes: list[Axes], titles: list[str], names: list[str], entries: list[Entry]
-) -> None:
-    """Title each panel, and name the axes along the foot and the left of the sheet."""
-    for ax, title in zip(axes, titles, strict=True):
+def _panels(
+    figure: Figure | None,
+    titles: Sequence[str],
+    surfaces: Sequence[Surface],
+    zoom: bool,
+    truth: Mapping[str, float],
+    level: float | None,
+) -> Figure:
+    """Posteriors, or with no level likelihoods, labelled along the sheet's foot and left side."""
+    count, limits = len(surfaces), _surface.limits_of(surfaces, zoom, truth)
+    columns = count if count <= 4 else math.ceil(math.sqrt(count))
+    # Rows that are all full look better than a square with a gap.
+    columns = next((wide for wide in (columns, columns + 1) if count % wide == 0), columns)
+    side = max(_PANEL, _LONE_PANEL / columns**0.5)
+    figure, axes = panels(figure, count, columns, (side, side))
+    across, up, *_ = [*limits, "Likelihood" if level is None else "Posterior density"]
+    entries: list[Entry] = []
+    for at, (ax, title, surface) in enumerate(zip(axes, titles, surfaces, strict=True)):
+        entries += _surface.draw(ax, surface, limits, truth, level)
+        ax.spines[:].set(visible=True, color=GREY)
         ax.set_title(title, fontsize="small", pad=3)
-        if ax.xaxis.get_major_ticks()[0].label1.get_visible():
-            ax.set_xlabel(shown(names[0], 24), **AS_TEXT)
-        if (spec := ax.get_subplotspec()) and spec.is_first_col():
-            ax.set_ylabel(shown(names[1], 24), **AS_TEXT)
+        _label(ax, across * (at + columns >= count), up * (at % columns == 0), 24)
     key(figure, entries, loc="outside upper right", ncols=2)
+    return figure
+
+
+def _label(ax: Axes, across: str, up: str, letters: int) -> None:
+    """Name the axes. One with no name gets no figures either."""
+    ax.tick_params(labelbottom=bool(across), labelleft=bool(up))
+    ax.set_xlabel(shown(across, letters), **AS_TEXT)
+    ax.set_ylabel(shown(up, letters), **AS_TEXT)
 
 
 def _corner(
@@ -180,9 +184,7 @@ def _corner(
             found = _surface.draw(ax, part, limits, truth, level, upright=upright)
             entries += found if count == 1 or not marginal else []
             at_foot, at_left = row == count - 1 and not upright, column == 0 and not marginal
-            ax.tick_params(labelbottom=at_foot, labelleft=at_left)
-            ax.set_xlabel(shown(across, 40) if at_foot else "", **AS_TEXT)
-            ax.set_ylabel(shown(up, 40) if at_left else "", **AS_TEXT)
+            _label(ax, across * at_foot, up * at_left, 40)
             if marginal and count > 1:
                 ax.spines["bottom" if upright else "left"].set_visible(False)
     if count == 1:

@@ -43,13 +43,6 @@ def is_yes_or_no(model: Any) -> bool:
     return interface.describe(model).outcome is Outcome.YES_OR_NO
 
 
-def curve_label(model: Any) -> str:
-    """What the model's terms add up to."""
-    description = interface.describe(model)
-    target = description.design.target_label or "y"
-    return f"the log {description.log_of} of {target}" if description.log_of else target
-
-
 def refuse_forecaster(model: Any) -> None:
     if interface.describe(model).forecasts:
         raise SettingError(

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from bayestream._core.errors import DataError, SettingError
+from bayestream._evaluation.replay import moved
 from bayestream._formula.rows import read_weights
 from bayestream._formula.table import as_table
 
@@ -35,7 +36,7 @@ class Stream:
         try:
             yield self.table.take(rows), None if self.y is None else self.y.take(rows)
         except DataError as error:
-            raise error.at(None if error.row is None else start + error.row) from None
+            raise moved(error, range(start, stop)) from None
 
     def replay(self, model: Any, stops: Sequence[int]) -> Iterator[Any]:
         """One copy of the model, each time that it has learned the rows before a stop."""

@@ -8,17 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from bayestream._formula.kinds import Kind
-from bayestream.plot._canvas import (
-    AS_TEXT,
-    INK,
-    Entry,
-    date_axis,
-    legend,
-    note,
-    on_axis,
-    shown,
-    unless_taken,
-)
+from bayestream.plot import _canvas
+from bayestream.plot._canvas import AS_TEXT, GREY, INK, Entry, on_axis, shown
 from bayestream.plot._sweep import Sweep
 
 # More points than this only hide each other.
@@ -58,7 +49,7 @@ def draw(ax: Axes, sweep: Sweep, stop: int | None = None) -> list[Entry]:
             name = f"{name}: {MAX_POINTS:,} of {len(group):,} rows"
             group = group[np.argpartition(draws[group, 0], MAX_POINTS)[:MAX_POINTS]]
         style = _dots(min(len(rows), MAX_POINTS), pale)
-        style["label"] = unless_taken(ax, name)
+        style["label"] = _canvas.unless_taken(ax, name)
         ax.scatter(on_axis(sweep.kind, places[group]), sweep.row_targets[group], **style)
         # The points themselves may be too faint to see in a legend.
         dot: dict[str, Any] = {"color": _PALE if pale else INK, "markersize": 4.5}
@@ -92,11 +83,13 @@ def label_axes(ax: Axes, sweep: Sweep) -> None:
     else:
         ax.margins(x=0.01)
     if sweep.kind is Kind.DATE:
-        date_axis(ax)
+        _canvas.date_axis(ax)
     if remarks := sweep.remarks:
         # Hard spaces keep each name on one line with its value.
         text = ", ".join(shown(remark).replace(" ", "\xa0") for remark in remarks)
-        note(ax, textwrap.fill(text, _LINE, max_lines=3, placeholder=" …").replace("\xa0", " "))
+        text = textwrap.fill(text, _LINE, max_lines=3, placeholder=" …").replace("\xa0", " ")
+        # At the right, which leaves the title to the user.
+        ax.set_title(text, loc="right", fontsize="small", color=GREY, **AS_TEXT)
 
 
 def _label_levels(ax: Axes, sweep: Sweep) -> None:
@@ -115,10 +108,10 @@ def finish(ax: Axes, sweep: Sweep, entries: list[Entry]) -> None:
     """Label the axes and add to the legend."""
     label_axes(ax, sweep)
     if sweep.kind is not Kind.CATEGORY and not sweep.follows_rows:
-        legend(ax, entries)
+        _canvas.legend(ax, entries)
         return
     # Bars and series leave no corner free, so the legend gets room above them.
     if ax.get_legend() is None and np.isfinite(ax.dataLim.height):
         ax.update_datalim([(ax.dataLim.x0, ax.dataLim.y1 + 0.3 * ax.dataLim.height)])
         ax.autoscale_view()
-    legend(ax, entries, loc="upper center", ncols=2)
+    _canvas.legend(ax, entries, loc="upper center", ncols=2)

@@ -56,7 +56,7 @@ class Surface:
             density = density / widths
         return density
 
-    def hpd_threshold(self, level: float) -> float:
+    def hpd_edge(self, level: float) -> float:
         """The density at the edge of the highest-density region that holds this much mass."""
         density = self.density.ravel()
         order = np.argsort(-density)
@@ -125,9 +125,7 @@ def draw(
     surface: Surface,
     limits: Limits,
     truth: Mapping[str, float],
-    level: float | None = None,
-    *,
-    likelihood: bool = False,
+    level: float | None,
     upright: bool = False,
 ) -> list[Entry]:
     """A heat map of two axes or a profile of one, with the highest-density region of `level`.
@@ -137,13 +135,14 @@ def draw(
         surface: Of one or two axes.
         limits: The ends of each axis.
         truth: Values to mark.
-        level: The mass of the region to outline, if any.
-        likelihood: Whether the mass is a likelihood, which has its own colour and no density.
+        level: The mass of the region to outline. None is for a likelihood, which has no density.
         upright: Whether a profile's axis runs up the side.
     """
-    names, heights = list(surface.axes), surface.mass if likelihood else surface.density
-    colours = LIKELIHOOD_COLOURS if likelihood else POSTERIOR_COLOURS
-    threshold = None if level is None else surface.hpd_threshold(level)
+    if level is None:
+        heights, colours, threshold = surface.mass, LIKELIHOOD_COLOURS, None
+    else:
+        heights, colours, threshold = surface.density, POSTERIOR_COLOURS, surface.hpd_edge(level)
+    names = list(surface.axes)
     borders, heights = _in_sight(surface, heights, limits)
     if len(names) == 1:
         entries = _profile(ax, borders[0], heights, colours(0.7), threshold, upright)
