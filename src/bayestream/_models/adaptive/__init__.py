@@ -1,1 +1,1 @@
-"""`Adaptive`: the model, its short path for one dict, and its saved layout."""
+"""`Adaptive`: the model, its predictions, its batch of states for keys, and its saved layout."""

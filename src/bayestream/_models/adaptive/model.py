@@ -65,7 +65,7 @@ class Adaptive(RowModel):
         super().__init__(formula, time)
         self._design.require_plain(self._kind)
         if self._design.size > MAX_COLUMNS:
-            raise FormulaError(_too_wide(self._design))
+            raise FormulaError(f"The formula {_too_wide(self._design)}")
         self._delay: int = int(delay)
 
     @property
@@ -124,7 +124,7 @@ class Adaptive(RowModel):
     def _widen(self, design: Design) -> None:
         if design.size > MAX_COLUMNS:
             widest = max(design.levels, key=lambda name: len(design.levels[name]), default=None)
-            raise DataError(_too_wide(design), widest)
+            raise DataError(f"the formula {_too_wide(design)}", widest)
         if "_filter" in vars(self):
             self._filter = self._fitted_to(design)
         vars(self).pop("_reader", None)
@@ -178,7 +178,7 @@ class Adaptive(RowModel):
 
 def _too_wide(design: Design) -> str:
     return (
-        f"the formula makes {design.size:,} columns, and an Adaptive model takes at most "
+        f"makes {design.size:,} columns, and an Adaptive model takes at most "
         f"{MAX_COLUMNS:,}. For a category with many levels, keep a model for each value with "
         "PerKey (--by)."
     )

@@ -72,7 +72,9 @@ class NormalSummary(Belief):
     """A normal likelihood that never changes: rows cost the same however many cells there are.
 
     The state is the triangular factor R of the weighted rows, and in one more row, their total
-    weight. A cell's sum of squared errors is the squared length of R·(coefficients, -1).
+    weight w. A cell with the coefficients β and the noise σ then has the log-likelihood
+
+        −‖R (β, −1)‖² / 2σ² − w log σ
     """
 
     def __init__(self, lattice: Lattice, log_prior: np.ndarray) -> None:
@@ -133,7 +135,11 @@ class NormalSummary(Belief):
 
 
 class CellTable(Belief):
-    """One number for each cell, which every row updates. It suits any likelihood."""
+    """One number for each cell, which every row updates. It suits any likelihood.
+
+    With the chance c of a change, the prior π and a row's likelihood L, it is the forward
+    recursion of a hidden Markov model: p ← L ((1 − c) p + c π), rescaled to sum to 1.
+    """
 
     def __init__(self, lattice: Lattice, log_prior: np.ndarray, change_probability: float) -> None:
         super().__init__(lattice, log_prior)

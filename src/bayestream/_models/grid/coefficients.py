@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,38 +10,22 @@ from bayestream._core.errors import DataError, Error, SettingError, suggestion
 from bayestream._formula.design import Design
 from bayestream._formula.kinds import Kind
 from bayestream._formula.layout import Block
-from bayestream._formula.rows import Rows
+from bayestream._formula.rows import RowBlock, Rows
 from bayestream._formula.values import level_order
 
 # Stands for a level in a coefficient's name.
 _ANY_LEVEL = "…"
 
 
-class Terms(NamedTuple):
-    """Consecutive rows as a grid takes them.
-
-    Attributes:
-        start: The position of the first.
-        matrix: Each row's term for each axis, and then its target.
-        status: As in a block of rows.
-        weights: One for each row.
-    """
-
-    start: int
-    matrix: np.ndarray
-    status: np.ndarray
-    weights: np.ndarray
-
-
-def terms_of(rows: Rows, axes: tuple[str, ...]) -> Iterator[Terms]:
-    """The rows, a block at a time, with their terms in the order of the axes."""
+def terms_of(rows: Rows, axes: tuple[str, ...]) -> Iterator[RowBlock]:
+    """Blocks that may be kept, whose matrix has each axis's term and then the target."""
     if not len(rows):
         return
     columns = np.array([*columns_of(rows.design, axes, DataError), rows.design.size])
     for block in rows.blocks():
         matrix = block.matrix.take(columns, axis=1)
         matrix[:, columns < 0] = 0.0
-        yield Terms(block.rows.start, matrix, block.status, block.weights.copy())
+        yield block._replace(matrix=matrix, weights=block.weights.copy())
 
 
 @lru_cache(maxsize=64)

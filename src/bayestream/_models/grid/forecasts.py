@@ -8,21 +8,24 @@ import numpy as np
 
 from bayestream._distributions.families import Additive, Family
 from bayestream._formula.expansion import COMPLETE, NO_INPUT
+from bayestream._formula.rows import RowBlock
 from bayestream._models.grid.beliefs import Belief
-from bayestream._models.grid.coefficients import Terms
 from bayestream._models.grid.lattice import NOISE
 from bayestream._models.grid.mixtures import BLOCK_COMPONENTS, Mixtures
+
+_LEAST_LOG = np.log(np.finfo(float).tiny)
 
 
 class Forecasts(ABC):
     """Rows and a belief, which together stand for rows × cells numbers that are never all held."""
 
-    def __init__(self, family: Family, belief: Belief, terms: Iterable[Terms]) -> None:
+    def __init__(self, family: Family, belief: Belief, terms: Iterable[RowBlock]) -> None:
         self.family = family
         self._belief = belief
         self._lattice = belief.lattice
         width = len(self._lattice.coefficients) + 1
-        parts = [Terms(0, np.empty((0, width)), np.empty(0, np.int8), np.empty(0)), *terms]
+        nothing = RowBlock(slice(0), np.empty((0, width)), np.empty(0, np.int8), *np.empty((2, 0)))
+        parts = [nothing, *terms]
         self._matrix = np.concatenate([part.matrix for part in parts])
         self._status = np.concatenate([part.status for part in parts])
         self._weights = np.concatenate([part.weights for part in parts])
@@ -49,9 +52,7 @@ class Forecasts(ABC):
     @property
     def _least_for_moments(self) -> float:
         # A rate grows so fast that the least likely cells can carry its mean.
-        return (
-            self.negligible if isinstance(self.family, Additive) else np.log(np.finfo(float).tiny)
-        )
+        return self.negligible if isinstance(self.family, Additive) else _LEAST_LOG
 
 
 class SameBelief(Forecasts):
@@ -109,7 +110,7 @@ class Replay(Forecasts):
 
     def blocks(self, least_log_weight: float) -> Iterator[tuple[np.ndarray, Mixtures]]:
         lattice, belief = self._lattice, self._belief.copy()
-        noise = lattice.flat(lattice.noise) if NOISE in lattice.axes else None
+        noise = lattice.flat(lattice.noise) if NOISE in lattice.axes else np.asarray(lattice.noise)
         known = np.flatnonzero(self._status != NO_INPUT).tolist()
         rows, cells, logs, predictors, held = [], [], [], [], 0
         for row in known:
@@ -122,9 +123,7 @@ class Replay(Forecasts):
             held += len(likely)
             if held >= BLOCK_COMPONENTS or row == known[-1]:
                 counts = np.array([*map(len, cells)])
-                noises = (
-                    np.asarray(lattice.noise) if noise is None else noise[np.concatenate(cells)]
-                )
+                noises = noise[np.concatenate(cells)] if noise.ndim else noise
                 parts = np.concatenate(logs), np.concatenate(predictors), noises
                 yield np.array(rows), Mixtures(self.family, counts, *parts)
                 rows, cells, logs, predictors, held = [], [], [], [], 0

@@ -1,7 +1,7 @@
 """The cells of a grid: its axes, checked, and the prior over them."""
 
 import math
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Callable, Collection, Mapping, Sized
 from functools import cached_property
 from typing import Any
 
@@ -25,8 +25,12 @@ class Parameters(dict[str, np.ndarray]):
     """What a user's function gets: each axis, shaped to broadcast over the grid."""
 
     def __missing__(self, name: str) -> np.ndarray:
-        hint = suggestion(str(name), self)
-        raise KeyError(f"There is no axis {name!r}.{hint} The axes are {', '.join(self)}.")
+        raise KeyError(no_such_axis(name, self))
+
+
+def no_such_axis(name: Any, axes: Collection[str]) -> str:
+    hint = suggestion(str(name), axes)
+    return f"There is no axis {name!r}.{hint} The axes are {', '.join(axes)}."
 
 
 class Lattice:

@@ -7,11 +7,15 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import special
 
-from bayestream._distributions.families import Family
+from bayestream._distributions.families import Additive, Family
+from bayestream._distributions.search import ROUNDING, count_quantiles, find_roots
 
 # Components worked on at once: 1 MiB an array, so that temporaries stay in the cache.
 BLOCK_COMPONENTS = 2**17
+# Newton's method squares its error, so a step under this share of the noise leaves only rounding.
+_LAST_STEP = 1e-7
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class Mixtures:
     def noise_at(self, index: Any) -> np.ndarray:
         return self.noise[index] if self.noise.ndim else self.noise
 
-    def extremes(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _extremes(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's least and greatest of one value a component."""
         return np.minimum.reduceat(values, self.starts), np.maximum.reduceat(values, self.starts)
 
@@ -87,11 +91,8 @@ class Mixtures:
             starts = np.cumsum(counts) - counts
             index = np.repeat(self.starts[owners[part]] - starts, counts)
             index += np.arange(len(index))
-            arguments = (
-                np.repeat(points[part], counts),
-                self.predictors[index],
-                self.noise_at(index),
-            )
+            paired = np.repeat(points[part], counts)
+            arguments = paired, self.predictors[index], self.noise_at(index)
             answers[part] = reduce(arguments, index, starts, counts)
         return answers
 
@@ -114,6 +115,35 @@ class Mixtures:
             return np.where(tops == -math.inf, tops, tops + np.log(sums))
 
         return self._answer(points, owners, reduce)
+
+    def quantile(self, levels: np.ndarray, owners: np.ndarray) -> np.ndarray:
+        """For each level, the least outcome whose cdf reaches it."""
+        family = self.family
+        if isinstance(family, Additive):
+            return self._solve(family, levels, owners)
+        if family.support.highest == 1:
+            no = self.cdf(np.zeros(len(levels)), owners)
+            return ((no < levels * ROUNDING) | (levels == 1)).astype(np.float64)
+        mean, std = self.moments(noise=True)[:, owners]
+        guesses = mean + std * special.ndtri(levels)
+        return count_quantiles(lambda y, at: self.cdf(y, owners[at]), levels, guesses)
+
+    def _solve(self, family: Additive, levels: np.ndarray, owners: np.ndarray) -> np.ndarray:
+        """Newton's method, from the quantile of one component with the mixture's moments."""
+        standard = family.standard_quantile(levels)
+        least, most = (ends[owners] for ends in self._extremes(self.predictors))
+        noises = self._extremes(np.broadcast_to(self.noise, self.predictors.shape))
+        narrowest, widest = (ends[owners] for ends in noises)
+        lower = least + np.minimum(narrowest * standard, widest * standard)
+        upper = most + np.maximum(narrowest * standard, widest * standard)
+        mean, std = self.moments(noise=True)[:, owners]
+
+        def excess(points: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            own = points, owners[at]
+            return self.cdf(*own) - levels[at], np.exp(self.logpdf(*own))
+
+        start = np.fmin(np.fmax(mean + std * standard, lower), upper)
+        return find_roots(excess, start, lower, upper, _LAST_STEP * narrowest)
 
     def draw(self, n: int, generator: np.random.Generator, noise: bool) -> np.ndarray:
         """Draws of shape (n, rows)."""

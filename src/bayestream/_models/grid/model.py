@@ -17,13 +17,13 @@ from bayestream._distributions.posterior import by_name
 from bayestream._distributions.predictive import Predictive
 from bayestream._formula.design import Design
 from bayestream._formula.expansion import COMPLETE
-from bayestream._formula.rows import Rows, read_rows, read_target, read_weights
+from bayestream._formula.rows import RowBlock, Rows, read_rows, read_target, read_weights
 from bayestream._formula.table import Table, as_table
 from bayestream._models.base import Model
 from bayestream._models.description import Cells, Description, Outcome
 from bayestream._models.grid import settings as checks
 from bayestream._models.grid.beliefs import Belief, CellTable, prior_belief
-from bayestream._models.grid.coefficients import Terms, columns_of, terms_of
+from bayestream._models.grid.coefficients import columns_of, terms_of
 from bayestream._models.grid.diagnosis import warn_of_faults
 from bayestream._models.grid.forecasts import Replay, SameBelief
 from bayestream._models.grid.lattice import Lattice
@@ -142,28 +142,28 @@ class Grid(RowModel):
         # A level has its axis from the start, so it is told apart even before it is learned.
         return read_rows(self._design, table, outcome)
 
-    def _terms(self, rows: Rows) -> Iterator[Terms]:
+    def _terms(self, rows: Rows) -> Iterator[RowBlock]:
         return terms_of(rows, self._lattice.coefficients)
 
     def _check(self, rows: Rows) -> None:
         family = self._require_family()
-        for start, matrix, status, _ in self._terms(rows):
+        for span, matrix, status, *_ in self._terms(rows):
             wrong = np.flatnonzero((status == COMPLETE) & ~family.allows(matrix[:, -1]))
             if len(wrong):
                 name, value = self._description().transformed_target or "this", matrix[wrong[0], -1]
                 raise DataError(
                     f"a {self._likelihood} target is {family.targets}, but {name} is {value:.15g}.",
                     self._design.formula.target_column or "y",
-                    start + int(wrong[0]),
+                    span.start + int(wrong[0]),
                 )
 
     def _learn(self, rows: Rows) -> None:
         family, belief = self._require_family(), self._belief.copy()
-        for start, matrix, status, weights in self._terms(rows):
+        for span, matrix, status, weights, _ in self._terms(rows):
             complete = np.flatnonzero(status == COMPLETE)
             impossible = belief.learn(family, matrix[complete], weights[complete])
             if impossible is not None:
-                raise DataError(_IMPOSSIBLE, row=start + int(complete[impossible]))
+                raise DataError(_IMPOSSIBLE, row=span.start + int(complete[impossible]))
         self._hold(belief)
 
     def _own_rows(self, table: Table, y: Any) -> OwnRows:
@@ -176,9 +176,8 @@ class Grid(RowModel):
         usable = ~np.isnan(weights.array)
         missing = Counter({weights.name: int(np.count_nonzero(~usable))})
         if self._design.text is not None:
-            rows = self._read(
-                table, (y, weight) if self._design.formula.target_column or y is not None else None
-            )
+            has_target = self._design.formula.target_column or y is not None
+            rows = self._read(table, (y, weight) if has_target else None)
             rows.check()
             self._adopt(rows.design)
             usable &= rows.status == COMPLETE
@@ -232,11 +231,11 @@ class Grid(RowModel):
         else:
             rows = self._read(table, (y, None))
             self._check(rows)
-            for start, matrix, status, _ in self._terms(rows):
+            for span, matrix, status, *_ in self._terms(rows):
                 for row in np.flatnonzero(status == COMPLETE).tolist():
                     arguments = matrix[row, -1], lattice.predictor(matrix[row]), lattice.noise
                     with np.errstate(over="ignore"):
-                        logs[start + row] = lattice.flat(self._family.logpdf(*arguments))
+                        logs[span.start + row] = lattice.flat(self._family.logpdf(*arguments))
         return logs.reshape(len(table), *lattice.shape)
 
     def _widen(self, design: Design) -> None:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from bayestream._core.errors import SettingError, suggestion
+from bayestream._core.errors import SettingError
 from bayestream._distributions.posterior import Posterior, frozen
 from bayestream._distributions.predictive import check_level, checked_draws
-from bayestream._models.grid.lattice import NOISE, Lattice
+from bayestream._models.grid.lattice import NOISE, Lattice, no_such_axis
 
 
 class GridPosterior(Posterior):
@@ -43,10 +43,7 @@ class GridPosterior(Posterior):
     def marginal(self, name: str) -> np.ndarray:
         """The probability of each point of one axis, whatever the other parameters are."""
         if name not in self.names:
-            raise SettingError(
-                f"There is no axis {name!r}.{suggestion(str(name), self.names)} The axes are "
-                f"{', '.join(self.names)}."
-            )
+            raise SettingError(no_such_axis(name, self.names))
         return self._marginals[self.names.index(name)][1]
 
     @cached_property
@@ -63,9 +60,8 @@ class GridPosterior(Posterior):
     @property
     def mode(self) -> np.ndarray:
         """The parameters of the most probable cell."""
-        return np.array(
-            [*self._lattice.coordinates(np.asarray(self._probabilities.argmax())).values()]
-        )
+        cell = np.asarray(self._probabilities.argmax())
+        return np.array([*self._lattice.coordinates(cell).values()])
 
     @property
     def noise_std(self) -> float | None:

@@ -11,7 +11,6 @@ from bayestream._distributions.predictive import Predictive, check_level, checke
 from bayestream._distributions.search import ROUNDING
 from bayestream._models.grid.forecasts import Forecasts
 from bayestream._models.grid.mixtures import Mixtures
-from bayestream._models.grid.quantiles import quantiles
 from bayestream._models.grid.scores import crps
 
 # Takes mixtures, values, and in rising order the row of the mixtures that each value is for.
@@ -60,7 +59,7 @@ class Observations(Predictive):
         return lower, upper
 
     def _quantile(self, q: np.ndarray) -> np.ndarray:
-        return self._ask(quantiles, q)
+        return self._ask(Mixtures.quantile, q)
 
     def _cdf(self, y: np.ndarray) -> np.ndarray:
         return self._ask(Mixtures.cdf, y)

@@ -4,7 +4,6 @@ import numpy as np
 
 from bayestream._distributions.families import Additive
 from bayestream._models.grid.mixtures import Mixtures
-from bayestream._models.grid.quantiles import quantiles
 
 # Cells this close, in spreads of the target, count as one: the score moves by under 1e-4 of itself.
 _POOL = 1 / 32
@@ -22,7 +21,7 @@ def crps(mixtures: Mixtures, outcomes: np.ndarray, owners: np.ndarray) -> np.nda
     mixtures = mixtures.pooled(_POOL)
     counts = not isinstance(mixtures.family, Additive)
     queries = np.arange(len(outcomes))
-    marks = quantiles(mixtures, np.tile(_LEVELS, len(owners)), np.repeat(owners, len(_LEVELS)))
+    marks = mixtures.quantile(np.tile(_LEVELS, len(owners)), np.repeat(owners, len(_LEVELS)))
     marks = marks.reshape(len(owners), -1)
     # For counts the integral is a sum over whole numbers, once the outcome is moved up to one.
     cut = np.ceil(outcomes) if counts else outcomes
