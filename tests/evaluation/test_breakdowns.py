@@ -177,3 +177,11 @@ def test_a_horizon_needs_a_forecaster(evaluate, make_table):
     assert "add --forecaster" in alone.stderr
     with pytest.raises(bs.Error, match="needs a back-test"):
         bs.evaluate(bs.Regression("y ~ x"), make_table(9)).by_lead()
+
+
+def test_labels_that_are_not_one_for_each_row_get_an_example(make_table):
+    table = make_table(40)
+    result = bs.evaluate(bs.Regression("y ~ x"), table)
+    for labels in ("x", 3, table[["x"]]):
+        with pytest.raises(ValueError, match="by takes a label for each row"):
+            result.by(labels)

@@ -322,3 +322,11 @@ def test_a_flare_does_not_flatten_the_picture():
 def test_a_forecaster_is_sent_to_its_own_picture(shop):
     with pytest.raises(bs.Error, match=r"plot\.forecast"):
         plot.band(bs.Forecaster("sales", time="date"), shop)
+
+
+def test_with_no_rows_a_span_of_dates_is_still_one_of_dates(shop):
+    model = bs.Regression("sales ~ date").learn(shop)
+    ax = plot.band(model, shop[:0], span=("2024-01-01", "2024-02-01"))
+    assert ax.lines[0].get_xdata()[0] == np.datetime64("2024-01-01")
+    with pytest.raises(bs.DataError, match="'date': it has no values"):
+        plot.band(model, shop[:0])

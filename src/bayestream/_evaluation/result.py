@@ -5,6 +5,8 @@ import math
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from bayestream._core.errors import DataError, SettingError
 from bayestream._distributions.predictive import check_level
 from bayestream._evaluation.leads import Leads, lead_columns, series_columns, worst_first
@@ -47,13 +49,15 @@ def evaluate(
         DataError: As for `learn`.
         ValueError: `delay` is not the one that an `Adaptive` was made with.
     """
-    learner = copy.deepcopy(model)
-    replay, table = Replay(learner, delay, warm_up), as_table(data)
+    if not isinstance(model, Model):
+        raise SettingError(f"Expected a model to evaluate, but got {type(model).__name__}.")
+    learner, table = copy.deepcopy(model), as_table(data)
+    replay = Replay(learner, delay, warm_up)
     if horizon is not None:
         from bayestream._evaluation.backtest import backtest, check_horizon
 
         check_horizon(model, horizon, delay, weight)
-        return Evaluation(*backtest(learner, table, y, horizon, warm_up), len(table))
+        return Evaluation(*backtest(learner, table, y, int(horizon), warm_up), len(table))
     scores = replay.run(table, y, weight)
     try:
         replay.finish(weight)
@@ -130,8 +134,9 @@ class Evaluation:
         """
         import pandas as pd
 
-        if isinstance(labels, str):
-            raise SettingError(f"by takes a label for each row, such as data[{labels!r}].")
+        if isinstance(labels, str) or not np.iterable(labels) or getattr(labels, "ndim", 1) > 1:
+            column = labels if isinstance(labels, str) else "shop"
+            raise SettingError(f"by takes a label for each row, such as data[{column!r}].")
         given = pd.Series(labels if hasattr(labels, "dtype") else list(labels))
         if len(given) != self._rows:
             raise DataError(f"There are {len(given):,} labels for {self._rows:,} rows.")

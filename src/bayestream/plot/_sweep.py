@@ -63,7 +63,7 @@ class Sweep:
         for model in models:
             self._read(model, table, y)
         self.x = self._choose(x, at)
-        varied = self._inputs.get(self.x) or Column(_ROW, np.arange(len(table)) + 1.0, Kind.NUMBER)
+        varied = self._inputs.get(self.x, Column(_ROW, np.arange(len(table)) + 1.0, Kind.NUMBER))
         self.kind, self.row_places = varied.declared, varied.array
         self.levels: list[str] = []
         self._hidden_levels = self._rows_followed = 0
