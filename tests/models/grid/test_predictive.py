@@ -1,5 +1,8 @@
 """The predictive is the mixture, over every cell, of that cell's distribution."""
 
+import pickle
+from pathlib import Path
+
 import numpy as np
 import pytest
 from models.grid.dense import FAMILIES, Case, any_grid_will_do, every_case, log_density, rows
@@ -126,3 +129,12 @@ def test_a_prediction_outlasts_later_rows_and_changes_to_its_input():
     x += 1
     grid.learn(rows(seed=5))
     assert kept.table().equals(expected)
+
+
+def test_a_prediction_pickled_under_format_1_can_still_work_out_its_results():
+    [path] = (Path(__file__).parents[1] / "saved" / "1").glob("*.pickle")
+    prediction, _ = pickle.loads(path.read_bytes())["grid prediction"]
+    expected = prediction.interval()
+    # As if it had been pickled before anything was asked of it.
+    del prediction._forecasts._logs
+    assert_allclose(prediction.interval(), expected)

@@ -7,7 +7,7 @@ and can be shared with other models and with predictives.
 import copy
 import math
 from abc import ABC, abstractmethod
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -39,6 +39,10 @@ class Belief(ABC):
     def __init__(self, lattice: Lattice, log_prior: np.ndarray) -> None:
         self.lattice = lattice
         self.log_prior = log_prior
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        # Predictions that were pickled under format 1 have the state by a private name.
+        vars(self).update({"state" if name == "_state" else name: saved[name] for name in saved})
 
     def copy(self) -> Self:
         twin = copy.copy(self)
