@@ -57,12 +57,12 @@ def evaluate(
         from bayestream._evaluation.backtest import backtest, check_horizon
 
         check_horizon(model, horizon, delay, weight)
-        return Evaluation(*backtest(learner, table, y, horizon, warm_up), len(table))
+        return Evaluation(*backtest(learner, table, y, int(horizon), warm_up), len(table))
     scores = replay.run(table, y, weight)
     try:
         replay.finish(weight)
     except DataError as error:
-        raise moved(error, np.arange(len(scores.scored))) from None
+        raise moved(error, range(len(table))) from None
     return Evaluation(scores)
 
 
@@ -134,15 +134,16 @@ class Evaluation:
         """
         import pandas as pd
 
-        if isinstance(labels, str):
-            raise SettingError(f"by takes a label for each row, such as data[{labels!r}].")
+        if isinstance(labels, str) or not np.iterable(labels) or getattr(labels, "ndim", 1) > 1:
+            column = labels if isinstance(labels, str) else "shop"
+            raise SettingError(f"by takes a label for each row, such as data[{column!r}].")
         given = pd.Series(labels if hasattr(labels, "dtype") else list(labels))
         if len(given) != self._rows:
             raise DataError(f"There are {len(given):,} labels for {self._rows:,} rows.")
         codes, distinct = pd.factorize(given, sort=True)
         codes = codes if self._leads is None else codes[self._leads.rows]
-        scores, names = self._scores, [*range(len(distinct)), MISSING]
-        totals = Totals().add(scores.weights, scores.figures(level), codes[scores.scored], names)
+        scores = self._scores
+        totals = scores.add_to(Totals(), scores.figures(level), codes)
         index = [MISSING if code == MISSING else distinct[code] for code in totals.labels]
         return pd.DataFrame(label_columns(totals, scores.outcome), pd.Index(index, name=given.name))
 
@@ -151,10 +152,9 @@ class Evaluation:
         import pandas as pd
 
         scores, leads = self._scores, self._back_test("by_lead")
-        totals = leads.totals(scores, leads.figures(scores, level), leads.steps)
-        return pd.DataFrame(
-            lead_columns(totals, scores.outcome), pd.Index(totals.labels, name="lead")
-        )
+        totals = scores.add_to(Totals(), leads.figures(scores, level), leads.steps)
+        index = pd.Index(totals.labels, name="lead")
+        return pd.DataFrame(lead_columns(totals, scores.outcome), index)
 
     def by_series(self, level: float = 0.95) -> "pd.DataFrame":
         """A back-test's scores for each series, indexed by key, with the largest WAPE first.
@@ -167,7 +167,7 @@ class Evaluation:
         import pandas as pd
 
         scores, leads = self._scores, self._back_test("by_series")
-        totals = leads.totals(scores, leads.figures(scores, level), leads.series)
+        totals = scores.add_to(Totals(), leads.figures(scores, level), leads.series)
         columns = series_columns(totals)
         return pd.DataFrame(columns, leads.keys[totals.labels]).iloc[worst_first(columns)]
 
