@@ -50,16 +50,6 @@ def without_knots(design: Design) -> Design:
     return replace(design, spans={}) if design.spans else design
 
 
-def covered(rows: Rows, design: Design) -> Rows:
-    """The rows under a design that has their levels, with its knots moved to cover them."""
-    ranges = {
-        name: (float(np.nanmin(values)), float(np.nanmax(values)))
-        for name, values in rows.smoothed_values().items()
-        if not np.isnan(values).all()
-    }
-    return Rows(design.with_spans(ranges), rows.inputs, len(rows))
-
-
 def arrays_of(rows: Rows, prefix: str) -> Arrays:
     arrays = {f"{prefix}inputs": np.array([column.array for column in rows.inputs])}
     for group in range(len(rows.design.groups)):

@@ -170,6 +170,15 @@ class Rows:
             for name, values in found.items()
         }
 
+    def covered_by(self, design: Design) -> "Rows":
+        """The rows under a design that has their levels, with its knots moved to cover them."""
+        ranges = {
+            name: (float(np.nanmin(values)), float(np.nanmax(values)))
+            for name, values in self.smoothed_values().items()
+            if not np.isnan(values).all()
+        }
+        return Rows(design.with_spans(ranges), self.inputs, len(self))
+
     def stretches(self, earlier: Design) -> Iterator["Rows"]:
         """The rows in order, cut wherever learning one moves a knot.
 
@@ -369,14 +378,7 @@ def read_rows(
         inputs[-1] = replace(inputs[-1], array=first_row + np.arange(len(table), dtype=float))
     inputs += [target, weights]
     rows = Rows(design.with_yes(target.yes), inputs, len(table))
-    if not design.smoothed:
-        return rows
-    ranges = {
-        name: (float(np.nanmin(values)), float(np.nanmax(values)))
-        for name, values in rows.smoothed_values().items()
-        if not np.isnan(values).all()
-    }
-    return Rows(rows.design.with_spans(ranges), inputs, len(table))
+    return rows.covered_by(rows.design) if design.smoothed else rows
 
 
 def read_target(

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from bayestream._formula.level_index import Labels, LevelIndex
 from bayestream._formula.rows import Rows
-from bayestream._linear.left_multiplied import stacks
+from bayestream._linear.mixed import stacks
 
 
 @dataclass(frozen=True, eq=False)

@@ -101,7 +101,7 @@ class GuardedSummary:
         is_outlier = np.any(
             [np.zeros(len(rows), dtype=bool), *self._outlying_rows.values()], axis=0
         )
-        rows = held.covered(rows.with_input(-1, rows.weights * ~is_outlier), self.core.design)
+        rows = rows.with_input(-1, rows.weights * ~is_outlier).covered_by(self.core.design)
         return self.core.widened(rows.design) + Summary.of(
             rows, self.faded * ~is_outlier, factored=True
         )
@@ -157,7 +157,7 @@ class GuardedSummary:
             parts = [suspects] * bool(suspects) + [rows.take(np.flatnonzero(is_suspect))]
             suspects = held.joined(parts, self.core.design)  # type: ignore[arg-type]
             rows, weights = rows.with_input(-1, rows.weights * ~is_suspect), weights * ~is_suspect
-        covered = held.covered(rows, self.core.design)
+        covered = rows.covered_by(self.core.design)
         # The caller's own rows remember what their expansion showed, which saves it another.
         if not _are_alike(covered.design, rows.design):
             rows = covered
