@@ -95,7 +95,7 @@ class ClusterSums:
         """With the summary's columns mapped by a function that acts along an array's last axis."""
         terms = self.cell_sums.shape[1]
         cell_sums = np.dstack([self.cell_sums[..., :terms], convert(self.cell_sums[..., terms:])])
-        products = convert(convert(self.products).swapaxes(1, 2))
+        products = convert(convert(self.products).swapaxes(1, 2)).swapaxes(1, 2)
         return replace(self, products=products, cell_sums=cell_sums)
 
     def with_groups_shifted(self, shift: np.ndarray) -> "ClusterSums":
@@ -245,10 +245,11 @@ class ClusterAccumulator:
                 )
 
     def total(self) -> ClusterSums:
-        size = self._size
-        upper = np.zeros((len(self._keys), size + 1, size + 1))
-        upper[:, :size, :size] = np.triu(self._products[:, :size, :size])
-        upper[:, :size, size], upper[:, size, size] = self._products[:, -1, :size], self._weights
-        products = upper + np.triu(upper, 1).swapaxes(1, 2)
+        size, upper = self._size, self._products[:, : self._size, : self._size]
+        products = np.empty((len(self._keys), size + 1, size + 1))
+        products[:, :size, :size] = upper
+        np.copyto(products[:, :size, :size], upper.swapaxes(1, 2), where=np.tri(size, dtype=bool))
+        products[:, size, :size] = products[:, :size, size] = self._products[:, -1, :size]
+        products[:, size, size] = self._weights
         cells = self._cells, self._cell_sums
         return ClusterSums(self._is_hashed, self._keys, self._totals, products, *cells)

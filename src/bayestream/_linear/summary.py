@@ -189,9 +189,9 @@ class Summary:
         step, summary = centres - self.centres, self
 
         def shifted(array: np.ndarray) -> np.ndarray:
-            columns = np.moveaxis(array, -1, 0).copy()
-            centring_of(self.design).shift(columns, step)
-            return np.moveaxis(columns, 0, -1)
+            result = array.copy(order="K")
+            centring_of(self.design).shift(np.moveaxis(result, -1, 0), step)
+            return result
 
         if step.any():
             summary = self._converted(shifted)

@@ -1,6 +1,6 @@
 """The job of test_savepoints.py, which runs in this process: files of rows in, JSON lines out.
 
-Run as a script under release 0.1, it wrote the savepoint in saved/1:
+Run as a script under each release, it wrote the savepoints in saved/:
 
     PYTHONPATH=RELEASE/src:tests python tests/engines/flink/savepoint_job.py FOLDER
 """

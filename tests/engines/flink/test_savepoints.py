@@ -2,6 +2,7 @@ import copy
 from pathlib import Path
 
 import pandas as pd
+import pytest
 from engines.flink.files import arrive, wait_for
 from engines.flink.savepoint_job import (
     MODELS,
@@ -18,6 +19,8 @@ from numpy.testing import assert_allclose
 from pyflink.common import JobStatus
 
 import bayestream as bs
+
+SAVED = Path(__file__).with_name("saved")
 
 
 def results(job, folder, name, count):
@@ -51,10 +54,12 @@ def assert_goes_on(job, folder, rest, tolerances=()):
     assert_holds(written(folder, "whole"), every_row)
 
 
-def test_a_savepoint_of_release_0_1_restores_with_fewer_subtasks(tmp_path):
-    with running(tmp_path, 2, savepoint=Path(__file__).with_name("saved") / "1") as job:
-        # That release tuned the default prior by another rule.
-        assert_goes_on(job, tmp_path, TABLE[SAVED_ROWS:], {"regression": 5e-3})
+@pytest.mark.parametrize("version", sorted(folder.name for folder in SAVED.iterdir()))
+def test_a_savepoint_of_every_format_restores_with_fewer_subtasks(tmp_path, version):
+    with running(tmp_path, 2, savepoint=SAVED / version) as job:
+        # Before format 3, the default prior was tuned by other rules.
+        tolerances = {"regression": 5e-3} if int(version) < 3 else {}
+        assert_goes_on(job, tmp_path, TABLE[SAVED_ROWS:], tolerances)
     assert_holds(written(tmp_path, "window")[:1], TABLE[:WINDOW])
 
 
