@@ -6,8 +6,7 @@ import pytest
 from bayestream._jit import notice
 from bayestream._jit.compiler import _compiled, entry_point
 from bayestream._jit.pinning import Pinned, pinned_at
-from bayestream._jit.scans import running_sums
-from bayestream._jit.vectors import LANES, load, store
+from bayestream._jit.vectors import LANES, load, running_sums, store
 
 
 def test_running_sums_leave_out_each_lane_itself():

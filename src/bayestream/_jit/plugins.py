@@ -7,9 +7,6 @@ import numba
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from bayestream._jit.vectors import _lanes
-
-LANES_TYPE = _lanes
 FLOAT = numba.float64
 
 

@@ -12,11 +12,15 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 8
+# How many vectors of sums a loop can keep in registers: AVX-512 has four times the room of AVX2.
+# Numba keys its cache by the processor's features, so a kernel never meets another value.
+ACCUMULATORS = 8 if "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features()) else 4
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 _LANE_INDEX = ir.IntType(32)
 
@@ -45,7 +49,7 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, _VECTOR)
 
 
-_lanes = _Lanes()
+LANES_TYPE = _Lanes()
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -68,7 +72,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
         address = _address(context, builder, signature, arguments)
         return builder.load(address, align=8, typ=_VECTOR)
 
-    return _lanes(array, index), generate
+    return LANES_TYPE(array, index), generate
 
 
 @intrinsic
@@ -83,7 +87,7 @@ def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
 
 
 def _spread(context: Any, builder: Any, value: Any, kind: Any) -> Any:
-    if kind == _lanes:
+    if kind == LANES_TYPE:
         return value
     number = context.cast(builder, value, kind, types.float64)
     first = builder.insert_element(_VECTOR(ir.Undefined), number, _LANE_INDEX(0))
@@ -97,7 +101,7 @@ def broadcast(_: Any, number: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return _spread(context, builder, arguments[0], signature.args[0])
 
-    return _lanes(number), generate
+    return LANES_TYPE(number), generate
 
 
 @intrinsic
@@ -113,7 +117,7 @@ def gather(_: Any, sources: Any, row: Any) -> Any:
             lanes = builder.insert_element(lanes, number, _LANE_INDEX(lane))
         return lanes
 
-    return _lanes(sources, types.intp), generate
+    return LANES_TYPE(sources, types.intp), generate
 
 
 @intrinsic
@@ -150,6 +154,39 @@ def total(_: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def running_sums(_: Any, lanes: Any) -> Any:
+    """In each lane, the sum of the lanes before it; and in every lane, the sum of all.
+
+    Nothing of a lane, not even its rounding, reaches the first result there or earlier.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        totals, places = arguments[0], ir.VectorType(ir.IntType(32), LANES)
+        zeros, before = totals.type(None), None
+        for size in (1 << power for power in range(LANES.bit_length() - 1)):
+            # Each lane holds the total of its block of this size, and blocks join in pairs.
+            partners = [lane ^ size for lane in range(LANES)]
+            earlier = [lane ^ size if lane & size else LANES + lane for lane in range(LANES)]
+            added = builder.shuffle_vector(totals, zeros, places(earlier))
+            before = added if before is None else builder.fadd(before, added)
+            totals = builder.fadd(totals, builder.shuffle_vector(totals, zeros, places(partners)))
+        return context.make_tuple(builder, signature.return_type, (before, totals))
+
+    return types.UniTuple(lanes, 2)(lanes), generate
+
+
+@intrinsic
+def copy_into(_: Any, target: Any, source: Any) -> Any:
+    """Copy as fast as memory allows. Both arrays are contiguous, and of one type and shape."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        new, old = (context.make_array(source)(context, builder, array) for array in arguments)
+        cgutils.raw_memcpy(builder, new.data, old.data, old.nitems, old.itemsize)
+
+    return types.void(target, source), generate
+
+
+@intrinsic
 def numbers_at(_: Any, address: Any) -> Any:
     """A pointer to the doubles at an address, or in a bytes object."""
 
@@ -172,7 +209,7 @@ def _define(instruction: str, *operators: Callable[..., Any]) -> None:
         return getattr(builder, instruction)(*operands, flags=("contract",))
 
     def result_type(_: Any) -> Any:
-        return lambda left, right: _lanes if _lanes in (left, right) else None
+        return lambda left, right: LANES_TYPE if LANES_TYPE in (left, right) else None
 
     for function in operators:
         type_callable(function)(result_type)

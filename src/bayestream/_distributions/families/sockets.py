@@ -10,7 +10,8 @@ less the log of 1 / noise and any constant.
 
 from typing import NamedTuple
 
-from bayestream._jit.plugins import FLOAT, LANES_TYPE, Socket, floats
+from bayestream._jit.plugins import FLOAT, Socket, floats
+from bayestream._jit.vectors import LANES_TYPE
 
 # The rows of an array of predictors: the linear predictor's mean and variance, then the log
 # noise's.

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from bayestream._jit.compiler import inlined, kernel, routine, shared
-from bayestream._jit.vectors import LANES, broadcast, load, store
+from bayestream._jit.vectors import ACCUMULATORS, LANES, broadcast, load, store
 from bayestream._linear.kernels.givens import TINY, reduce
 from bayestream._linear.kernels.layout import (
     BLOCK,
@@ -32,7 +32,7 @@ MAX_GROWTH = 1e4
 # A rare level's pivot is a small difference of large counts, but counts are exact.
 _MAX_GROWTH_OF_COUNTS = 1e6
 # Rows of the cross-products that are summed together.
-STRIP = 4
+STRIP = ACCUMULATORS
 
 
 @routine
@@ -55,16 +55,15 @@ def _stage(staged: np.ndarray, rows: np.ndarray, weights: np.ndarray, vectors: n
 def add_tile(products: np.ndarray, rows: np.ndarray, top: int, left: int) -> None:
     """Add to a STRIP of rows'·rows, one vector wide, which just fits in the registers."""
     # Summed apart from the earlier rows, these round less.
-    first, second, third, fourth = broadcast(0.0), broadcast(0.0), broadcast(0.0), broadcast(0.0)
-    at = np.uintp(top), np.uintp(top + 1), np.uintp(top + 2), np.uintp(top + 3)
+    a = b = c = d = e = f = g = h = broadcast(0.0)
     for row in range(rows.shape[0]):
-        lanes = load(rows, (row, left))
-        first, second = first + rows[row, at[0]] * lanes, second + rows[row, at[1]] * lanes
-        third, fourth = third + rows[row, at[2]] * lanes, fourth + rows[row, at[3]] * lanes
-    store(products, (top, left), load(products, (top, left)) + first)
-    store(products, (top + 1, left), load(products, (top + 1, left)) + second)
-    store(products, (top + 2, left), load(products, (top + 2, left)) + third)
-    store(products, (top + 3, left), load(products, (top + 3, left)) + fourth)
+        lanes, x = load(rows, (row, left)), rows[row, np.uintp(top) :]
+        a, b, c, d = a + x[0] * lanes, b + x[1] * lanes, c + x[2] * lanes, d + x[3] * lanes
+        if STRIP == LANES:
+            e, f, g, h = e + x[4] * lanes, f + x[5] * lanes, g + x[6] * lanes, h + x[7] * lanes
+    for step, sums in enumerate((a, b, c, d, e, f, g, h)):
+        if step < STRIP:
+            store(products, (top + step, left), load(products, (top + step, left)) + sums)
 
 
 @routine

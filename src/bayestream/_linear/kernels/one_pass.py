@@ -92,7 +92,8 @@ def _add_directly(
         len(sources.columns) // LANES,
     )
     # The next rows arrive while these are multiplied, a few lines with each tile.
-    fetched, share = 0, lines.shape[0] // (vectors * vectors) + 1
+    tiles = max(vectors * vectors * LANES // (2 * STRIP), 1)
+    fetched, share = 0, lines.shape[0] // tiles + 1
     for top in range(0, size, STRIP):
         for left in range(top & -LANES, staged.shape[1], LANES):
             for line in range(np.uintp(fetched), np.uintp(min(fetched + share, lines.shape[0]))):

@@ -1,10 +1,15 @@
-"""Cross-products for each of many buckets of rows."""
+"""Cross-products for each of many buckets of rows.
+
+A bucket has few of a block's rows, so they are read where they lie, not staged as in `cholesky`.
+"""
 
 import numpy as np
 
 from bayestream._jit.compiler import inlined, kernel
 from bayestream._jit.vectors import LANES, broadcast, load, store
-from bayestream._linear.kernels.cholesky import STRIP
+
+# Rows of the cross-products that are summed together. More would seldom all be 0.
+STRIP = 4
 
 
 @inlined

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from bayestream._jit.compiler import inlined, routine, shared
-from bayestream._jit.scans import running_sums
-from bayestream._jit.vectors import LANES, broadcast, load, store, total
+from bayestream._jit.vectors import LANES, broadcast, load, running_sums, store, total
 from bayestream._linear.kernels.givens import is_new_direction, rotate
 from bayestream._linear.kernels.layout import (
     CENTRES,

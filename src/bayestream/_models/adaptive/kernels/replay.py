@@ -7,8 +7,7 @@ import numpy as np
 
 from bayestream._formula.expansion import COMPLETE, NO_INPUT, expand_packed
 from bayestream._jit.compiler import inlined, kernel, shared
-from bayestream._jit.memory import copy_into
-from bayestream._jit.vectors import load
+from bayestream._jit.vectors import copy_into, load
 from bayestream._models.adaptive.kernels import (
     dlm,
     kalman,

@@ -158,12 +158,15 @@ def one_row(
         return _UNUSUAL
     (own, curve, noise), y = state, matrix[0, program.size]
     rows[0].bases[0] = offset
+    centre, variance, _ = moments(curve, rows[0], 0)
+    if weight < 0.0 and not own.has_noise:
+        return centre, variance * widening, 0.0, 0.0
     if weight >= 0.0:
         lowest, highest, is_whole = own.support
         if not lowest <= y <= highest or (is_whole and y != np.floor(y)):
             return _UNUSUAL
         unit = math.exp(2.0 * noise.mean[0]) if lowest == -math.inf else 1.0
-        if moments(curve, rows[0], 0)[1] > _SUSPECT_VARIANCE * unit:
+        if variance > _SUSPECT_VARIANCE * unit:
             return _UNUSUAL
     outcomes[TARGET, 0], outcomes[WEIGHT, 0] = y, weight
     outcomes[WIDENING_BEFORE, 0] = outcomes[WIDENING, 0] = widening
