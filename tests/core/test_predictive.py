@@ -9,6 +9,7 @@ from samples import linear_table
 from scipy import stats
 
 import bayestream as bs
+from bayestream._distributions.predictive import Patchwork
 
 TABLE = linear_table(400).assign(y=lambda rows: np.exp(rows.y / 5))
 PROBE = TABLE[:5]
@@ -104,3 +105,18 @@ def test_a_plain_target_is_on_its_scale_and_others_cannot_be_undone():
     assert plain.on_original_scale() is plain
     with pytest.raises(bs.Error, match="can be undone"):
         predicted("I(y / 2)").on_original_scale()
+
+
+@pytest.mark.parametrize("likelihood", ["bernoulli", "negative_binomial", "tweedie"])
+@pytest.mark.parametrize("noise", [True, False])
+def test_patches_that_are_joined_answer_as_each_does_alone(likelihood, noise):
+    table = TABLE[:90].assign(y=lambda rows: 1.0 * (rows.y > rows.y.median()))
+    patches = []
+    for rows in np.arange(90).reshape(-1, 3).T:
+        model = bs.GLM("y ~ a", likelihood=likelihood).learn(table.iloc[rows])
+        patches.append((rows, model.predict(table.iloc[rows], noise=noise)))
+    whole = Patchwork(91, patches)
+    assert len(whole._coalesced) == 1
+    for rows, part in patches:
+        assert_allclose(whole.table().iloc[rows], part.table(), 1e-12)
+    assert np.isnan(whole.mean[90])

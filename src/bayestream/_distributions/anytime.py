@@ -4,8 +4,8 @@ The test of an effect by its t-statistic, with a Normal mixture over the alterna
 martingale under the truth. By Ville's inequality it ever passes 1/α with a chance of at most α.
 Inverting it gives
 
-    estimate ± scale × √(ν (1 − c) / (c − r)),        r = g / (g + n),        c = (α² r)^(1 / (ν +
-    1))
+    estimate ± scale × √(ν (1 − c) / (c − r)),
+    where r = g / (g + n) and c = (α² r)^(1 / (ν + 1)),
 
 for n rows and ν degrees of freedom, which is infinite while c ≤ r. See Lindon, Ham, Tingley and
 Bojinov (2022), "Anytime-valid linear models and regression adjusted causal inference in randomized

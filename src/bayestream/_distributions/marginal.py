@@ -5,7 +5,7 @@ lacks an input, and the spread is infinite where the model knows too little.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -55,7 +55,14 @@ class OfPredictor(Predictive):
         return self._centre, self._spread, self._noise
 
     def _take(self, rows: np.ndarray) -> Self:
-        return type(self)(self._family, *(own[rows] for own in self._parameters))
+        return type(self)(self._family, *(array[rows] for array in self._parameters))
+
+    def _followed_by(self, others: Sequence[Any]) -> Self | None:
+        kind, family = type(self), type(self._family)
+        if not all(type(other) is kind and type(other._family) is family for other in others):
+            return None
+        parameters = zip(*(part._parameters for part in (self, *others)), strict=True)
+        return kind(self._family, *map(np.concatenate, parameters))
 
     def _ask(self, query: Callable[..., np.ndarray], values: Any, unknown: Any) -> np.ndarray:
         """Answer for values that broadcast against the rows; `unknown` for an infinite spread."""
@@ -142,6 +149,9 @@ class YesOrNo(OfPredictor):
     def _sample(self, n: int, generator: np.random.Generator) -> np.ndarray:
         return (generator.random((n, len(self.mean))) < self.mean) + 0 * self.mean
 
+    def _is_bounded(self) -> np.ndarray:
+        return ~np.isnan(self.mean)
+
     def _reported(self) -> Predictive:
         spread = np.where(self._noise > 0, self._noise, self._spread)
         return Curve(self._family, self._centre, spread, 0.0)
@@ -202,7 +212,7 @@ def of_rate(centre: np.ndarray, spread: np.ndarray) -> np.ndarray:
 
 
 def excess(spread: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """The variance of what multiplies a count's mean rate: doubt about it, and any dispersion."""
+    """The variance of what multiplies a count's mean rate: its uncertainty and dispersion."""
     return np.expm1(spread**2 + np.log1p(noise**2))
 
 
@@ -252,7 +262,7 @@ def numbers(
     centre: np.ndarray,
     variance: np.ndarray,
     scale: np.ndarray,
-    doubts: tuple[np.ndarray, np.ndarray],
+    log_scale_variances: tuple[np.ndarray, np.ndarray],
     tails: Any,
 ) -> StudentT:
     """A number with noise: the Student-t whose variance has the same mean and spread in logs.
@@ -261,25 +271,25 @@ def numbers(
         centre: The predictor's mean.
         variance: Its variance.
         scale: The noise's scale; 0 to predict the curve alone.
-        doubts: Two parts of the variance of that scale's log. The first widens the predictor's
-            spread alike, and the second only the noise.
+        log_scale_variances: Two parts of the variance of that scale's log. The first widens the
+            predictor's spread alike, and the second only the noise.
         tails: One over the noise's degrees of freedom; 0 for Normal noise.
     """
-    shared, own = doubts
+    shared, of_noise = log_scale_variances
     with np.errstate(all="ignore"):
-        total, wobble, is_unknown = variance + scale**2, 0.0, shared > _UNKNOWN_NOISE
-        if np.any(tails) or np.any(own):
+        total, matched_tails, is_unknown = variance + scale**2, 0.0, shared > _UNKNOWN_NOISE
+        if np.any(tails) or np.any(of_noise):
             # A Student-t is a Normal whose variance is random, and here nearly log-Normal.
             nodes, weights = (part[:, None] for part in _SCALE_NODES)
-            mixing = _log_mean(tails) + np.sqrt(2 * tails * (1 + tails) + 4 * own) * nodes
+            mixing = _log_mean(tails) + np.sqrt(2 * tails * (1 + tails) + 4 * of_noise) * nodes
             logs = np.logaddexp(np.log(variance), 2 * np.log(scale) + mixing)
             middle = np.sum(weights * logs, axis=0)
             reach = np.sqrt(np.sum(weights * (logs - middle) ** 2, axis=0))
-            is_unknown |= np.isinf(own) | np.isinf(total) | (reach**2 / 4 > _UNKNOWN_NOISE)
-            wobble = (np.sqrt(1 + 2 * np.minimum(reach, _CAUCHY_REACH) ** 2) - 1) / 2
+            is_unknown |= np.isinf(of_noise) | np.isinf(total) | (reach**2 / 4 > _UNKNOWN_NOISE)
+            matched_tails = (np.sqrt(1 + 2 * np.minimum(reach, _CAUCHY_REACH) ** 2) - 1) / 2
             middle += _WIDENING_PAST_CAUCHY * np.maximum(reach - _CAUCHY_REACH, 0)
-            total = np.exp(middle - _log_mean(wobble))
-        degrees = 1 / (np.nan_to_num(wobble) + 2 * shared)
+            total = np.exp(middle - _log_mean(matched_tails))
+        degrees = 1 / (np.nan_to_num(matched_tails) + 2 * shared)
         spread = np.where(is_unknown, math.inf, np.sqrt(total))
     return StudentT(centre, spread + 0 * centre, np.maximum(degrees, 1.0))
 

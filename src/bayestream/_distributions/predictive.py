@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,7 @@ MOST_NUMBERS = 10**8
 _BATCH_ROWS = 2**17
 
 AnyPredictive = TypeVar("AnyPredictive", bound="Predictive")
+Patches: TypeAlias = Sequence[tuple[np.ndarray, "Predictive"]]
 
 
 def check_level(level: float) -> float:
@@ -79,7 +80,7 @@ class Predictive(ABC):
     def _logpdf(self, y: np.ndarray) -> Any: ...
 
     def _sample(self, n: int, generator: np.random.Generator) -> np.ndarray:
-        draws = generator.random((n, *np.shape(self.mean)))
+        draws = generator.random((n, *self._shape))
         return np.array([self._quantile(draw) for draw in draws]).reshape(draws.shape)
 
     def _crps(self, y: np.ndarray) -> np.ndarray:
@@ -156,15 +157,19 @@ class Predictive(ABC):
 
     def _take(self, rows: np.ndarray) -> "Predictive":
         """Some of the rows, by their distinct positions."""
-        places = np.full(len(self.mean), -1)
+        places = np.full(self._shape, -1)
         places[rows] = np.arange(len(rows))
         return Patchwork(len(rows), [(places, self)])
 
     def _with_rows(self, rows: np.ndarray, other: "Predictive") -> "Predictive":
         """This one, which is used up, with the other in the place of these rows."""
-        kept = np.arange(len(self.mean))
+        kept = np.arange(self._shape[0])
         kept[rows] = -1
         return Patchwork(len(kept), [(kept, self), (rows, other)])
+
+    def _followed_by(self, others: Sequence["Predictive"]) -> "Predictive | None":
+        """One predictive of these rows and then the others'; None if they cannot be joined."""
+        return None
 
     def _is_bounded(self) -> Any:
         """Whether each row's interval is finite. It is if `std` is, which is quicker to tell."""
@@ -266,6 +271,9 @@ def with_target_function(predictive: AnyPredictive, function: str | None) -> Any
     return predictive
 
 
+# For other modules. The methods are private, so that users do not see them.
+
+
 def reported(predictive: Predictive) -> Predictive:
     return predictive._reported()
 
@@ -337,25 +345,45 @@ class Patchwork(Predictive):
             one, and a row at position -1 is left out.
     """
 
-    def __init__(self, count: int, patches: Sequence[tuple[np.ndarray, Predictive]]) -> None:
+    def __init__(self, count: int, patches: Patches) -> None:
         self._count = count
         self._patches = patches
         for _, part in patches[:1]:
             with_target_function(self, getattr(part, "_target_function", None))
-        self.mean = self._gather(lambda part, _: part.mean, np.zeros(()))
 
-    def _gather(self, method: Callable[[Predictive, np.ndarray], Any], values: Any) -> np.ndarray:
-        leading = np.shape(values)[:-1]
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return (self._count,)
+
+    @cached_property
+    def _coalesced(self) -> Patches:
+        """The patches as one, if they can be. A quadrature or a search costs much for each call."""
+        if len(self._patches) > 1:
+            rows, (first, *others) = zip(*self._patches, strict=True)
+            if (whole := first._followed_by(others)) is not None:
+                return [(np.concatenate(rows), whole)]
+        return self._patches
+
+    def _gather(
+        self,
+        method: Callable[[Predictive, np.ndarray], Any],
+        values: Any = 0.0,
+        patches: Patches = (),
+    ) -> np.ndarray:
+        leading, one_for_all = np.shape(values)[:-1], np.shape(values)[-1:] in ((), (1,))
         # The spare last column takes the rows that are left out.
         result = np.full((*leading, self._count + 1), np.nan)
-        for rows, part in self._patches:
-            one_for_all = np.shape(values)[-1:] in ((), (1,))
+        for rows, part in patches or self._coalesced:
             result[..., rows] = method(part, values if one_for_all else values[..., rows])
         return result[..., :-1]
 
+    @cached_property
+    def mean(self) -> np.ndarray:  # type: ignore[override]
+        return self._gather(lambda part, _: part.mean)
+
     @property
     def std(self) -> np.ndarray:
-        return self._gather(lambda part, _: part.std, np.zeros(()))
+        return self._gather(lambda part, _: part.std)
 
     def _quantile(self, q: np.ndarray) -> np.ndarray:
         return self._gather(lambda part, values: part._quantile(values), q)
@@ -372,14 +400,17 @@ class Patchwork(Predictive):
         return self if same else Patchwork(self._count, patches)
 
     def _is_bounded(self) -> np.ndarray:
-        return self._gather(lambda part, _: part._is_bounded(), np.zeros(())) == 1
+        return self._gather(lambda part, _: part._is_bounded()) == 1
 
     def _crps(self, y: np.ndarray) -> np.ndarray:
         return self._gather(lambda part, values: part._crps(values), y)
 
     def _sample(self, n: int, generator: np.random.Generator) -> np.ndarray:
+        # Patch by patch, so that a seed's draws do not depend on which patches can be joined.
         with np.errstate(invalid="ignore"):
-            return self._gather(lambda part, _: part._sample(n, generator), np.zeros((n, 1)))
+            return self._gather(
+                lambda part, _: part._sample(n, generator), np.zeros((n, 1)), self._patches
+            )
 
 
 class OriginalScale(Predictive):

@@ -80,6 +80,7 @@ def log_probability(
         return np.where(top == -math.inf, top, top + np.log(np.exp(logs - top).sum(axis=0)))
 
     def narrow(rule: Rule, *row: np.ndarray) -> np.ndarray:
+        # Adaptive Gauss-Hermite quadrature.
         nodes, weights = (part[:, None] for part in rule)
         peak, width = _peak(family, *row)
         log_gaps = np.log(weights * width) + (nodes**2 + math.log(math.tau)) / 2
@@ -95,17 +96,17 @@ def log_probability(
 def _peak(
     family: "Linked", y: np.ndarray, centre: np.ndarray, spread: np.ndarray, noise: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Where likelihood times density is highest, and its width there, in units of the spread."""
+    """The mode of likelihood times density, and its Laplace width, in units of the spread."""
     # The peak lies between the Normal's centre and the likelihood's own, which bracket Newton.
-    own = (family.link(y) - centre) / spread
-    low, high = np.fmax(np.fmin(own, 0.0), -1e6), np.fmin(np.fmax(own, 0.0), 1e6)
+    likeliest = (family.link(y) - centre) / spread
+    low, high = np.fmax(np.fmin(likeliest, 0.0), -1e6), np.fmin(np.fmax(likeliest, 0.0), 1e6)
 
-    def fall(peak: np.ndarray, at: Any) -> tuple[np.ndarray, np.ndarray]:
+    def negative_score(peak: np.ndarray, at: Any) -> tuple[np.ndarray, np.ndarray]:
         score, information = family.derivatives(y[at], centre[at] + spread[at] * peak, noise[at])
         return peak - spread[at] * score, spread[at] ** 2 * information + 1
 
-    peak = find_roots(fall, np.zeros(len(y)), low, high, _LAST_STEP)
-    return peak, 1 / np.sqrt(fall(peak, ...)[1])
+    peak = find_roots(negative_score, np.zeros(len(y)), low, high, _LAST_STEP)
+    return peak, 1 / np.sqrt(negative_score(peak, ...)[1])
 
 
 def probability_of_yes(family: "Linked", centre: np.ndarray, spread: np.ndarray) -> np.ndarray:

@@ -86,14 +86,14 @@ class StudentT(Predictive):
     def _is_bounded(self) -> Any:
         return (self.scale < math.inf) & (self.degrees_of_freedom >= _FEWEST_DEGREES)
 
-    def _spread(self, standard: Any, q: Any) -> Any:
+    def _from_standard(self, standard: Any, q: Any) -> Any:
         """The quantiles at `q`, from those of the standard t."""
         unknown = np.where(q == 0.5, 0.0, np.copysign(math.inf, q - 0.5))
         with np.errstate(invalid="ignore", over="ignore"):
             return self.mean + np.where(np.isinf(self.scale), unknown, self.scale * standard)
 
     def _quantile(self, q: np.ndarray) -> Any:
-        return self._spread(standard_quantile(q, self._degrees), q)
+        return self._from_standard(standard_quantile(q, self._degrees), q)
 
     def interval(self, level: float = 0.95) -> tuple[Any, Any]:
         tail, scale = check_level(level), self.scale

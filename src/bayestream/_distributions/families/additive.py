@@ -43,13 +43,14 @@ def _student_site(
     residual = y - centre
     precision = (1.0 + tails) ** 2 * math.exp(-2.0 * min(max(log_noise, -LARGEST_LOG), LARGEST_LOG))
     square = min((residual * residual + floor * floor) * precision, 1e100)
-    trust = (1.0 + tails) / (1.0 + tails * min(square + variance * precision, 1e100))
-    weight = trust * precision
-    # What the curve fits of a row is not there to tell of the noise, as in REML.
-    seen, spare = trust * square, max(1.0 - variance * weight, LEAST_SPARE)
+    em_weight = (1.0 + tails) / (1.0 + tails * min(square + variance * precision, 1e100))
+    weight = em_weight * precision
+    # As in REML, a squared residual is expected to be the noise's variance times 1 - leverage.
+    observed, expected = em_weight * square, max(1.0 - variance * weight, LEAST_SPARE)
     efficiency = 1.0 / (1.0 + 3.0 * tails)
     information = weight * (1.0 + tails) * efficiency
-    return weight * residual, information, seen - spare, (seen + spare) * efficiency, 0.0
+    noise_information = (observed + expected) * efficiency
+    return weight * residual, information, observed - expected, noise_information, 0.0
 
 
 @shared
@@ -124,12 +125,16 @@ class Additive(Family):
         return found | {"noise_degrees_of_freedom": 1 / tails} if tails else found
 
     def predict(self, predictors: np.ndarray, common: Any, noise: bool) -> Predictive:
-        (centre, variance, log_noise, doubt), (tails, usual, _) = predictors, common
+        (centre, variance, log_noise, noise_variance), (tails, mean_variance, _) = (
+            predictors,
+            common,
+        )
         scale = np.exp(np.minimum(log_noise, LARGEST_LOG)) / (1 + tails)
         # The curve rests on the noise where the rows were, however unsure it is elsewhere.
-        both = np.minimum(doubt, usual)
-        own = np.subtract(doubt, both, out=np.zeros_like(doubt), where=noise & (doubt > both))
-        return marginal.numbers(centre, variance, noise * scale, (both, own), noise * tails)
+        both = np.minimum(noise_variance, mean_variance)
+        has_more = noise & (noise_variance > both)
+        more = np.subtract(noise_variance, both, out=np.zeros_like(both), where=has_more)
+        return marginal.numbers(centre, variance, noise * scale, (both, more), noise * tails)
 
 
 class Normal(Additive):

@@ -17,7 +17,7 @@ BY_CHANCE = 0.3
 
 
 class Sample(NamedTuple):
-    """The rows that a fit has, from which a family takes its bearings.
+    """The rows of a fit, from which a family takes its starting values and its limits.
 
     Attributes:
         y: Their targets.
@@ -104,7 +104,7 @@ class Family(ABC):
 
     @abstractmethod
     def initial_predictors(self, sample: Sample) -> np.ndarray:
-        """Those from which IRLS is sure to go the right way."""
+        """The starting values of IRLS."""
 
     @abstractmethod
     def limit_step(self, y: np.ndarray, old: np.ndarray, new: np.ndarray) -> None:
@@ -121,7 +121,7 @@ class Family(ABC):
         return y, weights
 
     def leverages(self, per_weight: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Those of rows to which that much of the pseudo-observation has been added."""
+        """For Firth's correction: the rows' leverages, from those for a weight of 1."""
         return weights * per_weight
 
     def largest_shape(self, sample: Sample) -> float:
@@ -140,7 +140,7 @@ class Family(ABC):
     # What a fitted GLM says.
 
     def parameters(self, nuisance: Nuisance, log_noise: float) -> dict[str, float]:
-        """Its own, under the names that a posterior shows."""
+        """The nuisance parameters, under the names that a posterior shows."""
         return {}
 
     def misfit(self, sample: Sample) -> str | None:
@@ -151,8 +151,8 @@ class Family(ABC):
     def predict(self, predictors: np.ndarray, common: Any, noise: bool) -> Predictive:
         """The distribution of an outcome, or else of its mean.
 
-        `common` is a fit's shape, the variance of its log noise, and its reference: three numbers,
-        or three for each row.
+        `common` is a fit's shape, the mean variance of its log noise, and its reference: three
+        numbers, or three for each row.
         """
 
     def predict_one(self, predictors: Sequence[float], common: Any, noise: bool) -> Predictive:

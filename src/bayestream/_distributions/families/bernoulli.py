@@ -37,15 +37,15 @@ def _site(
     yes, no, information, bend = logistic_means(centre, variance)
     score, skew = y * no - (1.0 - y) * yes, bend / (information + LEAST_INFORMATION)
     if variance > _WIDE:
-        blend, guess = min(variance / _WIDE - 1.0, 1.0), information
+        blend, variational = min(variance / _WIDE - 1.0, 1.0), information
         if y > 0.0:
-            own, firmness = propagated_site(centre, variance, no, guess)
-            score += blend * y * (own - no)
-            information += blend * y * (firmness - guess)
+            ep_score, ep_information = propagated_site(centre, variance, no, variational)
+            score += blend * y * (ep_score - no)
+            information += blend * y * (ep_information - variational)
         if y < 1.0:
-            own, firmness = propagated_site(-centre, variance, yes, guess)
-            score -= blend * (1.0 - y) * (own - yes)
-            information += blend * (1.0 - y) * (firmness - guess)
+            ep_score, ep_information = propagated_site(-centre, variance, yes, variational)
+            score -= blend * (1.0 - y) * (ep_score - yes)
+            information += blend * (1.0 - y) * (ep_information - variational)
     return score, max(information, LEAST_SHARE * abs(score), LEAST_INFORMATION), 0.0, 0.0, skew
 
 

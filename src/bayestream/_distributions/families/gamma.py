@@ -46,7 +46,7 @@ _UNKNOWN_DISPERSION = 1.0
 def _site(
     y: float, centre: float, variance: float, log_noise: float, k: float, floor: float, m: float
 ) -> tuple[float, float, float, float, float]:
-    """Fisher scoring. Doubt about the predictor counts as a Poisson's does at k = 1, not at 0."""
+    """Fisher scoring. The predictor's variance counts as for a Poisson at k = 1, and not at 0."""
     if m == 0.0:
         # Zeros alone show neither a unit nor a noise. They are held as a Poisson's until more come.
         rate = math.exp(min(centre + variance / 2.0, LARGEST_LOG))
@@ -55,12 +55,18 @@ def _site(
     log_information = k * (log_mean - math.log(m)) - 2.0 * log_noise
     information = max(math.exp(min(log_information, LARGEST_LOG)), LEAST_INFORMATION)
     residual = min(y * math.exp(-log_mean), 1e50) - 1.0
-    seen = (residual * residual + floor * floor) * information
-    spare = max(1.0 - variance * information, LEAST_SPARE)
+    observed = (residual * residual + floor * floor) * information
+    expected = max(1.0 - variance * information, LEAST_SPARE)
     # A squared residual tells less of the noise than a Normal's would, by its excess kurtosis.
     efficiency = 2.0 / (2.0 + (2.0 - k) * (3.0 - 2.0 * k) / information)
     score, information = information * residual, information * max(1.0, LEAST_SHARE * residual)
-    return score, information, efficiency * (seen - spare), efficiency * (seen + spare), k
+    return (
+        score,
+        information,
+        efficiency * (observed - expected),
+        efficiency * (observed + expected),
+        k,
+    )
 
 
 class Gamma(Linked):
@@ -125,7 +131,24 @@ class Gamma(Linked):
         return {"dispersion": math.exp(2 * log_noise) * nuisance.reference**nuisance.shape}
 
     def predict(self, predictors: np.ndarray, common: Any, noise: bool) -> Predictive:
-        return _predictive(self, predictors, common, noise)
+        """An amount or its mean, widened for the noise being estimated, as a Student-t is."""
+        centre, variance, log_noise, noise_variance = predictors
+        shape, mean_variance, reference = common
+        with np.errstate(all="ignore"):
+            is_unknown = np.where(noise, noise_variance, mean_variance) > _UNKNOWN_DISPERSION
+            # With nothing but zeros, even the unit of an amount is unknown.
+            is_unknown = is_unknown | (reference == 0)
+            degrees = 0.5 / np.minimum(noise_variance, mean_variance)
+            spread = np.sqrt(variance) * student_widening(degrees)
+            is_unknown |= spread > WIDEST_LOG_RATE
+            spread = np.where(is_unknown, math.inf, spread) + 0 * centre
+            # The fit makes these means add up to the targets, however unsure each is.
+            log_mean = centre + shape * np.where(is_unknown, 0.0, variance) / 2
+            if not noise:
+                return MeanAmount(self, centre, spread, log_mean)
+            of_mean = shape * (log_mean - np.log(reference)) / 2
+            variation = np.exp(log_noise + 2 * noise_variance - of_mean)
+        return Amounts(self, log_mean, spread, variation, shape)
 
 
 class MeanAmount(Curve):
@@ -194,23 +217,6 @@ class Amounts(OfPredictor):
         return self._matched(
             lambda family, _, *row: family.draw(*row, generator), np.zeros((n, 1)), math.nan
         )
-
-
-def _predictive(family: Gamma, predictors: np.ndarray, common: Any, noise: bool) -> Predictive:
-    """An amount or its mean, widened by the doubt about the noise as a Student-t would be."""
-    (centre, variance, log_noise, doubt), (shape, usual, reference) = predictors, common
-    with np.errstate(all="ignore"):
-        # With nothing but zeros, even the unit of an amount is unknown.
-        is_unknown = (np.where(noise, doubt, usual) > _UNKNOWN_DISPERSION) | (reference == 0)
-        spread = np.sqrt(variance) * student_widening(0.5 / np.minimum(doubt, usual))
-        is_unknown |= spread > WIDEST_LOG_RATE
-        spread = np.where(is_unknown, math.inf, spread) + 0 * centre
-        # The fit makes these means add up to the targets, however unsure each is.
-        log_mean = centre + shape * np.where(is_unknown, 0.0, variance) / 2
-        if not noise:
-            return MeanAmount(family, centre, spread, log_mean)
-        own = np.exp(log_noise + 2 * doubt - shape * (log_mean - np.log(reference)) / 2)
-    return Amounts(family, log_mean, spread, own, shape)
 
 
 def gamma_log_density(size: np.ndarray, scaled: np.ndarray) -> np.ndarray:

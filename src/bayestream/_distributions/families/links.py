@@ -43,14 +43,14 @@ def expected_at_one_rate(sample: Sample, extra: float) -> np.ndarray:
 
 
 def limit_log_step(
-    y: np.ndarray, own: np.ndarray, old: np.ndarray, new: np.ndarray, of_variance: float
+    y: np.ndarray, likeliest: np.ndarray, old: np.ndarray, new: np.ndarray, of_variance: float
 ) -> None:
-    """A log mean may go freely towards its row's `own`, but only a little past it, or upwards.
+    """A log mean may go freely towards `likeliest`, but only a little past it, or upwards.
 
     It is the centre plus this multiple of the variance.
     """
     before = old[CENTRE] + of_variance * old[VARIANCE]
-    highest = np.maximum(np.minimum(before + 2, own + 2), before + 1)
-    lowest = np.where(y == 0, -math.inf, np.minimum(before, own) - 3)
+    highest = np.maximum(np.minimum(before + 2, likeliest + 2), before + 1)
+    lowest = np.where(y == 0, -math.inf, np.minimum(before, likeliest) - 3)
     shift = of_variance * new[VARIANCE]
     np.clip(new[CENTRE], lowest - shift, highest - shift, out=new[CENTRE])
