@@ -1,1 +1,1 @@
-"""What every layer shares: errors, distributions, likelihood families and the file container."""
+"""What every layer shares: errors, model files and their schemas, and undoing a call."""

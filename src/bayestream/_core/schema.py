@@ -13,7 +13,6 @@ saved state declares its arrays and its JSON, and anything else is a `FormatErro
 What relates one array to another, such as a covariance being positive, is said with `require`.
 """
 
-import json
 import math
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,7 +21,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayestream._core.container import Arrays
+from bayestream._core.container import Arrays, array_as_json
 from bayestream._core.errors import Error, FormatError, SettingError
 
 
@@ -145,7 +144,7 @@ def read_json(schema: Any, value: Any, name: str) -> Any:
         name: What the message calls it.
     """
     if isinstance(value, np.ndarray):
-        value = json.loads(value.tobytes())
+        value = array_as_json(value)
     if (path := _first_fault(schema, value)) is not None:
         require(False, f"its {name}{path:.80} is impossible")
     return value

@@ -16,7 +16,7 @@ from bayestream._core import container, undo
 from bayestream._core.container import Arrays
 from bayestream._core.errors import DataError, MergeError, SettingError
 from bayestream._core.files import PRIVATE, atomic_write
-from bayestream._core.schema import COUNT, ListOf, MapOf, Maybe, read_json
+from bayestream._core.words import counted
 from bayestream._distributions.predictive import OneRow, Predictive, with_target_function
 from bayestream._formula.design import Design
 from bayestream._formula.rows import read_rows
@@ -37,14 +37,6 @@ HEADER_KEYS = (
     "state",
     "reading",
 )
-# The design and the state have schemas of their own.
-_HEADER = {
-    "rows": COUNT,
-    "skipped": COUNT,
-    "skipped_by_column": MapOf(COUNT),
-    "state": MapOf(object),
-    "reading": Maybe(MapOf(ListOf(str))),
-}
 
 
 class Model(ABC):
@@ -53,8 +45,8 @@ class Model(ABC):
     A call that raises leaves the model as it was. Calls from several threads take turns.
     """
 
-    # The public verbs take the lock, make a call all or nothing, and leave the rest to hooks. Hosts
-    # reach the other private methods through `interface`.
+    # The public verbs take the lock, make a call all or nothing, and leave the rest to the private
+    # methods, which hosts reach only through `interface`. A new model subclasses `RowModel`.
 
     # The name that the registry, and so a model file, gives this class.
     _kind: ClassVar[str]
@@ -70,71 +62,15 @@ class Model(ABC):
         self._lock = threading.RLock()
         self._target_function = _function_of_target(self._design)
 
-    @abstractmethod
-    def _learn_table(self, table: Table, y: Any, weight: Any) -> None: ...
-
-    @abstractmethod
-    def _replay_table(self, table: Table, y: Any, weight: Any) -> Predictive: ...
-
-    @abstractmethod
-    def _predict_table(self, table: Table, noise: bool) -> Predictive: ...
-
-    def _learn_quickly(self, row: Mapping[str, Any], y: Any, weight: Any) -> bool:
-        """Learn an ordinary dict in one step that cannot fail, or change nothing and say no."""
-        return False
-
-    def _learn_row(self, row: Mapping[str, Any], y: Any, weight: Any) -> None:
-        self._learn_table(one_row(row), None if y is None else [y], weight)
-
-    def _predict_row(self, row: Mapping[str, Any], noise: bool) -> Predictive:
-        return OneRow(self._predict_table(one_row(row), noise))
-
-    @abstractmethod
-    def _take_columns_as(self, design: Design) -> None:
-        """Make a blank model take each column for what the design does, without its levels."""
-
-    @abstractmethod
-    def _why_not_mergeable(self) -> str | None:
-        """Why the model depends on the order of its rows, as a sentence; None if it does not."""
-
-    @abstractmethod
-    def _settings(self) -> dict[str, Any]:
-        """The constructor's arguments, as JSON."""
-
-    @abstractmethod
-    def _state(self) -> tuple[dict[str, Any], Arrays]:
-        """What has been learned, besides the design and the counts: JSON, and named arrays."""
-
-    @abstractmethod
-    def _estimates(self, level: float) -> dict[str, Any]:
-        """For people: `noise_std` and `coefficients`, as far as the model has them."""
-
-    @abstractmethod
-    def _restore(self, header: Mapping[str, Any], arrays: Arrays) -> None:
-        """Fill a blank model from its `_contents`, checking their shapes and values."""
-
-    @abstractmethod
-    def _merge_in(self, other: Self) -> None:
-        """Add what another model has learned. It has passed `_check_merge`."""
-
-    @classmethod
-    def _from_settings(cls, settings: Mapping[str, Any], likelihood: Any = None) -> Self:
-        """An empty model with the given `_settings`."""
-        return cls(**settings)
-
-    def _blank(self) -> Self:
-        """A model with these settings that has seen no rows."""
-        return self._from_settings(self._settings())
-
     @property
     def rows(self) -> int:
         """How many rows have been learned, whatever their weights."""
-        return self._rows
+        return self._shared._rows
 
     @property
     def skipped(self) -> int:
         """How many rows were passed over for a missing value."""
-        return self._skipped
+        return self._shared._skipped
 
     def learn(self, data: Any, y: Any = None, *, weight: Any = None) -> Self:
         """Absorb rows, and return the model.
@@ -152,19 +88,17 @@ class Model(ABC):
         """
         with self._changing():
             # Values given beside the rows are all in memory, so the rows may as well be.
-            has_own_columns = y is None and isinstance(weight, str | None)
+            is_whole = self._needs_whole_tables or not (
+                y is None and isinstance(weight, str | None)
+            )
             before = 0
-            for table in (
-                batches(data)
-                if has_own_columns and not self._needs_whole_tables
-                else [as_table(data)]
-            ):
+            for table in [as_table(data)] if is_whole else batches(data):
                 try:
                     self._learn_table(table, y, weight)
                 except DataError as error:
                     if not before or error.row is None:
                         raise
-                    raise DataError(error.cause, error.column, before + error.row) from None
+                    raise error.at(before + error.row) from None
                 before += len(table)
         return self
 
@@ -196,9 +130,46 @@ class Model(ABC):
             return predictive
         return with_target_function(predictive, self._target_function)
 
+    def __add__(self, other: Self) -> Self:
+        return merge([self, other]) if isinstance(other, Model) else NotImplemented
+
+    def to_bytes(self) -> bytes:
+        """The model in the versioned format that `from_bytes` reads."""
+        with self._lock:
+            return container.pack(*self._contents())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to a file, which is replaced whole or not at all."""
+        with self._lock, atomic_write(path, PRIVATE) as file:
+            file.writelines(container.pieces(*self._contents()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickles hold the versioned format and a public name, so they too open in later releases.
+        return self._shared._unpickler(), (self.to_bytes(),)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        with self._lock:
+            header, arrays = self._contents()
+            arrays = {name: array.copy() for name, array in arrays.items()}
+        twin: Self = self._blank()
+        twin._restore(header, arrays)
+        return twin
+
+    def __repr__(self) -> str:
+        text = self._design.text
+        shown = [] if text is None else [repr(text if len(text) <= 80 else f"{text[:79]}…")]
+        counts = counted(self.rows, "row")
+        counts += f", {self.skipped:,} skipped" if self.skipped else ""
+        return f"<{self._kind}({', '.join(shown + self._repr_parts())}): {counts}>"
+
+    @property
+    def _shared(self) -> "Model":
+        """The model that has the design and the counts: this one, or the one that keys share."""
+        return self
+
     @contextmanager
     def _changing(self) -> Iterator[None]:
-        """Take the model's turn. On failure its attributes go back to the objects they held.
+        """Take the lock. On failure the attributes go back to the objects that they held.
 
         Whatever changes one of those objects in place must first tell `undo`.
         """
@@ -206,8 +177,32 @@ class Model(ABC):
             undo.keep_attributes(self)
             yield
 
-    def __add__(self, other: Self) -> Self:
-        return merge([self, other]) if isinstance(other, Model) else NotImplemented
+    # Learning and predicting.
+
+    @abstractmethod
+    def _learn_table(self, table: Table, y: Any, weight: Any) -> None: ...
+
+    @abstractmethod
+    def _replay_table(self, table: Table, y: Any, weight: Any) -> Predictive: ...
+
+    @abstractmethod
+    def _predict_table(self, table: Table, noise: bool) -> Predictive: ...
+
+    def _learn_quickly(self, row: Mapping[str, Any], y: Any, weight: Any) -> bool:
+        """The fast path: learn a dict in one step that cannot fail, or return False unchanged."""
+        return False
+
+    def _learn_row(self, row: Mapping[str, Any], y: Any, weight: Any) -> None:
+        self._learn_table(one_row(row), None if y is None else [y], weight)
+
+    def _predict_row(self, row: Mapping[str, Any], noise: bool) -> Predictive:
+        return OneRow(self._predict_table(one_row(row), noise))
+
+    # Merging.
+
+    @abstractmethod
+    def _why_not_mergeable(self) -> str | None:
+        """Why the model depends on the order of its rows, as a sentence; None if it does not."""
 
     def _check_merge(self, other: Self) -> None:
         """Raise `MergeError` unless the other has this kind and these settings."""
@@ -223,73 +218,74 @@ class Model(ABC):
     def _warn_of_merge(self, other: Self) -> None:  # noqa: B027
         """Warn of anything odd in merging whole models. An engine judges all its parts at once."""
 
+    @abstractmethod
+    def _merge_in(self, other: Self) -> None:
+        """Add what another model has learned. It has passed `_check_merge`."""
+
+    # Saving and copying.
+
+    @abstractmethod
+    def _settings(self) -> dict[str, Any]:
+        """The constructor's arguments, as JSON."""
+
+    @classmethod
+    def _from_settings(cls, settings: Mapping[str, Any], likelihood: Any = None) -> Self:
+        """An empty model with the given `_settings`."""
+        return cls(**settings)
+
+    def _blank(self) -> Self:
+        """A model with these settings that has seen no rows."""
+        return self._from_settings(self._settings())
+
+    @abstractmethod
+    def _state(self) -> tuple[dict[str, Any], Arrays]:
+        """What has been learned, besides the design and the counts: JSON, and named arrays."""
+
     def _contents(self) -> tuple[dict[str, Any], Arrays]:
         """The header and the arrays of this model's file."""
-        state, arrays = self._state()
+        (state, arrays), shared = self._state(), self._shared
         header = {
             "kind": self._kind,
             "settings": self._settings(),
-            "design": self._design.state(),
-            "rows": self._rows,
-            "skipped": self._skipped,
-            "skipped_by_column": dict(sorted(self._skipped_by_column.items())),
+            "design": shared._design.state(),
+            "rows": shared._rows,
+            "skipped": shared._skipped,
+            "skipped_by_column": dict(sorted(shared._skipped_by_column.items())),
             "state": state,
         }
-        return header | ({"reading": self._reading} if self._reading else {}), arrays
+        return header | ({"reading": shared._reading} if shared._reading else {}), arrays
 
-    def _fill(self, header: Mapping[str, Any], arrays: Arrays) -> None:
-        """Fill a blank model from its `_contents`."""
-        read_json(_HEADER, header, "header")
-        self._restore(header, arrays)
-        self._reading = dict(header.get("reading") or {})
-
-    def to_bytes(self) -> bytes:
-        """The model in the versioned format that `from_bytes` reads."""
-        with self._lock:
-            return container.pack(*self._contents())
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to a file, which is replaced whole or not at all."""
-        with self._lock, atomic_write(path, PRIVATE) as file:
-            file.writelines(container.pieces(*self._contents()))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Pickles hold the versioned format and a public name, so they too open in later releases.
-        return self._unpickler(), (self.to_bytes(),)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        with self._lock:
-            header, arrays = self._contents()
-            arrays = {name: array.copy() for name, array in arrays.items()}
-        twin: Self = self._blank()
-        twin._fill(header, arrays)
-        return twin
+    @abstractmethod
+    def _restore(self, header: Mapping[str, Any], arrays: Arrays) -> None:
+        """Fill a blank model from its `_contents`, checking their shapes and values."""
 
     def _unpickler(self) -> Callable[[bytes], Any]:
         return loading.unpickler(type(self))
 
+    # What hosts ask. `interface` says what each is.
+
     def _description(self) -> Description:
-        reason, details = self._why_not_mergeable(), tuple(self._repr_parts())
         return Description(
             self._kind,
             self._settings(),
             self._design,
-            details,
-            reason,
-            bool(reason),
+            tuple(self._repr_parts()),
+            self._why_not_mergeable(),
             explains=hasattr(self, "explain"),
             skipped_by_column=self._skipped_by_column,
             reading=self._reading,
         )
 
+    def _repr_parts(self) -> list[str]:
+        """What `repr` says between the formula and the count of rows."""
+        return []
+
+    @abstractmethod
+    def _estimates(self, level: float) -> dict[str, Any]: ...
+
     def _outcomes(self, table: Table, y: Any, weight: Any) -> tuple[np.ndarray, np.ndarray]:
         rows = read_rows(self._design, table, (y, weight))
         return rows.targets(), rows.weights
-
-    def _uncount_skipped(self, rows: int) -> None:
-        self._skipped -= rows
-        targets = Counter({self._design.formula.target_column or "y": rows})
-        self._skipped_by_column = self._skipped_by_column - targets
 
     def _timetable(self, table: Table, series: np.ndarray) -> Timetable:
         raise SettingError("Only a Forecaster is back-tested at a horizon.")
@@ -305,17 +301,6 @@ class Model(ABC):
 
     def _key_labels(self) -> Mapping[str, Collection[str]]:
         return {}
-
-    def _repr_parts(self) -> list[str]:
-        """What `repr` says between the formula and the count of rows."""
-        return []
-
-    def __repr__(self) -> str:
-        text = self._design.text
-        shown = [] if text is None else [repr(text if len(text) <= 80 else f"{text[:79]}…")]
-        counts = f"{self.rows:,} row{'s' * (self.rows != 1)}"
-        counts += f", {self.skipped:,} skipped" if self.skipped else ""
-        return f"<{self._kind}({', '.join(shown + self._repr_parts())}): {counts}>"
 
 
 def _function_of_target(design: Design) -> str | None:
@@ -362,6 +347,7 @@ def merge_into(model: AnyModel, other: AnyModel, *, is_part: bool = False) -> No
             raise MergeError(reason)
         model._check_merge(other)
         if not is_part:
-            model._warn_of_merge(other)
-            model._reading = {**other._reading, **model._reading}
+            mine, theirs = model._shared, other._shared
+            mine._warn_of_merge(theirs)
+            mine._reading = {**theirs._reading, **mine._reading}
         model._merge_in(other)

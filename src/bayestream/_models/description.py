@@ -38,7 +38,6 @@ class Description:
         design: Its formula, with what rows have settled about the columns.
         details: Its settings in a few words each, for people.
         why_not_mergeable: A sentence, or None if models of separate rows merge.
-        depends_on_order: Whether the same rows in another order would teach it something else.
         keys: The columns that say whose row each is.
         min_rows: With keys, the rows from which a key always has its own model's answer.
         merges_by_key: Whether models merge only if each key's rows are all in one of them.
@@ -58,7 +57,6 @@ class Description:
     design: Design
     details: tuple[str, ...]
     why_not_mergeable: str | None
-    depends_on_order: bool
     outcome: Outcome = Outcome.NUMBER
     keys: tuple[str, ...] = ()
     min_rows: int = 0

@@ -1,4 +1,4 @@
-"""How a regression's rows age: by count, by event time, or by leaving a window."""
+"""How a model's rows age: by count, by event time, or by leaving a window."""
 
 import datetime as dt
 import re
@@ -118,8 +118,7 @@ class Forgetting:
     @property
     def fade(self) -> float:
         """What each new row multiplies the earlier ones' weights by."""
-        in_rows = self.half_life is not None and self.time is None
-        return float(0.5 ** (1 / self.half_life.length)) if self.half_life and in_rows else 1.0
+        return 0.5 ** (1 / self.half_life.length) if self.half_life and self.time is None else 1.0
 
     @property
     def event_half_life(self) -> float:
@@ -137,7 +136,7 @@ class Forgetting:
         return min(ERASING_HALF_LIVES * self.event_half_life, limit)
 
     def outline(self, *groups: np.ndarray) -> np.ndarray:
-        """The first and the last time in each span that is too short to hold a long gap."""
+        """The times, thinned to the first and last of each `ordinary_gap`. Long jumps all stay."""
         times = np.unique(np.concatenate([np.empty(0), *groups]))
         if not len(times):
             return times
@@ -193,10 +192,8 @@ class Forgetting:
         """
         if rows.design.time is None:
             return
-        complete, kind = (
-            np.flatnonzero(rows.status == COMPLETE),
-            rows.design.kinds[rows.design.time],
-        )
+        complete = np.flatnonzero(rows.status == COMPLETE)
+        kind = rows.design.kinds[rows.design.time]
         times = rows.times[complete]
         self.check_kind(kind)
         self.check_jumps(clock, times, complete, kind, in_order)
@@ -210,7 +207,7 @@ class Forgetting:
                 # Complex numbers compare by their real part first, so it restarts at each key.
                 latest = np.maximum.accumulate(owners[order] + 1j * times[order]).imag
                 clocks[order] = np.maximum(clocks[order], latest)
-        self.warn_of_late_rows(clocks, times, kind)
+        self._warn_of_late_rows(clocks, times, kind)
 
     def check_jumps(
         self, clock: float, times: np.ndarray, rows: np.ndarray, kind: Kind, in_order: bool
@@ -259,7 +256,7 @@ class Forgetting:
             )
             warnings.warn(message, DataWarning, stacklevel=2)
 
-    def warn_of_late_rows(self, clocks: np.ndarray, times: np.ndarray, kind: Kind) -> None:
+    def _warn_of_late_rows(self, clocks: np.ndarray, times: np.ndarray, kind: Kind) -> None:
         """Warn of rows that are too old to count, given the clock that each one finds."""
         late = clocks - times > ERASING_HALF_LIVES * self.event_half_life
         if late.any():

@@ -5,9 +5,10 @@ only one outside the models that calls them.
 """
 
 import copy
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -19,7 +20,6 @@ from bayestream._formula.table import Table
 from bayestream._models.base import AnyModel, Model, strict_json
 from bayestream._models.base import merge_into as merge_into
 from bayestream._models.description import IN_ARRIVAL_ORDER, Cells, Description, Passes, Timetable
-from bayestream._models.registry import KEYED
 from bayestream._models.row_model import RowModel
 
 
@@ -44,7 +44,7 @@ def summary(model: Model, level: float = 0.95, *, anytime: bool = False) -> dict
     found: dict[str, Any] = {"formula": model._design.text}
     found |= {"rows": model.rows, "skipped": model.skipped}
     with model._lock:
-        found |= estimates(model, level)
+        found |= model._estimates(level)
         if anytime:
             plain: Any = pooled(model)
             has_them = hasattr(plain, "_anytime_estimates") and not plain._forgets
@@ -57,7 +57,9 @@ def summary(model: Model, level: float = 0.95, *, anytime: bool = False) -> dict
 def uncount_skipped(model: Model, rows: int) -> None:
     """Take back the count of rows whose target a host left out, to learn it later or never."""
     with model._changing():
-        model._uncount_skipped(rows)
+        shared, target = model._shared, model._design.formula.target_column or "y"
+        shared._skipped -= rows
+        shared._skipped_by_column = shared._skipped_by_column - Counter({target: rows})
 
 
 def timetable(model: Model, table: Table, series: np.ndarray) -> Timetable:
@@ -96,6 +98,7 @@ def term_band(model: Any, table: Table, terms: Collection[str]) -> Predictive:
 
 
 def cells(model: Model) -> Cells | None:
+    """The posterior on a grid; None for a model that has none."""
     return model._cells()
 
 
@@ -105,7 +108,7 @@ def passes(model: Model) -> Passes | None:
 
 
 def _is_keyed(model: Model) -> bool:
-    return model._kind == KEYED
+    return model._shared is not model
 
 
 def pooled(model: Any) -> Model | None:
@@ -139,14 +142,15 @@ def inputs_of(model: Any, table: Table) -> Table:
 
 
 def note_reading(model: Model, note: Mapping[str, Any]) -> None:
-    model._reading = dict(note)
+    """Set the description's `reading`."""
+    model._shared._reading = dict(note)
 
 
 def blank(model: AnyModel, like: Design | None = None) -> AnyModel:
     """A model with these settings and no rows, which takes each column as the design does."""
     new = model._blank()
     if like is not None:
-        new._take_columns_as(like)
+        cast(RowModel, new._shared)._adopt(new._design.restored(like.outline()))
     return new
 
 
@@ -164,5 +168,5 @@ def contents(model: Model) -> tuple[dict[str, Any], Arrays]:
 
 def restored(new: AnyModel, header: Mapping[str, Any], arrays: Arrays) -> AnyModel:
     """A blank model, filled from `contents`."""
-    new._fill(header, arrays)
+    new._restore(header, arrays)
     return new

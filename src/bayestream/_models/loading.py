@@ -16,7 +16,7 @@ def model_from(header: dict[str, Any], arrays: container.Arrays, likelihood: Any
     """The model that an unpacked file describes. Keys of the header that it does not know stay."""
     with schema.opening():
         model = model_class(header["kind"])._from_settings(header["settings"], likelihood)
-        model._fill(header, arrays)
+        model._restore(header, arrays)
     return model
 
 

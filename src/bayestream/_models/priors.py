@@ -41,7 +41,7 @@ def _per_coefficient(name: str, value: Any, positive: bool) -> Any:
     return checked_number(name, value, positive)
 
 
-def _spread(name: str, value: Any, design: Design, default: float) -> np.ndarray:
+def _by_column(name: str, value: Any, design: Design, default: float) -> np.ndarray:
     """A setting's value for each column of the design's matrix."""
     if isinstance(value, dict):
         return np.array([value.get(column, default) for column in design.names])
@@ -167,11 +167,11 @@ def _pseudo_observations(
     for name, value in _values(prior).items():
         _check_names(name, value, design)
     if isinstance(prior, NormalPrior):
-        root = np.diag(1 / _spread("std", prior.std, design, 1.0))
+        root = np.diag(1 / _by_column("std", prior.std, design, 1.0))
     else:
-        given = _spread("precision", prior.precision, design, 1.0)
+        given = _by_column("precision", prior.precision, design, 1.0)
         root = np.diag(np.sqrt(given)) if given.ndim == 1 else np.linalg.cholesky(given).T
-    return np.column_stack([root, root @ _spread("mean", prior.mean, design, 0.0)])
+    return np.column_stack([root, root @ _by_column("mean", prior.mean, design, 0.0)])
 
 
 def linear_prior(prior: Prior, noise_std: float | None = None) -> LinearPrior:

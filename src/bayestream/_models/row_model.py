@@ -8,12 +8,22 @@ from typing import Any, Self
 import numpy as np
 
 from bayestream._core.container import Arrays
+from bayestream._core.schema import COUNT, ListOf, MapOf, Maybe, read_json
 from bayestream._distributions.predictive import Predictive
 from bayestream._formula.data_warnings import DataChecks
 from bayestream._formula.design import Design
 from bayestream._formula.rows import Rows, read_rows
 from bayestream._formula.table import Table
 from bayestream._models.base import Model
+
+# Of a file's header. The design and the state have schemas of their own.
+_HEADER = {
+    "rows": COUNT,
+    "skipped": COUNT,
+    "skipped_by_column": MapOf(COUNT),
+    "state": MapOf(object),
+    "reading": Maybe(MapOf(ListOf(str))),
+}
 
 
 class RowModel(Model):
@@ -63,9 +73,6 @@ class RowModel(Model):
         self._count(rows)
         return predictive
 
-    def _take_columns_as(self, design: Design) -> None:
-        self._adopt(self._design.restored(design.outline()))
-
     def _read(self, table: Table, outcome: tuple[Any, Any] | None = None) -> Rows:
         """Rows to predict, or with `y` and `weight` as the outcome, to learn."""
         is_learning, seen = outcome is not None, self._rows + self._skipped
@@ -104,10 +111,12 @@ class RowModel(Model):
         self._skipped_by_column = self._skipped_by_column + other._skipped_by_column
 
     def _restore(self, header: Mapping[str, Any], arrays: Arrays) -> None:
+        read_json(_HEADER, header, "header")
         design = self._design.restored(header["design"])
         if design is not self._design:
             self._widen(design)
             self._design = design
         self._rows, self._skipped = int(header["rows"]), int(header["skipped"])
         self._skipped_by_column = Counter(header["skipped_by_column"])
+        self._reading = dict(header.get("reading") or {})
         self._set_state(header["state"], arrays)

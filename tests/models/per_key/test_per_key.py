@@ -46,6 +46,40 @@ def test_each_key_has_its_own_model_once_it_has_enough_rows(new):
     assert list(models.keys()) == [0, 1, 2]
 
 
+@pytest.mark.parametrize(
+    "model",
+    [bs.GLM("I(y > 1) ~ a", likelihood="bernoulli"), bs.Regression("y ~ a + (1 | shop)")],
+    ids=repr,
+)
+def test_dicts_are_predicted_as_in_a_replay(model):
+    models, table, found = bs.PerKey(model, "till"), TABLE[:60], []
+    for row in table.to_dict("records"):
+        found.append(figures(models.predict_one(row)))
+        models.learn_one(row)
+    replay = bs.PerKey(model, "till").predict_then_learn(table)
+    assert_allclose(np.vstack(found), figures(replay), 1e-6)
+
+
+@pytest.mark.parametrize("formula", [None, "x ~ 1"])
+def test_a_grid_with_a_users_likelihood_learns_by_key_and_is_saved(formula):
+    def likelihood(cell, row):
+        return -((cell["mean"] - row["y"]) ** 2)
+
+    grid = bs.Grid(formula, axes={"mean": np.linspace(-9, 9, 91)}, likelihood=likelihood)
+    models = bs.PerKey(grid, "k").learn({"k": list("aab"), "x": [0] * 3, "y": [1, None, 5]})
+    models.learn_one({"k": "a", "x": 0, "y": 3})
+    models = bs.from_bytes(models.to_bytes(), likelihood=likelihood)
+    assert (models.rows, models.skipped) == (3, 1)
+    assert models["a"].posterior.mean == pytest.approx([2])
+
+
+def test_a_row_with_no_prediction_is_not_counted_as_a_pooled_answer():
+    models = bs.PerKey(bs.Regression("y ~ a"), "shop").learn(TABLE)
+    for a in (None, 1.0):
+        models.predict_one({"shop": "new", "a": a})
+    assert interface.describe(models).pooled_answers == 1
+
+
 def giants_and_a_small_item(rows):
     sales = [1000 + day % 7 for day in range(50)] + [5, 6, 4, 5, 7, 4, 5, 6, 4][:rows]
     return pd.DataFrame({"item": ["big"] * 50 + ["small"] * rows, "y": sales})
@@ -152,6 +186,14 @@ def test_only_a_complete_row_makes_a_key(model):
     models = bs.PerKey(model, "shop").learn(TABLE)
     assert np.isfinite(models.predict_then_learn(TABLE.assign(shop="east", y=np.nan)).std).all()
     assert len(models) == 3
+
+
+def test_a_dot_leaves_out_the_key_and_the_weight_of_a_dict():
+    models = bs.PerKey(bs.GLM(likelihood="normal"), "shop")
+    for _, row in TABLE[:9].iterrows():
+        models.learn_one(row[["shop", "a", "w"]], row.y, weight="w")
+    assert interface.pooled(models).posterior.names == ("Intercept", "a")
+    assert interface.pooled(models).effective_rows == pytest.approx(TABLE.w[:9].sum())
 
 
 @pytest.mark.parametrize("model", [bs.Regression("y ~ ."), bs.Adaptive("y ~ .")])

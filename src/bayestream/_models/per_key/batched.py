@@ -1,7 +1,8 @@
 """Each key's state side by side in arrays, so that nothing loops over keys in Python."""
 
 from abc import abstractmethod
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -11,10 +12,8 @@ from bayestream._formula.expansion import COMPLETE
 from bayestream._formula.rows import Rows
 from bayestream._formula.table import Table
 from bayestream._models.per_key.keys import RowKeys
+from bayestream._models.per_key.members import Member
 from bayestream._models.per_key.pooling import Pooling
-from bayestream._models.row_model import RowModel
-
-Member = TypeVar("Member", bound=RowModel)
 
 
 class Batched(Pooling[Member]):
@@ -67,10 +66,10 @@ class Batched(Pooling[Member]):
         self.shared._count(rows)
         return _targets_of(rows), pooled, own
 
-    def learn_row(self, table: Table, y: Any, weights: Column, keys: RowKeys) -> None:
-        # A state that has learned as in a replay stays ready for the next row.
-        targets = self._replay(table, y, weights, keys)[0]
-        self._test.add(self._owners_to_change(keys), targets, weights.array)
+    def _learn_row(
+        self, row: Mapping[str, Any], table: Table, y: Any, weights: Column, keys: RowKeys
+    ) -> np.ndarray:
+        return self._replay(table, y, weights, keys)[0]
 
     def _predict(self, table: Table, noise: bool, owners: np.ndarray) -> Predictive:
         rows = self.shared._read(table)

@@ -85,13 +85,13 @@ class KeyedTable(NamedTuple):
         table: Without the columns that a `.` must not take.
         weights: NaN for a row that has no key, so that no model learns it.
         keys: The rows' keys.
-        lacking: Moves the count of such rows from the weight to the key columns that they lack.
+        recount: Added to `skipped_by_column`, it blames such rows on their keys, not the weight.
     """
 
     table: Table
     weights: Column
     keys: RowKeys
-    lacking: Counter[str]
+    recount: Counter[str]
 
 
 def _labelled(table: Table, column: str, known: Collection[str]) -> RowKeys:
@@ -120,7 +120,7 @@ class Keys:
     def __init__(self, columns: tuple[str, ...]) -> None:
         self.columns = columns
         self.slots: dict[Key, int] = {}
-        # For each column: its labels, and one label for each way to spell them.
+        # For each column: its labels in order, and the first label of each case-folded spelling.
         self._labels: list[dict[str, int]] = [{} for _ in columns]
         self._by_folded: list[dict[str, str]] = [{} for _ in columns]
         self.types: list[KeyType | None] = [None] * len(columns)
@@ -166,13 +166,13 @@ class Keys:
 
     def _take_types(self, types: Iterable[KeyType | None]) -> None:
         undo.keep_attributes(self)
-        self.types = [own or other for own, other in zip(self.types, types, strict=True)]
+        self.types = [known or new for known, new in zip(self.types, types, strict=True)]
 
     def _typed(self, keys: Sequence[Key], unknown: KeyType) -> list[list[Any]]:
         """For each column, the keys' values in it."""
         columns = []
-        for at, (labels, own) in enumerate(zip(self._labels, self.types, strict=True)):
-            value_of = dict(zip(labels, (own or unknown).values(labels), strict=True))
+        for at, (labels, kind) in enumerate(zip(self._labels, self.types, strict=True)):
+            value_of = dict(zip(labels, (kind or unknown).values(labels), strict=True))
             columns.append([value_of[parts_of(key)[at]] for key in keys])
         return columns
 
@@ -237,8 +237,8 @@ class Keys:
         require(len(self) == len(saved), "it holds a key twice")
         if "key_types" in arrays:
             types = read_json([key_types.SCHEMA] * count, arrays["key_types"], "keys' types")
-            self.types = [own and KeyType(*own) for own in types]
-            require(all(o.name == "time" for o in self.types if o and o.zone), "a key has a zone")
+            self.types = [fields and KeyType(*fields) for fields in types]
+            require(all(t.name == "time" for t in self.types if t and t.zone), "a key has a zone")
 
     def owners(self, keys: RowKeys, new: Sequence[Key] = ()) -> np.ndarray:
         """Each row's slot, as it will be once the new keys are added; -1 if it has none."""

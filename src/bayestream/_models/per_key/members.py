@@ -11,14 +11,13 @@ from bayestream._core.errors import DataError, SettingError
 from bayestream._distributions.predictive import Predictive
 from bayestream._formula.columns import Column
 from bayestream._formula.table import Table
-from bayestream._models import interface
-from bayestream._models.base import Model
 from bayestream._models.per_key.keys import Keys, RowKeys
+from bayestream._models.row_model import RowModel
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Member = TypeVar("Member", bound=Model)
+Member = TypeVar("Member", bound=RowModel)
 
 MAX_BYTES = 8 * 2**30
 
@@ -55,9 +54,6 @@ class Members(ABC, Generic[Member]):
     def pooled_answers(self) -> int:
         return 0
 
-    def latest_time(self) -> float:
-        return interface.clock(self.shared)
-
     @abstractmethod
     def learn(self, table: Table, y: Any, weights: Column, keys: RowKeys) -> None: ...
 
@@ -75,8 +71,10 @@ class Members(ABC, Generic[Member]):
         """Learn an ordinary row of a known key, or change nothing and say no."""
         return False
 
-    def learn_row(self, table: Table, y: Any, weights: Column, keys: RowKeys) -> None:
-        """Learn a table of one row, which could not be learned quickly."""
+    def learn_row(
+        self, row: Mapping[str, Any], table: Table, y: Any, weights: Column, keys: RowKeys
+    ) -> None:
+        """Learn a dict that could not be learned quickly. The table has it as its one row."""
         self.learn(table, y, weights, keys)
 
     def predict_quickly(

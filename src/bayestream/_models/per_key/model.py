@@ -1,8 +1,10 @@
 """`PerKey`: finds each row's key, and hands the rows to whatever keeps the models."""
 
 import copy
+import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, KeysView, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
@@ -13,6 +15,7 @@ import numpy as np
 from bayestream._core import undo
 from bayestream._core.container import Arrays
 from bayestream._core.errors import DataError, MergeError, SettingError
+from bayestream._core.words import counted
 from bayestream._distributions.predictive import Predictive, table_in_batches
 from bayestream._formula.columns import Column
 from bayestream._formula.design import Design
@@ -68,7 +71,8 @@ class PerKey(Model):
             )
         if isinstance(min_rows, bool) or not isinstance(min_rows, Integral) or min_rows < 0:
             raise SettingError(f"min_rows must be a whole number, 0 or more; got {min_rows!r:.80}.")
-        super().__init__(None)
+        # The rest of what `Model.__init__` sets is kept by `_shared`.
+        self._lock = threading.RLock()
         self._target_function = model._target_function
         self._needs_whole_tables = model._needs_whole_tables
         self._min_rows: int = int(min_rows)
@@ -76,21 +80,22 @@ class PerKey(Model):
         arguments = model._blank(), self._keys, self._min_rows
         faster = registry.side_by_side(model._kind)
         self._members: Members[Any] = (faster and faster.of(*arguments)) or Separate(*arguments)
-        self._follow_shared()
 
     @property
     def _shared(self) -> Model:
         shared: Model = self._members.shared
         return shared
 
-    def _follow_shared(self) -> None:
-        shared = self._members.shared
-        self._design, self._rows, self._skipped = shared._design, shared._rows, shared._skipped
-        self._skipped_by_column = shared._skipped_by_column
+    @property
+    def _design(self) -> Design:  # type: ignore[override]
+        return self._shared._design
 
-    def _before_change(self) -> None:
-        undo.keep_attributes(self._members)
-        undo.keep_attributes(self._shared)
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        with super()._changing():
+            undo.keep_attributes(self._members)
+            undo.keep_attributes(self._shared)
+            yield
 
     def keys(self) -> KeysView[Any]:
         """The keys that have a model, sorted."""
@@ -167,13 +172,11 @@ class PerKey(Model):
 
     def _learn_quickly(self, row: Mapping[str, Any], y: Any, weight: Any) -> bool:
         slot = self._keys.find_row(row)
-        if slot is None or not self._members.learn_quickly(row, y, weight, slot):
-            return False
-        self._rows = self._shared._rows
-        return True
+        return slot is not None and self._members.learn_quickly(row, y, weight, slot)
 
     def _learn_row(self, row: Mapping[str, Any], y: Any, weight: Any) -> None:
-        self._teach(self._members.learn_row, one_row(row), None if y is None else [y], weight)
+        learn = partial(self._members.learn_row, row)
+        self._teach(learn, one_row(row), None if y is None else [y], weight)
 
     def _predict_row(self, row: Mapping[str, Any], noise: bool) -> Predictive:
         slot = self._keys.find_row(row)
@@ -194,29 +197,27 @@ class PerKey(Model):
         return Table(names, table.column, len(table), aside=table.aside)
 
     def _keyed(self, table: Table, weight: Any) -> KeyedTable:
-        keys, lacking = self._keys.of_rows(table), Counter[str]()
+        keys, recount = self._keys.of_rows(table), Counter[str]()
         weights = read_weights(table, weight if table.names else None)
         if keys.codes.min(initial=0) < 0:
-            lacking[weights.name] -= int(np.isfinite(weights.array[keys.codes < 0]).sum())
-            for column in set(self._keys.columns) - set(self._shared._design.kinds):
-                lacking[column] += int((RowKeys.of(table, [column]).codes < 0).sum())
+            recount[weights.name] -= int(np.isfinite(weights.array[keys.codes < 0]).sum())
+            for column in set(self._keys.columns) - set(self._design.kinds):
+                recount[column] += int((RowKeys.of(table, [column]).codes < 0).sum())
             weights = Column(
                 weights.name, np.where(keys.codes < 0, np.nan, weights.array), Kind.NUMBER
             )
-        return KeyedTable(self._without_keys(table, weight), weights, keys, lacking)
+        return KeyedTable(self._without_keys(table, weight), weights, keys, recount)
 
     def _teach(self, verb: Callable[..., Result], table: Table, y: Any, weight: Any) -> Result:
         rows = self._keyed(table, weight)
-        self._before_change()
         result = verb(rows.table, y, rows.weights, rows.keys)
         self._keys.note_types(table)
-        self._recount(rows.lacking)
+        self._correct_skipped(rows.recount)
         return result
 
-    def _recount(self, lacking: Counter[str]) -> None:
-        if lacking:
-            self._shared._skipped_by_column = self._shared._skipped_by_column + lacking
-        self._follow_shared()
+    def _correct_skipped(self, recount: Counter[str]) -> None:
+        if recount:
+            self._shared._skipped_by_column = self._shared._skipped_by_column + recount
 
     def _passes(self) -> Passes | None:
         with self._lock:
@@ -226,20 +227,16 @@ class PerKey(Model):
         split, finish = partial(PerKey._keyed, twin), partial(PerKey._with_models, twin)
         return KeyedPasses(twin, pooled, split, finish)
 
-    def _with_models(self, models: dict[Key, Model], census: Census) -> Self:
+    def _with_models(self, models: dict[Key, Any], census: Census) -> Self:
         assert isinstance(self._members, Separate)
         own = [models[key] for key in census.keys.slots]
         self._members.replace(models[POOLED], own, self._keys.admit(census.keys), census.test)
-        self._recount(census.lacking)
+        self._correct_skipped(census.recount)
         return self
 
     def _outcomes(self, table: Table, y: Any, weight: Any) -> tuple[np.ndarray, np.ndarray]:
         rows = self._keyed(table, weight)
         return self._shared._outcomes(rows.table, y, rows.weights)
-
-    def _take_columns_as(self, design: Design) -> None:
-        self._shared._take_columns_as(design)
-        self._follow_shared()
 
     def _why_not_mergeable(self) -> str | None:
         return None if self._members.merges_by_key else self._shared._why_not_mergeable()
@@ -254,16 +251,11 @@ class PerKey(Model):
                     "rows, so all of them must go to one shard."
                 )
 
-    def _warn_of_merge(self, other: Self) -> None:
-        self._shared._warn_of_merge(other._shared)
-
     def _merge_in(self, other: Self) -> None:
-        self._before_change()
         try:
             self._members.absorb(other._members, self._keys.admit(other._keys))
         except DataError as error:
             raise MergeError(f"The models are too large to merge: {error}") from None
-        self._follow_shared()
 
     @property
     def _key(self) -> str | list[str]:
@@ -293,10 +285,6 @@ class PerKey(Model):
         self._shared._restore(header, _under("pooled.", arrays))
         self._keys.restore(arrays)
         self._members.restore(_under("each.", arrays))
-        self._follow_shared()
-
-    def _unpickler(self) -> Callable[[bytes], Any]:
-        return self._shared._unpickler()
 
     def _description(self) -> Description:
         return replace(
@@ -307,13 +295,7 @@ class PerKey(Model):
             min_rows=self._min_rows,
             merges_by_key=self._members.merges_by_key,
             pooled_answers=self._members.pooled_answers,
-            reading=self._reading,
         )
-
-    def _uncount_skipped(self, rows: int) -> None:
-        self._before_change()
-        self._shared._uncount_skipped(rows)
-        self._follow_shared()
 
     def _timetable(self, table: Table, series: np.ndarray) -> Timetable:
         found = self._shared._timetable(self._without_keys(table), series)
@@ -321,7 +303,7 @@ class PerKey(Model):
         return found._replace(table=found.table.with_columns(keys), model=self)
 
     def _latest_time(self) -> float:
-        return self._members.latest_time()
+        return self._shared._latest_time()
 
     def _key_labels(self) -> Mapping[str, Collection[str]]:
         return {**self._shared._key_labels(), **self._keys.labels()}
@@ -332,7 +314,7 @@ class PerKey(Model):
         return found | {"key": self._key, "keys": len(self)}
 
     def _repr_parts(self) -> list[str]:
-        keys = f"{len(self):,} key{'s' * (len(self) != 1)} of {self._key!r}"
+        keys = f"{counted(len(self), 'key')} of {self._key!r}"
         return [self._shared._kind, *self._shared._repr_parts(), keys]
 
 

@@ -21,24 +21,23 @@ POOLED: Key = ()
 
 @dataclass
 class Census:
-    """What the first pass notes of the keys themselves."""
+    """What the first pass notes besides the models' parts: the keys, and their targets' moments."""
 
     keys: Keys
     test: PoolingTest = field(default_factory=lambda: PoolingTest(min_rows=0))
-    lacking: Counter[str] = field(default_factory=Counter)
+    recount: Counter[str] = field(default_factory=Counter)
 
     def add(self, rows: KeyedTable, targets: np.ndarray) -> None:
         self.keys.add(self.keys.newcomers(rows.keys.among(~np.isnan(targets))))
         owners = self.keys.owners(rows.keys)
         self.test.prepare(len(self.keys), owners)
         self.test.add(owners, targets, rows.weights.array)
-        self.lacking.update(rows.lacking)
+        self.recount.update(rows.recount)
 
     def absorb(self, other: "Census") -> None:
         places = self.keys.admit(other.keys)
-        self.test.prepare(len(self.keys), places)
-        self.test.absorb(other.test, places)
-        self.lacking.update(other.lacking)
+        self.test.absorb(other.test, places, len(self.keys))
+        self.recount.update(other.recount)
 
 
 @dataclass
@@ -73,7 +72,7 @@ class KeyedPasses:
 
     def _passes_of(self, key: Key) -> Passes:
         if key not in self._reading:
-            passes = interface.passes(interface.member(self._model, key))
+            passes = interface.member(self._model, key)._passes()
             assert passes is not None
             self._reading[key] = passes
         return self._reading[key]
@@ -89,7 +88,7 @@ class KeyedPasses:
             self._read_into(part, POOLED, rows.table, rows.weights)
         if self._census is None:
             part.census.keys.note_types(table)
-            part.census.add(rows, interface.outcomes(self._model, table, None, weight)[0])
+            part.census.add(rows, self._model._outcomes(table, None, weight)[0])
         with data_warnings.muted():
             for key, own in rows.keys.groups():
                 if key not in self._finished:

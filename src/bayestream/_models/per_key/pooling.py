@@ -1,6 +1,5 @@
 """Keys that fall back on a pooled model until they have enough rows, or rows that contradict it."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
@@ -11,7 +10,7 @@ from bayestream._core.container import Arrays
 from bayestream._distributions.predictive import Predictive, is_bounded, reported, take, with_rows
 from bayestream._formula.columns import Column
 from bayestream._formula.table import Table, one_row
-from bayestream._models import interface
+from bayestream._models.base import merge_into
 from bayestream._models.description import Outcome
 from bayestream._models.per_key.keys import Keys, RowKeys, rows_by_code
 from bayestream._models.per_key.members import Member, Members
@@ -37,7 +36,7 @@ class Pooling(Members[Member]):
         super().__init__(shared, keys)
         self._test = PoolingTest(min_rows)
         self._answers = 0
-        description = interface.describe(shared)
+        description = shared._description()
         self._plain_target = None if description.transformed_target else description.target or ""
         # The mean of a few counts or yes/no outcomes is too far from Normal to be judged so.
         self._judges_means = description.outcome is Outcome.NUMBER
@@ -48,6 +47,12 @@ class Pooling(Members[Member]):
 
     @abstractmethod
     def _learn(self, table: Table, y: Any, weights: Column, keys: RowKeys) -> np.ndarray: ...
+
+    @abstractmethod
+    def _learn_row(
+        self, row: Mapping[str, Any], table: Table, y: Any, weights: Column, keys: RowKeys
+    ) -> np.ndarray:
+        """Learn it as a replay would, so that no model has to refit before the next row."""
 
     @abstractmethod
     def _replay(
@@ -93,6 +98,12 @@ class Pooling(Members[Member]):
 
     def learn(self, table: Table, y: Any, weights: Column, keys: RowKeys) -> None:
         targets = self._learn(table, y, weights, keys)
+        self._test.add(self._owners_to_change(keys), targets, weights.array)
+
+    def learn_row(
+        self, row: Mapping[str, Any], table: Table, y: Any, weights: Column, keys: RowKeys
+    ) -> None:
+        targets = self._learn_row(row, table, y, weights, keys)
         self._test.add(self._owners_to_change(keys), targets, weights.array)
 
     def replay(self, table: Table, y: Any, weights: Column, keys: RowKeys) -> Predictive:
@@ -146,15 +157,19 @@ class Pooling(Members[Member]):
 
     def _judge(self, *arrays: np.ndarray) -> np.ndarray:
         # A model with hardly more rows than terms can fit them by luck, and be far too sure.
-        terms = len(interface.describe(self.shared).design.formula.terms)
+        terms = len(self.shared._design.formula.terms)
         return self._test.judge(terms + 3 if self._judges_means else 1, *arrays)
 
     def _expected(self, pooled: Predictive) -> np.ndarray:
-        return pooled.mean if self._judges_means else np.full(len(pooled.mean), np.nan)
+        return pooled.mean if self._judges_means else np.full(np.shape(pooled.mean), np.nan)
+
+    def _counted(self, pooled: Predictive) -> Predictive:
+        """The pooled model's answers, once they are among the `pooled_answers`."""
+        self._answers += int(np.count_nonzero(~np.isnan(pooled.mean)))
+        return pooled
 
     def _with_pooled(self, own: Predictive, rows: np.ndarray, pooled: Predictive) -> Predictive:
-        self._answers += int(np.count_nonzero(~np.isnan(pooled.mean)))
-        return with_rows(own, rows, pooled) if len(rows) else own
+        return with_rows(own, rows, self._counted(pooled)) if len(rows) else own
 
     def learn_quickly(self, row: Mapping[str, Any], y: Any, weight: Any, slot: int) -> bool:
         if not self._learn_one(row, y, weight, slot):
@@ -171,33 +186,29 @@ class Pooling(Members[Member]):
                 return target, size
             if type(target) is int and abs(target) < 2**63 and isinstance(size, float):
                 return float(target), size
-        found = interface.outcomes(self.shared, one_row(row), None if y is None else [y], weight)
+        found = self.shared._outcomes(one_row(row), None if y is None else [y], weight)
         return float(found[0][0]), float(found[1][0])
 
     def predict_quickly(
         self, row: Mapping[str, Any], noise: bool, slot: int | None
     ) -> Predictive | None:
         if slot is None:
-            self._answers += 1
-            return self.shared.predict_one(row, noise=noise)
+            return self._counted(self.shared.predict_one(row, noise=noise))
         own = self._predict_one(row, noise, slot)
         if own is None or (self._test.has_min_rows(slot) and is_bounded(own)):
             return own
         if not noise:
             return None
         pooled = self.shared.predict_one(row)
-        expected = pooled.mean if self._judges_means else math.nan
-        verdict = self._judge(*np.atleast_1d(slot, is_bounded(own), expected))[0]
+        verdict = self._judge(*np.atleast_1d(slot, is_bounded(own), self._expected(pooled)))[0]
         if verdict == OWN or (verdict == UNDECIDED and _contradicts(own, pooled.mean)):
             return own
-        self._answers += 1
-        return pooled
+        return self._counted(pooled)
 
     def absorb(self, other: Self, places: np.ndarray) -> None:
-        interface.merge_into(self.shared, other.shared, is_part=True)
+        merge_into(self.shared, other.shared, is_part=True)
         self._absorb(other, places)
-        self._test.prepare(len(self.keys), places)
-        self._test.absorb(other._test, places)
+        self._test.absorb(other._test, places, len(self.keys))
 
     def arrays(self) -> Arrays:
         return self._arrays() | self._test.arrays(len(self.keys))

@@ -21,8 +21,8 @@ POOL, OWN, UNDECIDED = range(3)
 
 # Standard errors that set a key apart. Chance does that to one key of 2,000 under Normal noise.
 _CRITICAL_Z = 3.5
-# The spread of few rows is itself in doubt, so the bar rises by this over their number, much as
-# Student's quantiles do.
+# The spread of few rows is itself in doubt, so the threshold rises by this over their number, much
+# as Student's quantiles do.
 _SMALL_SAMPLE = 10.0
 
 
@@ -47,12 +47,12 @@ def _mean_differs(moments: np.ndarray, at: int, expected: float) -> bool:
     gap = (moments[at, _MEAN] - moments[0, _MEAN]) / share
     squares = moments[0, _SQUARES] - moments[at, _SQUARES] - gap * gap * weight * share
     variance = max(squares, 1e-12 * moments[0, _SQUARES]) / (moments[0, _WEIGHT] * share)
-    bar = (
+    threshold = (
         _CRITICAL_Z
         * (1 + _SMALL_SAMPLE / others)
         * math.sqrt(variance * (1 / moments[at, _ROWS] + 1 / others))
     )
-    return abs(gap) > bar and abs(moments[at, _MEAN] - expected) > bar
+    return abs(gap) > threshold and abs(moments[at, _MEAN] - expected) > threshold
 
 
 @inlined
@@ -133,7 +133,7 @@ class PoolingTest:
 
     def add(self, owners: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> None:
         """Count the rows whose target is not NaN."""
-        self._run(0, owners, np.empty(0, bool), _NONE, targets, weights)
+        self.judge(0, owners, np.empty(0, bool), _NONE, targets, weights)
 
     def add_one(self, slot: int, target: float, weight: float) -> None:
         _add_one(self._moments, slot, target, weight)
@@ -157,19 +157,16 @@ class PoolingTest:
             targets: NaN for a row that is not learned.
             weights: The rows' weights.
         """
-        return self._run(enough_rows, owners, bounded, expected, targets, weights)
-
-    def _run(
-        self, enough_rows: int, owners: np.ndarray, bounded: np.ndarray, *numbers: np.ndarray
-    ) -> np.ndarray:
         verdicts = np.full(len(bounded), POOL, dtype=np.int8)
+        given = owners, bounded, expected, targets, weights
         # Arrays of one type and layout need the kernel compiled only once.
-        arrays = [np.require(array, None, ["C", "W"]) for array in (owners, bounded, *numbers)]
+        arrays = [np.require(array, None, ["C", "W"]) for array in given]
         _judge_and_add(self._moments, self._min_rows, enough_rows, *arrays, verdicts)
         return verdicts
 
-    def absorb(self, other: Self, places: np.ndarray) -> None:
-        """Chan's rule for joining means and sums of squares."""
+    def absorb(self, other: Self, places: np.ndarray, count: int) -> None:
+        """Add the other's keys at these places among `count`, by Chan's rule for moments."""
+        self.prepare(count, places)
         at = np.append(0, places + 1)
         ours, theirs = self._moments[at], other._moments[: len(at)]
         joined = ours + theirs

@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import partial
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -19,11 +20,13 @@ from bayestream._formula.columns import Column
 from bayestream._formula.rows import read_rows
 from bayestream._formula.table import Table
 from bayestream._models import interface
-from bayestream._models.base import AnyModel, Model
+from bayestream._models.base import AnyModel, merge_into
+from bayestream._models.description import Outcome
 from bayestream._models.per_key.keys import Key, Keys, RowKeys, rows_by_code
 from bayestream._models.per_key.members import check_room
 from bayestream._models.per_key.pooling import Pooling
 from bayestream._models.per_key.pooling_test import PoolingTest
+from bayestream._models.row_model import RowModel
 
 # What a model takes in Python's objects, besides its arrays.
 _OVERHEAD_BYTES = 4_096
@@ -31,31 +34,41 @@ _OVERHEAD_BYTES = 4_096
 _LAYOUTS = ListOf({"shapes": MapOf(ListOf(COUNT))})
 
 
-class Separate(Pooling[Model]):
-    """The pooled model gets each table first, and speaks for all keys of a bad row or value."""
+class Separate(Pooling[RowModel]):
+    """The pooled model gets each table first, so an error or a warning is of the whole table."""
 
-    def __init__(self, shared: Model, keys: Keys, min_rows: int) -> None:
+    def __init__(self, shared: RowModel, keys: Keys, min_rows: int) -> None:
         super().__init__(shared, keys, min_rows)
-        self._models: list[Model] = []
+        self._models: list[RowModel] = []
+        self._has_targets = shared._description().outcome is not Outcome.NOTHING
 
-    def _new_model(self) -> Model:
-        return interface.blank(self.shared, like=interface.describe(self.shared).design)
+    def _new_models(self) -> Iterator[RowModel]:
+        """Blank models that take each column as the pooled one does.
+
+        They start from one design, so what is cached for a design is worked out only once.
+        """
+        design = interface.blank(self.shared, like=self.shared._design)._design
+        while True:
+            model = self.shared._blank()
+            model._adopt(design)
+            yield model
 
     def _check_room(self, keys: list[Key]) -> None:
         if new := self.keys.newcomers(keys):
-            arrays = interface.contents(self._models[0] if self._models else self.shared)[1]
+            arrays = (self._models[0] if self._models else self.shared)._state()[1]
             each = _OVERHEAD_BYTES + sum(array.nbytes for array in arrays.values())
             check_room(self.keys, len(self._models) + len(new), each)
         undo.on_failure(partial(self._models.__delitem__, slice(len(self._models), None)))
 
     def _each_key(
         self, table: Table, y: Any, weights: Column, keys: RowKeys
-    ) -> Iterator[tuple[Model, np.ndarray, dict[str, Any]]]:
+    ) -> Iterator[tuple[RowModel, np.ndarray, dict[str, Any]]]:
         """Each key's model, its rows, and their arguments. A new model is kept if it learns."""
         target = None if y is None else table.beside("y", y)
+        new_models = self._new_models()
         for key, rows in keys.groups():
             slot = self.keys.slots.get(key)
-            model = self._new_model() if slot is None else self._models[slot]
+            model = next(new_models) if slot is None else self._models[slot]
             given = None if target is None else target.take(rows)
             yield model, rows, {"data": table.take(rows), "y": given, "weight": weights.take(rows)}
             if slot is None and model.rows:
@@ -65,10 +78,29 @@ class Separate(Pooling[Model]):
     def _learn(self, table: Table, y: Any, weights: Column, keys: RowKeys) -> np.ndarray:
         self._check_room(keys.labels)
         self.shared.learn(table, y, weight=weights)
+        # Under a user's likelihood there is no target, but a key's rows must still be counted.
+        zeros = np.full(len(table), np.nan)
         with data_warnings.muted():
-            for model, _, arguments in self._each_key(table, y, weights, keys):
-                model.learn(**arguments)
-        return interface.outcomes(self.shared, table, y, weights)[0]
+            for model, rows, arguments in self._each_key(table, y, weights, keys):
+                before = model.rows
+                zeros[rows[: model.learn(**arguments).rows - before]] = 0.0
+        return self.shared._outcomes(table, y, weights)[0] if self._has_targets else zeros
+
+    def _learn_row(
+        self, row: Mapping[str, Any], table: Table, y: Any, weights: Column, keys: RowKeys
+    ) -> np.ndarray:
+        if not self._has_targets:
+            return self._learn(table, y, weights, keys)
+        self._check_room(keys.labels)
+        # The table lacks the columns that a `.` must not take.
+        inputs = {name: row[name] for name in row.keys() if str(name) in table}  # noqa: SIM118
+        target = None if y is None else y[0]
+        self.shared._learn_row(inputs, target, weights)
+        with data_warnings.muted():
+            for model, _, _ in self._each_key(table, y, weights, keys):
+                with model._changing():
+                    model._learn_row(inputs, target, weights)
+        return self.shared._outcomes(table, y, weights)[0]
 
     def _replay(
         self, table: Table, y: Any, weights: Column, keys: RowKeys
@@ -80,11 +112,11 @@ class Separate(Pooling[Model]):
                 (rows, model.predict_then_learn(**arguments))
                 for model, rows, arguments in self._each_key(table, y, weights, keys)
             ]
-        targets = interface.outcomes(self.shared, table, y, weights)[0]
+        targets = self.shared._outcomes(table, y, weights)[0]
         return targets, pooled, Patchwork(len(table), patches)
 
     def _predict(self, table: Table, noise: bool, owners: np.ndarray) -> Predictive:
-        read_rows(interface.describe(self.shared).design, table, every_level=False).check()
+        read_rows(self.shared._design, table, every_level=False).check()
         patches = [
             (rows, self._models[slot].predict(table.take(rows), noise=noise))
             for slot, rows in rows_by_code(owners)
@@ -95,24 +127,23 @@ class Separate(Pooling[Model]):
     def _predict_one(self, row: Mapping[str, Any], noise: bool, slot: int) -> Predictive:
         return self._models[slot].predict_one(row, noise=noise)
 
-    def copy_of(self, slot: int) -> Model:
+    def copy_of(self, slot: int) -> RowModel:
         return copy.deepcopy(self._models[slot])
 
     def replace(
-        self, pooled: Model, own: list[Model], places: np.ndarray, added: PoolingTest
+        self, pooled: RowModel, own: list[RowModel], places: np.ndarray, added: PoolingTest
     ) -> None:
         """Take on models that learned more rows elsewhere. Their keys have been added."""
         self.shared = pooled
         models = dict(enumerate(self._models)) | dict(zip(places.tolist(), own, strict=True))
         self._models = [models[slot] for slot in range(len(self.keys))]
-        self._test.prepare(len(self.keys), places)
-        self._test.absorb(added, places)
+        self._test.absorb(added, places, len(self.keys))
 
     def _absorb(self, other: Self, places: np.ndarray) -> None:
-        new = [self._new_model() for _ in range(len(self.keys) - len(self._models))]
-        self._models = self._models + new
+        new = islice(self._new_models(), len(self.keys) - len(self._models))
+        self._models = [*self._models, *new]
         for place, model in zip(places.tolist(), other._models, strict=True):
-            interface.merge_into(self._models[place], model, is_part=True)
+            merge_into(self._models[place], model, is_part=True)
 
     def _arrays(self) -> Arrays:
         """Arrays of one name are joined end to end, and headers that are alike are kept once."""
@@ -120,7 +151,7 @@ class Separate(Pooling[Model]):
         counts = np.empty((len(self._models), 3), dtype=np.int64)
         parts = defaultdict(list)
         for slot, model in enumerate(self._models):
-            header, arrays = interface.contents(model)
+            header, arrays = model._contents()
             layout = {name: header[name] for name in ("design", "skipped_by_column", "state")}
             layout["shapes"] = {name: array.shape for name, array in arrays.items()}
             kept = layouts.setdefault(json.dumps(layout), len(layouts))
@@ -148,4 +179,4 @@ def saved_models(template: AnyModel, count: int, arrays: Arrays) -> Iterator[Any
             start, used[name] = used[name], used[name] + math.prod(shape)
             own[name] = arrays[f"joined.{name}"][start : used[name]].reshape(shape)
         header = layouts[kept] | {"rows": rows, "skipped": skipped}
-        yield interface.restored(interface.blank(template), header, own)
+        yield interface.restored(template._blank(), header, own)
