@@ -103,6 +103,14 @@ def test_pickles_of_every_released_version_open(path):
         assert (abs(found - expected) <= slack + 1e-6 * np.abs(expected)).all(), name
 
 
+def test_a_grids_predictions_of_format_1_open_whatever_their_likelihood():
+    """Each was pickled before it had worked anything out, beside a twin's mean and cdf at 0."""
+    things = pickle.loads((SAVED / "1" / "grid_predictions.pkl").read_bytes())
+    assert set(things) == {"bernoulli", "poisson", "student"}
+    for prediction, expected in things.values():
+        assert_allclose([prediction.mean, prediction.cdf(0)], expected)
+
+
 @pytest.mark.skipif(
     not (SAVED / str(container.VERSION)).exists(), reason="This format is not yet released."
 )

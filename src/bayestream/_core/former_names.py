@@ -23,6 +23,10 @@ _MOVED = {
     "bayestream._student": "bayestream._distributions.student",
     # What a grid's predictions and posteriors hold.
     "bayestream._grid": "bayestream._models.grid",
+    "bayestream._kernels": "bayestream._jit",
+    "bayestream._kernels.grid": "bayestream._models.grid.kernels",
+    "bayestream._kernels.grid.densities": "bayestream._models.grid.kernels.densities",
+    "bayestream._kernels.grid.updates": "bayestream._models.grid.kernels.updates",
     "bayestream._grid.families": "bayestream._distributions.families",
 } | {
     f"bayestream._grid.{name}": f"bayestream._models.grid.{name}"

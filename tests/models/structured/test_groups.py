@@ -289,3 +289,13 @@ def test_vast_and_tiny_units_change_nothing(terms, of_input, of_target):
     table = panel()
     scaled = table.assign(x=table.x * of_input, y=table.y * of_target)
     assert_allclose(answers(scaled) / of_target, answers(table), atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_normal_prior_beside_a_group_copes_with_a_handful_of_rows(seed):
+    generator = np.random.default_rng(seed)
+    table = {"g": generator.choice(list("abcdefgh"), 8), "y": generator.normal(size=8)}
+    model = bs.Regression("y ~ g + (1 | u)", prior=bs.NormalPrior())
+    posterior = model.learn(table | {"u": np.arange(8)}).posterior
+    assert np.isfinite(posterior.mean).all()
+    assert 0 < posterior.noise_std < 3

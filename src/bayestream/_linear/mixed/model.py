@@ -174,7 +174,9 @@ class MixedModel:
             if math.isinf(fixed.variance):
                 return None
             prior = replace(prior, variance=fixed.variance)
-            noise = Noise(None, fixed.degrees, fixed.variance * fixed.degrees - fixed.pivots[-1])
+            # Any such noise has this variance here. With squares taken off, it could fall under 0.
+            squares = max(fixed.variance * fixed.degrees, fixed.pivots[-1])
+            noise = Noise(None, squares / fixed.variance, squares - fixed.pivots[-1])
         elif prior.pseudo_observations:
             noise = Noise(prior.variance, self._weight + prior.degrees, prior.squares)
         if prior.pseudo_observations:

@@ -15,8 +15,8 @@ from bayestream._formula.data_warnings import DataChecks
 from bayestream._formula.design import Design
 from bayestream._formula.expansion import COMPLETE
 from bayestream._formula.kinds import Kind
-from bayestream._formula.rows import Rows, read_rows
-from bayestream._formula.table import Table, as_table, one_row
+from bayestream._formula.rows import Rows
+from bayestream._formula.table import as_table, one_row
 from bayestream._linear.posterior import LinearPosterior, structure_of
 from bayestream._linear.solution import Solution
 from bayestream._models.forgetting import Forgetting
@@ -26,7 +26,6 @@ from bayestream._models.priors import (
     checked_number,
     checked_prior,
     linear_prior,
-    names_coefficients,
     prior_to_json,
 )
 from bayestream._models.regression.learner import Learner
@@ -124,16 +123,6 @@ class Regression(LinearModel):
         with self._lock:
             solution, rows = self._read_curve(as_table(data))
             return solution.curves(rows, n, seed)
-
-    def _read(self, table: Table, outcome: tuple[Any, Any] | None = None) -> Rows:
-        every_level, seen = (
-            outcome is not None or names_coefficients(self._prior),
-            self._rows + self._skipped,
-        )
-        rows = read_rows(self._design, table, outcome, every_level=every_level, first_row=seen)
-        if rows.design.time is not None:
-            self._forgetting.check_kind(rows.design.kinds[rows.design.time])
-        return rows
 
     def _check(self, rows: Rows, in_order: bool = True) -> None:
         """Judge the rows' times. The learner refuses an invalid row itself, which saves a pass."""
