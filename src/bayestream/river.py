@@ -81,7 +81,7 @@ class _Estimator:
         model = self._widened_copy(features)
         if isinstance(model, Adaptive):
             return np.where(missing, math.nan, model.predict(table).mean)
-        # `predict_one` may run on a stale prior, and so does a replay, here with nothing to learn.
+        # Between refits `predict_one` keeps the last prior. A replay with no targets does too.
         replay = model.predict_then_learn(table, np.full(len(frame), math.nan))
         return np.where(missing, math.nan, replay.mean)
 
@@ -125,12 +125,8 @@ class BayesianRegressor(_Estimator, base.MiniBatchRegressor):
         adaptive: bool = False,
         delay: int = 0,
     ) -> None:
-        self.prior, self.noise_std, self.half_life, self.window = (
-            prior,
-            noise_std,
-            half_life,
-            window,
-        )
+        self.prior, self.noise_std = prior, noise_std
+        self.half_life, self.window = half_life, window
         self.adaptive, self.delay = adaptive, delay
         if adaptive and (prior, noise_std, half_life, window) != ("auto", None, None, None):
             raise SettingError(

@@ -16,6 +16,7 @@ except ImportError as error:
         'pip install ".[sklearn]"'
     ) from error
 
+from bayestream._core import undo
 from bayestream._core.errors import DataError, SettingError
 from bayestream._distributions.predictive import Predictive
 from bayestream._models import interface
@@ -40,12 +41,9 @@ class _Estimator(BaseEstimator):
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
         """Validation notes the new columns, which must not be left beside an old model."""
-        before = dict(vars(self))
-        try:
+        with undo.all_or_nothing():
+            undo.keep_attributes(self)
             yield
-        except BaseException:
-            self.__dict__ = before
-            raise
 
     def _learn_into(self, model: Regression | GLM, X: np.ndarray, y: Any, weights: Any) -> None:
         if weights is not None and not np.isscalar(weights):
@@ -62,16 +60,14 @@ class _Estimator(BaseEstimator):
         """The intercept, or 0 without one, and each column's."""
         check_is_fitted(self)
         means, design = self.model_.posterior.mean, interface.describe(self.model_).design
-        return float(means[0]) if design.has_intercept else 0.0, means[
-            -self.n_features_in_ :
-        ].copy()
+        intercept = float(means[0]) if design.has_intercept else 0.0
+        return intercept, means[-self.n_features_in_ :].copy()
 
     def _columns(self, X: np.ndarray) -> Any:
         """The columns under their names, if those tell the coefficients apart; else by place."""
         names = getattr(self, "feature_names_in_", ())
-        return (
-            dict(zip(names, X.T, strict=True)) if len({*names} - {"Intercept"}) == X.shape[1] else X
-        )
+        are_distinct = len({*names} - {"Intercept"}) == X.shape[1]
+        return dict(zip(names, X.T, strict=True)) if are_distinct else X
 
 
 def _check_some_weight(weights: Any) -> None:

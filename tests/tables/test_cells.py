@@ -10,9 +10,8 @@ from bayestream import DataWarning
 from bayestream._formula.kinds import Kind
 from bayestream._tables import reader
 from bayestream._tables.converter import Converter
-from bayestream._tables.date_formats import checked
-from bayestream._tables.delimited import parse_delimited
-from bayestream._tables.layout import detect_layout
+from bayestream._tables.dates import checked_format
+from bayestream._tables.delimited import detect_layout, parse_delimited
 from bayestream._tables.options import ReadOptions, Request
 from bayestream._tables.problems import FileError
 
@@ -159,9 +158,9 @@ def test_a_doubtful_reading_is_warned_of(cells, read):
         ("day 32 of 2024", {"date_format": "day %j of %Y"}, ["2024-02-01"]),
         ("2020-W01|2020-W00", {"date_format": "%Y-W%W"}, ["2020-01-06", "2019-12-30"]),
         ("2020-01", {"date_format": "%Y-%U"}, ["2020-01-05"]),
-        ("202001|202053", {"date_format": checked("%Y%V")}, ["2019-12-30", "2020-12-28"]),
+        ("202001|202053", {"date_format": checked_format("%Y%V")}, ["2019-12-30", "2020-12-28"]),
         ("202401|202412", {"date_format": "%Y%m"}, ["2024-01-01", "2024-12-01"]),
-        ("2024-01-13 06:00:00", {"date_format": checked("%F %T")}, ["2024-01-13T06:00:00"]),
+        ("2024-01-13 06:00:00", {"date_format": checked_format("%F %T")}, ["2024-01-13T06:00:00"]),
         ("1710374400|1710374400000|1.7103744e18", {"date_format": "%s"}, ["2024-03-14"] * 3),
         ("1710374400.25", {"date_format": "%s"}, ["2024-03-14T00:00:00.250000"]),
         ("43:12", {"date_format": "%M:%S"}, [0.03]),
@@ -207,7 +206,7 @@ def test_a_week_that_the_year_lacks_is_refused(read):
 @pytest.mark.parametrize("text", ["%d/%m", "dd/mm/yyyy", "%Y%Y", "%Q", ""])
 def test_a_format_that_gives_no_time_is_refused(text):
     with pytest.raises(ValueError, match="strptime format"):
-        checked(text)
+        checked_format(text)
 
 
 def test_a_format_that_any_number_fits_takes_only_the_column_of_times(read):

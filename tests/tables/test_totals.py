@@ -5,8 +5,7 @@ import pytest
 from bayestream import DataWarning
 from bayestream._formula.kinds import Kind
 from bayestream._tables.converter import Converter
-from bayestream._tables.delimited import parse_delimited
-from bayestream._tables.layout import Layout
+from bayestream._tables.delimited import Layout, parse_delimited
 from bayestream._tables.options import ReadOptions, Request
 
 ROWS = "k,x,y\na,1,10\nb,2,30\nc,4,20\nd,8,50\n"

@@ -1,4 +1,4 @@
-"""The command line. Each command is a module that imports what is heavy only when it runs."""
+"""The command line: `commands` parses, and a module for each command calls and prints."""
 
 import atexit
 import gc
@@ -6,66 +6,9 @@ import io
 import os
 import sys
 from pathlib import Path
-from typing import Any
 
-import click
-
-from bayestream._cli import (
-    animate,
-    compiling,
-    evaluate,
-    fit,
-    forecast,
-    merge,
-    options,
-    plot,
-    predict,
-    serve,
-    show,
-    stream,
-)
-from bayestream._cli.messages import end_quietly_on_signals, reporting
-from bayestream._cli.settings import as_typed
-from bayestream._core.errors import spelling_settings
-
-
-class _Commands(click.Group):
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if command := super().get_command(ctx, cmd_name):
-            options.offer_registered_kinds(command)
-        return command
-
-    def invoke(self, ctx: click.Context) -> Any:
-        # Not `ctx.with_resource`: click 8.2 does not show a resource the exception.
-        with spelling_settings(as_typed), reporting():
-            return super().invoke(ctx)
-
-
-@click.group(
-    cls=_Commands,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
-@click.version_option(package_name="bayestream", message="%(package)s %(version)s")
-def command_line() -> None:
-    """Bayesian regression on streams: fit a file, predict with intervals, merge and resume.
-
-    \b
-    bayestream fit sales.csv -f "sales ~ price + store" -o sales.bayes
-    bayestream predict sales.bayes next_week.csv
-    """
-
-
-command_line.add_command(fit.fit)
-command_line.add_command(predict.predict)
-command_line.add_command(forecast.forecast)
-command_line.add_command(merge.merge)
-command_line.add_command(show.show)
-command_line.add_command(evaluate.evaluate)
-command_line.add_command(plot.plot)
-command_line.add_command(animate.animate)
-command_line.add_command(stream.stream)
-command_line.add_command(serve.serve)
-command_line.add_command(compiling.compile_kernels)
+from bayestream._cli.commands import command_line
+from bayestream._cli.messages import end_quietly_on_signals
 
 
 def main() -> None:

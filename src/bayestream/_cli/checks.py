@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayestream._cli.messages import say
-from bayestream._cli.models import describe, known_labels
+from bayestream._cli.models import known_labels
 from bayestream._cli.settings import as_typed
 from bayestream._cli.summary import finding_lines
 from bayestream._core.errors import DataError
@@ -17,6 +17,7 @@ from bayestream._formula.columns import read_column
 from bayestream._formula.expressions import quoted
 from bayestream._formula.table import as_table
 from bayestream._models import interface
+from bayestream._models.interface import describe
 from bayestream._report.advice import can_forget
 from bayestream._report.assumptions import Assumptions
 from bayestream._tables.arrays import from_numpy
@@ -32,7 +33,7 @@ _ROWS_PER_COLUMN, _MANY_COLUMNS = 5, 10
 
 
 class Sample:
-    """Rows drawn evenly from a stream of unknown length.
+    """A uniform sample of a stream of unknown length, thinned as the stream grows.
 
     Attributes:
         table: The rows.
@@ -44,12 +45,12 @@ class Sample:
         self._draws, self.table = np.empty(0), as_table({})
 
     def add(self, batch: Batch) -> None:
-        """A row stays while its draw is under the share of all rows that fit in the sample."""
+        """Each row has one uniform draw, and stays while that is under the sampling rate."""
         if self.is_complete:
             return
         self._rows += len(batch)
-        share, draws = _SAMPLED_ROWS / self._rows, self._generator.random(len(batch))
-        old, new = np.flatnonzero(self._draws < share), np.flatnonzero(draws < share)
+        rate, draws = _SAMPLED_ROWS / self._rows, self._generator.random(len(batch))
+        old, new = np.flatnonzero(self._draws < rate), np.flatnonzero(draws < rate)
         columns = {name: read_column(name, _take(one, new)) for name, one in batch.data.items()}
         if len(old):
             columns = {
@@ -115,13 +116,13 @@ class RowCounts:
 
     def __init__(self, model: Any) -> None:
         self._rows, self._skipped = model.rows, model.skipped
-        self._by_column = interface.describe(model).skipped_by_column
+        self._by_column = describe(model).skipped_by_column
 
     def report(self, model: Any, paths: Sequence[str]) -> None:
         """Say which rows were skipped, and raise if none was learned."""
         skipped, by_column = (
             model.skipped - self._skipped,
-            interface.describe(model).skipped_by_column - self._by_column,
+            describe(model).skipped_by_column - self._by_column,
         )
         if skipped:
             columns = ", ".join(f"{name} ({count:,})" for name, count in by_column.most_common())

@@ -1,86 +1,39 @@
 """`bayestream evaluate`."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import click
+import numpy as np
+import pyarrow as pa
 
-from bayestream._cli import options, settings
-from bayestream._cli.messages import printable, progress_bar, say
-from bayestream._cli.models import (
-    ModelOptions,
-    advising_on_yes_or_no,
-    check_scale,
-    describe,
-    pooled_note,
-    request_for,
-)
-from bayestream._cli.reading import reading_options, recall, wide_option
+from bayestream._cli.files import check_output, files_or_pipe, warn_if_behind
+from bayestream._cli.messages import print_json, print_lines, progress_bar, say
+from bayestream._cli.model_options import ModelOptions, defaults_of
+from bayestream._cli.models import check_scale, note_pooling
+from bayestream._cli.reading import advising_on_yes_or_no, batches_of, whole_table
 from bayestream._cli.summary import aligned, finding_lines, one_line
-from bayestream._cli.whole_table import whole_table
 from bayestream._core.errors import DataError, SettingError
+from bayestream._core.files import atomic_write
 from bayestream._core.words import listed
 from bayestream._formula.kinds import Kind
+from bayestream._hosts.reading import recall, request_for
+from bayestream._models.interface import describe
+from bayestream._report.comparison import Comparison
+from bayestream._report.findings import findings
+from bayestream._report.scorecard import Plan, Scorecard, TextTable
+from bayestream._tables.arrays import with_plain_strings
+from bayestream._tables.blocks import Block, Origins
 from bayestream._tables.options import ReadOptions, Request
 from bayestream._tables.problems import name_of, names_of
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from bayestream._report.comparison import Comparison
-    from bayestream._report.scorecard import Scorecard, TextTable
-    from bayestream._tables.writer import Writer
+from bayestream._tables.writer import Writer, open_writer, plainest_times
 
 # Where formulas take one column in different ways, it is read as the first of these that any does.
 _STRICTEST_FIRST = (Kind.DATE, Kind.NUMBER, Kind.QUANTITY, Kind.UNKNOWN, Kind.CATEGORY)
 
 
-@click.command(short_help="Replay rows, and say how well the intervals held.")
-@click.argument("data", nargs=-1, type=options.DATA_FILE)
-@click.option(
-    "--from",
-    "saved",
-    type=options.MODEL_FILE,
-    metavar="MODEL",
-    help="Start from a saved model, which is left as it is.",
-)
-@options.rival_model_options
-@click.option(
-    "--warm-up",
-    type=click.IntRange(min=0),
-    default=0,
-    metavar="ROWS",
-    help="Learn the first rows without scoring them.",
-)
-@click.option(
-    "--split", metavar="COLUMN", help="Give the scores for each label of this column too."
-)
-@click.option(
-    "--horizon",
-    type=click.IntRange(min=1),
-    metavar="STEPS",
-    help="Back-test a forecaster from rolling origins, at each lead up to this.",
-)
-@click.option(
-    "--report", type=options.OUTPUT_FILE, metavar="FILE.html", help="Write a page of pictures too."
-)
-@click.option(
-    "-o",
-    "--output",
-    type=options.OUTPUT_FILE,
-    metavar="FILE",
-    help="Write every forecast of a back-test to a .csv, .tsv, .jsonl or .parquet file.",
-)
-@options.level_option
-@options.original_scale_option
-@options.json_option
-@wide_option
-@reading_options
-def evaluate(
+def run(
     data: tuple[str, ...],
     saved: Path | None,
     formulas: tuple[str, ...],
@@ -91,19 +44,9 @@ def evaluate(
     reading: ReadOptions,
     **planned: Any,
 ) -> None:
-    """Predict each row before learning it, and say how well the intervals held.
-
-    The rows must be in the order they happened. --delay works with any model here. With - or no
-    file, DATA is standard input.
-    """
-    from bayestream._report.comparison import Comparison
-    from bayestream._report.findings import findings
-    from bayestream._report.scorecard import Plan
-
-    paths = options.files_or_pipe(data)
-    inputs: list[str | Path] = [*paths, *filter(None, [saved])]
-    if report:
-        _check_report(report, *inputs)
+    paths = files_or_pipe(data)
+    check_output(report, *paths, saved)
+    render = _renderer(report) if report else None
     if output and (not planned["horizon"] or output == Path("-")):
         raise SettingError(
             "-o writes a back-test's forecasts to a file, so it needs a file's name and --horizon. "
@@ -111,9 +54,11 @@ def evaluate(
         )
     if reading.wide and not planned["horizon"]:
         raise SettingError("--wide is for a back-test of series: give --forecaster and --horizon.")
-    options.check_output(output, *inputs)
+    check_output(output, *paths, saved)
     plan = Plan(delay=model_options.given.get("delay"), weight=model_options.weight, **planned)
     models = [_model(model_options.replacing(formula=one), saved) for one in formulas or [None]]
+    if saved:
+        warn_if_behind(saved)
     for model in models:
         check_scale(model, plan.original_scale)
     _check_comparable(models, plan.original_scale)
@@ -132,18 +77,15 @@ def evaluate(
             card.as_json() | {"findings": [finding.as_json() for finding in findings(card)]}
             for card in comparison.cards
         ]
-        click.echo(json.dumps(answers if len(answers) > 1 else answers[0], indent=2))
+        print_json(answers if len(answers) > 1 else answers[0])
     else:
-        click.echo(printable("\n".join(_in_words(comparison))))
+        print_lines(_in_words(comparison))
     for note in dict.fromkeys(note for card in comparison.cards for note in card.notes()):
         say(note)
     # A replay that applies a delay predicts each row twice, which spoils the count.
-    if (pooled := pooled_note(models[0])) and comparison.delay == (describe(models[0]).delay or 0):
-        say(pooled)
-    if report:
-        from bayestream._core.files import atomic_write
-        from bayestream._report.page import render
-
+    if comparison.delay == (describe(models[0]).delay or 0):
+        note_pooling(models[0])
+    if report and render:
         page = render(comparison, [Path(name_of(path)).name for path in paths])
         with atomic_write(report) as file:
             file.write(page.encode(errors="replace"))
@@ -154,8 +96,8 @@ def _model(given: ModelOptions, saved: Path | None) -> Any:
     """A model that has a setting for the delay takes it. For any other, the replay applies it."""
     plain = given.replacing(delay=None)
     if saved is None:
-        return (given if "delay" in settings.defaults_of(given.kind) else plain).build()
-    model = plain.resume(saved)
+        return (given if "delay" in defaults_of(given.kind) else plain).build()
+    model = plain.start(saved)
     if describe(model).delay is not None:
         given.check_against(model, saved)
     return model
@@ -190,14 +132,12 @@ def _request(models: Sequence[Any], weight: str | None, split: str | None) -> Re
 
 
 def _back_test(
-    comparison: "Comparison",
+    comparison: Comparison,
     paths: Sequence[str],
     request: Request,
     reading: ReadOptions,
     output: Path | None,
 ) -> None:
-    from bayestream._tables.writer import open_writer
-
     with (
         open_writer(output, None, reading) if output else nullcontext() as writer,
         whole_table(paths, request, reading) as table,
@@ -212,57 +152,43 @@ def _back_test(
                 _write(writer, forecasts)
 
 
-def _write(writer: "Writer", forecasts: "pd.DataFrame") -> None:
-    import numpy as np
-    import pyarrow as pa
-
-    from bayestream._tables.blocks import Block
-    from bayestream._tables.writer import plainest_times
-
+def _write(writer: Writer, forecasts: Any) -> None:
     # The last four are the forecast's own fields.
     given, fields = forecasts.iloc[:, :-4], forecasts.iloc[:, -4:]
-    arrays = (pa.array(column) for _, column in given.items())
-    columns = [
-        one.cast(pa.string()) if pa.types.is_large_string(one.type) else plainest_times(one)
-        for one in arrays
-    ]
+    columns = [plainest_times(with_plain_strings(pa.array(one))) for _, one in given.items()]
     block = Block("the back-test", list(given), columns, np.arange(len(given)), len(given))
     writer.write(block, {str(name): field.to_numpy() for name, field in fields.items()})
 
 
 def _replay(
-    comparison: "Comparison", paths: Sequence[str], request: Request, reading: ReadOptions
+    comparison: Comparison, paths: Sequence[str], request: Request, reading: ReadOptions
 ) -> None:
-    from bayestream._formula.table import Table
-    from bayestream._tables.blocks import Origins
-    from bayestream._tables.reader import read_batches
-
     origins = Origins()
-    with progress_bar("Evaluating") as progress:
-        for batch in filter(len, read_batches(paths, request, reading, progress)):
+    with batches_of("Evaluating", paths, request, reading) as batches:
+        for batch in batches:
             # A row whose target is late can still be refused.
             origins.keep_last(comparison.delay)
             origins.add(batch.block)
             with origins.located(origins.rows - len(batch)):
-                comparison.add(Table(batch.data, batch.data.__getitem__, len(batch)))
+                comparison.add(batch.table)
     with origins.located(origins.rows):
         comparison.finish()
 
 
-def _check_report(report: Path, *inputs: str | Path) -> None:
-    """Refuse now, and not after a long replay, a report that could not or should not be written."""
+def _renderer(report: Path) -> Callable[..., str]:
+    """What makes the page. One that cannot be made is refused now, not after a long replay."""
     if report.suffix.lower() not in (".html", ".htm"):
         raise SettingError(f"--report {report} would hold a web page. Name it like report.html.")
-    options.check_output(report, *inputs)
     try:
-        import_module("bayestream._report.page")
+        from bayestream._report.page import render
     except ImportError as error:
         raise SettingError(
             '--report needs the extra plot. In a clone of bayestream, run: pip install ".[plot]"'
         ) from error
+    return render
 
 
-def _why_unscored(comparison: "Comparison") -> str:
+def _why_unscored(comparison: Comparison) -> str:
     rows, warm_up = comparison.rows, comparison.plan.warm_up
     if comparison.plan.horizon:
         return "no forecast could be scored. Give longer series, or a shorter --warm-up."
@@ -277,24 +203,17 @@ def _why_unscored(comparison: "Comparison") -> str:
     return f"no row could be scored. With {rows:,} rows{late}, no prediction had a finite spread."
 
 
-def _in_words(comparison: "Comparison") -> list[str]:
+def _in_words(comparison: Comparison) -> list[str]:
     lines, *others = map(_card_in_words, comparison.cards)
     if not others:
         return lines
     for other in others:
         lines += ["", "", *other]
-    return [
-        *lines,
-        "",
-        "",
-        "On the same rows, with ± one standard error:",
-        *_lines(comparison.ranking()),
-    ]
+    ranking = ["On the same rows, with ± one standard error:", *_lines(comparison.ranking())]
+    return [*lines, "", "", *ranking]
 
 
-def _card_in_words(card: "Scorecard") -> list[str]:
-    from bayestream._report.findings import findings
-
+def _card_in_words(card: Scorecard) -> list[str]:
     scores = card.scores()
     figures = aligned([[name, figure] for name, figure, _ in scores])
     model = card.description
@@ -309,6 +228,6 @@ def _card_in_words(card: "Scorecard") -> list[str]:
     return lines
 
 
-def _lines(table: "TextTable", remark: str = "") -> list[str]:
+def _lines(table: TextTable, remark: str = "") -> list[str]:
     cells = [[one_line(first), *rest] for first, *rest in table]
     return ["", *aligned(cells), *[f"{remark} --json has them all."] * bool(remark)]

@@ -1,45 +1,28 @@
 """`bayestream fit`."""
 
-from collections.abc import Callable, Generator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import click
-
-from bayestream._cli import options
-from bayestream._cli.messages import progress_bar, say
-from bayestream._cli.models import (
-    ModelOptions,
-    advising_on_yes_or_no,
+from bayestream._cli.checks import RowCounts, Sample, advise
+from bayestream._cli.files import (
     check_model_output,
     check_up_to_date,
-    describe,
-    request_for,
+    files_or_pipe,
     save_model,
 )
-from bayestream._cli.reading import reading_options, recall, remember
+from bayestream._cli.messages import say
+from bayestream._cli.model_options import ModelOptions
+from bayestream._cli.reading import advising_on_yes_or_no, batches_of, whole_table
 from bayestream._cli.summary import print_model
-from bayestream._cli.whole_table import whole_table
+from bayestream._hosts.reading import recall, remember, request_for
+from bayestream._models import interface
+from bayestream._models.interface import describe
+from bayestream._tables.feeds import is_pipe
 from bayestream._tables.options import ReadOptions
 
-if TYPE_CHECKING:
-    from bayestream._cli.checks import Sample
-    from bayestream._models.description import Passes
-    from bayestream._tables.blocks import Batch
 
-
-@click.command()
-@click.argument("data", nargs=-1, type=options.DATA_FILE)
-@click.option("-o", "--output", type=options.OUTPUT_FILE, metavar="MODEL", help="Save the model.")
-@click.option(
-    "--from", "saved", type=options.MODEL_FILE, metavar="MODEL", help="Go on from a saved model."
-)
-@options.model_options
-@options.level_option
-@options.json_option
-@reading_options
-def fit(
+def run(
     data: tuple[str, ...],
     output: Path | None,
     saved: Path | None,
@@ -48,20 +31,10 @@ def fit(
     as_json: bool,
     reading: ReadOptions,
 ) -> None:
-    """Learn from files, and print the coefficients.
-
-    DATA is CSV, TSV, JSON Lines, xlsx, Parquet or a folder of Parquet; text may be gzipped. With -
-    or no file, it is standard input.
-    """
-    from bayestream._cli.checks import RowCounts, Sample, advise
-
-    paths = options.files_or_pipe(data)
-    options.check_output(output, *paths)
-    if output:
-        check_model_output(output)
-    if saved:
-        check_up_to_date(saved)
-    model = model_options.resume(saved) if saved else model_options.build()
+    paths = files_or_pipe(data)
+    check_model_output(output, *paths)
+    check_up_to_date(saved)
+    model = model_options.start(saved)
 
     counts, sample = RowCounts(model), Sample()
     with advising_on_yes_or_no(model):
@@ -69,7 +42,7 @@ def fit(
 
     counts.report(model, paths)
     if output:
-        save_model(model, output, continues_it=bool(saved and saved.resolve() == output.resolve()))
+        save_model(model, output, saved)
     print_model(model, level, as_json)
     advise(model, sample, model_options.weight)
     if saved and not output:
@@ -77,48 +50,33 @@ def fit(
 
 
 def _learn(
-    model: Any, paths: Sequence[str], reading: ReadOptions, weight: str | None, sample: "Sample"
+    model: Any, paths: Sequence[str], reading: ReadOptions, weight: str | None, sample: Sample
 ) -> Any:
     """The model that has learned the files: this one, or a new one in its place."""
-    from bayestream._models import interface
-    from bayestream._tables.feeds import is_pipe
-    from bayestream._tables.reader import read_batches
-
     request = request_for(model, learning=True, weight=weight)
-
-    def batches(verb: str) -> Generator["Batch", None, None]:
-        with progress_bar(verb) as progress:
-            for batch in filter(len, read_batches(paths, request, reading, progress)):
-                yield batch
-                remember(model, reading, batch.spellings)
-                sample.add(batch)
-        sample.is_complete = True
-
     if describe(model).forecasts:
         # A series is learned in the order of its times, which need not be that of the files.
         with whole_table(paths, request, reading, learner=model) as table:
             return model.learn(table, weight=weight)
-    if not any(map(is_pipe, paths)) and (passes := interface.passes(model)):
-        learned = _learn_in_passes(passes, batches, weight)
-        interface.note_reading(learned, interface.describe(model).reading)
-        return learned
-    with closing(batches("Learning")) as once:
-        for batch in once:
-            with batch.located():
-                model.learn(batch.data, weight=weight)
-    return model
 
-
-def _learn_in_passes(
-    passes: "Passes", batches: Callable[[str], Generator["Batch", None, None]], weight: str | None
-) -> Any:
-    """Read the files again and again, until the model has its answer."""
-    model, number = None, 0
-    while model is None:
-        total, number = None, number + 1
-        with closing(batches(f"Pass {number}:")) as again:
-            for batch in again:
+    def read_once(verb: str, add: Callable[[Any, Any], Any], total: Any) -> Any:
+        with batches_of(verb, paths, request, reading) as batches:
+            for batch in batches:
                 with batch.located():
-                    total = passes.read(total, batch.data, weight)
-        model = passes.advance(total)
-    return model
+                    total = add(total, batch.data)
+                remember(model, reading, batch.spellings)
+                sample.add(batch)
+        sample.is_complete = True
+        return total
+
+    if any(map(is_pipe, paths)) or not (passes := interface.passes(model)):
+        return read_once("Learning", lambda own, rows: own.learn(rows, weight=weight), model)
+    learned, number = None, 0
+    while learned is None:
+        number += 1
+        total = read_once(
+            f"Pass {number}:", lambda part, rows: passes.read(part, rows, weight), None
+        )
+        learned = passes.advance(total)
+    interface.note_reading(learned, describe(model).reading)
+    return learned

@@ -1,100 +1,57 @@
 """`bayestream forecast`."""
 
-import sys
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+import numpy as np
+import pandas as pd
+import pyarrow as pa
 
-from bayestream._cli import options, pictures
-from bayestream._cli.messages import progress_bar, say
-from bayestream._cli.models import (
-    ModelOptions,
+from bayestream._cli import pictures
+from bayestream._cli.checks import RowCounts
+from bayestream._cli.files import (
     check_model_output,
+    check_output,
     check_up_to_date,
-    describe,
+    files_or_pipe,
     load_model,
-    request_for,
     save_model,
-    scale_note,
 )
-from bayestream._cli.reading import reading_options, recall, wide_option
-from bayestream._cli.whole_table import whole_table
-from bayestream._core.errors import DataError, SettingError, suggestion
+from bayestream._cli.messages import has_room_for_bar, progress_bar, say
+from bayestream._cli.model_options import ModelOptions
+from bayestream._cli.models import note_scale
+from bayestream._cli.reading import whole_table
+from bayestream._core.errors import SettingError, suggestion
 from bayestream._core.words import counted
+from bayestream._formula.formula import completed
+from bayestream._formula.kinds import Kind
+from bayestream._formula.table import Table, as_table
+from bayestream._hosts.live.learner import among
+from bayestream._hosts.outputs import Outputs
+from bayestream._hosts.reading import recall, request_for
+from bayestream._models.interface import describe
+from bayestream._models.per_key.keys import RowKeys
+from bayestream._tables.blocks import Block
 from bayestream._tables.options import ReadOptions
-
-if TYPE_CHECKING:
-    import numpy as np
-
-    from bayestream._formula.table import Table
-    from bayestream._hosts.outputs import Outputs
+from bayestream._tables.writer import open_writer, plainest_times
 
 # Rows are learned and forecast about this many at a time, to show progress and to bound memory.
 _SLICE_ROWS, _SLICE_NUMBERS = 150_000, 5_000_000
 _ALL = "(all)"
+_INNER_BANDS, _DPI = (0.5, 0.8), 150
 
 
-@click.command()
-@click.argument("data", nargs=-1, type=options.DATA_FILE)
-@click.option(
-    "-f",
-    "--formula",
-    metavar="FORMULA",
-    help='The target, as in sales; or with inputs that are known ahead, "sales ~ price".',
-)
-@click.option("--time", metavar="COLUMN", help="The column of dates or whole numbers.")
-@options.by_option
-@click.option(
-    "--horizon", type=click.IntRange(min=1), metavar="STEPS", help="Forecast so many steps ahead."
-)
-@click.option(
-    "--future",
-    type=options.DATA_FILE,
-    metavar="FILE",
-    help="Forecast these rows, which have the keys, the time and any inputs.",
-)
-@click.option(
-    "--origin",
-    type=click.Choice(["own", "latest"]),
-    help="Start each series after its own last row, or after the latest of any.  [default: own; "
-    "latest with --absent zero or --total]",
-)
-@click.option(
-    "--total",
-    "totals",
-    multiple=True,
-    metavar="COLUMN,...|all",
-    help="Add rows for the sum of each value of these --by columns, or of all series. Repeatable.",
-)
-@options.series_options
-@options.output_options
-@click.option(
-    "-o",
-    "--output",
-    type=options.OUTPUT_FILE,
-    metavar="FILE",
-    help="Write to a .csv, .tsv, .jsonl or .parquet file.  [default: CSV on standard output]",
-)
-@click.option(
-    "--plot", type=options.OUTPUT_FILE, metavar="FILE", help="Draw a .png, .svg or .pdf fan chart."
-)
-@click.option("--save", type=options.OUTPUT_FILE, metavar="MODEL", help="Save the model.")
-@click.option(
-    "--from", "saved", type=options.MODEL_FILE, metavar="MODEL", help="Go on from a saved model."
-)
-@wide_option
-@reading_options
-def forecast(
+def run(
     data: tuple[str, ...],
     horizon: int | None,
     future: str | None,
     origin: str | None,
     totals: tuple[str, ...],
-    outputs: "Outputs",
+    outputs: Outputs,
     output: Path | None,
     plot: Path | None,
     save: Path | None,
@@ -102,74 +59,50 @@ def forecast(
     reading: ReadOptions,
     **settings: Any,
 ) -> None:
-    """Forecast one series, or many, with a band.
-
-    \b
-    bayestream forecast sales.csv -f sales --time month --by item --horizon 12
-
-    DATA may be in any order. The output has the keys, the time, then mean, std, lower and upper.
-    With --from, DATA is optional, and holds only the rows that are new.
-    """
-    from bayestream._formula.table import as_table
-    from bayestream._tables.writer import open_writer
-
     if (horizon is None) == (future is None):
         raise click.UsageError("Give either --horizon STEPS or --future FILE.")
     if origin and future:
         raise click.UsageError("--future gives the times, so leave out --origin.")
     if origin == "own" and totals:
         raise click.UsageError("A total needs every series on the same dates: leave out --origin.")
-    paths = options.files_or_pipe(data) if data or not saved else []
+    paths = files_or_pipe(data) if data or not saved else []
     if future == "-" and "-" in paths:
         raise click.UsageError("Standard input (-) can be read only once.")
     output = None if output == Path("-") else output
-    _check_files([*paths, *filter(None, [future])], saved, output, plot, save)
-    model = _model(settings, saved)
-    _check_inputs(model, future)
-    levels = list(dict.fromkeys(_level(text, model) for text in totals))
-    if note := scale_note(model, outputs.original_scale):
-        say(note)
-
-    with open_writer(output, None, reading) as writer:
-        history = _learn(model, paths, reading) if paths else None
-        _check_inputs(model, future)
-        with (
-            nullcontext(
-                as_table(model.future(horizon, origin="latest" if levels else origin or "own"))
-            )
-            if future is None
-            else _whole(model, [future], replace(reading, wide=False), learning=False)
-        ) as ahead:
-            _write(
-                model, ahead, levels, outputs, writer, shown=bool(output) or not sys.stdout.isatty()
-            )
-            if plot:
-                _draw(model, history, ahead, outputs.level, plot)
-    if save:
-        save_model(model, save, continues_it=bool(saved and saved.resolve() == save.resolve()))
-    elif saved and paths:
-        say(f"{saved} is unchanged. To keep what was learned, give --save.")
-
-
-def _check_files(
-    inputs: list[str], saved: Path | None, output: Path | None, plot: Path | None, save: Path | None
-) -> None:
-    """Refuse, before any work is done, a file that could not be written or would be lost."""
     written = [path.resolve() for path in (output, plot, save) if path]
     if len(set(written)) < len(written):
         raise SettingError("-o, --plot and --save each need a file of their own.")
     for path in (output, plot):
-        options.check_output(path, *inputs, *filter(None, [saved]))
+        check_output(path, *paths, future, saved)
     if plot:
         pictures.check_picture(plot)
+    check_model_output(save, *paths, future)
+    model = _model(settings, saved)
+    _check_inputs(model, future)
+    levels = list(dict.fromkeys(_level(text, model) for text in totals))
+    note_scale(model, outputs.original_scale)
+
+    with open_writer(output, None, reading) as writer:
+        history = _learn(model, paths, reading) if paths else None
+        _check_inputs(model, future)
+        origin = "latest" if levels else origin or "own"
+        with (
+            _whole(model, [future], replace(reading, wide=False), learning=False)
+            if future
+            else nullcontext(as_table(model.future(horizon, origin=origin)))
+        ) as ahead:
+            _write(model, ahead, levels, outputs, writer, shown=has_room_for_bar(output))
+            if plot:
+                bands = [*(one for one in _INNER_BANDS if one < outputs.level), outputs.level]
+                drawn = pictures.plotting().forecast(model, history, ahead, level=bands)
+                pictures.save_picture(drawn.figure, plot, _DPI)
     if save:
-        options.check_output(save, *inputs)
-        check_model_output(save)
+        save_model(model, save, saved)
+    elif saved and paths:
+        say(f"{saved} is unchanged. To keep what was learned, give --save.")
 
 
 def _model(settings: dict[str, Any], saved: Path | None) -> Any:
-    from bayestream._formula.formula import completed
-
     if settings["formula"] is not None:
         settings = settings | {"formula": completed(settings["formula"])}
     if saved is None:
@@ -222,46 +155,26 @@ def _level(text: str, model: Any) -> tuple[str, ...]:
 
 def _whole(
     model: Any, paths: Sequence[str], flags: ReadOptions, learning: bool
-) -> AbstractContextManager["Table"]:
+) -> AbstractContextManager[Table]:
     """All the files' rows, as they may be in any order."""
     request = request_for(model, learning=learning)
     return whole_table(paths, request, recall(model, flags), model if learning else None)
 
 
-@contextmanager
-def _among(rows: "np.ndarray") -> Iterator[None]:
-    """Restate an error about one of some rows as about the whole table."""
-    from bayestream._evaluation.replay import moved
-
-    try:
-        yield
-    except DataError as error:
-        raise moved(error, rows) from None
-
-
-def _in_slices(groups: "np.ndarray") -> list["np.ndarray"]:
+def _in_slices(groups: np.ndarray) -> list[np.ndarray]:
     """The rows' positions, in slices that keep each group whole."""
-    import numpy as np
-
     order = np.argsort(groups, kind="stable")
     ends = np.searchsorted(groups[order], groups[order[_SLICE_ROWS::_SLICE_ROWS]], "right")
     return list(filter(len, np.split(order, ends)))
 
 
-def _codes(table: "Table", keys: Sequence[str]) -> "np.ndarray":
+def _codes(table: Table, keys: Sequence[str]) -> np.ndarray:
     """A number for each row's key, in the order of their first rows; -1 if it has none."""
-    import numpy as np
-    import pandas as pd
-
-    from bayestream._models.per_key.keys import RowKeys
-
     codes = RowKeys.of(table, keys).codes if keys else np.zeros(len(table), dtype=np.intp)
     return np.where(codes < 0, -1, pd.factorize(codes)[0])
 
 
-def _learn(model: Any, paths: Sequence[str], reading: ReadOptions) -> "Table":
-    from bayestream._cli.checks import RowCounts
-
+def _learn(model: Any, paths: Sequence[str], reading: ReadOptions) -> Table:
     about, counts, done = describe(model), RowCounts(model), 0
     with (
         _whole(model, paths, reading, learning=True) as table,
@@ -270,7 +183,7 @@ def _learn(model: Any, paths: Sequence[str], reading: ReadOptions) -> "Table":
         # A series stays whole, as it is learned in the order of its times. So does an export of
         # rows to combine, as all its series show where it ends.
         for rows in _in_slices(_codes(table, () if about.combines_rows else about.keys)):
-            with _among(rows):
+            with among(rows):
                 model.learn(table.take(rows))
             progress(done := done + len(rows), done / len(table))
     counts.report(model, paths)
@@ -279,17 +192,12 @@ def _learn(model: Any, paths: Sequence[str], reading: ReadOptions) -> "Table":
 
 def _write(
     model: Any,
-    ahead: "Table",
+    ahead: Table,
     levels: Sequence[tuple[str, ...]],
-    outputs: "Outputs",
+    outputs: Outputs,
     writer: Any,
     shown: bool,
 ) -> None:
-    import numpy as np
-    import pyarrow as pa
-
-    from bayestream._tables.blocks import Block
-
     about, lacking, unseen, done = describe(model), 0, 0, 0
     names = [*about.keys, str(about.time)]
     if clash := set(names).intersection(outputs.names):
@@ -323,21 +231,17 @@ def _write(
         say(f"No forecast for {counted(unseen, 'row')} of series that the model has not seen.")
 
 
-def _series(model: Any, ahead: "Table", fields: int) -> Iterator[tuple["np.ndarray", Any]]:
+def _series(model: Any, ahead: Table, fields: int) -> Iterator[tuple[np.ndarray, Any]]:
     """Some rows at a time, with their prediction."""
-    import numpy as np
-
     size = max(min(_SLICE_ROWS, _SLICE_NUMBERS // fields), 1)
     for start in range(0, len(ahead), size):
-        with _among(rows := np.arange(start, min(start + size, len(ahead)))):
+        with among(rows := np.arange(start, min(start + size, len(ahead)))):
             prediction = model.predict(ahead.take(rows))
         yield rows, prediction
 
 
-def _totals(model: Any, ahead: "Table", level: Sequence[str]) -> Iterator[tuple["np.ndarray", Any]]:
+def _totals(model: Any, ahead: Table, level: Sequence[str]) -> Iterator[tuple[np.ndarray, Any]]:
     """Some of a level's totals at a time: a row of each, and their prediction."""
-    import numpy as np
-
     about = describe(model)
     groups, times = _codes(ahead, level), ahead.column(str(about.time))
     when = times.quantities(about.design.kinds[str(about.time)])
@@ -346,14 +250,12 @@ def _totals(model: Any, ahead: "Table", level: Sequence[str]) -> Iterator[tuple[
         if len(rows := rows[groups[rows] >= 0]):
             cells = groups[rows] + 1j * when[rows]
             _, firsts, labels = np.unique(cells, return_index=True, return_inverse=True)
-            with _among(rows):
+            with among(rows):
                 totals = model.predict(ahead.take(rows)).total(by=labels)
             yield rows[firsts], totals
 
 
-def _labels(table: "Table", name: str, as_text: bool) -> Any:
-    import pyarrow as pa
-
+def _labels(table: Table, name: str, as_text: bool) -> Any:
     column = table.column(name)
     if column.distinct is None and column.array.dtype.kind == "i" and not as_text:
         return pa.array(column.array)
@@ -363,14 +265,8 @@ def _labels(table: "Table", name: str, as_text: bool) -> Any:
     return texts.cast(pa.int64()) if are_whole and not as_text else texts
 
 
-def _times(table: "Table", about: Any) -> Any:
+def _times(table: Table, about: Any) -> Any:
     """As plain dates, seconds or whole numbers, where that loses nothing."""
-    import numpy as np
-    import pyarrow as pa
-
-    from bayestream._formula.kinds import Kind
-    from bayestream._tables.writer import plainest_times
-
     column, kind = table.column(about.time), about.design.kinds[about.time]
     times = column.quantities(kind)
     ticks = np.nan_to_num(np.rint(times * 86_400_000) if kind is Kind.DATE else times)
@@ -379,9 +275,3 @@ def _times(table: "Table", about: Any) -> Any:
         return pa.array(ticks.astype(np.int64) if is_whole else ticks, mask=np.isnan(times))
     stamps = pa.array(ticks.astype(np.int64), pa.timestamp("ms", column.zone), mask=np.isnan(times))
     return plainest_times(stamps)
-
-
-def _draw(model: Any, history: "Table | None", ahead: "Table", level: float, path: Path) -> None:
-    levels = [*(inner for inner in (0.5, 0.8) if inner < level), level]
-    figure = pictures.plotting().forecast(model, history, ahead, level=levels).figure
-    pictures.save_picture(figure, path, dpi=150)

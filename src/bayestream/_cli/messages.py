@@ -1,5 +1,6 @@
-"""What the command line says on standard error, and how it ends."""
+"""What the command line prints and says on standard error, and how it ends."""
 
+import json
 import math
 import os
 import re
@@ -7,9 +8,12 @@ import signal
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
+
+import click
 
 from bayestream._core.errors import DataWarning, Error
 from bayestream._core.words import counted
@@ -32,6 +36,14 @@ def printable(text: str) -> str:
 def say(message: str) -> None:
     """Write a line to standard error."""
     print(printable(message), file=sys.stderr, flush=True)
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    click.echo(printable("\n".join(lines)))
+
+
+def print_json(result: object) -> None:
+    click.echo(json.dumps(result, indent=2))
 
 
 class _WarningLines:
@@ -113,3 +125,8 @@ def progress_bar(verb: str, *, shown: bool = True) -> Iterator[Callable[[int, fl
             completed=share,
             total=None if share is None else 1,
         )
+
+
+def has_room_for_bar(output: Path | None) -> bool:
+    """Whether rows go elsewhere than the terminal, where a bar would be drawn among them."""
+    return bool(output) or not sys.stdout.isatty()

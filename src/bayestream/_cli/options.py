@@ -1,59 +1,37 @@
-"""The options that several commands share. Each group reaches the command as one argument."""
+"""Options that commands share, and how their text is read. Each group arrives as one argument."""
 
+import codecs
+import csv
 import dataclasses
 import functools
-import sys
-from collections import Counter
-from collections.abc import Callable, Sequence
+import os
+import re
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import click
 
-from bayestream._cli.messages import say
-from bayestream._cli.models import ModelOptions
 from bayestream._cli.settings import SETTINGS, Setting, flag, number_or_text
 from bayestream._core.errors import SettingError
+from bayestream._hosts.live.rules import USUAL_HOLD, Rules
+from bayestream._hosts.stream.kafka.address import Topic, is_address, topic_at
 from bayestream._models import registry
+from bayestream._tables.options import ReadOptions
 
 Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
 
 DATA_FILE = click.Path(exists=True, allow_dash=True)
 MODEL_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 OUTPUT_FILE = click.Path(dir_okay=False, path_type=Path)
-
-
-def files_or_pipe(paths: Sequence[str]) -> list[str]:
-    """The files given, or standard input if there are none and something is piped in."""
-    if not paths and sys.stdin.isatty():
-        raise click.UsageError("Give a DATA file, or pipe one in.")
-    if paths.count("-") > 1:
-        raise click.UsageError("Standard input (-) can be read only once.")
-    warn_of_repeats(paths)
-    return list(paths) or ["-"]
-
-
-def warn_of_repeats(paths: Sequence[str | Path]) -> None:
-    """Say if a file is given twice, as patterns that overlap will do."""
-    for path, count in Counter(Path(path).resolve() for path in paths).most_common(1):
-        if count > 1:
-            say(f"Warning: {path.name} is given twice, so its rows count twice.")
-
-
-def check_output(output: Path | None, *inputs: str | Path) -> None:
-    """Refuse, before any work is done, an output that has no folder or would replace an input."""
-    if output is None:
-        return
-    if not output.parent.is_dir():
-        raise SettingError(f"{output}: there is no folder {str(output.parent)!r} to write it in.")
-    for path in map(Path, inputs):
-        if output.is_file() and path.is_file() and output.samefile(path):
-            raise SettingError(f"{output} is also an input, and would be lost. Choose another -o.")
-        if path.is_dir() and output.resolve().is_relative_to(path.resolve()):
-            raise SettingError(
-                f"{output} is inside the input {path}, so the next run would read it as data. "
-                "Write it elsewhere."
-            )
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+# A comma starts the next input only if an equals sign follows it, so a label may hold commas.
+_NEXT_INPUT = re.compile(r",(?=[^,=]*=)")
+_KIND_FLAGS = {
+    "adaptive": "Follow drift, with calibrated intervals for the next row.",
+    "forecaster": "Model a series over --time, to forecast many steps ahead.",
+}
 
 
 def parsed_by(parse: Callable[[str], Any]) -> Callable[..., Any]:
@@ -77,32 +55,28 @@ def _probability(text: str) -> float:
     raise ValueError(f"{text!r} is not between 0 and 1. For 90%, give 0.9.")
 
 
-def grouped(
-    argument: str, group: Any, *options: Callable[..., Any], names: Sequence[str] = ()
-) -> Callable[[Command], Command]:
-    """A decorator that adds the options, and hands them to the command as one object.
-
-    `group` makes it: a dataclass, or a function that takes the options with these `names`.
-    """
-    names = names or [field.name for field in dataclasses.fields(group)]
+def _grouped(
+    argument: str, group: Callable[..., Any], names: Iterable[str], *options: Decorator
+) -> Decorator:
+    """Adds the options, and hands those with these names to the command as one `group`."""
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
-        def gather(*arguments: Any, **given: Any) -> Any:
+        def gather(**given: Any) -> Any:
             values = {name: given.pop(name) for name in names if name in given}
-            return command(*arguments, **given, **{argument: group(**values)})
+            return command(**given, **{argument: group(**values)})
 
-        return together(*options)(gather)
+        return _together(*options)(gather)
 
     return decorate
 
 
-def together(*options: Callable[..., Any]) -> Callable[[Command], Command]:
+def _together(*options: Decorator) -> Decorator:
     """A decorator that adds several options, in this order."""
     return lambda command: functools.reduce(lambda inner, add: add(inner), options[::-1], command)
 
 
-def _option(setting: Setting, *other_names: str, **changes: Any) -> Callable[..., Any]:
+def _option(setting: Setting, *other_names: str, **changes: Any) -> Decorator:
     """Click's option for a row of the table of settings."""
     if setting.metavar is None:
         arguments: dict[str, Any] = {"is_flag": True, "callback": parsed_by(lambda on: on or None)}
@@ -131,18 +105,100 @@ def offer_registered_kinds(command: click.Command) -> None:
             command.params.append(click.Option([flag(option)], **arguments))
 
 
-def output_options(command: Command) -> Command:
-    """A decorator for the options that say what to report of a prediction, as `outputs`."""
-
-    @functools.wraps(command)
-    def gather(*, level: float, quantiles: Any, original_scale: bool, **others: Any) -> Any:
-        from bayestream._hosts.outputs import Outputs
-
-        return command(**others, outputs=Outputs(level, quantiles, original_scale))
-
-    return together(level_option, _quantile_option, original_scale_option)(gather)
+def _delimiter(text: str) -> str:
+    delimiter = _DELIMITER_NAMES.get(text.lower(), text)
+    if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
+        raise ValueError(f"{text!r} is not one ASCII character, or the word tab or space.")
+    return delimiter
 
 
+def _encoding(text: str) -> str | None:
+    "".encode(text)  # Raises for a codec that is unknown, or not for text.
+    return None if codecs.lookup(text).name in ("utf-8", "utf-8-sig") else text
+
+
+def _date_format(text: str) -> str:
+    from bayestream._tables.dates import checked_format
+
+    return checked_format(text)
+
+
+def _names(text: str) -> tuple[str, ...]:
+    names = tuple(name.strip() for name in next(csv.reader(text.splitlines()), []))
+    if not any(names):
+        raise ValueError("give a name for each column, with commas between: year,month,sales.")
+    return names
+
+
+def _rows(text: str) -> range:
+    found = re.fullmatch(r"(\d{0,18}):(\d{0,18})", text.strip())
+    rows = found and range(int(found[1] or 1), int(found[2] or 10**18) + 1)
+    if not rows:
+        raise ValueError(
+            f"{text!r:.80} is not the first row and the last, as in 17:40, 17: or :40."
+        )
+    return rows
+
+
+def inputs(text: str) -> dict[str, str]:
+    pairs = [pair.partition("=") for pair in _NEXT_INPUT.split(text)]
+    values = {name.strip(): value.strip() for name, _, value in pairs}
+    if len(values) < len(pairs) or not all(name.strip() and sign for name, sign, _ in pairs):
+        raise ValueError(f"{text!r:.80} is not COLUMN=VALUE, once for each column: arm=B,dose=2.")
+    return values
+
+
+def _held(text: str) -> tuple[str, str]:
+    name, sign, value = text.partition("=")
+    if not sign:
+        raise ValueError(f"{text!r} is not COLUMN=VALUE.")
+    return name.strip(), value
+
+
+def file_or_topic(files: click.Path) -> Callable[..., Any]:
+    """A click callback for a file, a topic, or None for a standard stream."""
+
+    def callback(context: click.Context, option: click.Parameter, text: str) -> Path | Topic | None:
+        if is_address(text):
+            return topic_at(text)
+        return None if text == "-" else Path(os.fsdecode(files.convert(text, option, context)))
+
+    return callback
+
+
+def output_option(meaning: str, metavar: str = "FILE", required: bool = False) -> Decorator:
+    return click.option(
+        "-o", "--output", type=OUTPUT_FILE, required=required, metavar=metavar, help=meaning
+    )
+
+
+def from_option(meaning: str) -> Decorator:
+    return click.option("--from", "saved", type=MODEL_FILE, metavar="MODEL", help=meaning)
+
+
+def _outputs(**given: Any) -> Any:
+    from bayestream._hosts.outputs import Outputs
+
+    return Outputs(**given)
+
+
+def _model_options(**given: Any) -> Any:
+    from bayestream._cli.model_options import ModelOptions
+
+    return ModelOptions.of(**given)
+
+
+def _rules(id: str | None, hold: int | None, alert: float | None, skip_alerts: int) -> Rules:
+    if hold and id is None:
+        raise SettingError("--hold needs --id, the column that ties an actual to its row.")
+    if skip_alerts and alert is None:
+        raise SettingError("--skip-alerts needs --alert, such as --alert 0.001.")
+    weight = click.get_current_context().params["weight"]
+    return Rules(weight, id, hold or USUAL_HOLD, alert, skip_alerts)
+
+
+data_argument = click.argument("data", nargs=-1, type=DATA_FILE)
+model_argument = click.argument("path", metavar="MODEL", type=MODEL_FILE)
 level_option = click.option(
     "--level",
     default="0.95",
@@ -151,15 +207,6 @@ level_option = click.option(
     help="The probability in each interval.  [default: 0.95]",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-
-_quantile_option = click.option(
-    "--quantile",
-    "quantiles",
-    multiple=True,
-    metavar="Q",
-    callback=parsed_by(_probability),
-    help="Add this quantile, as q90 for 0.9. Repeatable.",
-)
 original_scale_option = click.option(
     "--original-scale", is_flag=True, help="For a target such as log(y), predict y itself."
 )
@@ -182,35 +229,140 @@ by_option = click.option(
     metavar="KEY",
     help="Keep a model for each value of this column. Repeatable.",
 )
-series_options = together(*(_option(one) for one in SETTINGS.values() if one.of_series))
-_KIND_FLAGS = {
-    "adaptive": "Follow drift, with calibrated intervals for the next row.",
-    "forecaster": "Model a series over --time, to forecast many steps ahead.",
-}
+series_options = _together(*(_option(one) for one in SETTINGS.values() if one.of_series))
+output_options = _grouped(
+    "outputs",
+    _outputs,
+    ("level", "quantiles", "original_scale"),
+    level_option,
+    click.option(
+        "--quantile",
+        "quantiles",
+        multiple=True,
+        metavar="Q",
+        callback=parsed_by(_probability),
+        help="Add this quantile, as q90 for 0.9. Repeatable.",
+    ),
+    original_scale_option,
+)
+rules_options = _grouped(
+    "rules",
+    _rules,
+    ("id", "hold", "alert", "skip_alerts"),
+    click.option(
+        "--id",
+        metavar="COLUMN",
+        help="Hold each row that has no target, until a row with this id brings it.",
+    ),
+    click.option(
+        "--hold",
+        type=click.IntRange(min=1),
+        metavar="ROWS",
+        help=f"The most rows held. Past it, the oldest go.  [default: {USUAL_HOLD}]",
+    ),
+    alert_option,
+    click.option(
+        "--skip-alerts",
+        type=click.IntRange(min=0),
+        default=0,
+        metavar="N",
+        help="Leave alerts unlearned, up to N in a row for a key. Then the change is real.",
+    ),
+)
+# Named as the arguments of `bayestream.plot` are.
+view_options = _together(
+    click.option(
+        "-x",
+        metavar="COLUMN",
+        help="The input that varies.  [default: the first that is not a category]",
+    ),
+    click.option(
+        "--at",
+        multiple=True,
+        metavar="COLUMN=VALUE",
+        callback=parsed_by(_held),
+        help="Hold another input here, not at its typical value. Repeatable.",
+    ),
+    click.option(
+        "--span", nargs=2, metavar="LOWER UPPER", help="The range of -x.  [default: the data's]"
+    ),
+    click.option(
+        "--parameter",
+        "parameters",
+        multiple=True,
+        metavar="NAME",
+        help="A coefficient or a grid's axis to draw. Repeatable.",
+    ),
+)
+wide_option = click.option(
+    "--wide",
+    is_flag=True,
+    help="DATA has a column for each date, or for each series. -f names its values, and whichever "
+    "of --time and --by it lacks names its columns.",
+)
+reading_options = _grouped(
+    "reading",
+    ReadOptions,
+    [field.name for field in dataclasses.fields(ReadOptions)],
+    click.option(
+        "--na", multiple=True, metavar="TEXT", help="Text that means missing. Repeatable."
+    ),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
+    click.option(
+        "--delimiter",
+        metavar="CHARACTER",
+        callback=parsed_by(_delimiter),
+        help="The separator: a character, tab or space.",
+    ),
+    click.option(
+        "--skip-rows", type=click.IntRange(min=0), metavar="N", help="The rows above the header."
+    ),
+    click.option(
+        "--keep-rows",
+        metavar="FIRST:LAST",
+        callback=parsed_by(_rows),
+        help="Read only these rows below the header, numbered as in a spreadsheet.",
+    ),
+    click.option(
+        "--names",
+        metavar="A,B,C",
+        callback=parsed_by(_names),
+        help="The columns' names, for a file with no header.",
+    ),
+    click.option(
+        "--date-format",
+        metavar="FORMAT",
+        callback=parsed_by(_date_format),
+        help='How dates are written, as in "%d/%m/%Y"; %s for Unix times, or excel.',
+    ),
+    click.option(
+        "--encoding",
+        metavar="NAME",
+        callback=parsed_by(_encoding),
+        help="The text's encoding, such as cp1252.  [default: utf-8]",
+    ),
+    click.option("--sheet", metavar="NAME", help="A workbook's sheet, by name or number from 1."),
+    click.option("--keep-totals", is_flag=True, help="Learn rows that look like totals."),
+)
 
 
-def _model_options(formula_option: Callable[..., Any]) -> Callable[[Command], Command]:
-    return grouped(
+def _model_options_with(formula_option: Decorator) -> Decorator:
+    return _grouped(
         "model_options",
-        ModelOptions.of,
+        _model_options,
+        (*SETTINGS, "by", "flags", "weight"),
         formula_option,
         *(click.option(flag(name), **_kind_flag(name, text)) for name, text in _KIND_FLAGS.items()),
         *(_option(setting) for setting in SETTINGS.values() if setting is not _FORMULA),
         by_option,
         click.option("--weight", metavar="COLUMN", help="The column of row weights."),
-        names=(*SETTINGS, "by", "flags", "weight"),
     )
 
 
 _FORMULA = SETTINGS["formula"]
-model_options = _model_options(_option(_FORMULA, "-f"))
+model_options = _model_options_with(_option(_FORMULA, "-f"))
 # The command gets `formulas` beside `model_options`, which then has none.
-rival_model_options = _model_options(
-    _option(
-        _FORMULA,
-        "-f",
-        "formulas",
-        multiple=True,
-        help=f"{_FORMULA.help} Repeat it to compare several.",
-    )
+_RIVALS = f"{_FORMULA.help} Repeat it to compare several."
+rival_model_options = _model_options_with(
+    _option(_FORMULA, "-f", "formulas", multiple=True, help=_RIVALS)
 )

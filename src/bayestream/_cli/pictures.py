@@ -1,57 +1,11 @@
-"""What `plot` and `animate` share: their options, and Matplotlib."""
+"""Matplotlib for the commands that draw. It is an extra, so it is imported only for them."""
 
-from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import click
-
-from bayestream._cli.options import OUTPUT_FILE, together
 from bayestream._core.errors import SettingError
-
-
-def _held(_context: click.Context, _option: click.Parameter, given: Sequence[str]) -> Any:
-    for pair in given:
-        if "=" not in pair:
-            raise click.BadParameter(f"{pair!r} is not COLUMN=VALUE.")
-    pairs = (pair.split("=", 1) for pair in given)
-    return {name.strip(): value for name, value in pairs} or None
-
-
-# Named as the arguments of `bayestream.plot` are. What is not given is None.
-view_options = together(
-    click.option(
-        "-x",
-        metavar="COLUMN",
-        help="The input that varies.  [default: the first that is not a category]",
-    ),
-    click.option(
-        "--at",
-        multiple=True,
-        metavar="COLUMN=VALUE",
-        callback=_held,
-        help="Hold another input here, not at its typical value. Repeatable.",
-    ),
-    click.option(
-        "--span", nargs=2, metavar="LOWER UPPER", help="The range of -x.  [default: the data's]"
-    ),
-    click.option(
-        "--parameter",
-        "parameters",
-        multiple=True,
-        metavar="NAME",
-        callback=lambda _context, _option, names: names or None,
-        help="A coefficient or a grid's axis to draw. Repeatable.",
-    ),
-)
-
-
-def output_option(description: str) -> Any:
-    """A picture is no text for standard output, so its file must be named."""
-    return click.option(
-        "-o", "--output", type=OUTPUT_FILE, required=True, metavar="FILE", help=description
-    )
+from bayestream._core.files import atomic_write
 
 
 def check_picture(path: Path) -> None:
@@ -63,8 +17,6 @@ def check_picture(path: Path) -> None:
 
 def save_picture(figure: Any, path: Path, dpi: int) -> None:
     from matplotlib import pyplot
-
-    from bayestream._core.files import atomic_write
 
     try:
         with atomic_write(path) as file:
@@ -81,3 +33,9 @@ def plotting() -> Any:
         raise SettingError(str(error)) from None
     import_module("matplotlib").use("agg")
     return module
+
+
+def view_arguments(view: dict[str, Any]) -> dict[str, Any]:
+    """The options that were given, as the functions of `bayestream.plot` take them."""
+    given = {name: value for name, value in view.items() if value not in (None, ())}
+    return given | ({"at": dict(given["at"])} if "at" in given else {})

@@ -1,89 +1,52 @@
 """`bayestream predict`."""
 
-import sys
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import click
+import numpy as np
 
-from bayestream._cli import options
-from bayestream._cli.messages import progress_bar, say
-from bayestream._cli.models import (
-    curve_scale,
-    describe,
-    known_labels,
+from bayestream._cli.files import (
+    check_output,
+    files_or_pipe,
     load_model,
-    pooled_note,
-    request_for,
-    scale_note,
     warn_if_behind,
 )
-from bayestream._cli.reading import reading_options, recall
+from bayestream._cli.messages import has_room_for_bar, progress_bar, say
+from bayestream._cli.models import curve_scale, known_labels, note_pooling, note_scale
 from bayestream._core.errors import SettingError, suggestion
 from bayestream._core.words import counted
+from bayestream._formula.columns import read_column
+from bayestream._hosts.alerts import tail
+from bayestream._hosts.outputs import Outputs
+from bayestream._hosts.reading import recall, request_for
+from bayestream._models import interface
+from bayestream._models.interface import describe
+from bayestream._tables.blocks import Batch
 from bayestream._tables.options import ReadOptions
 from bayestream._tables.problems import place, quoted
-
-if TYPE_CHECKING:
-    from bayestream._hosts.outputs import Outputs
-    from bayestream._tables.blocks import Batch
+from bayestream._tables.reader import read_batches
+from bayestream._tables.writer import open_writer
 
 
-@click.command()
-@click.argument("path", metavar="MODEL", type=options.MODEL_FILE)
-@click.argument("data", nargs=-1, type=options.DATA_FILE)
-@click.option(
-    "-o",
-    "--output",
-    type=options.OUTPUT_FILE,
-    metavar="FILE",
-    help="Write to a .csv, .tsv, .jsonl or .parquet file. Text may end in .gz.",
-)
-@click.option(
-    "--format",
-    "output_format",
-    type=click.Choice(["csv", "tsv", "jsonl", "parquet"], case_sensitive=False),
-    help="The output's format.  [default: by the suffix of -o, or csv]",
-)
-@click.option("--prefix", default="", help="Put this before the name of each new column.")
-@options.output_options
-@click.option(
-    "--explain",
-    is_flag=True,
-    help="Add the baseline and each term's effect, which sum to the curve.",
-)
-@options.alert_option
-@reading_options
-def predict(
+def run(
     path: Path,
     data: tuple[str, ...],
     output: Path | None,
     output_format: str | None,
     prefix: str,
-    outputs: "Outputs",
+    outputs: Outputs,
     explain: bool,
     alert: float | None,
     reading: ReadOptions,
 ) -> None:
-    """Add a prediction and its interval to each row.
-
-    The output has the columns of DATA, then mean, std, lower and upper. With - or no file, DATA is
-    standard input.
-    """
-    import numpy as np
-
-    from bayestream._tables.reader import read_batches
-    from bayestream._tables.writer import open_writer
-
-    paths = options.files_or_pipe(data)
+    paths = files_or_pipe(data)
     output = None if output == Path("-") else output
-    options.check_output(output, path, *paths)
+    check_output(output, path, *paths)
     model = load_model(path)
     warn_if_behind(path)
-    if note := scale_note(model, outputs.original_scale):
-        say(note)
+    note_scale(model, outputs.original_scale)
     if explain:
         _check_explained(model)
 
@@ -93,7 +56,7 @@ def predict(
     known, unpredicted, alerts = known_labels(model), 0, 0
     with (
         open_writer(output, output_format, reading) as writer,
-        progress_bar("Predicting", shown=bool(output) or not sys.stdout.isatty()) as progress,
+        progress_bar("Predicting", shown=has_room_for_bar(output)) as progress,
     ):
         for batch in read_batches(paths, request, reading, progress):
             with batch.located():
@@ -104,8 +67,7 @@ def predict(
             writer.write(batch.block, {prefix + name: one for name, one in results.items()})
     if unpredicted:
         say(f"No prediction for {counted(unpredicted, 'row')} with a missing value.")
-    if note := pooled_note(model):
-        say(note)
+    note_pooling(model)
     if alert is not None:
         say(f"{counted(alerts, 'alert')}, for a tail under {alert:g}.")
 
@@ -119,15 +81,10 @@ def _check_explained(model: Any) -> None:
 
 
 def _results(
-    model: Any, batch: "Batch", outputs: "Outputs", explain: bool, alert: float | None
+    model: Any, batch: Batch, outputs: Outputs, explain: bool, alert: float | None
 ) -> dict[str, Any]:
     """The new columns."""
-    from bayestream._formula.table import Table
-    from bayestream._hosts.alerts import tail
-    from bayestream._models import interface
-
-    table = Table(batch.data, batch.data.__getitem__, len(batch))
-    prediction = model.predict(table)
+    prediction = model.predict(table := batch.table)
     results = outputs.fields(prediction)
     if alert is not None:
         targets, _ = interface.outcomes(model, table, None, None)
@@ -140,10 +97,8 @@ def _results(
     return results
 
 
-def _warn_of_new_labels(batch: "Batch", known: dict[str, Collection[str]]) -> None:
+def _warn_of_new_labels(batch: Batch, known: dict[str, Collection[str]]) -> None:
     """Say which label is new, since it may be a slip. A column so warned of leaves `known`."""
-    from bayestream._formula.columns import read_column
-
     for name, seen in list(known.items()):
         codes, labels = read_column(name, batch.data[name]).levels()
         for code, label in enumerate(labels):

@@ -1,158 +1,77 @@
-"""The flags that say how to read files, and what a model remembers of them."""
+"""Reading a command's files with a progress bar: a block at a time, or all into memory."""
 
-import codecs
-import csv
 import re
-from collections.abc import Collection
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-import click
-
-from bayestream._cli.options import grouped, parsed_by
-from bayestream._tables.conventions import Spellings
-from bayestream._tables.options import Known, ReadOptions, Series
-
-_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
-
-
-def _delimiter(text: str) -> str:
-    delimiter = _DELIMITER_NAMES.get(text.lower(), text)
-    if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
-        raise ValueError(f"{text!r} is not one ASCII character, or the word tab or space.")
-    return delimiter
+from bayestream._cli.messages import progress_bar
+from bayestream._core.errors import DataError
+from bayestream._evaluation.replay import joined_column
+from bayestream._formula.columns import Column, read_column
+from bayestream._formula.table import Table, as_table
+from bayestream._formula.targets import ANSWERS
+from bayestream._hosts.reading import remember
+from bayestream._models.interface import describe
+from bayestream._tables.blocks import Batch, Origins
+from bayestream._tables.options import ReadOptions, Request
+from bayestream._tables.problems import FileError, names_of
+from bayestream._tables.reader import read_batches
 
 
-def _encoding(text: str) -> str | None:
-    "".encode(text)  # Raises for a codec that is unknown, or not for text.
-    return None if codecs.lookup(text).name in ("utf-8", "utf-8-sig") else text
+@contextmanager
+def batches_of(
+    verb: str, paths: Sequence[str], request: Request, reading: ReadOptions
+) -> Iterator[Iterator[Batch]]:
+    """The batches that have rows. The bar goes with the block, so no error is written over it."""
+    with progress_bar(verb) as progress:
+        yield filter(len, read_batches(paths, request, reading, progress))
 
 
-def _date_format(text: str) -> str:
-    from bayestream._tables.date_formats import checked
+@contextmanager
+def whole_table(
+    paths: Sequence[str], request: Request, reading: ReadOptions, learner: Any = None
+) -> Iterator[Table]:
+    """The columns asked for, from every file. An error about a row names its file and place.
 
-    return checked(text)
-
-
-def _names(text: str) -> tuple[str, ...]:
-    names = tuple(name.strip() for name in next(csv.reader(text.splitlines()), []))
-    if not any(names):
-        raise ValueError("give a name for each column, with commas between: year,month,sales.")
-    return names
-
-
-def _rows(text: str) -> range:
-    found = re.fullmatch(r"(\d{0,18}):(\d{0,18})", text.strip())
-    rows = found and range(int(found[1] or 1), int(found[2] or 10**18) + 1)
-    if not rows:
-        raise ValueError(
-            f"{text!r:.80} is not the first row and the last, as in 17:40, 17: or :40."
-        )
-    return rows
-
-
-wide_option = click.option(
-    "--wide",
-    is_flag=True,
-    help="DATA has a column for each date, or for each series. -f names its values, and whichever "
-    "of --time and --by it lacks names its columns.",
-)
-reading_options = grouped(
-    "reading",
-    ReadOptions,
-    click.option(
-        "--na", multiple=True, metavar="TEXT", help="Text that means missing. Repeatable."
-    ),
-    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
-    click.option(
-        "--delimiter",
-        metavar="CHARACTER",
-        callback=parsed_by(_delimiter),
-        help="The separator: a character, tab or space.",
-    ),
-    click.option(
-        "--skip-rows", type=click.IntRange(min=0), metavar="N", help="The rows above the header."
-    ),
-    click.option(
-        "--keep-rows",
-        metavar="FIRST:LAST",
-        callback=parsed_by(_rows),
-        help="Read only these rows below the header, numbered as in a spreadsheet.",
-    ),
-    click.option(
-        "--names",
-        metavar="A,B,C",
-        callback=parsed_by(_names),
-        help="The columns' names, for a file with no header.",
-    ),
-    click.option(
-        "--date-format",
-        metavar="FORMAT",
-        callback=parsed_by(_date_format),
-        help='How dates are written, as in "%d/%m/%Y"; %s for Unix times, or excel.',
-    ),
-    click.option(
-        "--encoding",
-        metavar="NAME",
-        callback=parsed_by(_encoding),
-        help="The text's encoding, such as cp1252.  [default: utf-8]",
-    ),
-    click.option("--sheet", metavar="NAME", help="A workbook's sheet, by name or number from 1."),
-    click.option("--keep-totals", is_flag=True, help="Learn rows that look like totals."),
-)
-
-
-def recall(model: Any, flags: ReadOptions) -> ReadOptions:
-    """How to read files for a model: by the flags, or else as its own files were read."""
-    from bayestream._formula.clock_warnings import clock_terms
-    from bayestream._models import interface
-    from bayestream._tables.numbers import BOOLEANS
-
-    saved, about = _saved(model), interface.describe(model)
-    labels: dict[str, Collection[str]] = {**about.design.codes, **interface.key_labels(model)}
-    # The NA of I(country == "NA") is a label before any row has it. "true" matches a boolean as is.
-    for name, quoted in about.design.compared_labels.items():
-        labels[name] = {
-            *labels.get(name, ()),
-            *(one for one in quoted if one.lower() not in BOOLEANS),
-        }
-    known = Known(
-        labels=labels,
-        time=about.time,
-        decimal_marks=saved.get("decimal") or saved.get("decimal_marks", ()),
-        date_orders=saved.get("date_orders", ()),
-        date_format=next(iter(saved.get("date_format", ())), None),
-        # Once a model has rows, it is too late to change its formula.
-        clock_terms={} if model.rows else clock_terms(about.design.formula),
-        series=Series(str(about.target), str(about.time), about.keys) if about.forecasts else None,
-    )
-    return replace(flags, na=flags.na or tuple(saved.get("na", ())), known=known)
-
-
-def remember(model: Any, options: ReadOptions, spellings: Spellings) -> None:
-    """Note in a model how rows that it learned were read, for `recall`.
-
-    A flag replaces what was saved. What files show is added to it, so that after files which
-    disagree, neither way is presumed.
+    A `learner` is a model that will learn the rows, and so notes how they were read.
     """
-    from bayestream._models import interface
+    parts: dict[str, list[Any]] = {}
+    origins, is_typed = Origins(), False
+    with batches_of("Reading", paths, request, reading) as batches:
+        for batch in batches:
+            origins.add(batch.block)
+            is_typed |= not batch.block.from_sheet
+            for name, values in batch.data.items():
+                parts.setdefault(name, []).append(read_column(name, values))
+            if learner is not None:
+                remember(learner, reading, batch.spellings)
+    if not parts:
+        raise DataError(f"{names_of(paths)}: there are no rows.")
+    columns = {name: joined_column(parts.pop(name)) for name in list(parts)}
+    for key in () if is_typed or reading.known.series is None else reading.known.series.keys:
+        columns[key] = _as_whole_numbers(columns[key])
+    with origins.located():
+        yield as_table(columns)
 
-    note = _saved(model)
-    for key, flag, columns in (
-        ("decimal_marks", options.decimal, spellings.decimal_marks),
-        ("date_orders", options.date_format, spellings.date_orders),
-    ):
-        shown = {possible[0] for possible in columns.values() if len(possible) == 1}
-        note[key] = sorted(shown.union(() if flag else note.get(key, ())))
-    if options.na:
-        note["na"] = list(options.na)
-    for key, flag in (("decimal", options.decimal), ("date_format", options.date_format)):
-        if flag:
-            note[key] = [flag]
-    interface.note_reading(model, {key: texts for key, texts in note.items() if texts})
+
+def _as_whole_numbers(keys: Column) -> Column:
+    """A sheet has no types, so its keys are numbers if all are written as plain ones."""
+    labels = [label for label in keys.distinct or () if label is not None]
+    if not (labels and all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", str(label)) for label in labels)):
+        return keys
+    return replace(keys, distinct=[label and int(label) for label in keys.distinct or ()])
 
 
-def _saved(model: Any) -> dict[str, list[str]]:
-    from bayestream._models import interface
-
-    return dict(interface.describe(model).reading)
+@contextmanager
+def advising_on_yes_or_no(model: Any) -> Iterator[None]:
+    """If a file's target is refused for being a yes or a no, say which model takes those."""
+    try:
+        yield
+    except FileError as error:
+        is_answer = (error.cell or "").lower() in {*ANSWERS, *ANSWERS.values()}
+        if not (is_answer and error.column == describe(model).target):
+            raise
+        cause = f"{error.cell!r} is not a number. For a yes/no target, give --likelihood bernoulli."
+        raise FileError(cause, error.source, error.row, error.column) from None

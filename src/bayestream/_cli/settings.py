@@ -4,21 +4,16 @@ To add a flag, add a row. Every command that builds a model then has it, passes 
 whose constructors take it, refuses it for the others, and checks it against a saved model.
 """
 
-import inspect
 import math
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import bayestream as bs
 from bayestream._core.errors import NO_VALUE
-from bayestream._models import registry
-
-if TYPE_CHECKING:
-    from bayestream._models.description import Description
 
 
 def _same(value: Any) -> Any:
@@ -226,48 +221,3 @@ def as_typed(name: str, value: Any = NO_VALUE) -> str:
         value = ",".join(f"{number:.15g}" for number in value) or None
     shown = f"{value:.15g}" if isinstance(value, float) else "none" if value is None else str(value)
     return f"{flag(name)} {shlex.quote(shown)}"
-
-
-def defaults_of(kind: str) -> dict[str, Any]:
-    """The arguments of a kind's constructor, with `inspect.Parameter.empty` for those it needs."""
-    parameters = inspect.signature(registry.model_class(kind).__init__).parameters
-    return {name: one.default for name, one in list(parameters.items())[1:]}
-
-
-def needed_by(kind: str) -> list[str]:
-    return [name for name, value in defaults_of(kind).items() if value is inspect.Parameter.empty]
-
-
-def flags_that_take(setting: str) -> str:
-    """The options that ask for a kind with this setting, as in `--adaptive or --forecaster`."""
-    offered = registry.options().items()
-    return " or ".join(flag(option) for option, kind in offered if setting in defaults_of(kind))
-
-
-def options_of(description: "Description") -> dict[str, Any]:
-    """A model's settings, by the names of the options that would give them."""
-    from bayestream._models.priors import prior_from_json
-
-    kinds = {option: description.kind == kind for option, kind in registry.options().items()}
-    defaults = defaults_of(description.kind)
-    settings = {name: defaults[name] for name in defaults.keys() - needed_by(description.kind)}
-    settings |= description.settings
-    return (
-        kinds | settings | {"prior": prior_from_json(settings.get("prior")), "by": description.keys}
-    )
-
-
-def canonical(name: str, value: Any) -> object:
-    """A value that is equal for all spellings of an option."""
-    if value is None:
-        return None
-    return SETTINGS[name].canonical(value) if name in SETTINGS else value or None
-
-
-def made_with(name: str, value: Any) -> str:
-    """How a model got a setting, as in `with --window 60`."""
-    if name == "by" and value:
-        return "with " + " ".join(as_typed(name, key) for key in value)
-    if canonical(name, value) is None and name != "floor":
-        return f"without {flag(name)}"
-    return f"with {as_typed(name, value)}"

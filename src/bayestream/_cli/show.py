@@ -1,72 +1,33 @@
 """`bayestream show`."""
 
-import json
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
-from bayestream._cli import options
-from bayestream._cli.messages import printable, say
-from bayestream._cli.models import (
-    curve_scale,
-    describe,
-    known_labels,
+from bayestream._cli.files import (
     load_model,
-    model_of_key,
-    request_for,
     warn_if_behind,
 )
-from bayestream._cli.reading import reading_options, recall
+from bayestream._cli.messages import print_json, print_lines, say
+from bayestream._cli.models import curve_scale, known_labels, model_of_key
+from bayestream._cli.reading import whole_table
 from bayestream._cli.summary import print_model, table
-from bayestream._cli.whole_table import whole_table
 from bayestream._core.errors import SettingError, suggestion
 from bayestream._formula.kinds import Kind
+from bayestream._formula.values import level
+from bayestream._hosts.reading import recall, request_for
+from bayestream._models import interface
+from bayestream._models.base import strict_json
+from bayestream._models.interface import describe
 from bayestream._tables.options import ReadOptions
-
-# A comma starts the next input only if an equals sign follows it, so a label may hold commas.
-_NEXT_INPUT = re.compile(r",(?=[^,=]*=)")
 
 Cases = tuple[dict[str, str], ...]
 
 
-def _inputs(text: str) -> dict[str, str]:
-    pairs = [pair.partition("=") for pair in _NEXT_INPUT.split(text)]
-    inputs = {name.strip(): value.strip() for name, _, value in pairs}
-    if len(inputs) < len(pairs) or not all(name.strip() and sign for name, sign, _ in pairs):
-        raise ValueError(f"{text!r:.80} is not COLUMN=VALUE, once for each column: arm=B,dose=2.")
-    return inputs
-
-
-@click.command()
-@click.argument("path", metavar="MODEL", type=options.MODEL_FILE)
-@options.key_option
-@click.option(
-    "--difference",
-    nargs=2,
-    metavar="A B",
-    callback=options.parsed_by(_inputs),
-    help="Print the curve at the inputs A less that at B, as in arm=B arm=A. Commas part inputs.",
-)
-@click.option(
-    "--over",
-    type=options.DATA_FILE,
-    metavar="FILE",
-    help="Average the difference over these rows, on the outcome's own scale.",
-)
-@click.option("--relative", is_flag=True, help="Give the difference as a share of B: the lift.")
-@click.option("--anytime", is_flag=True, help="Give intervals that hold however often you look.")
-@click.option(
-    "--effects",
-    metavar="GROUP",
-    help="Print the effect of each level of a term such as (1 | GROUP).",
-)
-@options.level_option
-@options.json_option
-@reading_options
-def show(
+def run(
     path: Path,
     key: tuple[str, ...],
     difference: Cases | None,
@@ -78,7 +39,6 @@ def show(
     as_json: bool,
     reading: ReadOptions,
 ) -> None:
-    """Print a saved model, a difference, or a group's effects."""
     if effects and (difference or anytime):
         raise click.UsageError("--effects does not go with --difference or --anytime.")
     if (over or relative) and not difference:
@@ -94,9 +54,9 @@ def show(
         is_of_curve = not (over or relative)
         found = _figures(gap, level, anytime, _ratio_of(describe(model)) if is_of_curve else None)
         if as_json:
-            click.echo(json.dumps(found, indent=2))
+            print_json(found)
         else:
-            click.echo(printable("\n".join(_in_words(found, difference, level, relative))))
+            print_lines(_in_words(found, difference, level, relative))
         if is_of_curve and (scale := curve_scale(describe(model))):
             say(f"The difference is in {scale}. For the outcome's own scale, add --over FILE.")
     elif effects:
@@ -106,14 +66,12 @@ def show(
 
 
 def _print_effects(model: Any, group: str, level: float, as_json: bool) -> None:
-    from bayestream._models.base import strict_json
-
     description = describe(model)
     if not description.design.groups:
         raise SettingError("--effects needs a term such as (1 | g), and the formula has none.")
     records = model.posterior.effects(group, level).to_dict("records")
     if as_json:
-        click.echo(json.dumps(strict_json(records), indent=2))
+        print_json(strict_json(records))
     else:
         # Each of a level's effects gets a table, so that its figures stand in one column.
         tables: dict[str, dict[str, Any]] = {}
@@ -122,7 +80,7 @@ def _print_effects(model: Any, group: str, level: float, as_json: bool) -> None:
         parts = (
             "\n".join(table(f"{term} | {group}", rows, level)) for term, rows in tables.items()
         )
-        click.echo(printable("\n\n".join(parts)))
+        print_lines(["\n\n".join(parts)])
     if scale := curve_scale(description):
         say(f"The effects are on {scale}.")
 
@@ -149,10 +107,6 @@ def _difference(
 
 def _figures(gap: Any, level: float, anytime: bool, ratio: str | None) -> dict[str, Any]:
     """A difference as `--json` has it."""
-    import numpy as np
-
-    from bayestream._models.base import strict_json
-
     lower, upper = gap.interval(level, anytime=anytime)
     found = {"mean": gap.mean, "std": gap.std, "lower": lower, "upper": upper}
     found |= {"chance_above_zero": 1 - gap.cdf(0), "anytime": anytime}
@@ -191,9 +145,6 @@ def _ratio_of(description: Any) -> str | None:
 
 def _typed(model: Any, case: dict[str, str]) -> dict[str, Any]:
     """The inputs as the model takes them. A slip in a name or a label is refused."""
-    from bayestream._formula.values import level
-    from bayestream._models import interface
-
     kinds = describe(model).design.kinds
     labels = {**interface.key_labels(model), **known_labels(model)}
     typed: dict[str, Any] = dict(case)

@@ -4,97 +4,29 @@ import os
 import signal
 import sys
 from collections import Counter
-from functools import partial
 from itertools import combinations
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-import click
-
-from bayestream._cli import live_options, options
+from bayestream._cli.files import check_output
 from bayestream._cli.messages import ENDED_BY_SIGNAL, say
-from bayestream._cli.models import ModelOptions, pooled_note, request_for
-from bayestream._cli.reading import reading_options, recall, remember
+from bayestream._cli.model_options import ModelOptions
+from bayestream._cli.models import note_pooling, prepare_live
 from bayestream._core.errors import SettingError
 from bayestream._core.words import counted
-from bayestream._hosts.stream.kafka.address import Topic, is_address, read_properties, topic_at
+from bayestream._hosts.live.rules import Rules
+from bayestream._hosts.outputs import Outputs
+from bayestream._hosts.reading import recall
+from bayestream._hosts.stream.checkpoints import Checkpoints
+from bayestream._hosts.stream.job import Job
+from bayestream._hosts.stream.kafka.address import Topic, read_properties
+from bayestream._hosts.stream.runner import Runner
+from bayestream._store.journal import refuse_if_pending
 from bayestream._store.locking import sole_writer
+from bayestream._tables.feeds import is_pipe
 from bayestream._tables.options import ReadOptions
 
-if TYPE_CHECKING:
-    from bayestream._hosts.live.rules import Rules
-    from bayestream._hosts.outputs import Outputs
-    from bayestream._hosts.stream.checkpoints import Checkpoints
 
-
-def _place(files: click.Path) -> Any:
-    """A click callback for a file, a topic, or None for a standard stream."""
-
-    def callback(context: click.Context, option: click.Parameter, text: str) -> Path | Topic | None:
-        if is_address(text):
-            return options.parsed_by(topic_at)(context, option, text)  # type: ignore[no-any-return]
-        return None if text == "-" else Path(os.fsdecode(files.convert(text, option, context)))
-
-    return callback
-
-
-@click.command()
-@click.argument("path", metavar="MODEL", type=options.OUTPUT_FILE)
-@click.option(
-    "--input",
-    "source",
-    callback=_place(click.Path(exists=True, dir_okay=False)),
-    default="-",
-    metavar="SOURCE",
-    help="A file of CSV or JSON Lines, or kafka://HOST:PORT/TOPIC.  [default: standard input]",
-)
-@click.option(
-    "-o",
-    "--output",
-    callback=_place(options.OUTPUT_FILE),
-    default="-",
-    metavar="SINK",
-    help="A file or a Kafka topic for the predictions, as JSON Lines.  [default: standard output]",
-)
-@click.option("--follow", is_flag=True, help="At the end of the input, wait for more rows.")
-@click.option(
-    "--rejects",
-    type=options.OUTPUT_FILE,
-    metavar="FILE",
-    help="Write bad rows here and go on, instead of stopping at the first.",
-)
-@click.option(
-    "--checkpoint-rows",
-    type=click.IntRange(min=1),
-    default=1_000_000,
-    show_default=True,
-    metavar="N",
-    help="Save after this many rows.",
-)
-@click.option(
-    "--checkpoint-seconds",
-    type=float,
-    default=5,
-    show_default=True,
-    metavar="S",
-    help="Save after this long, if there are new rows.",
-)
-@click.option(
-    "--allow-rotation",
-    is_flag=True,
-    help="Read a replaced input from its start, and begin a moved or emptied output afresh.",
-)
-@click.option(
-    "--kafka-config",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    metavar="FILE",
-    help="The Kafka client's properties, such as its password, as lines of name=value.",
-)
-@live_options.rules_options
-@options.model_options
-@options.output_options
-@reading_options
-def stream(
+def run(
     path: Path,
     source: Path | Topic | None,
     output: Path | Topic | None,
@@ -104,23 +36,11 @@ def stream(
     checkpoint_seconds: float,
     allow_rotation: bool,
     kafka_config: Path | None,
-    rules: "Rules",
+    rules: Rules,
     model_options: ModelOptions,
-    outputs: "Outputs",
+    outputs: Outputs,
     reading: ReadOptions,
 ) -> None:
-    """Predict each row, then learn it, for as long as rows come.
-
-    Writes a JSON line for each row: row, mean, std, lower and upper. MODEL is created if need be,
-    and saved as the stream goes. From a file or a topic to a file, the same command goes on after
-    any crash, with no row lost or repeated.
-    """
-    from bayestream._hosts.stream.checkpoints import Checkpoints
-    from bayestream._hosts.stream.job import Job
-    from bayestream._hosts.stream.runner import Runner
-    from bayestream._store.journal import refuse_if_pending
-    from bayestream._tables.feeds import is_pipe
-
     if os.name != "posix":
         raise SettingError("stream needs Linux or macOS. On Windows, run it under WSL.")
     if not checkpoint_seconds > 0:
@@ -133,7 +53,7 @@ def stream(
     with sole_writer(path):
         refuse_if_pending(path)
         model = model_options.resume_or_build(path)
-        live_options.prepare(rules, outputs, model)
+        prepare_live(rules, outputs, model)
         job = Job(
             source=source,
             output=output,
@@ -145,8 +65,6 @@ def stream(
             outputs=outputs,
             rules=rules,
             reading=recall(model, reading),
-            request_for=partial(request_for, learning=True, weight=rules.weight),
-            remember=remember,
             say=say,
             kafka=read_properties(kafka_config) if kafka_config else {},
         )
@@ -160,7 +78,7 @@ def stream(
         sys.exit(ENDED_BY_SIGNAL + job.stop.signal)
 
 
-def _summarise(counts: Counter[str], rules: "Rules", checkpoints: "Checkpoints") -> None:
+def _summarise(counts: Counter[str], rules: Rules, checkpoints: Checkpoints) -> None:
     rejected = f", and rejected {counts['rejected']:,}" if counts["rejected"] else ""
     say(f"Answered {counted(counts['answered'], 'row')}, learned {counts['learned']:,}{rejected}.")
     if rules.alert:
@@ -170,8 +88,7 @@ def _summarise(counts: Counter[str], rules: "Rules", checkpoints: "Checkpoints")
         held = checkpoints.memory.held
         totals = f"{held.joined:,} joined and {held.dropped:,} dropped in all"
         say(f"Holding {counted(len(held), 'row')}, with {totals}.")
-    if note := pooled_note(checkpoints.model):
-        say(note)
+    note_pooling(checkpoints.model)
 
 
 def _check_topics(source: object, output: object, kafka_config: Path | None) -> None:
@@ -192,7 +109,7 @@ def _check_files(
     if rejects == Path("-"):
         raise SettingError("--rejects needs a file. For standard error, give /dev/stderr.")
     for path in (model, output, rejects):
-        options.check_output(path)
+        check_output(path)
     roles = {"MODEL": model, "--input": source, "--output": output, "--rejects": rejects}
     files = {
         role: path for role, path in roles.items() if path and (path.is_file() or not path.exists())

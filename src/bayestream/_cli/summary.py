@@ -1,20 +1,16 @@
 """A model in words and as a table of coefficients."""
 
-import json
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import click
-
-from bayestream._cli.messages import printable, say
-from bayestream._cli.models import describe, scale_note
+from bayestream._cli.messages import print_json, print_lines, printable, say
+from bayestream._cli.models import note_scale
 from bayestream._core.errors import SettingError
 from bayestream._core.words import counted, figure, listed, percent
-from bayestream._models import registry
-
-if TYPE_CHECKING:
-    from bayestream._report.advice import Finding
+from bayestream._models import interface, registry
+from bayestream._models.interface import describe
+from bayestream._report.advice import Finding
 
 # How a value that is not finite, and so None in the summary, is shown.
 _UNBOUNDED = {"std": "inf", "lower": "-inf", "upper": "inf"}
@@ -28,25 +24,22 @@ _TITLES = {"edf": "effective degrees of freedom"}
 
 def print_model(model: Any, level: float, as_json: bool, anytime: bool = False) -> None:
     """Write what the model has learned to standard output."""
-    from bayestream._models import interface
-
     found = interface.summary(model, level, anytime=anytime)
     if anytime and not found["anytime"]:
         raise SettingError("--anytime needs a Regression or a GLM that does not forget.")
     if (label := describe(model).design.positive_label) is not None:
         found["positive_label"] = label
     if as_json:
-        click.echo(json.dumps(found, indent=2))
+        print_json(found)
     else:
         lines = [*_heading(model, found), *_tables(found, level), *_footing(model)]
-        click.echo(printable("\n".join(lines)))
+        print_lines(lines)
     if any(one.get("lower", 0) is None for one in found.get("coefficients", {}).values()):
         say("An infinite interval means too few rows so far, or columns that only move together.")
     if anytime:
         tables = listed([name.replace("_", " ") for name in found["anytime"]])
         say(f"The intervals of the {tables} hold however often you look.")
-    if note := scale_note(model):
-        say(note)
+    note_scale(model)
 
 
 def _heading(model: Any, found: Mapping[str, Any]) -> list[str]:
@@ -116,7 +109,7 @@ def _cell(row: Mapping[str, Any], field: str) -> str:
     return _UNBOUNDED.get(field, "nan") if row[field] is None else figure(row[field], _DIGITS)
 
 
-def finding_lines(finding: "Finding") -> list[str]:
+def finding_lines(finding: Finding) -> list[str]:
     """Options are not wrapped, so that they can be pasted."""
     text = " ".join([finding.headline, finding.evidence, finding.advice])
     lines = textwrap.wrap(text, _WIDTH, break_on_hyphens=False, break_long_words=False)

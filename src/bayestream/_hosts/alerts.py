@@ -5,12 +5,13 @@ kept whole. Any other distribution is kept as points on its cdf, among them the 
 begin. So `alert` is exactly what the prediction itself would say, and `tail` is interpolated.
 """
 
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from bayestream._distributions.predictive import Predictive
 from bayestream._distributions.student import StudentT
+from bayestream._hosts.live.arrays import Columns
 from bayestream._models.description import Outcome
 
 # The chance below each point of the lower half. These include the levels at which a distribution
@@ -24,14 +25,8 @@ _BODY = 1.5
 # Each alert's edge adds two points.
 SKETCH_WIDTHS = {"student": 3, "values": len(_LEVELS) + 4, "scores": len(_LEVELS) + 4}
 
-Columns = dict[str, np.ndarray]
 
-
-class Distribution(Protocol):
-    def cdf(self, y: Any) -> Any: ...
-
-
-def tail(prediction: Distribution, targets: np.ndarray, outcome: Outcome) -> np.ndarray:
+def tail(prediction: Any, targets: np.ndarray, outcome: Outcome) -> np.ndarray:
     """Twice the chance of an outcome as high as each target, or as low, whichever is less.
 
     The target's own chance counts on both sides, so among whole numbers a tail under P comes no
@@ -39,7 +34,7 @@ def tail(prediction: Distribution, targets: np.ndarray, outcome: Outcome) -> np.
     several yes/no trials, since what is predicted is one trial.
 
     Args:
-        prediction: Of the outcomes themselves, as a model's `predict` gives it.
+        prediction: Of the outcomes themselves, as `predict` gives it. Only its `cdf` is used.
         targets: On the formula's scale, as `interface.outcomes` gives them.
         outcome: What the model predicts.
     """

@@ -1,1 +1,1 @@
-"""Models on disk: files, locks, the journal and checkpoints."""
+"""Models on disk: locks, the journal and checkpoints."""

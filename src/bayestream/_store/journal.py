@@ -1,4 +1,4 @@
-"""The journal that `serve` keeps beside a model: batches not yet in its file, and retry keys.
+"""The write-ahead log of `serve`: batches not yet in the model's file, and idempotency keys.
 
 docs/live-files.md gives the layout.
 """

@@ -4,12 +4,16 @@
 all the rest of a small `fit`.
 """
 
+import json
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+# Past this, a float cannot tell one whole number from the next.
+LARGEST_EXACT = 2**53
 
 
 def _bitmap(mask: np.ndarray) -> pa.Buffer:
@@ -121,3 +125,34 @@ def try_cast(array: pa.Array, target: pa.DataType) -> pa.Array | None:
         return array.cast(target)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return None
+
+
+def as_text(column: pa.Array) -> pa.Array:
+    """Values of any type as text. Lists and structures become JSON."""
+    if is_text(column):
+        return column
+    text = None if pa.types.is_nested(column.type) else try_cast(column, pa.string())
+    if text is not None and not pa.types.is_duration(column.type):
+        return text
+    spell = as_json if pa.types.is_nested(column.type) else str
+    return from_texts([None if value is None else spell(value) for value in column.to_pylist()])
+
+
+def as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def column_of(values: Sequence[str | float | bool | None]) -> pa.Array:
+    """Python values as an array of their one type, or as text if they have several."""
+    types = {type(value) for value in values if value is not None}
+    present = np.array([value is not None for value in values], dtype=bool)
+    is_typed = types == {bool} or (types and types <= {int, float})
+    if is_typed and all(abs(value) <= LARGEST_EXACT for value in values if isinstance(value, int)):
+        return from_numpy(np.array([False if v is None else v for v in values]), present)
+    return from_texts([v if v is None or isinstance(v, str) else _as_cell(v) for v in values])
+
+
+def _as_cell(value: float | bool) -> str:
+    """A true number among text. 2.125 gets a fourth decimal, so as never to be read as 2125."""
+    text = as_json(value)
+    return text + "0" if text[-4:-3] == "." and text[-3:].isdecimal() else text

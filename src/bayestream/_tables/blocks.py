@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from bayestream._core.errors import DataError
+from bayestream._formula.table import Table
 from bayestream._tables.arrays import from_numpy
 from bayestream._tables.conventions import Spellings
 from bayestream._tables.problems import FileError
@@ -79,6 +80,11 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.block)
+
+    @property
+    def table(self) -> Table:
+        """The data as a table, which knows its length even if a model reads no column."""
+        return Table(self.data, self.data.__getitem__, len(self))
 
     def located(self) -> AbstractContextManager[None]:
         """Restate a `DataError` about these rows with the file's name and row number."""

@@ -1,4 +1,4 @@
-"""Telling which convention a column follows: its decimal mark, or its order of day and month.
+"""How cells are spelled: missing values, the decimal mark, and the order of day and month.
 
 A column starts with every convention possible. Each cell rules out those under which it makes no
 sense. The column can be read as soon as the conventions that remain agree on its cells.
@@ -6,12 +6,36 @@ sense. The column can be read as soon as the conventions that remain agree on it
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bayestream._tables.arrays import from_texts, nulled, to_mask
 
 DECIMAL_MARKS = (".", ",")
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 
 Reading = Callable[[str, str], object]
 """The value of a cell under a convention, or None if it has none."""
+# White space, and what fixed-width exports and web pages leave unseen around a value.
+_PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\0\ufeff\u200b\u200e\u200f"
+# Compared in lower case. These mean "missing" among labels too.
+LABEL_MARKERS = (
+    *("na", "n/a", "n.a.", "n.a", "#n/a", "#na", "<na>", "nan", "null", "(null)", "\\n"),
+    *("?", "--", "(blank)", "#value!", "#div/0!", "#num!", "#ref!", "#name?", "#null!"),
+)
+# Among labels, `None` or `-` may well be a level; among numbers and dates it cannot be.
+QUANTITY_MARKERS = (
+    *LABEL_MARKERS,
+    *("none", "nil", "missing", "unknown", "undefined", "nat", "n/d", "n.d.", "-nan"),
+    *("-", "–", "—", "---", ".", "..", "...", "…", ":", "0000-00-00"),
+)
+
+
+_value_set = lru_cache(maxsize=32)(from_texts)
+BOOLEANS = {"true": 1.0, "false": 0.0}
 
 
 @dataclass
@@ -42,3 +66,20 @@ def first_ambiguous(cells: Sequence[str], possible: Sequence[str], read: Reading
             if len({read(cell, one) for one in possible}) > 1:
                 return position
     return None
+
+
+def is_among(text: pa.Array, markers: tuple[str, ...]) -> np.ndarray:
+    """Which of the cells are one of the markers, exactly."""
+    return to_mask(pc.is_in(text, value_set=_value_set(markers)))
+
+
+def without_markers(text: pa.Array, usual: tuple[str, ...], given: tuple[str, ...]) -> pa.Array:
+    """The cells trimmed, and null where they are empty or a marker.
+
+    The usual markers count in any letter case, and those that the user has given as written.
+    """
+    text = pc.utf8_trim(text, _PADDING)
+    missing = is_among(text, ("", *(marker.strip() for marker in given)))
+    if usual:
+        missing = missing | is_among(pc.ascii_lower(text), usual)
+    return nulled(text, missing)

@@ -11,18 +11,15 @@ import pyarrow as pa
 from bayestream._formula.factors import MAX_COLUMNS
 from bayestream._formula.kinds import Kind
 from bayestream._tables import typed_columns
-from bayestream._tables.arrays import from_numpy, is_text
+from bayestream._tables.arrays import as_text, from_numpy, is_text
 from bayestream._tables.blocks import Batch, Block
 from bayestream._tables.conventions import Spellings
 from bayestream._tables.date_column import DateColumn, joined_dates
 from bayestream._tables.guessing import fits_format, guess_kind
 from bayestream._tables.header import absent_column, joined_columns, match_columns
-from bayestream._tables.label_column import LabelColumn
-from bayestream._tables.notes import without_notes
-from bayestream._tables.number_column import NumberColumn
-from bayestream._tables.numbers import without_numeric_markers
+from bayestream._tables.notes import Stacking, without_notes
+from bayestream._tables.numbers import NumberColumn, without_numeric_markers
 from bayestream._tables.options import ReadOptions, Request
-from bayestream._tables.output_text import as_text
 from bayestream._tables.problems import (
     AmbiguityError,
     FileError,
@@ -31,8 +28,7 @@ from bayestream._tables.problems import (
     place,
     quoted,
 )
-from bayestream._tables.stacked import Stacking
-from bayestream._tables.text_column import SAMPLE, TextColumn
+from bayestream._tables.text_column import SAMPLE, LabelColumn, TextColumn
 from bayestream._tables.totals import Tally, find_totals, without_labelled_quantities
 
 _OPEN_KINDS = (Kind.UNKNOWN, Kind.QUANTITY)

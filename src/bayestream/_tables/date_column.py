@@ -11,13 +11,25 @@ import pyarrow.compute as pc
 from bayestream._formula import zones
 from bayestream._formula.kinds import Kind
 from bayestream._tables import dates
-from bayestream._tables.arrays import distinct, from_numpy, literal, respelled
-from bayestream._tables.clocks import MICROSECONDS_A_DAY, ZONES, read_duration, read_time
-from bayestream._tables.conventions import DATE_ORDERS, first_ambiguous, narrowed
-from bayestream._tables.date_formats import EPI_WEEK, YEAR_WEEK, order_of, read_formatted
+from bayestream._tables.arrays import as_text, distinct, from_numpy, literal, respelled
+from bayestream._tables.conventions import (
+    DATE_ORDERS,
+    QUANTITY_MARKERS,
+    first_ambiguous,
+    narrowed,
+    without_markers,
+)
+from bayestream._tables.dates import (
+    EPI_WEEK,
+    MICROSECONDS_A_DAY,
+    YEAR_WEEK,
+    ZONES,
+    order_of,
+    read_duration,
+    read_formatted,
+    read_time,
+)
 from bayestream._tables.header import folded
-from bayestream._tables.missing import QUANTITY_MARKERS, without_markers
-from bayestream._tables.output_text import as_text
 from bayestream._tables.problems import AmbiguityError, quoted
 from bayestream._tables.text_column import SAMPLE, TextColumn
 from bayestream._tables.typed_columns import decoded

@@ -1,4 +1,4 @@
-"""Dates as people write them."""
+"""Dates, times of day and durations: as people write them, or by a format that the user gives."""
 
 import datetime
 import re
@@ -9,13 +9,41 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bayestream._formula.values import EPOCH
 from bayestream._tables.arrays import to_numpy, try_cast
-from bayestream._tables.clocks import ZONES
 from bayestream._tables.conventions import DATE_ORDERS
 
+MICROSECONDS_A_DAY = 86_400_000_000
+# Hours ahead of UTC. CST, IST and BST are absent, since each names several zones.
+ZONES = {
+    **{"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3},
+    **{"est": -5, "edt": -4, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7},
+    **{"jst": 9, "kst": 9, "aest": 10, "aedt": 11, "nzst": 12, "nzdt": 13},
+}
+_SECONDS = r"[0-5]\d(?:[.,]\d+)?"
+_TIME = re.compile(
+    rf"(\d\d?)(?::([0-5]\d)(?::({_SECONDS}))?)?\s*(?:([ap])\.?m\.?)?\s*(?:\(?({'|'.join(ZONES)})\)?)?"
+    # Java and JavaScript name the zone after its offset.
+    r"\s*(?:([-+])(\d\d?):?([0-5]\d)?(?:\s*[(\[].*[)\]])?)?"
+)
+_CLOCK = rf"(?P<hours>\d+):(?P<minutes>[0-5]\d):(?P<seconds>{_SECONDS})"
+_DURATIONS = [
+    re.compile(pattern)
+    for pattern in (
+        rf"(?P<minus>-)?{_CLOCK}",
+        # As Python, pandas and PostgreSQL write them.
+        rf"(?P<days>-?\d+) days?(?:,? \+?{_CLOCK})?",
+        # A stopwatch. Without the fraction, it is taken for hours and minutes.
+        r"(?P<minutes>\d+):(?P<seconds>[0-5]\d[.,]\d+)",
+        # ISO 8601.
+        r"(?P<minus>-)?p(?:(?P<days>\d+)d)?t(?=\d)(?:(?P<hours>\d+)h)?(?:(?P<minutes>\d+)m)?"
+        r"(?:(?P<seconds>\d+(?:\.\d+)?)s)?",
+    )
+]
+_SECONDS_IN = {"days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}
+_LONGEST_DURATION = 40
 NO_TIME = np.iinfo(np.int64).min
 """How NumPy stores a missing time."""
-EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 # As in POSIX: 69 is 1969, and 68 is 2068.
 _FIRST_SHORT_YEAR = 1969
 _MONTH_NAMES = (
@@ -68,6 +96,52 @@ SHORT_YEAR = re.compile(r"(?!.*\d{4}).*\d\d")
 # A spreadsheet shows a month of 2024, or a day without its year, in such a way.
 _MONTH = f"(?:{'|'.join(_MONTHS)})"
 MONTH_AND_NUMBER = re.compile(rf"{_MONTH}[-/ ']+\d\d?|\d\d?[-/. ]+{_MONTH}", re.IGNORECASE)
+UNIX_TIME, SERIAL_DATE = "%s", "excel"
+# Weeks that are not ISO's: those of epidemiology (MMWR), which start on the Sunday up to 4 January,
+# and those that are counted from 1 January.
+EPI_WEEK, YEAR_WEEK = "epi-week", "year-week"
+_NUMBERED_WEEK = re.compile(r"(\d{4})\W*[Ww]?(\d\d?)")
+# A spreadsheet's count of days on 1 January 1970, and on the last day of 9999.
+_SERIAL_EPOCH, _LAST_SERIAL = 25_569, 2_958_465
+# What `date` and other languages' `strftime` have, and Python's `strptime` lacks.
+_SHORTHANDS = {"%F": "%Y-%m-%d", "%T": "%H:%M:%S", "%R": "%H:%M", "%D": "%m/%d/%y", "%e": "%d"}
+# A count below this is of seconds, up to the year 5138. One above is of a finer unit.
+_MOST_SECONDS = 1e11
+_EXAMPLE = datetime.datetime(2024, 1, 31, tzinfo=datetime.UTC)
+
+
+def read_time(cell: str) -> int | None:
+    """The time since midnight UTC, or None. An empty cell is midnight."""
+    if not cell:
+        return 0
+    match = _TIME.fullmatch(cell.lower())
+    if not match:
+        return None
+    hours, minutes, seconds, half, zone, sign, zone_hours, zone_minutes = match.groups(default="")
+    hour = int(hours)
+    past_hour = int(minutes or 0) * 60 + float(seconds.replace(",", ".") or 0)
+    if hour > (12 if half else 24) or (hour == 24 and past_hour) or (sign and ZONES.get(zone)):
+        return None
+    if half:
+        hour = hour % 12 + (12 if half == "p" else 0)
+    ahead = int(zone_hours or ZONES.get(zone, 0)) * 3600 + int(zone_minutes or 0) * 60
+    return round((hour * 3600 + past_hour + (ahead if sign == "-" else -ahead)) * 1e6)
+
+
+def read_duration(cell: str) -> int | None:
+    """A duration, or a time of day as the time since midnight; else None."""
+    if len(cell) > _LONGEST_DURATION:
+        return None
+    cell = cell.lower()
+    for pattern in _DURATIONS:
+        if match := pattern.fullmatch(cell):
+            parts = match.groupdict(default="")
+            seconds = sum(
+                size * float(parts.get(unit, "").replace(",", ".") or 0)
+                for unit, size in _SECONDS_IN.items()
+            )
+            return round(seconds * (-1e6 if parts.get("minus") else 1e6))
+    return read_time(cell) if re.match(r"\d\d?(?::|\s*[ap]\.?m)", cell) else None
 
 
 def read_iso_dates(text: pa.Array) -> np.ndarray | None:
@@ -180,3 +254,90 @@ def _year_month_day(
         return third, first, second
     # People put a two-digit year first only between hyphens.
     return (first, second, third) if len(third) <= 2 and "-" in cell else None
+
+
+def checked_format(text: str) -> str:
+    """The format as `read_formatted` takes it. Raises `ValueError` if it cannot give a time."""
+    if text in (UNIX_TIME, SERIAL_DATE, EPI_WEEK, YEAR_WEEK):
+        return text
+    spelled = re.sub(r"%-?(.)", lambda code: _SHORTHANDS.get(f"%{code[1]}", f"%{code[1]}"), text)
+    if "%V" in spelled:
+        spelled = spelled.replace("%Y", "%G")
+    is_whole = is_time_only(spelled) or re.search("%[YyGcx]", spelled)
+    if is_whole and read_formatted(_EXAMPLE.strftime(spelled), spelled) is not None:
+        return spelled
+    raise ValueError(
+        f'{text!r} is not a strptime format with a year, such as "%d/%m/%Y"; nor %s, '
+        f"{SERIAL_DATE}, {EPI_WEEK} or {YEAR_WEEK}."
+    )
+
+
+def is_time_only(date_format: str) -> bool:
+    """Whether the format is of a time of day or a duration, with no date."""
+    return bool(re.fullmatch(r"[^%]*(?:%[HIMSfp][^%]*)+", date_format))
+
+
+def order_of(date_format: str) -> str | None:
+    """The order of a format that starts with day and month, such as `%d/%m/%Y`; else None."""
+    start = re.match(r"%([dm])\W%([dm])\W%[yY]", date_format)
+    return f"{start[1]}{start[2]}y" if start and start[1] != start[2] else None
+
+
+def read_formatted(cell: str, date_format: str) -> int | None:
+    """Microseconds since 1970, or since midnight if there is no date; None if it does not fit."""
+    try:
+        if date_format == UNIX_TIME:
+            return _unix_time(float(cell))
+        if date_format == SERIAL_DATE:
+            return _serial_date(float(cell.replace(",", ".")))
+        if date_format in (EPI_WEEK, YEAR_WEEK):
+            return _start_of_week(cell, date_format)
+        before, codes = _completion(date_format)
+        moment = datetime.datetime.strptime(before + cell, codes + date_format)
+    except (ValueError, OverflowError, re.error):
+        return None
+    # `strptime` lets a week 53 that the year lacks run over, onto the next year's week 1.
+    if codes == "%w " and moment.year > datetime.datetime.strptime(cell, date_format).year:
+        return None
+    moment = moment if moment.tzinfo else moment.replace(tzinfo=datetime.UTC)
+    return (moment - EPOCH) // datetime.timedelta(microseconds=1)
+
+
+@lru_cache(maxsize=8)
+def _completion(date_format: str) -> tuple[str, str]:
+    """What to put before a cell and before its format, to supply what they leave out."""
+    if is_time_only(date_format):
+        return "1970 ", "%Y "
+    # Without a day of the week, `strptime` ignores the week.
+    first_days = {"%W": ("1 ", "%w "), "%U": ("0 ", "%w "), "%V": ("1 ", "%u ")}
+    weeks = [start for code, start in first_days.items() if code in date_format]
+    return weeks[0] if weeks and not re.search("%[aAwudj]", date_format) else ("", "")
+
+
+def _unix_time(count: float) -> int | None:
+    """Seconds, or thousandths, millionths or billionths of them, as their size shows."""
+    for in_a_second in (1, 1e3, 1e6, 1e9):
+        if abs(count) < _MOST_SECONDS * in_a_second:
+            return round(count * (1e6 / in_a_second))
+    return None
+
+
+def _serial_date(days: float) -> int | None:
+    """To the second. Spreadsheets count a 29 February 1900, so earlier days are refused."""
+    return round((days - _SERIAL_EPOCH) * 86_400) * 10**6 if 61 <= days <= _LAST_SERIAL else None
+
+
+def _start_of_week(cell: str, numbering: str) -> int | None:
+    if not (found := _NUMBERED_WEEK.fullmatch(cell)):
+        return None
+    year, week = map(int, found.groups())
+    first, following = (datetime.date(one, 1, 1) for one in (year, year + 1))
+    if numbering == EPI_WEEK:
+        fourths = (day.replace(day=4) for day in (first, following))
+        first, following = (day - datetime.timedelta(day.isoweekday() % 7) for day in fourths)
+    start = first + datetime.timedelta(weeks=week - 1)
+    return (
+        (start - EPOCH.date()) // datetime.timedelta(microseconds=1)
+        if first <= start < following
+        else None
+    )

@@ -3,11 +3,18 @@
 import re
 
 from bayestream._formula.kinds import Kind, resembles_date, resembles_number
-from bayestream._tables.clocks import MICROSECONDS_A_DAY
-from bayestream._tables.date_formats import SERIAL_DATE, UNIX_TIME, order_of, read_formatted
-from bayestream._tables.dates import MONTH_AND_NUMBER, is_date, plain_moment, read_day
-from bayestream._tables.number_column import NumberColumn
-from bayestream._tables.numbers import is_amount
+from bayestream._tables.dates import (
+    MICROSECONDS_A_DAY,
+    MONTH_AND_NUMBER,
+    SERIAL_DATE,
+    UNIX_TIME,
+    is_date,
+    order_of,
+    plain_moment,
+    read_day,
+    read_formatted,
+)
+from bayestream._tables.numbers import NumberColumn, is_amount
 from bayestream._tables.problems import quoted
 from bayestream._tables.text_column import TextColumn
 

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Sequence
 
 from bayestream._core.errors import suggestion
 from bayestream._formula.kinds import resembles_date, resembles_number
+from bayestream._tables.conventions import BOOLEANS
 from bayestream._tables.dates import is_date
-from bayestream._tables.numbers import BOOLEANS
 from bayestream._tables.options import ReadOptions, Series
 from bayestream._tables.problems import FileError, quoted
 

@@ -2,21 +2,25 @@
 
 import codecs
 import json
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import json as arrow_json
 
-from bayestream._tables.arrays import from_numpy, from_texts, parser_input, to_numpy, whole
+from bayestream._tables.arrays import (
+    LARGEST_EXACT,
+    as_json,
+    column_of,
+    parser_input,
+    to_numpy,
+    whole,
+)
 from bayestream._tables.blocks import Block
+from bayestream._tables.delimited import MOST_COLUMNS
 from bayestream._tables.header import folded
-from bayestream._tables.layout import MOST_COLUMNS
 from bayestream._tables.problems import FileError, not_text
-
-# Past this, a float cannot tell one whole number from the next.
-_LARGEST_EXACT = 2**53
 
 
 def parse_json_lines(data: bytes, first_row: int, source: str) -> Block:
@@ -51,7 +55,7 @@ def _parse_flat_lines(data: bytes, lines: int) -> pa.Table | None:
     except pa.ArrowInvalid:
         return None
     floats = (whole(column) for column in table.columns if column.type == pa.float64())
-    if any((abs(to_numpy(column, np.float64, 0)) > _LARGEST_EXACT).any() for column in floats):
+    if any((abs(to_numpy(column, np.float64, 0)) > LARGEST_EXACT).any() for column in floats):
         return None
     if any(table[key].null_count for keys in _alike(table.column_names) for key in keys):
         return None
@@ -96,7 +100,7 @@ def _parse_any_lines(data: bytes, first_row: int, source: str) -> Block:
         values = [record.get(name) for record in records.values()]
         if any(isinstance(value, list | dict) for value in values):
             nested.add(name)
-            values = [None if value is None else _as_json(value) for value in values]
+            values = [None if value is None else as_json(value) for value in values]
         columns.append(column_of(values))
     rows = np.array(list(records), dtype=np.int64)
     return Block(source, names, columns, rows, first_row + len(lines), nested=frozenset(nested))
@@ -125,23 +129,3 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if record.setdefault(key, value) is not value:
             raise ValueError(f"the key {key!r} appears twice.")
     return record
-
-
-def _as_json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
-def column_of(values: Sequence[str | float | bool | None]) -> pa.Array:
-    """Python values as an array of their one type, or as text if they have several."""
-    types = {type(value) for value in values if value is not None}
-    present = np.array([value is not None for value in values], dtype=bool)
-    is_typed = types == {bool} or (types and types <= {int, float})
-    if is_typed and all(abs(value) <= _LARGEST_EXACT for value in values if isinstance(value, int)):
-        return from_numpy(np.array([False if v is None else v for v in values]), present)
-    return from_texts([v if v is None or isinstance(v, str) else _as_cell(v) for v in values])
-
-
-def _as_cell(value: float | bool) -> str:
-    """A true number among text. 2.125 gets a fourth decimal, so as never to be read as 2125."""
-    text = _as_json(value)
-    return text + "0" if text[-4:-3] == "." and text[-3:].isdecimal() else text

@@ -1,8 +1,10 @@
-"""Rows of a sheet that are not data: empty rows, repeated headers, units and footnotes."""
+"""Rows that are not data: empty ones, repeated headers, units, footnotes and a second table."""
 
 import re
+from collections import deque
 from collections.abc import Collection
-from itertools import takewhile
+from itertools import islice, takewhile
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +13,8 @@ import pyarrow.compute as pc
 from bayestream._formula.kinds import resembles_date
 from bayestream._tables.arrays import from_numpy, is_text, to_mask
 from bayestream._tables.blocks import Block
-from bayestream._tables.header import folded, is_value
-from bayestream._tables.missing import QUANTITY_MARKERS, is_among
+from bayestream._tables.conventions import QUANTITY_MARKERS, is_among
+from bayestream._tables.header import folded, is_comment, is_value
 from bayestream._tables.numbers import is_amount
 from bayestream._tables.problems import Remarks, place, quoted
 
@@ -22,6 +24,10 @@ _DASHES = ("-", "–", "—")
 _ROWS_BELOW_UNITS = 5
 # A logger may write units, sensors and ways of averaging, each on a row.
 _MOST_UNIT_ROWS = 6
+# How far above a header its titles, and the last rows of the first table, are looked for.
+_ROWS_ABOVE = 24
+# With more gaps than this in a block, or more cells that repeat a name, those say nothing.
+_MOST_CANDIDATES = 256
 
 
 def is_empty(column: pa.Array) -> np.ndarray:
@@ -51,7 +57,7 @@ def without_notes(
         learning: Whether the rows are to be learned.
         remarks: Where to warn of a row with something in it that is left out.
     """
-    block = block.without(empty_rows(block) | _repeated_headers(block))
+    block = block.without(_empty_rows(block) | _repeated_headers(block))
     dropped = np.zeros(len(block), dtype=bool)
     if is_start and (count := _rows_of_units(block, read, quantities)):
         dropped[:count] = True
@@ -71,7 +77,7 @@ def without_notes(
     return block.without(dropped)
 
 
-def empty_rows(block: Block) -> np.ndarray:
+def _empty_rows(block: Block) -> np.ndarray:
     empty = is_empty(block.columns[0])
     for column in block.columns[1:]:
         if not empty.any():
@@ -83,14 +89,23 @@ def empty_rows(block: Block) -> np.ndarray:
 
 def _repeated_headers(block: Block) -> np.ndarray:
     """The headers that joining files end to end leaves among the rows."""
-    repeated = np.zeros(len(block), dtype=bool)
-    index = next((index for index, name in enumerate(block.names) if name.strip()), 0)
-    name, column = block.names[index], block.columns[index]
-    if is_text(column) and len(block.names) > 1:
-        header = list(map(folded, block.names))
-        for position in np.flatnonzero(is_among(column, (name, f"\ufeff{name}"))):
-            repeated[position] = list(map(folded, block.cells(int(position)))) == header
+    first = next((at for at, name in enumerate(block.names) if name.strip()), 0)
+    repeated = _holds_own_name(block, first) & (len(block.names) > 1)
+    for position in np.flatnonzero(repeated).tolist():
+        repeated[position] = _is_header(block.cells(position), block)
     return repeated
+
+
+def _holds_own_name(block: Block, at: int) -> np.ndarray:
+    """Which cells of a column repeat its name, perhaps after a joined file's byte order mark."""
+    name, column = block.names[at], block.columns[at]
+    if not (name and is_text(column)):
+        return np.zeros(len(block), dtype=bool)
+    return is_among(column, (name, f"\ufeff{name}"))
+
+
+def _is_header(cells: list[str], block: Block) -> bool:
+    return list(map(folded, cells)) == list(map(folded, block.names))
 
 
 def _rows_of_units(block: Block, read: Collection[int], quantities: Collection[int]) -> int:
@@ -116,3 +131,88 @@ def _is_units(
     # One word beside labels may be a typo, and words in columns that are not read do no harm.
     is_in_the_way = not units.isdisjoint(quantities) or filled.isdisjoint(read)
     return len(units) > (0 if words <= units else 1) and is_in_the_way
+
+
+class _SecondTable(NamedTuple):
+    """The numbers of its first row, which may be a title, and of its header."""
+
+    start: int
+    header: int
+
+
+class _Row(NamedTuple):
+    number: int
+    cells: list[str]
+
+
+class Stacking:
+    """Watches one input's blocks for a second header.
+
+    That is a row of new words where the rows above have values. It must also follow an empty row,
+    or keep one of the first header's names in its place. With both, its names may be years.
+    """
+
+    def __init__(self) -> None:
+        self._earlier: deque[Block] = deque(maxlen=_ROWS_ABOVE)
+
+    def passed(self, block: Block) -> None:
+        """Note rows that were of the first table."""
+        self._earlier.append(block)
+        while sum(map(len, self._earlier)) - len(self._earlier[0]) >= _ROWS_ABOVE:
+            self._earlier.popleft()
+
+    def find(self, block: Block, *, by_gaps: bool) -> _SecondTable | None:
+        """The first such table in the block. Without `by_gaps`, only a kept name shows one."""
+        if len(block.names) == 1 or not len(block):
+            return None
+        keeps_name = _holds_own_name(block, 0) | _holds_own_name(block, 1)
+        named = np.flatnonzero(keeps_name).tolist()
+        named = named if len(named) <= _MOST_CANDIDATES else []
+        for position in sorted({*named, *(_after_gaps(block) if by_gaps else ())}):
+            header = _Row(int(block.rows[position]), block.cells(position))
+            words = [cell for cell in header.cells if cell.lower() not in ("", *QUANTITY_MARKERS)]
+            are_names = len(words) > 1 and not any(map(is_value, words))
+            if not (are_names or keeps_name[position]) or _is_header(header.cells, block):
+                continue
+            rows = self._rows_above(block, header.number)
+            titles = list(takewhile(lambda row: _is_title(row.cells), reversed(rows)))
+            table = rows[: len(rows) - len(titles)]
+            is_apart = bool(table) and table[-1].number + len(titles) + 1 < header.number
+            if are_names + is_apart + int(keeps_name[position]) > 1 and _is_unlike(header, table):
+                return _SecondTable((titles or [header])[-1].number, header.number)
+        return None
+
+    def _rows_above(self, block: Block, number: int) -> list[_Row]:
+        """The nearest rows that have something in them."""
+        rows = {
+            int(one.rows[at]): (one, at)
+            for one in (*self._earlier, block)
+            for at in np.flatnonzero(one.rows < number)[-_ROWS_ABOVE:].tolist()
+        }
+        near = (_Row(row, rows[row][0].cells(rows[row][1])) for row in sorted(rows)[-_ROWS_ABOVE:])
+        return [row for row in near if any(row.cells)]
+
+
+def _after_gaps(block: Block) -> list[int]:
+    """For each run of empty rows, the position of the first row below it that is no title."""
+    filled = np.flatnonzero(~_empty_rows(block))
+    # There may have been a gap at the end of the block before.
+    starts = [0, *(1 + np.flatnonzero(np.diff(block.rows[filled]) > 1)).tolist()]
+    found: list[int] = []
+    for start in starts if len(starts) <= _MOST_CANDIDATES else ():
+        below = filled[start : start + _ROWS_ABOVE].tolist()
+        found += islice((at for at in below if not _is_title(block.cells(at))), 1)
+    return found
+
+
+def _is_title(cells: list[str]) -> bool:
+    return is_comment(cells) or not (any(cells[1:]) or is_value(cells[0]))
+
+
+def _is_unlike(header: _Row, table: list[_Row]) -> bool:
+    """Whether a row cannot be just one more of a table, with a mistake in it."""
+    is_spaced_out = len(table) > 1 and table[-2].number + 1 < table[-1].number
+    columns = zip(*(row.cells for row in table), strict=True)
+    pairs = [(cell, column) for cell, column in zip(header.cells, columns, strict=False) if cell]
+    is_new = not any(cell in column for cell, column in pairs)
+    return is_new and not is_spaced_out and any(is_value(column[-1]) for _, column in pairs)

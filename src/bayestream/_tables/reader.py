@@ -21,6 +21,7 @@ from bayestream._tables.feeds import FileFeed, Format, is_pipe
 from bayestream._tables.options import ReadOptions, Request
 from bayestream._tables.problems import AmbiguityError, FileError
 from bayestream._tables.text import Position, TextReader
+from bayestream._tables.wide import melted
 
 # How much of a pipe is held back while waiting for a cell that settles an ambiguous one.
 MOST_BYTES_HELD = 128 << 20
@@ -42,13 +43,13 @@ def read_batches(
     Each file has its own format, layout and spellings, but a column is of one kind in all of
     them. Every file gives at least one batch, which may have no rows.
     """
-    sizes = [_Source(path, request, options).size for path in paths]
+    sources = [_Source(path, options) for path in paths]
+    sizes = [source.size for source in sources]
     total = None if None in sizes else sum(size or 0 for size in sizes)
     rows = bytes_done = 0
-    for path in paths:
-        source = _Source(path, request, options)
+    for source in sources:
         converter = Converter(request, options, is_only_file=len(paths) == 1)
-        for batch in source.batches(converter):
+        for batch in source.batches(request, converter):
             yield batch
             rows += len(batch)
             if progress:
@@ -65,8 +66,8 @@ class _Source:
         bytes_read: About how many of them have been read.
     """
 
-    def __init__(self, path: str, request: Request, options: ReadOptions) -> None:
-        self._path, self._request, self._options = path, request, options
+    def __init__(self, path: str, options: ReadOptions) -> None:
+        self._path, self._options = path, options
         self.size, self.bytes_read = None, 0
         self._parts: dict[Any, Any] = {}
         if not is_pipe(path):
@@ -79,9 +80,9 @@ class _Source:
         self._numbers: frozenset[int] = frozenset()
         self._has_bare_numbers = True
 
-    def batches(self, converter: Converter) -> Iterator[Batch]:
+    def batches(self, request: Request, converter: Converter) -> Iterator[Batch]:
         """Convert each block. To settle an ambiguous cell, search the rest of the input."""
-        blocks = self.blocks() if self.size is None else _read_ahead(self.blocks())
+        blocks = self.blocks(request) if self.size is None else _read_ahead(self.blocks(request))
         held: deque[Block] = deque()
         for first in blocks:
             held.append(first)
@@ -89,8 +90,8 @@ class _Source:
                 try:
                     batch = converter.convert(held[0])
                 except AmbiguityError as ambiguity:
-                    again = _Source(self._path, self._request, self._options)
-                    later = _holding(blocks, held) if self.size is None else again.blocks()
+                    again = _Source(self._path, self._options).blocks(request)
+                    later = _holding(blocks, held) if self.size is None else again
                     if not converter.settle(ambiguity, later):
                         raise
                 else:
@@ -101,19 +102,16 @@ class _Source:
             if converter.decisions.end_row is not None:
                 return
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self, request: Request) -> Iterator[Block]:
         """Read from the start. There is at least one block, which may have no rows."""
-        if self._options.wide:
-            from bayestream._tables.wide import melted
+        blocks = self._blocks_as_written(request)
+        return melted(blocks, request, self._options) if self._options.wide else blocks
 
-            return melted(self._blocks_as_written(), self._request, self._options)
-        return self._blocks_as_written()
-
-    def _blocks_as_written(self) -> Iterator[Block]:
+    def _blocks_as_written(self, request: Request) -> Iterator[Block]:
         for path, partition in (self._parts or {self._path: {}}).items():
             with closing(FileFeed(path, self._options.encoding)) as feed:
                 if feed.format is Format.PARQUET:
-                    yield from self._read_parquet(feed, partition)
+                    yield from self._read_parquet(feed, request, partition)
                 elif self._parts:
                     cause = "this is not Parquet, as all of a folder must be."
                     raise FileError(f"{cause} Give the files' names.", feed.name)
@@ -121,14 +119,12 @@ class _Source:
                     from bayestream._tables.workbook import read_workbook
 
                     with _seekable(feed) as file:
-                        yield from read_workbook(
-                            file, self._request.kinds, self._options, feed.name
-                        )
+                        yield from read_workbook(file, request.kinds, self._options, feed.name)
                 else:
-                    yield from self._read_text(feed)
+                    yield from self._read_text(feed, request)
 
-    def _read_text(self, feed: FileFeed) -> Iterator[Block]:
-        reader = TextReader(feed, position := Position(), self._request, self._options)
+    def _read_text(self, feed: FileFeed, request: Request) -> Iterator[Block]:
+        reader = TextReader(feed, position := Position(), request, self._options)
 
         def parse(data: bytes) -> tuple[bytes, Columns | None]:
             numbers = self._numbers if self._has_bare_numbers else ()
@@ -148,15 +144,14 @@ class _Source:
             yield block
         reader.check_rest()
 
-    def _read_parquet(self, feed: FileFeed, partition: Any) -> Iterator[Block]:
+    def _read_parquet(self, feed: FileFeed, request: Request, partition: Any) -> Iterator[Block]:
         from bayestream._tables.parquet import read_parquet
 
         before, size = self.bytes_read, feed.path.stat().st_size if self.size else 0
+        request = Request({}, every_column=True) if self._options.wide else request
+        series = self._options.known.series
         with _seekable(feed) as file:
-            request = Request({}, every_column=True) if self._options.wide else self._request
-            for block, share in read_parquet(
-                file, request, feed.name, partition, self._options.known.series
-            ):
+            for block, share in read_parquet(file, request, feed.name, partition, series):
                 self.bytes_read = before + round(share * size)
                 yield block
 

@@ -18,10 +18,9 @@ import pyarrow as pa
 from bayestream._tables import records
 from bayestream._tables.blocks import Batch, Block
 from bayestream._tables.converter import Converter
-from bayestream._tables.delimited import unclosed_quote
+from bayestream._tables.delimited import LONGEST_RECORD, split_records, unclosed_quote
 from bayestream._tables.feeds import Feed, FileFeed
 from bayestream._tables.header import HEADER_SEARCH_ROWS, absent_column, match_columns
-from bayestream._tables.layout import LONGEST_RECORD, split_records
 from bayestream._tables.options import ReadOptions, Request
 from bayestream._tables.problems import AmbiguityError, FileError, Remarks, place
 from bayestream._tables.text import BLANK, BLOCK_BYTES, Position, TextReader

@@ -8,11 +8,16 @@ from typing import NamedTuple
 from bayestream._tables import records
 from bayestream._tables.blocks import Block
 from bayestream._tables.converter import Decisions
-from bayestream._tables.delimited import parse_delimited, unclosed_quote
+from bayestream._tables.delimited import (
+    LONGEST_RECORD,
+    Layout,
+    detect_layout,
+    parse_delimited,
+    unclosed_quote,
+)
 from bayestream._tables.feeds import Feed, Format
 from bayestream._tables.header import HEADER_SEARCH_ROWS
 from bayestream._tables.json_lines import parse_json_lines
-from bayestream._tables.layout import LONGEST_RECORD, Layout, detect_layout
 from bayestream._tables.options import ReadOptions, Request
 from bayestream._tables.problems import FileError
 

@@ -67,7 +67,7 @@ def is_total(label: str) -> bool:
     return bool(_PLAIN_LABEL.fullmatch(label))
 
 
-def labelled_rows(block: Block, positions: Iterable[int]) -> dict[int, str]:
+def _labelled_rows(block: Block, positions: Iterable[int]) -> dict[int, str]:
     """The rows with a label like "Total" in one of these columns, and that label."""
     labels: dict[int, str] = {}
     for column in (block.columns[position] for position in positions):
@@ -88,7 +88,7 @@ def without_labelled_quantities(
 ) -> Block:
     """The block less the rows that say "Total" where a number or a date belongs."""
     dropped = np.zeros(len(block), dtype=bool)
-    for position, label in labelled_rows(block, quantities).items():
+    for position, label in _labelled_rows(block, quantities).items():
         dropped[position] = True
         _left_out(block, position, label, remarks)
     return block.without(dropped)
@@ -110,13 +110,14 @@ def find_totals(
     that `goes_on`, nothing is known to come once or last, so a total must both say so and add up.
     """
     totals = np.zeros(len(block), dtype=bool)
-    labels = labelled_rows(block, label_columns)
+    labels = _labelled_rows(block, label_columns)
     counts = Counter(labels.values())
     levels = set()
     start = 0
     for position, label in labels.items():
-        is_plain = bool(_PLAIN_LABEL.fullmatch(label))
-        if not is_plain if goes_on else label in levels:
+        is_plain = is_total(label)
+        may_be_total = is_plain if goes_on else label not in levels
+        if not may_be_total:
             continue
         tally.add(numbers, start, position)
         start = position

@@ -9,9 +9,8 @@ from pyarrow import types
 
 from bayestream._formula.kinds import Kind
 from bayestream._tables.arrays import from_texts, nulled, respelled, to_numpy, with_plain_strings
+from bayestream._tables.conventions import BOOLEANS, is_among
 from bayestream._tables.dates import NO_TIME
-from bayestream._tables.missing import is_among
-from bayestream._tables.numbers import BOOLEANS
 
 _NUMBERS = (types.is_integer, types.is_floating, types.is_decimal, types.is_boolean)
 

@@ -8,20 +8,16 @@ import numpy as np
 import pyarrow as pa
 
 from bayestream._core.words import listed
-from bayestream._tables.arrays import from_numpy, from_texts, is_text, matches
+from bayestream._tables.arrays import as_text, from_numpy, from_texts, is_text, matches
 from bayestream._tables.blocks import Block
-from bayestream._tables.date_formats import read_formatted
-from bayestream._tables.dates import MONTH_AND_NUMBER, is_date
+from bayestream._tables.conventions import QUANTITY_MARKERS, without_markers
+from bayestream._tables.dates import MONTH_AND_NUMBER, is_date, read_formatted
 from bayestream._tables.header import absent_column, is_value, joined_columns, match_columns
-from bayestream._tables.missing import QUANTITY_MARKERS, without_markers
 from bayestream._tables.notes import is_empty, without_notes
 from bayestream._tables.options import ReadOptions, Request, Series
-from bayestream._tables.output_text import as_text
 from bayestream._tables.problems import FileError, Remarks, quoted
 from bayestream._tables.totals import is_total
 from bayestream._tables.typed_columns import decoded
-
-_NAMES_LISTED = 5
 
 
 def melted(blocks: Iterable[Block], request: Request, options: ReadOptions) -> Iterator[Block]:
@@ -68,10 +64,8 @@ def _spread(
             cause = f"there is no column {options.known.time!r}, and none is named by a date."
             raise FileError(f"{cause} If some are, give their --date-format.", block.source)
         # Columns before the first date describe the series. A later one may be a mistyped date.
-        left_out, what = (
-            [at for at in others if at > spread[0] and at not in spread],
-            "its name is no date",
-        )
+        left_out = [at for at in others if at > spread[0] and at not in spread]
+        what = "its name is no date"
     else:
         totals = [at for at in others if is_total(names[at]) and not options.keep_totals]
         left_out = [at for at in others if at in totals or _holds_words(block.columns[at])]
@@ -79,7 +73,7 @@ def _spread(
         if not spread:
             raise FileError("it has no column but the time, so it has no series.", block.source)
     if left_out:
-        shown = listed([quoted(names[at]) for at in left_out[:_NAMES_LISTED]])
+        shown = listed([quoted(names[at]) for at in left_out])
         remarks.warn("wide", block.source, f"left out the column {shown}, as {what}.")
     return spread
 

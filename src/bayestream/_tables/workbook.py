@@ -14,6 +14,7 @@ import numpy as np
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from bayestream._core.errors import suggestion
+from bayestream._tables.arrays import column_of
 from bayestream._tables.blocks import Block
 from bayestream._tables.header import (
     HEADER_SEARCH_ROWS,
@@ -22,7 +23,6 @@ from bayestream._tables.header import (
     folded_names,
     miscounted_names,
 )
-from bayestream._tables.json_lines import column_of
 from bayestream._tables.options import ReadOptions
 from bayestream._tables.problems import FileError, Remarks
 

@@ -3,22 +3,35 @@
 import gzip
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from bayestream._core.errors import SettingError
 from bayestream._core.files import atomic_write
-from bayestream._tables.arrays import from_numpy, from_texts, is_text, matches
+from bayestream._tables.arrays import (
+    as_json,
+    as_text,
+    characters,
+    distinct,
+    from_numpy,
+    from_texts,
+    is_text,
+    literal,
+    matches,
+    nulled,
+    to_mask,
+    try_cast,
+)
 from bayestream._tables.blocks import Block
+from bayestream._tables.conventions import QUANTITY_MARKERS, without_markers
 from bayestream._tables.header import folded, match_columns
-from bayestream._tables.missing import QUANTITY_MARKERS, without_markers
 from bayestream._tables.options import ReadOptions
-from bayestream._tables.output_text import as_text, csv_lines, json_lines, json_values
 from bayestream._tables.problems import FileError
 
 _FORMATS = {
@@ -40,6 +53,11 @@ _GZIP_LEVEL = 1
 # keep so many decimals, up to all that a float can be trusted with.
 _DIGITS, _DECIMALS, _MOST_DIGITS = 10, 6, 15
 _LARGEST_EXACT_POWER = 22
+# What a spreadsheet takes for the start of a formula, and the signed numbers that it does not.
+_FORMULA_START = r"^(?:[\t\r]|\s*[-+=@＝＋－＠]\s*\S)"
+_SIGNED_NUMBER = r"^\s*[-+][$€£¥₹]?[.,]?\d[\d.,' \x{a0}\x{202f}]*(?:e[-+]?\d+)?\s?[%$€£¥₹]?\s*$"
+_NUMERALS = b"0123456789.-"
+_UNESCAPED = bytes(range(0x20, 0x100)).translate(None, b'"\\')
 
 
 class Writer:
@@ -239,3 +257,60 @@ def open_writer(
             writer = _DelimitedWriter(file, options, "\t" if output_format == "tsv" else ",")
         yield writer
         writer.finish()
+
+
+def csv_lines(columns: Sequence[pa.Array], delimiter: str) -> bytes:
+    """Rows of delimited text, in which no cell is a spreadsheet formula."""
+    cells = [_csv_cells(column, delimiter) for column in columns]
+    cells[-1] = _joined(cells[-1], literal("\n"))
+    return characters(_joined(*cells, separator=delimiter))
+
+
+def _csv_cells(column: pa.Array, delimiter: str) -> pa.Array:
+    text = as_text(column)
+    if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
+        return text
+    present = characters(text)
+    if not present.translate(None, _NUMERALS) and (
+        b"-" not in present or try_cast(text, pa.float64()) is not None
+    ):
+        return text
+    is_formula = matches(text, _FORMULA_START)
+    if is_formula.any():
+        is_formula = is_formula & ~matches(text, _SIGNED_NUMBER)
+        text = pc.if_else(from_numpy(is_formula), _joined(literal("'"), text), text)
+    # A spreadsheet may split at a semicolon or a tab too, and find a formula behind it.
+    special = f'{delimiter}"\r\n;\t'
+    if any(character.encode() in present for character in special):
+        quote = literal('"')
+        in_quotes = _joined(quote, pc.replace_substring(text, '"', '""'), quote)
+        text = pc.if_else(from_numpy(matches(text, f"[{special}]")), in_quotes, text)
+    return text
+
+
+def json_lines(names: Sequence[str], values: Sequence[pa.Array]) -> bytes:
+    """An object for each row, from columns that hold JSON text."""
+    parts = []
+    for index, (name, column) in enumerate(zip(names, values, strict=True)):
+        parts.append(literal(f"{', ' if index else '{'}{as_json(name)}: "))
+        parts.append(pc.fill_null(column, literal("null")))
+    return characters(_joined(*parts, literal("}\n")))
+
+
+def json_values(column: pa.Array) -> pa.Array:
+    """Each value as JSON text. What is not finite is null."""
+    types, text = pa.types, as_text(column)
+    if types.is_floating(column.type):
+        return nulled(text, ~to_mask(pc.is_finite(column.cast(pa.float64()))))
+    bare = (types.is_integer, types.is_decimal, types.is_boolean, types.is_nested)
+    if any(test(column.type) for test in bare):
+        return text
+    if not characters(text).translate(None, _UNESCAPED):
+        return pc.binary_join_element_wise(literal('"'), text, literal('"'), literal(""))
+    cells, codes = distinct(text)
+    return from_texts(list(map(as_json, cells))).take(from_numpy(np.maximum(codes, 0), codes >= 0))
+
+
+def _joined(*parts: pa.Array | pa.Scalar, separator: str = "") -> pa.Array:
+    """The parts end to end in each row, with nothing for a null."""
+    return pc.binary_join_element_wise(*parts, literal(separator), null_handling="replace")

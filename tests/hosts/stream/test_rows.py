@@ -20,7 +20,7 @@ from hosts.stream.samples import (
 )
 
 import bayestream as bs
-from bayestream._tables.layout import LONGEST_RECORD
+from bayestream._tables.delimited import LONGEST_RECORD
 
 BLOCKS = pytest.mark.parametrize("blocks", [(), ("--checkpoint-rows", 1)], ids=["whole", "by row"])
 

@@ -26,8 +26,7 @@ from hosts.stream.samples import (
 
 from bayestream._cli import command_line
 from bayestream._hosts.stream.job import Stop
-from bayestream._tables.delimited import parse_delimited
-from bayestream._tables.layout import Layout
+from bayestream._tables.delimited import Layout, parse_delimited
 
 FOLLOW = ("--input", "in.csv", "--output", "out.jsonl", "--follow")
 

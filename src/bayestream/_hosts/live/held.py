@@ -35,7 +35,7 @@ class Matches(NamedTuple):
 
 
 class HeldRows:
-    """Columns that grow at the end, and are closed up when they are full.
+    """Columns that grow at the end, and are compacted when they are full.
 
     A batch is dealt with by `match`, `read` and `settle`, in that order. Inside
     `undo.all_or_nothing`, a failure takes all of that back.
@@ -148,7 +148,7 @@ class HeldRows:
         """Best done before `all_or_nothing`, which would keep every old column until its end."""
         if self._end + rows > len(self._serials):
             self._before_change()
-            self._close_up(self._held_places(), rows)
+            self._compact(self._held_places(), rows)
 
     def _append(self, serials: np.ndarray, ids: np.ndarray, columns: Columns) -> None:
         self.make_room(len(serials))
@@ -166,20 +166,21 @@ class HeldRows:
     def _held_places(self, start: int = 0) -> np.ndarray:
         return start + np.flatnonzero(self._is_held[start : self._end])
 
-    def _close_up(self, places: np.ndarray, more: int) -> None:
+    def _compact(self, places: np.ndarray, more: int) -> None:
         """Keep just these rows, in this order, with room for more and a share to spare."""
         size = len(places) + more + max(len(places) // 4, _LEAST_ROOM)
 
-        def closed(array: np.ndarray) -> np.ndarray:
+        def compacted(array: np.ndarray) -> np.ndarray:
             new = np.empty((size, *array.shape[1:]), array.dtype)
             np.take(array, places, axis=0, out=new[: len(places)], mode="clip")
             return new
 
-        self._serials, self._ids = closed(self._serials), closed(self._ids)
-        self._is_held = closed(self._is_held)
+        self._serials, self._ids = compacted(self._serials), compacted(self._ids)
+        self._is_held = compacted(self._is_held)
         for name in self._columns:
-            self._columns[name] = column = closed(self._columns[name])
-            # Only these can change their type, which reads every place. Untouched room is free.
+            self._columns[name] = column = compacted(self._columns[name])
+            # A change of type reads the spare room too, so that is filled. A sketch's never
+            # changes, and pages that are not written take no memory.
             if column.ndim == 1:
                 column[len(places) :] = arrays.missing_like(column, 1)
         self._oldest, self._end = 0, len(places)
@@ -203,7 +204,7 @@ class HeldRows:
         """Fill with saved rows: their serials, ids and columns, a part at a time in any order."""
         for part in parts:
             self._append(*part)
-        self._close_up(np.argsort(self._serials[: self._end]), 0)
+        self._compact(np.argsort(self._serials[: self._end]), 0)
         serials, ids = self._serials[: self._end].tolist(), self._ids[: self._end].tolist()
         self._serial_of = dict(zip(ids, serials, strict=True))
         require(len(self) == self._end, "an id is held twice")

@@ -10,6 +10,7 @@ import numpy as np
 from bayestream._core import undo
 from bayestream._core.errors import DataError
 from bayestream._distributions.predictive import Predictive, take
+from bayestream._formula.columns import read_column
 from bayestream._formula.table import Table, as_table
 from bayestream._hosts import alerts
 from bayestream._hosts.live import arrays, joining
@@ -137,7 +138,7 @@ class _Replay:
         return Answers(fields, self._table, self._is_actual, self._is_left_out, ids, tails)
 
     def _learn_but_alerts(self) -> None:
-        """Guess which rows are left out, replay them in one call, and go back if that was wrong.
+        """Speculate on which rows are left out, replay in one call, and roll back if wrong.
 
         A row's prediction rests only on the rows before it, so each try settles the first row that
         was guessed wrongly, and mostly all the others. A call for each row would be far slower.
@@ -166,7 +167,7 @@ class _Replay:
         """Replay a stretch, and note what is said of its rows, and their tails."""
         model, weight = self._model, self._rules.weight
         rows, table = np.arange(stretch.start, stretch.stop), self._table.take(stretch)
-        with _placed(rows):
+        with among(rows):
             parts = _replayed(model, table, weight, self._is_early[rows], self._is_left_out[rows])
             if self._rules.alert:
                 self._targets[rows] = interface.outcomes(model, table, None, weight)[0]
@@ -211,16 +212,6 @@ def _under(prefix: str, columns: Columns) -> Columns:
     return {n.removeprefix(prefix): one for n, one in columns.items() if n.startswith(prefix)}
 
 
-@contextmanager
-def _placed(rows: np.ndarray) -> Iterator[None]:
-    """Restate a `DataError` about some of a batch's rows by their places in the whole."""
-    try:
-        yield
-    except DataError as error:
-        row = None if error.row is None else int(rows[error.row])
-        raise DataError(error.cause, error.column, row) from None
-
-
 def _replayed(
     model: Model, table: Table, weight: str | None, is_early: np.ndarray, is_left_out: np.ndarray
 ) -> list[Part]:
@@ -251,7 +242,7 @@ def _replayed(
 def _changed(table: Table, name: str, where: np.ndarray, value: float) -> Table:
     rows, array = np.flatnonzero(where), arrays.array_of(table.column(name)).copy()
     array = arrays.put(array, rows, np.full(len(rows), value))
-    return Table(table.names, lambda one: array if one == name else table.column(one), len(table))
+    return table.with_columns({name: read_column(name, array)})
 
 
 def _by_turns(
@@ -270,9 +261,18 @@ def _by_turns(
     turns[order] = switches - switches[firsts] + early[firsts]
     for turn in np.unique(turns).tolist():
         rows = np.flatnonzero(turns == turn)
-        with _placed(rows):
+        with among(rows):
             part = table.take(rows)
             said = (
                 model.predict(part) if turn % 2 else model.predict_then_learn(part, weight=weight)
             )
         yield rows, said
+
+
+@contextmanager
+def among(rows: np.ndarray) -> Iterator[None]:
+    """Restate a `DataError` about one of some rows by their places in the whole table."""
+    try:
+        yield
+    except DataError as error:
+        raise error.at(None if error.row is None else int(rows[error.row])) from None

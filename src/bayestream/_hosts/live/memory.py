@@ -1,6 +1,6 @@
 """What a live host keeps with its model, and saves with it: held rows, and runs of alerts.
 
-Held rows are on disk as a chain of small files beside the model, each with what changed. A file is
+Held rows are on disk as a log: small files beside the model, each with what changed. A file is
 written once, and names the one before it. It counts only when a saved model names it or a later
 one, so the model's file commits both. docs/live-files.md gives the layout.
 """
@@ -113,11 +113,8 @@ class HeldFiles:
 
     def _load(self, stamp: dict[str, Any]) -> None:
         rows, first = self.rows, stamp["first"]
-        rows.next_serial, rows.joined, rows.dropped = (
-            stamp["next"],
-            stamp["joined"],
-            stamp["dropped"],
-        )
+        rows.next_serial = stamp["next"]
+        rows.joined, rows.dropped = stamp["joined"], stamp["dropped"]
         self._next_number = max(self._next_number, first)
         try:
             with opening():
@@ -153,7 +150,7 @@ class HeldFiles:
         serials, gone = rows.since(self._saved_serial), gone[gone < self._saved_serial]
         chain = list(self._chain) if len(rows) > len(serials) else []
         if len(serials) or (len(gone) and chain):
-            kept = self._clean(chain, effort=2 * (len(serials) + len(gone) + _FILE_ROWS))
+            kept = self._compact(chain, effort=2 * (len(serials) + len(gone) + _FILE_ROWS))
             serials = np.concatenate([kept, serials])
             for start in range(0, max(len(serials), 1), _MOST_ROWS):
                 part = serials[start : start + _MOST_ROWS]
@@ -168,7 +165,7 @@ class HeldFiles:
             "dropped": rows.dropped,
         }
 
-    def _clean(self, chain: list[_File], effort: int) -> np.ndarray:
+    def _compact(self, chain: list[_File], effort: int) -> np.ndarray:
         """Take the oldest files off the chain, and return the serials that need a new place."""
         excess = sum(file.size for file in chain) - 2 * len(self.rows) - _SLACK_ROWS
         kept = [_NONE]

@@ -9,22 +9,18 @@ import numpy as np
 from bayestream._core import undo
 from bayestream._core.schema import require
 from bayestream._formula.table import Table
+from bayestream._models.per_key.keys import RowKeys, parts_of
 
 Key = tuple[str | None, ...]
 
 
 def keys_of(table: Table, columns: Sequence[str]) -> tuple[np.ndarray, list[Key]]:
-    """For each row, its key's place among the distinct keys; and those. No columns make one key."""
-    codes = np.zeros(len(table), np.intp)
-    keys: list[Key] = [()]
-    for name in columns:
-        own, spellings = table.column(name).levels()
-        places: dict[str | None, int] = {}
-        own = np.array([places.setdefault(text, len(places)) for text in [*spellings, None]])[own]
-        labels = list(places)
-        pairs, codes = np.unique(codes * len(labels) + own, return_inverse=True)
-        keys = [(*keys[pair // len(labels)], labels[pair % len(labels)]) for pair in pairs.tolist()]
-    return codes, keys
+    """For each row, its key's place among the keys; and those. The last is for rows with none."""
+    if not columns:
+        return np.zeros(len(table), np.intp), [()]
+    labels, codes = RowKeys.of(table, columns)
+    keys: list[Key] = [*map(parts_of, labels), (None,) * len(columns)]
+    return codes % len(keys), keys
 
 
 class Runs:

@@ -155,8 +155,4 @@ def replay(entry: Entry, model: Model, memory: Memory) -> None:
 def _with_gaps(rows: list[Row]) -> Table:
     """The rows as a table in which an absent value is a missing one."""
     names = dict.fromkeys(name for row in rows for name in row)
-    return Table(names, partial(_values_of, rows), len(rows))
-
-
-def _values_of(rows: list[Row], name: str) -> list[Any]:
-    return [row.get(name) for row in rows]
+    return Table(names, lambda name: [row.get(name) for row in rows], len(rows))

@@ -134,11 +134,8 @@ class LivePage:
         self, model: Model, key: tuple[str, ...]
     ) -> tuple[dict[str, Any], list[Key], Model | None]:
         """All that needs a turn at the model: its counts, its keys, and a copy if one is due."""
-        about, keys, pooled = (
-            interface.describe(model),
-            interface.keys(model),
-            interface.pooled(model),
-        )
+        about = interface.describe(model)
+        keys, pooled = interface.keys(model), interface.pooled(model)
         if key == ("",) and pooled is not None:
             key = ()
         elif (key[0] if len(key) == 1 else key) not in keys:

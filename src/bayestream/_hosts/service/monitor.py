@@ -1,4 +1,4 @@
-"""What the service has done, for Prometheus and for the live page."""
+"""What the service has done and how it has lately scored, for Prometheus and the live page."""
 
 import math
 import time
@@ -11,12 +11,92 @@ import numpy as np
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from bayestream._hosts.service.batches import ScoredRows, ServerOptions
+from bayestream._evaluation.totals import Reliability, Totals
+from bayestream._hosts.live.runs import keys_of
+from bayestream._hosts.service.batches import WATCHED, ScoredRows, ServerOptions
 from bayestream._hosts.service.durable_model import DurableModel
-from bayestream._hosts.service.recent import RECENT, Recent
 from bayestream._models import interface
+from bayestream._models.description import Description
 
+# How many of the latest rows count as recent, and how many rows and alerts the page shows.
+_RECENT, _DRAWN, _ALERTS_LISTED = 1000, 200, 10
+_ROW = np.dtype(
+    [(name, float) for name in ("target", "mean", "lower", "upper", "time", "weight", "covered")]
+    + [("key", object)]
+)
 _BUCKETS = [float(f"{step}e{power}") for power in range(-4, 1) for step in (1, 2.5, 5)]
+
+
+class _Recent:
+    """Attributes are replaced whole and never changed, so another thread may read them.
+
+    Attributes:
+        alerts: The latest alerts, with the newest first.
+    """
+
+    def __init__(self) -> None:
+        self._rows = np.empty(0, _ROW)
+        self.alerts: list[dict[str, Any]] = []
+
+    def add(self, scored_rows: ScoredRows, about: Description, alerts: np.ndarray) -> None:
+        """Note a batch, of which the rows at these places were alerts."""
+        answers, targets, weights = scored_rows
+        is_scored = (
+            np.isfinite(answers.fields[WATCHED + "std"]) & ~np.isnan(targets) & (weights > 0)
+        )
+        if len(scored := np.flatnonzero(is_scored)[-_RECENT:]):
+            self._rows = np.append(self._rows, _rows_of(scored_rows, about, scored))[-_RECENT:]
+        if answers.tails is not None and len(alerts := alerts[::-1][:_ALERTS_LISTED]):
+            new = [
+                {name: row[name] for name in ("target", "mean", "key")}
+                | {"at": time.time(), "id": answers.ids[at] if answers.ids else None}
+                | {"tail": answers.tails[at], "learned": not answers.is_left_out[at]}
+                for at, row in zip(alerts, _rows_of(scored_rows, about, alerts), strict=True)
+            ]
+            self.alerts = [*new, *self.alerts][:_ALERTS_LISTED]
+
+    def scores(self) -> dict[str, float]:
+        rows = self._rows
+        figures = {"square": (rows["target"] - rows["mean"]) ** 2, "covered": rows["covered"]}
+        mean = Totals().add(rows["weight"], figures).mean
+        return {"rows": len(rows), "rmse": math.sqrt(mean("square")), "coverage": mean("covered")}
+
+    def latest(self, key: Sequence[str]) -> list[tuple[float, ...]]:
+        """The target, mean, interval and time of the latest rows: the key's, if one is given."""
+        latest: list[tuple[float, ...]]
+        latest = self._of(key)[["target", "mean", "lower", "upper", "time"]][-_DRAWN:].tolist()
+        return latest
+
+    def reliability(self, key: Sequence[str]) -> list[list[float]]:
+        """Likewise, each group of like risks, with the columns of `Evaluation.reliability`."""
+        if not len(rows := self._of(key)):
+            return []
+        columns = Reliability().add(rows["mean"], rows["target"], rows["weight"]).columns()
+        groups: list[list[float]] = np.column_stack(list(columns.values())).tolist()
+        return groups
+
+    def _of(self, key: Sequence[str]) -> np.ndarray:
+        rows = self._rows
+        return rows[np.array([one == tuple(key) for one in rows["key"]], bool)] if key else rows
+
+
+def _rows_of(scored_rows: ScoredRows, about: Description, places: np.ndarray) -> np.ndarray:
+    fields = scored_rows.answers.fields
+    rows, table = np.empty(len(places), _ROW), scored_rows.answers.table.take(places)
+    rows["target"], rows["weight"] = scored_rows.targets[places], scored_rows.weights[places]
+    for name in ("mean", "lower", "upper"):
+        rows[name] = fields[WATCHED + name][places]
+    covered = 1.0 * (rows["lower"] <= rows["target"]) * (rows["target"] <= rows["upper"])
+    for end in ("lower", "upper"):
+        if (shares := fields.get(f"{WATCHED}{end}_covered")) is not None:
+            is_at_end = (rows["target"] == rows[end]) & ~np.isnan(shares[places])
+            covered = np.where(is_at_end, shares[places], covered)
+    rows["covered"], rows["time"] = covered, np.nan
+    if about.forecasts and about.time:
+        rows["time"] = table.column(about.time).quantities(about.design.kinds[about.time])
+    codes, keys = keys_of(table, about.keys)
+    rows["key"] = np.fromiter(keys, dtype=object)[codes]
+    return rows
 
 
 class Monitor:
@@ -32,8 +112,8 @@ class Monitor:
         self.predicted, self.failing = 0, False
         self._rows = self._skipped = self._journal_bytes = self._alerts = self._left_out = 0
         self._held = {"now": 0, "joined": 0, "dropped": 0}
-        self._started_at, self._saved_at, self._recent = time.time(), math.nan, Recent()
-        self._durations = {route: deque[float](maxlen=RECENT) for route in ("/learn", "/predict")}
+        self._started_at, self._saved_at, self._recent = time.time(), math.nan, _Recent()
+        self._durations = {route: deque[float](maxlen=_RECENT) for route in ("/learn", "/predict")}
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)

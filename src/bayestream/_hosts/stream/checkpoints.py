@@ -17,7 +17,7 @@ from bayestream._models.loading import model_from
 from bayestream._store import checkpoint
 from bayestream._tables.conventions import DATE_ORDERS, DECIMAL_MARKS, Spellings
 from bayestream._tables.converter import Decisions
-from bayestream._tables.layout import Layout
+from bayestream._tables.delimited import Layout
 from bayestream._tables.text import Mark, Position
 from bayestream._tables.totals import Tally
 

@@ -3,20 +3,13 @@
 import signal
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from bayestream._formula.kinds import Kind
-from bayestream._hosts.live.joining import beside_target
 from bayestream._hosts.live.rules import Rules
 from bayestream._hosts.outputs import Outputs
-from bayestream._hosts.stream.checkpoints import Checkpoints
 from bayestream._hosts.stream.kafka.address import Topic
-from bayestream._models import interface
-from bayestream._tables.conventions import Spellings
-from bayestream._tables.options import ReadOptions, Request
-from bayestream._tables.streaming import Roles
+from bayestream._tables.options import ReadOptions
 
 # How long a pipe's reader or a broker is waited for, once the stream has been told to stop.
 GRACE_SECONDS = 2.0
@@ -54,8 +47,6 @@ class Job:
     """The options of `bayestream stream`. None is standard input or output, or no rejects file.
 
     Attributes:
-        request_for: Gives the columns that a model learns from.
-        remember: Notes in a model how its rows were read.
         say: Tells the user of progress.
         kafka: The properties of Kafka's client, which may hold secrets.
         stop: Whether a signal has come.
@@ -71,23 +62,6 @@ class Job:
     outputs: Outputs
     rules: Rules
     reading: ReadOptions
-    request_for: Callable[[Any], Request]
-    remember: Callable[[Any, ReadOptions, Spellings], None]
     say: Callable[[str], None]
     kafka: Mapping[str, str] = field(default_factory=dict, repr=False)
     stop: Stop = field(default_factory=Stop)
-
-    def needs(self, checkpoints: Checkpoints) -> tuple[Request, ReadOptions, Roles]:
-        """What to read of an input and how, for the model as it now stands."""
-        model, rules, reading = checkpoints.model, self.rules, self.reading
-        request = self.request_for(model)
-        if rules.id is not None:
-            kinds = {**request.kinds, rules.id: request.kinds.get(rules.id, Kind.CATEGORY)}
-            left_out = tuple(name for name in request.left_out if name != rules.id)
-            request = replace(request, kinds=kinds, left_out=left_out)
-            # An actual, with its blank inputs, may happen to equal the sum of those above it.
-            reading = replace(reading, keep_totals=True)
-        about = interface.describe(model)
-        outcome = [*filter(None, [about.target]), *beside_target(about, rules)]
-        is_trained = model.rows > 0 or len(checkpoints.memory.held) > 0
-        return request, reading, Roles(outcome, rules.id, is_trained)

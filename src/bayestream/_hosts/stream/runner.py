@@ -110,7 +110,7 @@ class Runner:
         return max(lines, 1)
 
     def _take(self, data: bytes) -> None:
-        """Answer and learn the records. If one is bad, close in on it until it is alone."""
+        """Answer and learn the records. If one is bad, bisect until it is alone."""
         source, started = self._source, time.monotonic()
         earlier = self._pack(with_earlier=False) if source.may_grow(data) else None
         try:
@@ -211,7 +211,7 @@ class Runner:
             self._checkpoints.commit(self._opening)
             self._opening = None
             for file in self._files:
-                file.cut_back()
+                file.truncate()
 
     def _pack(self, with_earlier: bool = True) -> Packed:
         self._source.note(self._checkpoints)

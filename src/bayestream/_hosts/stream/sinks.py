@@ -1,4 +1,4 @@
-"""A stream's lines, and where they go: a file that is cut back to its checkpoint, or a pipe."""
+"""A stream's lines, and where they go: a file that is truncated to its checkpoint, or a pipe."""
 
 import errno
 import json
@@ -16,9 +16,9 @@ from bayestream._hosts.live.rules import Rules
 from bayestream._hosts.stream.job import GRACE_SECONDS, Stop
 from bayestream._tables.arrays import from_numpy, from_texts
 from bayestream._tables.blocks import Batch
-from bayestream._tables.output_text import json_lines, json_values
 from bayestream._tables.problems import FileError
 from bayestream._tables.text import Mark
+from bayestream._tables.writer import json_lines, json_values
 
 
 def answer_lines(
@@ -133,7 +133,7 @@ class FileSink:
             raise FileError("something else is writing to it too.", str(self.path))
         return is_same and named.st_size == self._size
 
-    def cut_back(self) -> None:
+    def truncate(self) -> None:
         """Remove what was written after the checkpoint, since those rows will come again."""
         if self._size > self.mark.size:
             os.ftruncate(self._descriptor, self.mark.size)

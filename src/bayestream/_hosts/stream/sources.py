@@ -1,14 +1,20 @@
 """What the runner asks of an input, and where in a file a stream goes on from."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from bayestream._formula.kinds import Kind
+from bayestream._hosts.live.joining import beside_target
+from bayestream._hosts.reading import remember, request_for
 from bayestream._hosts.stream.checkpoints import Checkpoints
 from bayestream._hosts.stream.job import Job
+from bayestream._models import interface
 from bayestream._tables.blocks import Batch
 from bayestream._tables.feeds import Feed, FileFeed, PipeFeed, WatchedFeed, is_pipe
+from bayestream._tables.options import ReadOptions, Request
 from bayestream._tables.problems import FileError
-from bayestream._tables.streaming import StreamReader
+from bayestream._tables.streaming import Roles, StreamReader
 from bayestream._tables.text import Position
 
 
@@ -23,7 +29,7 @@ class Source(StreamReader):
     """
 
     def __init__(self, feed: Feed, position: Position, job: Job, checkpoints: Checkpoints) -> None:
-        super().__init__(feed, position, *job.needs(checkpoints))
+        super().__init__(feed, position, *_needs(job, checkpoints))
         self._job, self.can_replay = job, not isinstance(feed, PipeFeed)
 
     def origins(self, batch: Batch) -> dict[str, Any]:
@@ -37,7 +43,7 @@ class Source(StreamReader):
 
     def note(self, checkpoints: Checkpoints) -> None:
         """Put the position in the next checkpoint."""
-        self._job.remember(checkpoints.model, self._job.reading, self.position.decisions.spellings)
+        remember(checkpoints.model, self._job.reading, self.position.decisions.spellings)
         if isinstance(self.feed, FileFeed):
             checkpoints.note_input(self.feed.path, self.position)
 
@@ -80,3 +86,19 @@ def _resume(job: Job, path: Path, checkpoints: Checkpoints) -> tuple[Feed, Posit
     if latest:
         job.say(f"Reading {path} from its start, as a new input.")
     return WatchedFeed(path, job.reading.encoding, job.follow), Position()
+
+
+def _needs(job: Job, checkpoints: Checkpoints) -> tuple[Request, ReadOptions, Roles]:
+    """What to read of an input and how, for the model as it now stands."""
+    model, rules, reading = checkpoints.model, job.rules, job.reading
+    request = request_for(model, learning=True, weight=rules.weight)
+    if rules.id is not None:
+        kinds = {**request.kinds, rules.id: request.kinds.get(rules.id, Kind.CATEGORY)}
+        left_out = tuple(name for name in request.left_out if name != rules.id)
+        request = replace(request, kinds=kinds, left_out=left_out)
+        # An actual, with its blank inputs, may happen to equal the sum of those above it.
+        reading = replace(reading, keep_totals=True)
+    about = interface.describe(model)
+    outcome = [*filter(None, [about.target]), *beside_target(about, rules)]
+    is_trained = model.rows > 0 or len(checkpoints.memory.held) > 0
+    return request, reading, Roles(outcome, rules.id, is_trained)

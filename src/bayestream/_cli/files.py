@@ -1,0 +1,119 @@
+"""The files that a command is given: checked before any work, and models opened and saved."""
+
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+import bayestream as bs
+from bayestream._cli.messages import announce_compiling, say
+from bayestream._core import container
+from bayestream._core.errors import FormatError, SettingError
+from bayestream._store import checkpoint
+from bayestream._store.journal import JournalError, journal_of, refuse_if_pending
+from bayestream._store.locking import InUseError, refuse_if_held
+
+_TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx")
+
+
+def files_or_pipe(paths: Sequence[str]) -> list[str]:
+    """The files given, or standard input if there are none and something is piped in."""
+    if not paths and sys.stdin.isatty():
+        raise click.UsageError("Give a DATA file, or pipe one in.")
+    if paths.count("-") > 1:
+        raise click.UsageError("Standard input (-) can be read only once.")
+    warn_of_repeats(paths)
+    return list(paths) or ["-"]
+
+
+def warn_of_repeats(paths: Sequence[str | Path]) -> None:
+    """Say if a file is given twice, as patterns that overlap will do."""
+    for path, count in Counter(Path(path).resolve() for path in paths).most_common(1):
+        if count > 1:
+            say(f"Warning: {path.name} is given twice, so its rows count twice.")
+
+
+def check_output(output: Path | None, *inputs: str | Path | None) -> None:
+    """Refuse an output that has no folder, or would replace an input."""
+    if output is None:
+        return
+    if not output.parent.is_dir():
+        raise SettingError(f"{output}: there is no folder {str(output.parent)!r} to write it in.")
+    for path in (Path(one) for one in inputs if one):
+        if output.is_file() and path.is_file() and output.samefile(path):
+            raise SettingError(f"{output} is also an input, and would be lost. Write it elsewhere.")
+        if path.is_dir() and output.resolve().is_relative_to(path.resolve()):
+            raise SettingError(
+                f"{output} is inside the input {path}, so the next run would read it as data. "
+                "Write it elsewhere."
+            )
+
+
+def load_model(path: Path) -> Any:
+    """A saved model. A `Grid` with its owner's likelihood opens too, but cannot learn."""
+
+    def own_likelihood(*_: object) -> NoReturn:
+        raise SettingError(f"{path} needs its own likelihood function, so only Python can use it.")
+
+    announce_compiling()
+    try:
+        return bs.load(path)
+    except FormatError as error:
+        try:
+            return bs.load(path, likelihood=own_likelihood)
+        except FormatError:
+            raise error from None
+
+
+def check_up_to_date(path: Path | None) -> None:
+    """Refuse a model that lacks rows which a killed `serve` had accepted."""
+    # While its writer lives, the file is a fair snapshot, and the journal is not ours to open.
+    with suppress(InUseError):
+        if path:
+            refuse_if_held(path)
+            refuse_if_pending(path)
+
+
+def warn_if_behind(path: Path) -> None:
+    """Say if `serve` may hold rows that the file lacks. A reader takes no lock to find out."""
+    # While SQLite's log is there, only the writer may open the journal.
+    if Path(f"{journal_of(path)}-wal").exists():
+        say(
+            f"Warning: {path} may lack the latest rows: bayestream serve is running on it, and "
+            "saves every few seconds, or was killed, and saves when it is started again."
+        )
+        return
+    try:
+        refuse_if_pending(path)
+    except JournalError as error:
+        say(f"Warning: {error}")
+
+
+def check_model_output(path: Path | None, *inputs: str | None) -> None:
+    """Refuse to save a model under a table's name, or over one that `stream` or `serve` needs."""
+    if path is None:
+        return
+    check_output(path, *inputs)
+    if path.name == "-" or path.name.lower().removesuffix(".gz").endswith(_TABLE_SUFFIXES):
+        raise SettingError(
+            f"{path} would hold the model, which is not a table. Name it like model.bayes. "
+            "For the coefficients, see --json; for predictions, bayestream predict."
+        )
+    refuse_if_held(path)
+    refuse_if_pending(path)
+
+
+def save_model(model: Any, path: Path, *sources: Path | None) -> None:
+    """Replace a model file, unless a running `stream` or `serve` holds it.
+
+    If the file is among the `sources` of the model, it keeps what those commands noted there, such
+    as how far they had read: without it, they would learn the same rows again.
+    """
+    refuse_if_held(path)
+    continues_it = path.resolve() in (source.resolve() for source in sources if source)
+    notes = checkpoint.progress_in(container.unpack(path.read_bytes())[0]) if continues_it else {}
+    checkpoint.write(path, checkpoint.pack(model, notes))
