@@ -52,6 +52,11 @@ def test_a_wide_table_is_read_as_the_long_one(run, table, across, suffix):
     assert json.loads(long)["crps"] == json.loads(wide)["crps"]
 
 
+def test_a_wide_table_counts_every_column_that_it_leaves_out(run):
+    Path("w.csv").write_text("shop,2024-01,2024-02,2024-03,a,b,c,d,e,f,g\nx,1,2,3,1,1,1,1,1,1,1\n")
+    assert "'e' and 2 more" in run("forecast", "w.csv", *SERIES, "--wide").stderr
+
+
 def test_a_wide_table_names_a_heading_that_is_no_date_and_a_cell_that_is_no_number(run):
     Path("w.csv").write_text("shop,2024-01,2024-02,Marhc,2024-04\na,1,2,3,4\nb,5,six,7,8\n")
     said = run("forecast", "w.csv", *SERIES, "--wide", status=2).stderr

@@ -68,10 +68,14 @@ READ_AS = {
     "2024-01-01/2024-01-07|1 Jan 2024 to 7 Jan 2024": ["2024-01-01"] * 2,
     "2024-01-13 08:00-09:00|2024-01-13 23:30-00:00": ["2024-01-13T08:00:00", "2024-01-13T23:30:00"],
     "2024-01-13 04:00-05:00|2024-01-13 05:00-05:00": ["2024-01-13T09:00:00", "2024-01-13T10:00:00"],
+    "2024-01-13 06:00-14:00|2024-01-13 22:00-06:00": ["2024-01-13T06:00:00", "2024-01-13T22:00:00"],
+    "13/01/2024 08:00-10:00|13/01/2024 10:00-12:00": ["2024-01-13T08:00:00", "2024-01-13T10:00:00"],
+    "2024-01-13 07:00-05:00|2024-07-13 08:00-04:00": ["2024-01-13T12:00:00", "2024-07-13T12:00:00"],
     "06:00|18:00:00|6 PM|12:00 am|24:00|NA": [0.25, 0.75, 0.75, 0, 1, None],
     "06:00-14:00|18:00 – 19:00": [0.25, 0.75],
     "36:00:00|-6:00:00|1 day, 12:00:00|-1 days +18:00:00|PT36H": [1.5, -0.25, 1.5, -0.25, 1.5],
     "1:26.4": [0.001],
+    "1:26.4|14:24": [0.001, 0.01],
     "10-19|20-29": ["10-19", "20-29"],
     " north|None|-|south ": ["north", "None", "-", "south"],
 }
@@ -101,6 +105,7 @@ REFUSED = {
     "2024-02-30|2024-01-01": "row 2.*not a date",
     "2024-01-01|45000|2024-01-02": "row 3.*not a date",
     "2024-01-01 10:00 IST": "its time cannot be read",
+    "13/01/2024 10:00 +99": "its time cannot be read",
     "2010/11|2011/12": "row 2.*span of two years",
     "2023-W52|2023-W53": "row 3.*not a date",
     "2024-01-01|06:00|2024-01-02": r"row 3.*has no date.*`Date\+x`",
@@ -121,6 +126,8 @@ def test_refused(cells, read):
 
 WARNED = {
     "13/01/24|01/02/70": ("two-digit years", ["2024-01-13", "1970-02-01"]),
+    "24/01/13": ("'24/01/13' is 2013-01-24", ["2013-01-24"]),
+    "2024-01-13 04:00-05:00": ("read as a range's start", ["2024-01-13T04:00:00"]),
     "007|012": (r"C\(x\)", [7, 12]),
     "20240113|20240114": ("--date-format %Y%m%d", [20240113, 20240114]),
     "a|b|7": ("taken as a category", ["a", "b", "7"]),
@@ -335,3 +342,16 @@ def test_decisions_resume_and_survive_a_bad_block():
     resumed = Converter(request, options, converter.decisions.copy())
     data = resumed.convert(parse_delimited(b"01/02/2024;1.200\n", layout, 5, "feed")).data
     assert (str(data["x"][0])[:10], data["y"][0]) == ("2024-02-01", 1200)
+
+
+def test_offsets_stay_offsets_in_a_block_that_could_be_of_ranges():
+    layout = detect_layout(b"x,y\n", ["x"], ReadOptions(), "f")
+    converter = Converter(Request({"x": Kind.DATE}), ReadOptions())
+
+    def time_of(clock):
+        block = parse_delimited(f"2024-01-13 {clock},1\n".encode(), layout, 2, "f")
+        return str(converter.convert(block, goes_on=True).data["x"][0])[11:16]
+
+    assert [time_of(f"0{hour}:00-05:00") for hour in (3, 4, 5)] == ["08:00", "09:00", "10:00"]
+    with pytest.raises(FileError, match="not written like"):
+        time_of("14:00-16:00")

@@ -16,6 +16,8 @@ from bayestream._tables.arrays import from_texts, nulled, to_mask
 
 DECIMAL_MARKS = (".", ",")
 DATE_ORDERS = ("dmy", "mdy", "ymd")
+# After a date, 08:00-10:00 is a range, or a time with its offset. On a stopwatch, 1:03 has minutes.
+CLOCK_STYLES = RANGES, OFFSETS, STOPWATCH = "ranges", "offsets", "stopwatch"
 
 Reading = Callable[[str, str], object]
 """The value of a cell under a convention, or None if it has none."""
@@ -47,6 +49,7 @@ class Spellings:
     currencies: dict[str, str] = field(default_factory=dict)
     guessed_categories: list[str] = field(default_factory=list)
     durations: list[str] = field(default_factory=list)
+    clock_styles: dict[str, str] = field(default_factory=dict)
 
 
 def narrowed(cells: Iterable[str], possible: Sequence[str], read: Reading) -> list[str]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,20 +15,11 @@ from bayestream._tables import dates
 from bayestream._tables.arrays import as_text, distinct, from_numpy, literal, respelled
 from bayestream._tables.conventions import (
     DATE_ORDERS,
+    OFFSETS,
     QUANTITY_MARKERS,
     first_ambiguous,
     narrowed,
     without_markers,
-)
-from bayestream._tables.dates import (
-    EPI_WEEK,
-    MICROSECONDS_A_DAY,
-    YEAR_WEEK,
-    ZONES,
-    order_of,
-    read_duration,
-    read_formatted,
-    read_time,
 )
 from bayestream._tables.header import folded
 from bayestream._tables.problems import AmbiguityError, quoted
@@ -68,7 +60,9 @@ class DateColumn(TextColumn):
         if self._follows_format():
             times = self.each(text, self._formatted, self._why_no_date, dates.NO_TIME)
         else:
-            iso = dates.read_iso_dates(text := self._plain(text))
+            text = self._plain(text)
+            # Arrow would take the end of a later range, such as -16:00, for an offset too.
+            iso = None if self.clock_style == OFFSETS else dates.read_iso_dates(text)
             times = self._spelled_dates(text) if iso is None else iso
         if zone := self._zone(text, times):
             return from_numpy(times, times != dates.NO_TIME).view(pa.timestamp("us", zone))
@@ -82,7 +76,7 @@ class DateColumn(TextColumn):
         present = np.flatnonzero(times != dates.NO_TIME)
         some = present[np.argsort(times[present])[zones.spread_over(len(present))]]
         cells = map(_with_numeric_offset, text.take(from_numpy(some)).to_pylist())
-        return zones.zone_of_written(list(cells), times[some] / MICROSECONDS_A_DAY)
+        return zones.zone_of_written(list(cells), times[some] / dates.MICROSECONDS_A_DAY)
 
     def _remark_on_offsets(self, text: pa.Array) -> None:
         """The model cannot warn of them, since it gets the times in UTC."""
@@ -97,25 +91,32 @@ class DateColumn(TextColumn):
         return len(self._narrow_orders(distinct(days)[0])) == 1
 
     def _narrow_orders(self, days: Sequence[str]) -> list[str]:
-        given = order_of(self.options.date_format or "")
+        given = dates.order_of(self.options.date_format or "")
         orders = self.spellings.date_orders.get(self.name, [given] if given else DATE_ORDERS)
         self.spellings.date_orders[self.name] = narrowed(days, orders, dates.read_day)
         return self.spellings.date_orders[self.name]
 
     def _formatted(self, cell: str) -> int | None:
-        return read_formatted(cell, self.date_format) if self.date_format else None
+        return dates.read_formatted(cell, self.date_format) if self.date_format else None
 
     def _follows_format(self) -> bool:
-        if not self.date_format or order_of(self.date_format):
+        if not self.date_format or dates.order_of(self.date_format):
             return False
         return any(self._formatted(cell) is not None for cell in self.sample())
 
     def _plain(self, text: pa.Array) -> pa.Array:
         """The cells as a day and then a time, if they are ranges or otherwise spelled."""
         firsts = text.drop_null()[:SAMPLE].to_pylist()
-        if not firsts or any(dates.plain_moment(cell) == cell for cell in firsts):
+        if self.clock_style is None and any(map(dates.has_range_or_offset, firsts)):
+            if style := dates.ranges_or_offsets(distinct(text)[0]):
+                self.spellings.clock_styles[self.name] = style
+            else:
+                advice = "If it ends in an offset from UTC, write the time with its seconds."
+                self.warn("range", f"{quoted(firsts[0])} is read as a range's start. {advice}")
+        plain = partial(dates.plain_moment, clock_style=self.clock_style)
+        if not firsts or any(plain(cell) == cell for cell in firsts):
             return text
-        return respelled(text, {cell: dates.plain_moment(cell) for cell in distinct(text)[0]})
+        return respelled(text, {cell: plain(cell) for cell in distinct(text)[0]})
 
     def _spelled_dates(self, text: pa.Array) -> np.ndarray:
         (days, day_codes), (clocks, clock_codes) = map(distinct, dates.split_day_and_time(text))
@@ -134,8 +135,8 @@ class DateColumn(TextColumn):
             )
         # As floats, so that what cannot be read is NaN. Both are far too small to be rounded.
         day = np.array([*(dates.read_day(one, orders[0]) for one in days), 0], float)[day_codes]
-        clock = np.array([*map(read_time, clocks), 0], float)[clock_codes]
-        times = np.nan_to_num(day).astype(np.int64) * MICROSECONDS_A_DAY
+        clock = np.array([*map(dates.read_time, clocks), 0], float)[clock_codes]
+        times = np.nan_to_num(day).astype(np.int64) * dates.MICROSECONDS_A_DAY
         times += np.nan_to_num(clock).astype(np.int64)
         for position in np.flatnonzero(np.isnan(day + clock)):
             cell = text[int(position)].as_py()
@@ -144,7 +145,10 @@ class DateColumn(TextColumn):
                 raise self.error(cause, int(self.block.rows[position]))
             times[position] = time
         if days and dates.SHORT_YEAR.fullmatch(days[0]):
-            self.warn("year", f"two-digit years, as in {quoted(days[0])}, are read as 1969–2068.")
+            first = np.datetime64(dates.read_day(days[0], orders[0]), "D")
+            example = f"{quoted(days[0])} is {first}"
+            advice = "If that is wrong, give --date-format."
+            self.warn("year", f"two-digit years are read as 1969–2068, so {example}. {advice}")
         return np.where(day_codes < 0, dates.NO_TIME, times)
 
     def _why_no_date(self, cell: str) -> str:
@@ -154,10 +158,10 @@ class DateColumn(TextColumn):
             return f"does not fit the model's saved --date-format {self.date_format}. Give another."
         if re.fullmatch(r"\d{4}\W*[Ww]53", cell.strip()):
             ways = {
-                EPI_WEEK: "start on Sundays, as in epidemiology",
-                YEAR_WEEK: "are counted from 1 January",
+                dates.EPI_WEEK: "start on Sundays, as in epidemiology",
+                dates.YEAR_WEEK: "are counted from 1 January",
             }
-            fitting = (one for one in ways if read_formatted(cell.strip(), one) is not None)
+            fitting = (one for one in ways if dates.read_formatted(cell.strip(), one) is not None)
             advice = (f" If the weeks {ways[one]}, give --date-format {one}." for one in fitting)
             return f"is not a date: that year has 52 of ISO 8601's weeks.{''.join(advice)}"
         if rows := self._rows_of_dates():
@@ -175,7 +179,7 @@ class DateColumn(TextColumn):
                 "is not written like the column's other dates, or its time cannot be read. "
                 "Write them one way, or check --date-format."
             )
-        if read_duration(cell) is not None:
+        if dates.read_duration(cell) is not None:
             return f"has no date. If another column has that, join the two: `Date+{self.name}`."
         return (
             "is not a date that can be read. Write it like 2024-01-31, or give its form with "
@@ -200,7 +204,7 @@ class DateColumn(TextColumn):
 def _with_numeric_offset(cell: str) -> str:
     """The cell with any zone such as CET as +01:00."""
     time, _, name = cell.rpartition(" ")
-    hours = ZONES.get(name.strip("()").lower())
+    hours = dates.ZONES.get(name.strip("()").lower())
     return cell if hours is None else f"{time}{hours:+03}:00"
 
 

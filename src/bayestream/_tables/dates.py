@@ -2,7 +2,7 @@
 
 import datetime
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from bayestream._formula.values import EPOCH
 from bayestream._tables.arrays import to_numpy, try_cast
-from bayestream._tables.conventions import DATE_ORDERS
+from bayestream._tables.conventions import DATE_ORDERS, OFFSETS, RANGES
 
 MICROSECONDS_A_DAY = 86_400_000_000
 # Hours ahead of UTC. CST, IST and BST are absent, since each names several zones.
@@ -20,6 +20,8 @@ ZONES = {
     **{"est": -5, "edt": -4, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7},
     **{"jst": 9, "kst": 9, "aest": 10, "aedt": 11, "nzst": 12, "nzdt": 13},
 }
+# How many hours a zone can be behind UTC, and ahead of it.
+_MOST_BEHIND, _MOST_AHEAD = 12, 14
 _SECONDS = r"[0-5]\d(?:[.,]\d+)?"
 _TIME = re.compile(
     rf"(\d\d?)(?::([0-5]\d)(?::({_SECONDS}))?)?\s*(?:([ap])\.?m\.?)?\s*(?:\(?({'|'.join(ZONES)})\)?)?"
@@ -27,14 +29,15 @@ _TIME = re.compile(
     r"\s*(?:([-+])(\d\d?):?([0-5]\d)?(?:\s*[(\[].*[)\]])?)?"
 )
 _CLOCK = rf"(?P<hours>\d+):(?P<minutes>[0-5]\d):(?P<seconds>{_SECONDS})"
+# Without the fraction, it is taken for hours and minutes.
+STOPWATCH_TIME = r"(?P<minutes>\d+):(?P<seconds>[0-5]\d[.,]\d+)"
 _DURATIONS = [
     re.compile(pattern)
     for pattern in (
         rf"(?P<minus>-)?{_CLOCK}",
         # As Python, pandas and PostgreSQL write them.
         rf"(?P<days>-?\d+) days?(?:,? \+?{_CLOCK})?",
-        # A stopwatch. Without the fraction, it is taken for hours and minutes.
-        r"(?P<minutes>\d+):(?P<seconds>[0-5]\d[.,]\d+)",
+        STOPWATCH_TIME,
         # ISO 8601.
         r"(?P<minus>-)?p(?:(?P<days>\d+)d)?t(?=\d)(?:(?P<hours>\d+)h)?(?:(?P<minutes>\d+)m)?"
         r"(?:(?P<seconds>\d+(?:\.\d+)?)s)?",
@@ -122,6 +125,8 @@ def read_time(cell: str) -> int | None:
     past_hour = int(minutes or 0) * 60 + float(seconds.replace(",", ".") or 0)
     if hour > (12 if half else 24) or (hour == 24 and past_hour) or (sign and ZONES.get(zone)):
         return None
+    if sign and int(zone_hours) > (_MOST_BEHIND if sign == "-" else _MOST_AHEAD):
+        return None
     if half:
         hour = hour % 12 + (12 if half == "p" else 0)
     ahead = int(zone_hours or ZONES.get(zone, 0)) * 3600 + int(zone_minutes or 0) * 60
@@ -154,20 +159,38 @@ def read_iso_dates(text: pa.Array) -> np.ndarray | None:
     return None
 
 
-def plain_moment(cell: str) -> str:
+def plain_moment(cell: str, clock_style: str | None = None) -> str:
     """The cell as a day and then a time, if it is spelled another way. A range gives its start."""
     if len(cell) > _LONGEST_CELL:
         return cell
     if tight := _TIGHT_RANGE.fullmatch(cell):
-        start_hour, start_minute, hour, minute = map(int, tight.groups()[2:])
-        minutes = ((hour - start_hour) * 60 + minute - start_minute) % (24 * 60)
         # After a date, ISO 8601 writes an offset from UTC in just this way.
-        return tight["start"] if not tight["day"] or 0 < minutes <= 60 else cell
+        is_offset = tight["day"] and (clock_style or ranges_or_offsets([cell])) == OFFSETS
+        return cell if is_offset else tight["start"]
     if (span := _RANGE.fullmatch(cell)) and _has(span["start"]) == _has(span["end"]):
         return span["start"] + (span["zone"] or "") * (not span["start"].endswith(")"))
     for spelling, plain in _MOMENT_SPELLINGS.items():
         cell = re.sub(spelling, plain, cell)
     return cell
+
+
+def has_range_or_offset(cell: str) -> bool:
+    """Whether the cell is like `2024-01-13 08:00-10:00`."""
+    tight = _TIGHT_RANGE.fullmatch(cell) if len(cell) <= _LONGEST_CELL else None
+    return bool(tight and tight["day"])
+
+
+def ranges_or_offsets(cells: Iterable[str]) -> str | None:
+    """Which such cells hold. None if that is in doubt, as they would be short ranges."""
+    ends, lengths = set(), set()
+    for tight in filter(None, map(_TIGHT_RANGE.fullmatch, filter(has_range_or_offset, cells))):
+        start_hour, start_minute, hour, minute = map(int, tight.groups()[2:])
+        ends.add((hour, minute))
+        lengths.add(((hour - start_hour) * 60 + minute - start_minute) % (24 * 60))
+    is_no_zone = any(not 0 < hour <= _MOST_BEHIND or minute % 30 for hour, minute in ends)
+    if is_no_zone or len(lengths) == 1 < len(ends):
+        return RANGES
+    return None if all(0 < minutes <= 60 for minutes in lengths) else OFFSETS
 
 
 def _has(end: str) -> tuple[bool, bool]:

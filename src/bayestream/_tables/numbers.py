@@ -10,10 +10,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bayestream._formula.kinds import Kind, resembles_number
-from bayestream._tables.arrays import characters, distinct, is_text, to_numpy, try_cast
-from bayestream._tables.conventions import BOOLEANS, DECIMAL_MARKS, first_ambiguous, narrowed
+from bayestream._tables.arrays import characters, distinct, is_text, matches, to_numpy, try_cast
+from bayestream._tables.conventions import (
+    BOOLEANS,
+    DECIMAL_MARKS,
+    STOPWATCH,
+    first_ambiguous,
+    narrowed,
+)
 from bayestream._tables.dates import (
     MICROSECONDS_A_DAY,
+    STOPWATCH_TIME,
     is_time_only,
     plain_moment,
     read_duration,
@@ -119,7 +126,9 @@ class NumberColumn(TextColumn):
             else:
                 self._narrow_marks(cells)
         if self.name in self.spellings.durations:
-            times = self.each(self.quantities(), self._duration, _why_no_duration, np.nan)
+            if matches(text := self.quantities(), f"^{STOPWATCH_TIME}$").any():
+                self.spellings.clock_styles[self.name] = STOPWATCH
+            times = self.each(text, self._duration, _why_no_duration, np.nan)
             return times / MICROSECONDS_A_DAY
         values = read_plain_numbers(self.text, self._marks())
         if values is None:
@@ -146,6 +155,8 @@ class NumberColumn(TextColumn):
 
     def _duration(self, cell: str) -> int | None:
         time = read_formatted(cell, self.date_format) if is_time_only(self.date_format) else None
+        if self.clock_style == STOPWATCH and _TWO_FIELDS.fullmatch(cell):
+            cell += ".0"
         return read_duration(plain_moment(cell)) if time is None else time
 
     def _marks(self) -> list[str]:

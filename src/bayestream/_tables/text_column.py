@@ -55,6 +55,10 @@ class TextColumn:
         """The format given now, or else when the model was fitted; empty if there is none."""
         return self.options.date_format or self.options.known.date_format or ""
 
+    @property
+    def clock_style(self) -> str | None:
+        return self.spellings.clock_styles.get(self.name)
+
     def quantities(self) -> pa.Array:
         """The cells trimmed, and null where a number or a date is missing."""
         return without_markers(self.text, QUANTITY_MARKERS, self.options.na)

@@ -15,7 +15,7 @@ from bayestream._formula.kinds import Kind
 from bayestream._hosts.live.memory import NOTE, NOTE_SCHEMA, Memory
 from bayestream._models.loading import model_from
 from bayestream._store import checkpoint
-from bayestream._tables.conventions import DATE_ORDERS, DECIMAL_MARKS, Spellings
+from bayestream._tables.conventions import CLOCK_STYLES, DATE_ORDERS, DECIMAL_MARKS, Spellings
 from bayestream._tables.converter import Decisions
 from bayestream._tables.delimited import Layout
 from bayestream._tables.text import Mark, Position
@@ -46,6 +46,7 @@ _POSITION = {
             "currencies": MapOf(str),
             "guessed_categories": _TEXTS,
             "durations": Maybe(_TEXTS),
+            "clock_styles": Maybe(MapOf(set(CLOCK_STYLES))),
         },
         "tally": {"rows": COUNT, "sums": MapOf(SUM), "subtotals": MapOf(SUM), "labels": _TEXTS},
         "rows": COUNT,
