@@ -114,3 +114,14 @@ def test_show_gives_the_effect_of_an_input(run, table):
     assert found["mean"] == pytest.approx(0.5, abs=0.03)
     assert "forgets" in run(*asked, "--anytime", status=2).stderr
     assert "leave out --over" in run(*asked, "--over", "all.csv", status=2).stderr
+
+
+def test_a_target_with_a_space_needs_no_backticks(run, table):
+    table.rename(columns={"sales": "Total Sales"}).to_csv("spaced.csv", index=False)
+    found = run("forecast", "spaced.csv", "-f", "Total Sales", *SERIES, "--horizon", 2)
+    assert found.stdout == run("forecast", "all.csv", "-f", "sales", *SERIES, "--horizon", 2).stdout
+
+
+def test_a_count_of_rows_is_told_the_way(run, table):
+    command = "forecast", "all.csv", "--time", "month", "--horizon", 1, "--combine", "count"
+    assert "a column of ones" in run(*command, status=2).stderr

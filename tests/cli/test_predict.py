@@ -186,3 +186,15 @@ def test_csv_has_digits_for_people_and_json_lines_has_them_all(run, value, text)
     assert (
         json.loads(run("predict", "m", "--format", "jsonl", piped="x\n5\n").stdout)["mean"] == value
     )
+
+
+def test_a_terminal_gets_fewer_digits(run):
+    bs.Regression("y ~ 1", prior=bs.NormalPrior(mean=1e7 / 3, std=1), noise_std=1).save("m")
+    terminal, its_end = os.openpty()
+    subprocess.run([*COMMAND, "predict", "m"], input=b"x\n5\n", stdout=its_end, check=True)
+    shown = b""
+    while shown.count(b"\n") < 2:
+        shown += os.read(terminal, 10_000)
+    os.close(terminal)
+    os.close(its_end)
+    assert b"5,3333333,1.41421," in shown

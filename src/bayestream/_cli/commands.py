@@ -12,7 +12,7 @@ import click
 
 from bayestream._cli import options
 from bayestream._cli.messages import reporting
-from bayestream._cli.settings import as_typed
+from bayestream._cli.settings import as_typed, one_target
 from bayestream._core.errors import spelling_settings
 
 
@@ -97,6 +97,7 @@ def predict(**given: Any) -> None:
     "-f",
     "--formula",
     metavar="FORMULA",
+    callback=options.parsed_by(one_target),
     help='The target, as in sales; or with inputs that are known ahead, "sales ~ price".',
 )
 @click.option("--time", metavar="COLUMN", help="The column of dates or whole numbers.")

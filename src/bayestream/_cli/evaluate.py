@@ -183,7 +183,7 @@ def _renderer(report: Path) -> Callable[..., str]:
         from bayestream._report.page import render
     except ImportError as error:
         raise SettingError(
-            '--report needs the extra plot. In a clone of bayestream, run: pip install ".[plot]"'
+            '--report needs more packages. In a clone of bayestream, run: pip install ".[plot]"'
         ) from error
     return render
 

@@ -27,7 +27,6 @@ from bayestream._cli.models import note_scale
 from bayestream._cli.reading import whole_table
 from bayestream._core.errors import SettingError, suggestion
 from bayestream._core.words import counted
-from bayestream._formula.formula import completed
 from bayestream._formula.kinds import Kind
 from bayestream._formula.table import Table, as_table
 from bayestream._hosts.live.learner import among
@@ -103,8 +102,6 @@ def run(
 
 
 def _model(settings: dict[str, Any], saved: Path | None) -> Any:
-    if settings["formula"] is not None:
-        settings = settings | {"formula": completed(settings["formula"])}
     if saved is None:
         if settings["formula"] is None or settings["time"] is None:
             raise SettingError("say what to forecast and when, as in -f sales --time month.")

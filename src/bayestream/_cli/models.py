@@ -10,6 +10,7 @@ from bayestream._core.words import counted, listed
 from bayestream._distributions.scales import SCALES
 from bayestream._hosts.live.rules import Rules
 from bayestream._hosts.outputs import Outputs
+from bayestream._hosts.row_warnings import categories
 from bayestream._jit import interpreter
 from bayestream._models import interface
 from bayestream._models.description import Description, Outcome
@@ -35,11 +36,9 @@ def model_of_key(model: Any, labels: Sequence[str], path: Path) -> Any:
 
 
 def known_labels(model: Any) -> dict[str, Collection[str]]:
-    """The labels of each column that is a category or a key. Groups are open to new ones."""
-    description = describe(model)
-    levels, keys = description.design.codes, interface.key_labels(model)
-    categories = {name: levels[name] for name in description.design.kinds if name in levels}
-    return categories | {name: keys[name] for name in description.keys}
+    """The labels of each column that is a category or a key."""
+    about, keys = describe(model), interface.key_labels(model)
+    return categories(about) | {name: keys[name] for name in about.keys}
 
 
 def note_scale(model: Any, original_scale: bool = False) -> None:

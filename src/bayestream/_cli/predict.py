@@ -1,7 +1,7 @@
 """`bayestream predict`."""
 
-from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +15,18 @@ from bayestream._cli.files import (
 )
 from bayestream._cli.messages import has_room_for_bar, progress_bar, say
 from bayestream._cli.models import curve_scale, known_labels, note_pooling, note_scale
-from bayestream._core.errors import SettingError, suggestion
+from bayestream._core.errors import SettingError
 from bayestream._core.words import counted
-from bayestream._formula.columns import read_column
+from bayestream._formula.table import Table
 from bayestream._hosts.alerts import tail
 from bayestream._hosts.outputs import Outputs
 from bayestream._hosts.reading import recall, request_for
+from bayestream._hosts.row_warnings import RowWarnings
 from bayestream._models import interface
 from bayestream._models.interface import describe
-from bayestream._tables.blocks import Batch
+from bayestream._tables.blocks import Block
 from bayestream._tables.options import ReadOptions
-from bayestream._tables.problems import place, quoted
+from bayestream._tables.problems import place
 from bayestream._tables.reader import read_batches
 from bayestream._tables.writer import open_writer
 
@@ -53,15 +54,16 @@ def run(
     request, reading = request_for(model, learning=False), recall(model, reading)
     if alert is not None:
         request = replace(request_for(model, learning=True), learning=False)
-    known, unpredicted, alerts = known_labels(model), 0, 0
+    known, slips = known_labels(model), RowWarnings(say, most_labels=1)
+    unpredicted = alerts = 0
     with (
         open_writer(output, output_format, reading) as writer,
         progress_bar("Predicting", shown=has_room_for_bar(output)) as progress,
     ):
         for batch in read_batches(paths, request, reading, progress):
             with batch.located():
-                results = _results(model, batch, outputs, explain, alert)
-            _warn_of_new_labels(batch, known)
+                results = _results(model, table := batch.table, outputs, explain, alert)
+            slips.of_new_labels(known, table, partial(_place_of, batch.block))
             unpredicted += int(np.isnan(results["mean"]).sum())
             alerts += int(np.sum(results.get("alert", 0)))
             writer.write(batch.block, {prefix + name: one for name, one in results.items()})
@@ -81,10 +83,10 @@ def _check_explained(model: Any) -> None:
 
 
 def _results(
-    model: Any, batch: Batch, outputs: Outputs, explain: bool, alert: float | None
+    model: Any, table: Table, outputs: Outputs, explain: bool, alert: float | None
 ) -> dict[str, Any]:
     """The new columns."""
-    prediction = model.predict(table := batch.table)
+    prediction = model.predict(table)
     results = outputs.fields(prediction)
     if alert is not None:
         targets, _ = interface.outcomes(model, table, None, None)
@@ -97,16 +99,5 @@ def _results(
     return results
 
 
-def _warn_of_new_labels(batch: Batch, known: dict[str, Collection[str]]) -> None:
-    """Say which label is new, since it may be a slip. A column so warned of leaves `known`."""
-    for name, seen in list(known.items()):
-        codes, labels = read_column(name, batch.data[name]).levels()
-        for code, label in enumerate(labels):
-            if label is not None and label not in seen:
-                where = place(batch.block.source, batch.block.rows[codes == code][0], name)
-                say(
-                    f"Warning: {where}: the model has not seen {quoted(label)}, so it knows "
-                    f"nothing particular to it.{suggestion(label, seen)}"
-                )
-                del known[name]
-                break
+def _place_of(block: Block, column: str, position: int) -> str:
+    return place(block.source, int(block.rows[position]), column)

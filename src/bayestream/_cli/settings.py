@@ -5,6 +5,7 @@ whose constructors take it, refuses it for the others, and checks it against a s
 """
 
 import math
+import re
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -50,14 +51,24 @@ def number_or_text(text: str) -> float | str:
         return text
 
 
+def one_target(text: str) -> str:
+    """A series with no inputs is named alone, and then a name with spaces needs no backticks."""
+    return f"`{text}`" if re.fullmatch(r"\w+(?: +\w+)+", text) else text
+
+
 def _formula(text: str) -> str:
-    # A series with no inputs is named alone.
     if "~" not in text and "forecaster" not in click.get_current_context().params.get("flags", ()):
         raise ValueError(
-            f'{text!r:.80} has no ~. Put the whole formula in quotes: -f "y ~ a + b". '
-            "Or, to forecast that column from its own past, add --forecaster."
+            f"{text!r:.80} has no ~. To forecast that column from its own past, add --forecaster. "
+            'Otherwise put the whole formula in quotes: -f "y ~ a + b".'
         )
-    return text
+    return one_target(text)
+
+
+def _combine(text: str) -> str:
+    if text.lower() == "count":
+        raise ValueError("to count rows, give DATA a column of ones, and add those up with sum.")
+    return str(click.Choice(["sum", "mean", "last"], case_sensitive=False)(text))
 
 
 def _prior(text: str) -> float | str:
@@ -86,8 +97,9 @@ def _floor(text: str) -> float | str:
 
 def _terms(formula: str) -> object:
     from bayestream._formula.design import Design
+    from bayestream._formula.formula import completed
 
-    design = Design(formula if "~" in formula else f"{formula} ~ 1")
+    design = Design(completed(formula))
     return design.meaning, design.formula.has_dot
 
 
@@ -198,7 +210,7 @@ _TABLE = (
         "sum|mean|last",
         "Join the rows of one step: sum transactions, average readings, or let the last revision "
         "win. Times between steps need --every.",
-        click.Choice(["sum", "mean", "last"], case_sensitive=False),
+        _combine,
         of_series=True,
     ),
 )

@@ -52,6 +52,8 @@ _GZIP_LEVEL = 1
 # CSV is read by people, so its results have so many significant digits. A large one gets more, to
 # keep so many decimals, up to all that a float can be trusted with.
 _DIGITS, _DECIMALS, _MOST_DIGITS = 10, 6, 15
+# On a terminal they are only read, so they have fewer, and a large one has no decimals.
+_DIGITS_SHOWN = 6
 _LARGEST_EXACT_POWER = 22
 # What a spreadsheet takes for the start of a formula, and the signed numbers that it does not.
 _FORMULA_START = r"^(?:[\t\r]|\s*[-+=@＝＋－＠]\s*\S)"
@@ -99,13 +101,16 @@ class Writer:
 class _DelimitedWriter(Writer):
     """The first block sets the header. Later files are put in its order."""
 
-    def __init__(self, file: IO[bytes], options: ReadOptions, delimiter: str) -> None:
+    def __init__(
+        self, file: IO[bytes], options: ReadOptions, delimiter: str, is_shown: bool
+    ) -> None:
         super().__init__(file, options)
         self._delimiter = delimiter
+        self._digits = (_DIGITS_SHOWN, 0) if is_shown else (_DIGITS, _DECIMALS)
         self._names: list[str] | None = None
 
     def write(self, block: Block, results: Mapping[str, np.ndarray]) -> None:
-        super().write(block, {name: _rounded(values) for name, values in results.items()})
+        super().write(block, {name: _rounded(one, *self._digits) for name, one in results.items()})
 
     def _write(self, block: Block, added: dict[str, pa.Array]) -> None:
         if self._names is None:
@@ -116,14 +121,14 @@ class _DelimitedWriter(Writer):
         self._file.write(csv_lines([*columns, *added.values()], self._delimiter))
 
 
-def _rounded(values: np.ndarray) -> np.ndarray:
+def _rounded(values: np.ndarray, digits: int, fewest_decimals: int) -> np.ndarray:
     """The floats nearest to shorter decimals, which is how they will then be written."""
     if values.dtype.kind != "f":
         return values
     with np.errstate(all="ignore"):
         whole_digits = np.floor(np.log10(np.abs(values))) + 1
         decimals = np.minimum(
-            np.maximum(_DIGITS - whole_digits, _DECIMALS), _MOST_DIGITS - whole_digits
+            np.maximum(digits - whole_digits, fewest_decimals), _MOST_DIGITS - whole_digits
         )
         is_exact = (decimals >= 0) & (decimals <= _LARGEST_EXACT_POWER)
         scale = 10.0 ** np.where(is_exact, decimals, 0)
@@ -254,7 +259,8 @@ def open_writer(
         elif output_format == "jsonl":
             writer = _JsonLinesWriter(file, options)
         else:
-            writer = _DelimitedWriter(file, options, "\t" if output_format == "tsv" else ",")
+            delimiter = "\t" if output_format == "tsv" else ","
+            writer = _DelimitedWriter(file, options, delimiter, not path and file.isatty())
         yield writer
         writer.finish()
 

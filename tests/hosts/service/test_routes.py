@@ -203,3 +203,16 @@ def test_a_token_guards_all_that_tells_of_the_model(serving, make_rows):
         assert client.get("/health").status_code == 200
         answer = learn(client, make_rows(1), Authorization="bearer s3cret", Host="models.example")
         assert answer.json()["rows"] == 1
+
+
+@pytest.mark.parametrize("rules", [{}, {"id": "order"}])
+def test_the_log_names_a_mistyped_label_and_a_missing_input(serving, make_rows, caplog, rules):
+    with serving(bs.Regression("y ~ x + shop").learn(make_rows(30)), **rules) as client:
+        for _ in range(2):
+            client.post("/predict", json={"rows": [{"x": 1, "shop": "North", "order": 1}]})
+            learn(client, [{"x": None, "shop": "east", "y": 1}])
+    assert caplog.text.count("has not seen 'North'") == caplog.text.count("no value in 'x'") == 1
+
+
+def test_a_bare_row_is_told_what_to_be_put_in(client):
+    assert "one row in a list" in client.post("/predict", json={"x": 1}).json()["detail"]

@@ -11,5 +11,5 @@ try:
     import uvicorn  # noqa: F401
 except ImportError as error:
     raise ImportError(
-        'serve needs the extra serve. In a clone of bayestream, run: pip install ".[serve]"'
+        'serve needs more packages. In a clone of bayestream, run: pip install ".[serve]"'
     ) from error

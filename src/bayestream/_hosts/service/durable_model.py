@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,8 +11,11 @@ from typing import Any
 from bayestream._core import container, undo
 from bayestream._core.errors import Error
 from bayestream._core.files import opening
+from bayestream._formula.table import as_table
 from bayestream._hosts.live.memory import NOTE, Memory
 from bayestream._hosts.outputs import Outputs
+from bayestream._hosts.row_warnings import RowWarnings, categories
+from bayestream._hosts.service import views
 from bayestream._hosts.service.batches import ScoredRows, ServerOptions, Submission, replay
 from bayestream._hosts.service.messages import RefusalError, Row, as_json, parse_rows
 from bayestream._models import interface
@@ -28,6 +32,7 @@ _BATCH_BYTES = 2048
 _ROW_BYTES = 16
 # Where a model file says which journal it goes with, and how much of it the file holds.
 _STAMP = "serve"
+LOG = logging.getLogger("bayestream")
 
 
 class DurableModel:
@@ -59,6 +64,7 @@ class DurableModel:
             # What other commands noted in the file stays there.
             self._notes = checkpoint.progress_in(header)
             self.memory = Memory(path, self._notes.pop(NOTE, None), holds=holds)
+        self._warnings = RowWarnings(LOG.warning)
         self._journal = Journal(path)
         try:
             self._recover(self._position_of(header.get(_STAMP)))
@@ -112,16 +118,29 @@ class DurableModel:
             with undo.all_or_nothing():
                 rows = parse_rows(batch.body)
                 if batch.outputs is not None:
-                    return self._predict(rows, batch.outputs), None
+                    return self._predict_and_hold(rows, batch.outputs), None
                 return self._learn(batch, rows)
         except Error as error:
             return error, None
 
-    def _predict(self, rows: list[Row], outputs: Outputs) -> list[Row]:
+    def predict(self, body: bytes, outputs: Outputs) -> list[Row]:
+        """Predict rows, and hold none."""
+        predictions = views.predictions(self.model, rows := parse_rows(body), outputs)
+        self._warn_of_labels(rows)
+        return predictions
+
+    def _predict_and_hold(self, rows: list[Row], outputs: Outputs) -> list[Row]:
         predictions, entry = self.options.predict_and_hold(self.model, self.memory, rows, outputs)
         if entry is not None:
             self._append(entry)
+        self._warn_of_labels(rows)
         return predictions
+
+    def _warn_of_labels(self, rows: list[Row]) -> None:
+        known = categories(interface.describe(self.model)) if self.model.rows else {}
+        # Reading a column would add much to the time of one row, and is seldom needed.
+        if any(row.get(name) not in seen for name, seen in known.items() for row in rows):
+            self._warnings.of_new_labels(known, as_table(rows))
 
     def _learn(self, batch: Submission, rows: list[Row]) -> tuple[Receipt, ScoredRows | None]:
         model, options, now = self.model, self.options, time.time()
@@ -134,6 +153,8 @@ class DurableModel:
                 return earlier, None
         learned, skipped, before = model.rows, model.skipped, interface.describe(model)
         scored_rows = options.learn(model, self.memory, rows)
+        if model.rows - learned < len(rows):
+            self._warnings.of_unlearned(before, model, scored_rows.answers.table)
         scores = (
             None if options.rules.are_plain else as_json(options.scores(rows, scored_rows.answers))
         )

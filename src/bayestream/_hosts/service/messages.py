@@ -97,6 +97,8 @@ def parse_rows(body: bytes) -> list[Row]:
         match first["loc"]:
             case ("rows", int(row), *_):
                 raise DataError("expected an object of values by column name.", row=row) from None
+            case ("rows",) if first["type"] == "missing":
+                raise DataError('Expected {"rows": [{…}]}: put even one row in a list.') from None
             case place:
                 where = "".join(f"{name!r:.80}: " for name in place)
                 raise DataError(f'Expected {{"rows": [{{…}}]}}. {where}{first["msg"]}.') from None

@@ -1,16 +1,14 @@
 """Requests take turns at the model, so that none loses an update or sees half of one."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from bayestream._hosts.outputs import Outputs
-from bayestream._hosts.service import views
 from bayestream._hosts.service.batches import Submission
-from bayestream._hosts.service.durable_model import JOURNAL_BYTES, DurableModel
+from bayestream._hosts.service.durable_model import JOURNAL_BYTES, LOG, DurableModel
 from bayestream._hosts.service.messages import RefusalError, Row
 from bayestream._hosts.service.monitor import Monitor
 from bayestream._store.journal import JournalError
@@ -20,7 +18,6 @@ SNAPSHOT_SECONDS = 10.0
 _QUICK_SECONDS, _SMALL_BODY = 0.002, 4096
 
 Result = TypeVar("Result")
-_log = logging.getLogger("bayestream")
 
 
 class Scheduler:
@@ -71,7 +68,7 @@ class Scheduler:
 
     def _write_failed(self, error: Exception) -> RefusalError:
         if not self._monitor.failing:
-            _log.error("Cannot write to disk: %s", error)
+            LOG.error("Cannot write to disk: %s", error)
         self._monitor.failing = True
         return RefusalError(503, f"The rows were not taken, as they cannot be saved: {error}")
 
@@ -89,7 +86,7 @@ class Scheduler:
 
     def _predict(self, body: bytes, outputs: Outputs) -> list[Row]:
         start = time.perf_counter()
-        predictions = views.predictions(self._durable.model, body, outputs)
+        predictions = self._durable.predict(body, outputs)
         self._predicts_quickly = time.perf_counter() - start < _QUICK_SECONDS
         return predictions
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from bayestream._core.errors import SettingError
 from bayestream._hosts.outputs import Outputs
-from bayestream._hosts.service.messages import MOST_ROWS, RefusalError, Row, as_rows, parse_rows
+from bayestream._hosts.service.messages import MOST_ROWS, RefusalError, Row, as_rows
 from bayestream._models import interface
 from bayestream._models.base import Model
 
@@ -22,8 +22,7 @@ def check_answer(rows: int, outputs: Outputs, fewer: str) -> None:
         raise SettingError(f"{cause} Ask for fewer quantiles, or fewer {fewer}.")
 
 
-def predictions(model: Model, body: bytes, outputs: Outputs) -> list[Row]:
-    rows = parse_rows(body)
+def predictions(model: Model, rows: list[Row], outputs: Outputs) -> list[Row]:
     check_answer(len(rows), outputs, "rows at a time")
     if len(rows) == 1:
         return [outputs.fields(model.predict_one(rows[0]))]

@@ -11,6 +11,7 @@ from bayestream._core.errors import Error, SettingError, setting
 from bayestream._core.files import PRIVATE
 from bayestream._formula.table import as_table
 from bayestream._hosts.live import learner
+from bayestream._hosts.row_warnings import RowWarnings
 from bayestream._hosts.stream.checkpoints import Checkpoints, Packed
 from bayestream._hosts.stream.job import Job
 from bayestream._hosts.stream.kafka.address import Topic
@@ -42,6 +43,7 @@ class Runner:
             )
         self.counts: Counter[str] = Counter()
         self._job, self._checkpoints, self._stop = job, checkpoints, job.stop
+        self._warnings = RowWarnings(job.say)
         self._source = self._open_source()
         self._sinks = {"output": self._open_sink(job.output)}
         if job.rejects:
@@ -131,10 +133,12 @@ class Runner:
 
     def _answer(self, batch: Batch) -> bytes:
         job, model, memory = self._job, self._checkpoints.model, self._checkpoints.memory
-        before = model.rows
+        before, about = model.rows, interface.describe(model)
         with batch.located(), interface.in_arrival_order():
             table = as_table(batch.data)
             answers = learner.learn(model, table, memory, job.rules, job.outputs.fields)
+        if model.rows - before < len(batch):
+            self._warnings.of_unlearned(about, model, answers.table)
         alerts, left_out = len(answers.alerts(job.rules)), int(answers.is_left_out.sum())
         self.counts.update(answered=len(batch), learned=model.rows - before)
         self.counts.update(alerts=alerts, left_out=left_out)

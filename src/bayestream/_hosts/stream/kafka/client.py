@@ -22,7 +22,7 @@ try:
     from confluent_kafka.admin import AdminClient, OffsetSpec
 except ImportError as error:
     raise SettingError(
-        'Kafka needs the extra kafka. In a clone of bayestream, run: pip install ".[kafka]"'
+        'Kafka needs more packages. In a clone of bayestream, run: pip install ".[kafka]"'
     ) from error
 
 # How long the brokers have to answer a question, such as which partitions a topic has.
