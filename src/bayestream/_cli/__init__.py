@@ -1,4 +1,4 @@
-"""The command line: `commands` parses, and a module for each command calls and prints."""
+"""The command line: `commands` parses, and the other modules call and print."""
 
 import atexit
 import gc

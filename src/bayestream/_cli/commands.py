@@ -1,7 +1,7 @@
 """Every command's options and help.
 
-The work is done by `run` in the command's own module. That is imported only then, so that `--help`
-does not wait for NumPy.
+The module that does a command's work is imported only when it runs, so that `--help` does not wait
+for NumPy.
 """
 
 from importlib import import_module
@@ -42,8 +42,8 @@ def command_line() -> None:
     """
 
 
-def _run(module: str, given: dict[str, Any]) -> None:
-    import_module(f"bayestream._cli.{module}").run(**given)
+def _work(module: str) -> Any:
+    return import_module(f"bayestream._cli.{module}")
 
 
 @command_line.command()
@@ -60,7 +60,7 @@ def fit(**given: Any) -> None:
     DATA is CSV, TSV, JSON Lines, xlsx, Parquet or a folder of Parquet; text may be gzipped. With -
     or no file, it is standard input.
     """
-    _run("fit", given)
+    _work("fit").run(**given)
 
 
 @command_line.command()
@@ -88,7 +88,7 @@ def predict(**given: Any) -> None:
     The output has the columns of DATA, then mean, std, lower and upper. With - or no file, DATA is
     standard input.
     """
-    _run("predict", given)
+    _work("predict").run(**given)
 
 
 @command_line.command()
@@ -145,7 +145,7 @@ def forecast(**given: Any) -> None:
     DATA may be in any order. The output has the keys, the time, then mean, std, lower and upper.
     With --from, DATA is optional, and holds only the rows that are new.
     """
-    _run("forecast", given)
+    _work("forecast").run(**given)
 
 
 @command_line.command()
@@ -153,7 +153,7 @@ def forecast(**given: Any) -> None:
 @options.output_option("Where to save the merged model.", "MODEL", required=True)
 def merge(**given: Any) -> None:
     """Combine models into one that has seen all their rows."""
-    _run("merge", given)
+    _work("merge").run(**given)
 
 
 @command_line.command()
@@ -184,7 +184,7 @@ def merge(**given: Any) -> None:
 @options.reading_options
 def show(**given: Any) -> None:
     """Print a saved model, a difference, or a group's effects."""
-    _run("show", given)
+    _work("show").run(**given)
 
 
 @command_line.command(short_help="Replay rows, and say how well the intervals held.")
@@ -224,7 +224,7 @@ def evaluate(**given: Any) -> None:
     The rows must be in the order they happened. --delay works with any model here. With - or no
     file, DATA is standard input.
     """
-    _run("evaluate", given)
+    _work("evaluate").run(**given)
 
 
 @command_line.command(short_help="Draw a saved model.")
@@ -260,7 +260,7 @@ def plot(**given: Any) -> None:
     One input varies, and the rest stay at their typical values in DATA; over time, each row has its
     own. With - or no file, DATA is standard input.
     """
-    _run("plot", given)
+    _work("pictures").plot(**given)
 
 
 @command_line.command()
@@ -283,7 +283,7 @@ def animate(**given: Any) -> None:
     There is a frame for each early row and then ever fewer, so a million rows make a short film.
     With - or no file, DATA is standard input.
     """
-    _run("animate", given)
+    _work("pictures").animate(**given)
 
 
 @command_line.command()
@@ -349,7 +349,7 @@ def stream(**given: Any) -> None:
     and saved as the stream goes. From a file or a topic to a file, the same command goes on after
     any crash, with no row lost or repeated.
     """
-    _run("stream", given)
+    _work("stream").run(**given)
 
 
 @command_line.command(short_help="Learn and predict over HTTP.")
@@ -372,7 +372,7 @@ def serve(**given: Any) -> None:
     MODEL is made if it does not exist, and otherwise goes on from where it was, even after a crash.
     POST {"rows": [{...}]} to /learn or /predict, or open / in a browser.
     """
-    _run("serve", given)
+    _work("serve").run(**given)
 
 
 @command_line.command("compile", short_help="Compile the models now, so that no later run waits.")
@@ -383,4 +383,4 @@ def compile_kernels(**given: Any) -> None:
     Run it while building a container's image. KIND is Regression, GLM, Adaptive, Forecaster or
     Grid; by default, all of them. The result is kept in NUMBA_CACHE_DIR, if that is set.
     """
-    _run("compiling", given)
+    _work("compiling").run(**given)

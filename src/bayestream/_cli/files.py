@@ -2,8 +2,9 @@
 
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import combinations
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -117,3 +118,17 @@ def save_model(model: Any, path: Path, *sources: Path | None) -> None:
     continues_it = path.resolve() in (source.resolve() for source in sources if source)
     notes = checkpoint.progress_in(container.unpack(path.read_bytes())[0]) if continues_it else {}
     checkpoint.write(path, checkpoint.pack(model, notes))
+
+
+def check_distinct(roles: Mapping[str, Path | None]) -> None:
+    """Refuse files, by their options' names, of which one would overwrite another."""
+    files = {
+        role: path for role, path in roles.items() if path and (path.is_file() or not path.exists())
+    }
+    for (role, one), (other_role, other) in combinations(files.items(), 2):
+        both_exist = one.exists() and other.exists()
+        if one.samefile(other) if both_exist else one.resolve() == other.resolve():
+            raise SettingError(
+                f"{role} and {other_role} are the same file, {one}. They each need a file of their "
+                "own."
+            )

@@ -14,6 +14,7 @@ import pyarrow as pa
 from bayestream._cli import pictures
 from bayestream._cli.checks import RowCounts
 from bayestream._cli.files import (
+    check_distinct,
     check_model_output,
     check_output,
     check_up_to_date,
@@ -40,6 +41,7 @@ from bayestream._tables.writer import open_writer, plainest_times
 
 # Rows are learned and forecast about this many at a time, to show progress and to bound memory.
 _SLICE_ROWS, _SLICE_NUMBERS = 150_000, 5_000_000
+_MILLISECONDS_A_DAY = 86_400_000
 _ALL = "(all)"
 _INNER_BANDS, _DPI = (0.5, 0.8), 150
 
@@ -68,9 +70,7 @@ def run(
     if future == "-" and "-" in paths:
         raise click.UsageError("Standard input (-) can be read only once.")
     output = None if output == Path("-") else output
-    written = [path.resolve() for path in (output, plot, save) if path]
-    if len(set(written)) < len(written):
-        raise SettingError("-o, --plot and --save each need a file of their own.")
+    check_distinct({"-o": output, "--plot": plot, "--save": save})
     for path in (output, plot):
         check_output(path, *paths, future, saved)
     if plot:
@@ -266,7 +266,7 @@ def _times(table: Table, about: Any) -> Any:
     """As plain dates, seconds or whole numbers, where that loses nothing."""
     column, kind = table.column(about.time), about.design.kinds[about.time]
     times = column.quantities(kind)
-    ticks = np.nan_to_num(np.rint(times * 86_400_000) if kind is Kind.DATE else times)
+    ticks = np.nan_to_num(np.rint(times * _MILLISECONDS_A_DAY) if kind is Kind.DATE else times)
     if kind is not Kind.DATE:
         is_whole = not (ticks % 1).any() and np.abs(ticks).max() < 2**63
         return pa.array(ticks.astype(np.int64) if is_whole else ticks, mask=np.isnan(times))

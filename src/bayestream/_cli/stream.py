@@ -4,10 +4,9 @@ import os
 import signal
 import sys
 from collections import Counter
-from itertools import combinations
 from pathlib import Path
 
-from bayestream._cli.files import check_output
+from bayestream._cli.files import check_distinct, check_output
 from bayestream._cli.messages import ENDED_BY_SIGNAL, say
 from bayestream._cli.model_options import ModelOptions
 from bayestream._cli.models import note_pooling, prepare_live
@@ -110,11 +109,4 @@ def _check_files(
         raise SettingError("--rejects needs a file. For standard error, give /dev/stderr.")
     for path in (model, output, rejects):
         check_output(path)
-    roles = {"MODEL": model, "--input": source, "--output": output, "--rejects": rejects}
-    files = {
-        role: path for role, path in roles.items() if path and (path.is_file() or not path.exists())
-    }
-    for (role, one), (other_role, other) in combinations(files.items(), 2):
-        both_exist = one.exists() and other.exists()
-        if one.samefile(other) if both_exist else one.resolve() == other.resolve():
-            raise SettingError(f"{role} and {other_role} are the same file, {one}.")
+    check_distinct({"MODEL": model, "--input": source, "--output": output, "--rejects": rejects})

@@ -13,6 +13,7 @@ from bayestream._models.base import Model
 from bayestream._models.description import Description
 from bayestream._models.interface import describe
 
+# If a column's new labels keep coming, they are no slips.
 _MOST_LABELS = 5
 
 
@@ -23,7 +24,7 @@ def categories(about: Description) -> dict[str, Any]:
 
 
 class RowWarnings:
-    """Gives `say` each warning once. If a column's new labels keep coming, they are no slips."""
+    """Gives `say` each warning once."""
 
     def __init__(self, say: Callable[[str], None], most_labels: int = _MOST_LABELS) -> None:
         self._say, self._most_labels = say, most_labels
@@ -61,7 +62,8 @@ class RowWarnings:
             has_target = ~arrays.is_missing(arrays.array_of(table.column(about.target)))
             taught = table.take(np.flatnonzero(has_target))
             for name, seen in known.items():
-                known[name] = ChainMap(dict.fromkeys(taught.column(name).levels()[1]), seen)
+                labels = filter(None, taught.column(name).levels()[1])
+                known[name] = ChainMap(dict.fromkeys(labels), seen)
             self.of_new_labels(known, table.take(np.flatnonzero(~has_target)))
         for name in (about.skipped_by_column - before.skipped_by_column).keys() - self._lacking:
             self._lacking.add(name)

@@ -21,6 +21,7 @@ CLOCK_STYLES = RANGES, OFFSETS, STOPWATCH = "ranges", "offsets", "stopwatch"
 
 Reading = Callable[[str, str], object]
 """The value of a cell under a convention, or None if it has none."""
+
 # White space, and what fixed-width exports and web pages leave unseen around a value.
 _PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\0\ufeff\u200b\u200e\u200f"
 # Compared in lower case. These mean "missing" among labels too.
@@ -34,10 +35,9 @@ QUANTITY_MARKERS = (
     *("none", "nil", "missing", "unknown", "undefined", "nat", "n/d", "n.d.", "-nan"),
     *("-", "–", "—", "---", ".", "..", "...", "…", ":", "0000-00-00"),
 )
-
+BOOLEANS = {"true": 1.0, "false": 0.0}
 
 _value_set = lru_cache(maxsize=32)(from_texts)
-BOOLEANS = {"true": 1.0, "false": 0.0}
 
 
 @dataclass

@@ -45,6 +45,7 @@ _DURATIONS = [
 ]
 _SECONDS_IN = {"days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}
 _LONGEST_DURATION = 40
+
 NO_TIME = np.iinfo(np.int64).min
 """How NumPy stores a missing time."""
 # As in POSIX: 69 is 1969, and 68 is 2068.
@@ -99,6 +100,8 @@ SHORT_YEAR = re.compile(r"(?!.*\d{4}).*\d\d")
 # A spreadsheet shows a month of 2024, or a day without its year, in such a way.
 _MONTH = f"(?:{'|'.join(_MONTHS)})"
 MONTH_AND_NUMBER = re.compile(rf"{_MONTH}[-/ ']+\d\d?|\d\d?[-/. ]+{_MONTH}", re.IGNORECASE)
+
+# Formats that the user may give, besides those of `strptime`.
 UNIX_TIME, SERIAL_DATE = "%s", "excel"
 # Weeks that are not ISO's: those of epidemiology (MMWR), which start on the Sunday up to 4 January,
 # and those that are counted from 1 January.

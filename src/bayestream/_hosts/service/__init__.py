@@ -1,8 +1,8 @@
 """`bayestream serve`: one model behind HTTP.
 
-A request passes `guard`, is routed by `routes`, and read by `parameters` and `messages`.
-`scheduler` lets one job at a time reach the model. `views` only read it; `batches` change it, and
-`durable_model` keeps those changes on disk. `monitor` counts, and scores the latest rows.
+A request passes `guard`, is routed by `routes`, and read by `messages`. `scheduler` lets one job at
+a time reach the model. `views` only read it; `batches` change it, and `durable_model` keeps those
+changes on disk. `monitor` counts, and scores the latest rows.
 """
 
 try:

@@ -16,12 +16,20 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from bayestream._core.errors import Error
 from bayestream._hosts.outputs import Outputs
-from bayestream._hosts.service import live_page, messages, parameters, views
+from bayestream._hosts.service import live_page, messages, views
 from bayestream._hosts.service.batches import Submission
 from bayestream._hosts.service.guard import OPEN_ROUTES, TOKEN_VARIABLE, read_body
-from bayestream._hosts.service.messages import RefusalError, answer, as_json, refusal
+from bayestream._hosts.service.messages import (
+    FORECAST,
+    LEVEL,
+    OUTPUTS,
+    RefusalError,
+    answer,
+    as_json,
+    outputs_of,
+    refusal,
+)
 from bayestream._hosts.service.monitor import Monitor
-from bayestream._hosts.service.parameters import FORECAST, LEVEL, OUTPUTS, outputs_of
 from bayestream._hosts.service.scheduler import Scheduler
 from bayestream._models import interface
 from bayestream._store.journal import Receipt
@@ -89,11 +97,11 @@ def make_app(scheduler: Scheduler, monitor: Monitor, usual: Outputs, *, forecast
 
     refusals = sorted(_REFUSALS.keys() - {404})
 
-    @app.post("/learn", **_documented(messages.Learned, [parameters.IDEMPOTENCY_KEY], *refusals))
+    @app.post("/learn", **_documented(messages.Learned, [messages.IDEMPOTENCY_KEY], *refusals))
     async def learn(request: Request) -> Response:
         """Learn all the rows or none. A 200 means that they are on disk."""
         outputs_of(request, usual, known=[])
-        key = parameters.idempotency_key_of(request)
+        key = messages.idempotency_key_of(request)
         batch = Submission(await read_body(request.receive), key)
         body = _learned(await scheduler.settle(batch))
         headers = None if batch.scored_rows else {"Idempotent-Replayed": "true"}
@@ -115,7 +123,7 @@ def make_app(scheduler: Scheduler, monitor: Monitor, usual: Outputs, *, forecast
         if not forecasts:
             raise RefusalError(404, "Only a model made with --forecaster has this. Use /predict.")
         outputs, key = outputs_of(request, usual, FORECAST), request.query_params.getlist("key")
-        horizon = parameters.horizon_of(request)
+        horizon = messages.horizon_of(request)
         return answer({"forecasts": await scheduler.read(views.forecasts, horizon, key, outputs)})
 
     @app.get("/metrics", response_class=PlainTextResponse, **_documented(None, [], 401, 403))
