@@ -15,9 +15,10 @@ from statsmodels.tools.numdiff import approx_hess
 import bayestream as bs
 from bayestream._distributions.families import NegativeBinomial
 from bayestream._distributions.families.sockets import Nuisance
+from bayestream._models.glm.expanded import plain_regressors
 from bayestream._models.glm.kernels.beliefs import fill_moments
 from bayestream._models.glm.kernels.working import sites_of
-from bayestream._models.glm.working import new_belief, plain_regressors
+from bayestream._models.glm.working import new_belief
 
 
 @pytest.mark.parametrize("rows", [300, 40_000])
@@ -167,6 +168,19 @@ def test_matched_sets_get_the_estimates_of_conditional_logistic_regression():
     model = bs.GLM("case ~ spontaneous + induced + C(stratum)", likelihood="bernoulli").learn(table)
     assert_allclose((model.posterior.mean[1:3] - peer.params) / peer.bse, 0, atol=0.2)
     assert_allclose(model.posterior.std[1:3], peer.bse, rtol=0.08)
+
+
+@pytest.mark.parametrize(("rows", "levels"), [(256, 100), (900, 220), (600, 30)])
+def test_small_sets_that_a_strong_input_explains_get_the_conditional_estimate(rows, levels):
+    rng = np.random.default_rng(0)
+    x, stratum = rng.normal(size=rows), rng.integers(levels, size=rows)
+    y = 1 * (rng.logistic(size=rows) < 2 * x + rng.normal(size=levels)[stratum])
+    is_mixed = np.isin(stratum, np.intersect1d(stratum[y == 0], stratum[y == 1]))
+    peer = ConditionalLogit(y[is_mixed], x[is_mixed, None], groups=stratum[is_mixed]).fit()
+    model = bs.GLM("y ~ x + C(stratum)", likelihood="bernoulli")
+    posterior = model.learn({"y": y, "x": x, "stratum": stratum}).posterior
+    assert posterior.mean[1] == pytest.approx(peer.params[0], abs=0.5 * peer.bse[0])
+    assert posterior.std[1] == pytest.approx(peer.bse[0], rel=0.2)
 
 
 def test_pairs_of_yes_or_no_have_the_spread_that_quadrature_gives():

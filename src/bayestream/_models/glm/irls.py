@@ -37,10 +37,11 @@ from bayestream._models.glm.anderson import Anderson
 from bayestream._models.glm.conditional import Strata, incidental_category
 from bayestream._models.glm.controls import Coefficients, Control, shape_totals
 from bayestream._models.glm.default_prior import CauchyPrior, noise_floors, prior_of
+from bayestream._models.glm.expanded import expanded
 from bayestream._models.glm.kernels.working import sites_of
 from bayestream._models.glm.sketch import Sketch
 from bayestream._models.glm.small_groups import has_small_groups, match_levels, scale_error
-from bayestream._models.glm.working import SamplingError, WorkingFit, expanded
+from bayestream._models.glm.working import SamplingError, WorkingFit
 
 # A fit ends once a round moves it by less than this, in standard deviations. The rough one is for
 # where more rows will soon move it by more.
@@ -304,9 +305,11 @@ class _IRLS:
             score, information = sites[own]
             precisions, steps = weights * information, score / information
             if self._strata:
-                precisions, steps = self._strata.working(point, weights, sites)
+                precisions, steps, of_levels = self._strata.working(point, weights, sites)
             responses = point[2 * at] - rows.rows.offsets + steps
             summary = rows.summary(precisions, responses, by_cluster)
+            if self._strata:
+                summary = self._strata.with_precisions(summary, of_levels)
             if at in self._priors:
                 summary = self._priors[at].added_to(summary, *point[own])
             summary = controls[at].added_to(summary, by_cluster) if controls else summary
@@ -329,7 +332,7 @@ class _IRLS:
         centres = np.append(rows.centres[:-2], summary.centres[-2:])
         # With an effect variance, it would shrink weak levels, and so compare rows across them.
         prior = replace(prior, effect_variance=0.0) if self._strata else prior
-        start = self._posteriors[at].components if self._posteriors else None
+        start = self._posteriors[at].estimate if self._posteriors else None
         rows = replace(rows, centres=centres)
         return WorkingFit(summary.scaled(unit), prior, start=start, unweighted=rows)
 
