@@ -198,3 +198,9 @@ def test_a_terminal_gets_fewer_digits(run):
     os.close(terminal)
     os.close(its_end)
     assert b"5,3333333,1.41421," in shown
+
+
+@pytest.mark.parametrize("command", ["predict m", "evaluate --from m", "plot m -o m.png"])
+def test_a_model_that_serve_may_be_ahead_of_is_pointed_out(run, model, command):
+    Path("m.journal-wal").touch()
+    assert "may lack the latest rows" in run(*command.split(), "sales.csv").stderr

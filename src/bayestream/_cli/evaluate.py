@@ -45,8 +45,8 @@ def run(
     **planned: Any,
 ) -> None:
     paths = files_or_pipe(data)
-    check_output(report, *paths, saved)
     render = _renderer(report) if report else None
+    check_output(report, *paths, saved)
     if output and (not planned["horizon"] or output == Path("-")):
         raise SettingError(
             "-o writes a back-test's forecasts to a file, so it needs a file's name and --horizon. "
