@@ -1,8 +1,8 @@
 """`bayestream serve`: one model behind HTTP.
 
-A request passes `guard`, is read by `messages` and routed by `routes`. `scheduler` lets one job at
+A request passes `guard`, is routed by `routes`, and read by `messages`. `scheduler` lets one job at
 a time reach the model. `views` only read it; `batches` change it, and `durable_model` keeps those
-changes on disk. `monitor` counts, and `recent` scores the latest rows.
+changes on disk. `monitor` counts, and scores the latest rows.
 """
 
 try:
@@ -11,5 +11,5 @@ try:
     import uvicorn  # noqa: F401
 except ImportError as error:
     raise ImportError(
-        'serve needs the extra serve. In a clone of bayestream, run: pip install ".[serve]"'
+        'serve needs more packages. In a clone of bayestream, run: pip install ".[serve]"'
     ) from error
