@@ -14,6 +14,11 @@ from bayestream._models.forecaster.kernels.layout import Plan, Scratch, Steps
 _LARGEST_RESIDUAL = 4.0
 
 
+def with_every_field(forecasts: np.ndarray) -> np.ndarray:
+    """Forecasts that an earlier release pickled, with 0 in the fields that it lacked."""
+    return np.pad(forecasts, [(0, 0), (0, at.FORECAST_FIELDS - forecasts.shape[1])])
+
+
 class Insides(NamedTuple):
     """What went into some rows' forecasts.
 
@@ -55,6 +60,7 @@ class Outlook:
     def __setstate__(self, state: dict[str, Any]) -> None:
         blank = np.zeros((len(state["states"]), at.SCALARS))
         vars(self).update({"latest": None, "records": blank, "pool": np.zeros(0)} | state)
+        self.forecasts = with_every_field(self.forecasts)
 
     @cached_property
     def residuals(self) -> np.ndarray:

@@ -20,7 +20,7 @@ PICKS = 8
 # The numbers in the largest array of a batch of series.
 _BATCH_NUMBERS = 2**21
 # The independent streams of shocks. Each seasonal table has its own, from the last on.
-_CANDIDATE, _CATCHING_UP, _INNOVATION, _TABLE = range(4)
+_CANDIDATE, _CATCHING_UP, _INNOVATION, _SMOOTHED_LEVEL, _TABLE = range(5)
 
 
 def joint_scores(
@@ -72,7 +72,11 @@ class _Paths:
         self._leads = np.zeros(len(firsts), dtype=np.int64)
         weights = outlook.insides(firsts, outlook.leads[firsts]).weights.sum(axis=2)
         shares = np.cumsum(weights.reshape(len(firsts), 1, -1), axis=2)
-        picks = (shares < (np.arange(PICKS)[:, None] + 0.5) / PICKS).sum(axis=2)
+        # Exponential smoothing takes the first picks, and the filters share the rest.
+        smoothing = outlook.forecasts[firsts, at.SMOOTHING_SHARE][:, None]
+        ranks = ((np.arange(PICKS) + 0.5) / PICKS - smoothing) / np.maximum(1 - smoothing, 1e-9)
+        self._is_smoothed, self._level = ranks < 0, np.zeros((len(firsts), PICKS, draws))
+        picks = (shares < ranks[..., None]).sum(axis=2)
         self._groups, self._lanes = np.divmod(picks, LANES)
         sizes, states = plan.sizes[self._groups], np.arange(plan.sizes.max())
         self._has = states < sizes[..., None]
@@ -148,6 +152,15 @@ class _Paths:
         self._visits[place] = self._leads
         return self._entries[place]
 
+    def _smoothed(self, spans: np.ndarray, shocks: np.ndarray) -> np.ndarray:
+        """Exponential smoothing's errors: a level that is in doubt and wanders, and noise."""
+        gain, is_first = self._outlook.plan.constants.smoothing_gain, spans == self._leads
+        wander = spans * gain**2 + is_first * gain * (1 - gain)
+        self._level += self._noise(wander[:, None], self._shocks_now(_SMOOTHED_LEVEL))
+        return np.asarray(
+            self._level + ((1 - gain) * self._outlook.noise) ** 0.5 * _by_pick(shocks)
+        )
+
     def step(self, rows: np.ndarray) -> np.ndarray:
         """The scores of each series' next row, of shape (series, all draws)."""
         outlook, spans = self._outlook, self._outlook.leads[rows] - self._leads
@@ -162,6 +175,8 @@ class _Paths:
         errors = self._observe(found.regressors, shocks)
         for table, entries in enumerate(found.entries.T):
             errors += self._from_table(table, entries)
+        if self._is_smoothed.any():
+            errors = np.where(self._is_smoothed[..., None], self._smoothed(spans, shocks), errors)
         errors /= np.sqrt(np.mean(errors**2, axis=2, keepdims=True)) + 1e-300
         shared = outlook.forecasts[rows, at.DISAGREEMENT].clip(0, 1)[:, None, None]
         scores = (

@@ -10,7 +10,7 @@ from bayestream._distributions.predictive import Patchwork, Predictive, crps, qu
 from bayestream._models.forecaster.joint import JointPredictive
 from bayestream._models.forecaster.kernels import layout as at
 from bayestream._models.forecaster.marginals import Blend, Hurdle, Sparse, Unknown
-from bayestream._models.forecaster.outlook import Outlook
+from bayestream._models.forecaster.outlook import Outlook, with_every_field
 from bayestream._models.forecaster.settings import Settings
 
 # A distribution has at most so many rows, which bounds the memory of its arithmetic.
@@ -32,11 +32,10 @@ class Forecast(JointPredictive):
         self._fields, self._settings, self._outlook = fields, settings, outlook
 
     def __setstate__(self, state: Any) -> None:
-        """Format 2's fields were fewer, and its parts are made again."""
+        """The parts are made again, as an earlier release's may differ."""
         attributes, slots = state if isinstance(state, tuple) else (state, {})
         attributes.pop("_above_floor", None)
-        missing = at.FORECAST_FIELDS - attributes["_fields"].shape[1]
-        attributes["_fields"] = np.pad(attributes["_fields"], [(0, 0), (0, missing)])
+        attributes["_fields"] = with_every_field(attributes["_fields"])
         for name, value in (attributes | slots).items():
             setattr(self, name, value)
 

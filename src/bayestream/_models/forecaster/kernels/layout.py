@@ -54,7 +54,7 @@ POSITIVES, LOG_MEAN, LOG_VARIANCE, RUN_LOG_CHANCE, HAS_HURDLE, BASE_RATE = range
     COLLAPSED_TO + 1, COLLAPSED_TO + 7
 )
 CYCLE_EVIDENCE, MOST_CYCLES = BASE_RATE + 2, 2
-# For `smoothing`: the last value, the rises, whether it has ever fallen, and for each of three
+# For `running_totals`: the last value, the rises, whether it has ever fallen, and for each of three
 # gains the smoothed rise and its squared errors.
 LAST_VALUE, RISES, HAS_FALLEN, DRIFTS = range(CYCLE_EVIDENCE + 2, CYCLE_EVIDENCE + 6)
 DRIFT_GAINS = (0.02, 0.1, 0.3)
@@ -110,7 +110,9 @@ FORECAST_UNIT, DEGREES, DISAGREEMENT, FAMILY, IS_WHOLE, IS_SIGNED = range(
     3 * SCALES, 3 * SCALES + 6
 )
 # The least outcome, unless it is signed; the chance of a structural zero; and unit / ceiling.
-LOWEST, ZERO_CHANCE, INVERSE_CEILING, FORECAST_FIELDS = range(IS_SIGNED + 1, IS_SIGNED + 5)
+LOWEST, ZERO_CHANCE, INVERSE_CEILING = range(IS_SIGNED + 1, IS_SIGNED + 4)
+# The weight that exponential smoothing has in a sparse row.
+SMOOTHING_SHARE, FORECAST_FIELDS = INVERSE_CEILING + 1, INVERSE_CEILING + 2
 UNKNOWN, SMOOTH, SPARSE = range(3)
 
 # The candidates' average forecast of one row, on each scale: the scale's share, the mean, its
@@ -146,7 +148,7 @@ class Constants(NamedTuple):
         smoothing_evidence_power: The power to which its evidence is raised.
         smoothing_least_share: Its least weight, where the filters have found no season.
         lent_rows: For how many of a series' own rows the others' evidence counts.
-        dispersion_sales: The sales that Poisson's dispersion counts for, in a sparse count's own.
+        dispersion_sales: For how many sales the prior of a sparse count's dispersion counts.
         volatility_discount: The share of its weight that an error keeps at each step, in the
             recent volatility, and that this keeps at each lead.
         volatility_power: The power of that volatility by which a spread is multiplied.

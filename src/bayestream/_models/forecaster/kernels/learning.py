@@ -22,8 +22,9 @@ from bayestream._models.forecaster.kernels import (
     forecasting,
     hurdle,
     inputs,
+    intermittent,
     recurrence,
-    smoothing,
+    running_totals,
 )
 from bayestream._models.forecaster.kernels import layout as at
 from bayestream._models.forecaster.kernels.layout import RAW, SCALES, Plan, Scratch, get, put
@@ -86,7 +87,7 @@ def _started_falsely(series: np.ndarray, value: float) -> bool:
 @routine
 def _has_collapsed(series: np.ndarray, record: np.ndarray) -> bool:
     lull, size = series[at.LULL], series[at.LULL_SIZE]
-    is_long = lull >= max(_COLLAPSED_ROWS, forecasting.PATIENCE * series[at.LONGEST_LULL])
+    is_long = lull >= max(_COLLAPSED_ROWS, intermittent.PATIENCE * series[at.LONGEST_LULL])
     # A series that comes back to its old low has an off season, which it must stay to learn.
     is_new = record[at.COLLAPSED_TO] == 0 or size < _QUIET * record[at.COLLAPSED_TO]
     if is_long and is_new and 0 < size < _COLLAPSE * averaging.usual_size(series):
@@ -366,7 +367,7 @@ def learn_row(
     """Learn a row whose time is at hand. `values` are its inputs."""
     series, frozen = copies[0], copies[-1]
     steps, lead = position - int(series[at.POSITION]), position - int(frozen[at.POSITION])
-    smoothing.learn_drift(series, record, steps, value)
+    running_totals.learn(series, record, steps, value)
     value = _unless_refund(plan, series, record, value)
     is_withheld, restarts, chance = hurdle.learn(plan, series, record, values, value, scratch)
     if not is_withheld:
@@ -399,7 +400,7 @@ def learn_row(
         _predict(plan, series, steps, weight, scratch)
         if not is_withheld:
             filtered = (scratch.averages[RAW, at.MEAN] + dates[RAW]) * unit
-            smoothing.learn_level(plan, record, value, max(filtered, 0.0))
+            intermittent.learn(plan, record, value, max(filtered, 0.0))
             residual = _filter(plan, series, record, targets, jacobians, scratch)
         elif chance < 0.5:
             # A closure that the hurdle did not expect may start a lull, or come with its date.

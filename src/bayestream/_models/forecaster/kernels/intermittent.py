@@ -1,0 +1,136 @@
+"""Intermittent demand: a quasi-Poisson model, in which a row's variance is its mean times a
+dispersion.
+
+The mean is the filters' on the raw scale, averaged with exponential smoothing, which is the mean
+of a discounted gamma-Poisson level (Harvey and Fernandes, 1989). Such a series has too few sales to
+show a trend, yet a filter can find one that leads to 0. The dispersion is the variance of the same
+average over the series' recent mean, so an item that sells less than it did has less noise too.
+
+A few sales say little of either, so for counts both have a conjugate prior.
+"""
+
+import math
+
+import numpy as np
+
+from bayestream._jit.compiler import inlined, routine
+from bayestream._models.forecaster.kernels import layout as at
+from bayestream._models.forecaster.kernels.averaging import usual_size
+from bayestream._models.forecaster.kernels.layout import RAW, Plan, sigmoid
+
+_DISCOUNT = 0.99
+# The prior of a count's mean, which is worth one row; and that of its dispersion.
+_PRIOR_MEAN, _PRIOR_DISPERSION = 1.0, 1.5
+# An item that has never sold may not be on sale.
+_CHANCE_OF_LAUNCH = 0.5
+# However long the run of zeros, a row's mean is at least this share of the series' own.
+_LEAST_MEAN = 0.01
+# A series may have stopped once a lull is this many times as long as it has given reason to expect.
+# Each such length after that halves the chance that it goes on, down to the second number.
+PATIENCE, _LEAST_CHANCE = 3.0, 1e-6
+# A row is near the floor while its mean is within so many deviations of it.
+NEAR = 5.0
+# Counts are steadier than Poisson's if so many rows show a dispersion under this, at such a mean.
+_ROWS_TO_TELL, _STEADY, _LEAST_STEADY_MEAN = 12, 0.55, 0.3
+# A sparse row has its own tails, so the scores that join such rows into paths are all but Normal.
+_SPARSE_DEGREES = 100.0
+
+
+@inlined
+def learn(plan: Plan, record: np.ndarray, value: float, filtered: float) -> None:
+    """Score the smoothed value and the filters' forecast, and then smooth."""
+    record[at.SMOOTHED_ROWS] += 1
+    for place, expected in ((at.SMOOTHED_LOSS, record[at.SMOOTHED]), (at.FILTER_LOSS, filtered)):
+        record[place] = _DISCOUNT * record[place] + min(abs(value - expected), 1e100) ** 2
+    gain = max(plan.constants.smoothing_gain, 1.0 / (record[at.SMOOTHED_ROWS] + 1))
+    record[at.SMOOTHED] += gain * (value - record[at.SMOOTHED])
+
+
+@inlined
+def _smoothing(
+    plan: Plan, record: np.ndarray, steps: int, noise: float, plain: float
+) -> tuple[float, float]:
+    """The smoothed value's weight against the filters, and its variance at this lead."""
+    constants, gain = plan.constants, plan.constants.smoothing_gain
+    if not (gain and record[at.SMOOTHED_LOSS] and record[at.FILTER_LOSS]):
+        return 0.0, 0.0
+    rows = (1 - _DISCOUNT ** record[at.SMOOTHED_ROWS]) / (1 - _DISCOUNT)
+    evidence = rows / 2 * math.log(record[at.FILTER_LOSS] / record[at.SMOOTHED_LOSS])
+    share = sigmoid(constants.smoothing_log_odds + constants.smoothing_evidence_power * evidence)
+    # A trend that fitted a decline says nothing of where that ends.
+    share += (1 - share) * constants.smoothing_least_share * plain
+    # As shares of a one-step error's variance: the level's, its drift since, and the noise.
+    growth = gain + (steps - 1) * gain**2 + noise * (1 - gain)
+    return share, record[at.SMOOTHED_LOSS] / rows * growth
+
+
+@inlined
+def _sales(series: np.ndarray) -> float:
+    """The discounted number of rows above the floor."""
+    return float(max(series[at.LASTING] - series[at.LASTING_ZEROS], 0.0))
+
+
+@inlined
+def _off_the_floor(series: np.ndarray, mean: float) -> float:
+    """The prior only raises a mean, as it says nothing of how large counts may be."""
+    if not series[at.FRACTIONAL]:
+        prior = _PRIOR_MEAN * (1.0 if series[at.LASTING_SIZE] else _CHANCE_OF_LAUNCH)
+        mean += max(prior - mean, 0.0) / (series[at.LASTING] + 1)
+    return max(mean, _LEAST_MEAN * usual_size(series), 1e-50)
+
+
+@inlined
+def _unless_stopped(series: np.ndarray, mean: float, variance: float) -> tuple[float, float]:
+    """The moments of a mixture: the series goes on as forecast, or it stays as in its lull.
+
+    The filters alone would keep a discontinued item's seasons and noise for years.
+    """
+    between_sales = series[at.LASTING] / max(_sales(series), 1.0)
+    lengths = series[at.LULL] / max(series[at.LONGEST_LULL] + 1, between_sales)
+    if lengths <= PATIENCE:
+        return mean, variance
+    chance = max(0.5 ** (lengths - PATIENCE), _LEAST_CHANCE)
+    trickle = series[at.LULL_SIZE]
+    # A trickle has the variance of a geometric count, or of an exponential amount.
+    within = chance * variance + (1 - chance) * trickle * (trickle + (not series[at.FRACTIONAL]))
+    between = chance * (1 - chance) * (mean - trickle) ** 2
+    return chance * mean + (1 - chance) * trickle, within + between
+
+
+@routine
+def adjust(
+    plan: Plan,
+    series: np.ndarray,
+    record: np.ndarray,
+    steps: int,
+    noise: float,
+    plain: float,
+    out: np.ndarray,
+) -> bool:
+    """Turn the raw scale's forecast into a sparse one, and say so, if the row is near the floor.
+
+    `plain` is the weight of the candidates without seasons.
+    """
+    unit, is_count, usual = out[at.FORECAST_UNIT], not series[at.FRACTIONAL], usual_size(series)
+    mean, variance = max(out[at.LOCATION + RAW], 0.0) * unit, out[at.SPREAD + RAW] * unit**2
+    # Smoothing knows nothing of inputs.
+    has_inputs = plan.inputs > 0 and plan.roles[0, at.SOURCE] >= 0
+    share, smoothed = (0.0, 0.0) if has_inputs else _smoothing(plan, record, steps, noise, plain)
+    mean = _off_the_floor(series, mean + share * (record[at.SMOOTHED] - mean))
+    recent = _off_the_floor(series, series[at.RECENT_SIZE] / max(series[at.RECENT], 1.0))
+    dispersion, is_steady = (variance + share * (smoothed - variance)) / recent, False
+    if is_count and noise > 0:
+        is_steady = dispersion < _STEADY
+        doubt = plan.constants.dispersion_sales
+        dispersion += doubt / (doubt + _sales(series) or 1.0) * (_PRIOR_DISPERSION - dispersion)
+    variance = dispersion * mean
+    # If the filters still expect an ordinary row, an input such as a closure explains the lull.
+    if not has_inputs or mean < usual / 2:
+        mean, variance = _unless_stopped(series, mean, variance)
+    is_clear = (is_steady and mean > _LEAST_STEADY_MEAN) or mean**2 > NEAR**2 * variance
+    if is_clear and usual > 0 and (series[at.SEEN] > _ROWS_TO_TELL or not is_count):
+        return False
+    out[at.LOCATION + RAW], out[at.SPREAD + RAW] = mean, max(math.sqrt(variance), mean / NEAR)
+    out[at.FAMILY], out[at.DEGREES], out[at.SMOOTHING_SHARE] = at.SPARSE, _SPARSE_DEGREES, share
+    out[at.DISAGREEMENT] *= 1 - share
+    return True
