@@ -20,7 +20,7 @@ from bayestream._models.forecaster import hyperparameters
 # The size of a move in each sweep, and the least gain for which one is kept.
 STRIDES, LEAST_GAIN = (0.8, 0.6, 0.4), 4e-4
 # Past these, the average would be a choice of one candidate, and the noise could never change.
-MOST = {"evidence_power": 2, "variance_discount": 0.997, "volatility_power": 1}
+MOST = {"evidence_power": 2, "variance_discount": 0.997}
 FIXED = ("count", "harmonics", "holdout_steps", "separate_holidays", "outlier_threshold")
 SHARES = ("discount", "gain", "gains", "damping", "ar_coefficient")
 

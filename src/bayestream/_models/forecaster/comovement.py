@@ -94,16 +94,12 @@ class Shocks:
     def __init__(
         self, loadings: Loadings, steps: np.ndarray, draws: int, generator: np.random.Generator
     ) -> None:
-        self._loadings, self._steps, self._draws, self._generator = (
-            loadings,
-            steps,
-            draws,
-            generator,
-        )
-        self._both, self._seed = (
-            np.hstack(loadings).astype(np.float32),
-            int(generator.integers(2**63)),
-        )
+        self._loadings = loadings
+        self._steps = steps
+        self._draws = draws
+        self._generator = generator
+        self._both = np.hstack(loadings).astype(np.float32)
+        self._seed = int(generator.integers(2**63))
         shares = [np.sum(band**2, axis=1) for band in loadings]
         self._own = np.sqrt((1 - np.dot(_band_variances(), shares)).clip(0))
         self._own_slow = np.sqrt((1 - shares[0]).clip(0))
@@ -136,10 +132,8 @@ class Shocks:
     def _made_block(self, stream: int, block: int) -> np.ndarray:
         """The filtered z of both bands, of shape (steps, rank, draws). Any batch gets the same."""
         generator, phi = np.random.default_rng([self._seed, stream, 1 + block]), _PERSISTENCE
-        steps, slow = (
-            self._steps[block * _BLOCK_STEPS :][:_BLOCK_STEPS],
-            self._loadings.slow.shape[1],
-        )
+        steps = self._steps[block * _BLOCK_STEPS :][:_BLOCK_STEPS]
+        slow = self._loadings.slow.shape[1]
         made = np.empty((len(steps), self._both.shape[1], self._draws), dtype=np.float32)
         x = np.zeros(made.shape[1:], dtype=np.float32)
         for z, gap in zip(made, np.diff(steps, prepend=-np.inf).tolist(), strict=True):

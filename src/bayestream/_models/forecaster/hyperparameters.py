@@ -89,15 +89,12 @@ _STRUCTURE = Bank._fields[4:]
 _SIZE, _LOG_ODDS, _UNDER_ONE = Range(0, 1000), Range(-1000, 1000), Range(0, 0.99999)
 _RANGES = {
     **dict.fromkeys(("variance_discount", "evidence_discount"), Range(0.5, 1)),
-    **dict.fromkeys(
-        ("damping", "smoothing_gain", "smoothing_least_share", "volatility_discount"), PROBABILITY
-    ),
+    **dict.fromkeys(("damping", "smoothing_gain", "smoothing_least_share"), PROBABILITY),
     **dict.fromkeys(("level_gain", "ar_coefficient"), _UNDER_ONE),
     **dict.fromkeys(
         ("evidence_degrees", "outlier_threshold", "full_weight_threshold"), Range(1, 1000)
     ),
     "forecast_degrees": Range(3, 1000),
-    "volatility_power": Range(0, 2),
     "variance_inflation": Range(0.01, 100),
 }
 
@@ -126,7 +123,7 @@ def _family(
 
 
 def _bank(name: str, values: Mapping[str, Any], *candidates: Sequence[Candidate]) -> Bank:
-    constants = Constants(*(float(values[field]) for field in Constants._fields))
+    constants = Constants(**{key: float(values[key]) for key in Constants._fields if key in values})
     plain, seasonal = candidates
     return Bank(name, constants, plain, seasonal, *(float(values[field]) for field in _STRUCTURE))
 

@@ -11,8 +11,6 @@ from bayestream._models.forecaster.kernels import components
 from bayestream._models.forecaster.kernels import layout as at
 from bayestream._models.forecaster.kernels.layout import Plan, Scratch, Steps
 
-_LARGEST_RESIDUAL = 4.0
-
 
 def with_every_field(forecasts: np.ndarray) -> np.ndarray:
     """Forecasts that an earlier release pickled, with 0 in the fields that it lacked."""
@@ -71,7 +69,7 @@ class Outlook:
         slots = self.steps.slots
         positions = self.states[slots, 0, at.POSITION].astype(np.int64)
         places = (positions[:, None] - np.arange(at.RESIDUALS)) % at.RESIDUALS
-        found = self.records[slots[:, None], places].clip(-_LARGEST_RESIDUAL, _LARGEST_RESIDUAL)
+        found = self.records[slots[:, None], places]
         return np.where(found == 0, np.nan, found)
 
     @cached_property

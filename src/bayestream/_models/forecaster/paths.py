@@ -39,10 +39,8 @@ def joint_scores(
     # When the noise is larger than it seemed, it is so for every series.
     noise_ranks = generator.random(draws)
     for length in np.unique(lengths).tolist():
-        alike, size = (
-            np.flatnonzero(lengths == length),
-            _BATCH_NUMBERS // (draws * max(width, length)),
-        )
+        alike = np.flatnonzero(lengths == length)
+        size = _BATCH_NUMBERS // (draws * max(width, length))
         for batch in np.array_split(alike, -(-len(alike) // max(size, 1))):
             paths = _Paths(outlook, batch, latest[batch], shocks, noise_ranks)
             piece = max(_BATCH_NUMBERS // (draws * len(batch)), 1)

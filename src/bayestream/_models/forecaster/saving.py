@@ -88,7 +88,6 @@ def _check_records(records: np.ndarray, plan: Plan) -> None:
     sections = plan.sections
     sizes = [
         records[:, _SIZES],
-        records[:, at.VOLATILITY] + 1,
         records[:, sections.misses : sections.dates],
         records[:, sections.dates + at.VISITS : sections.cycles : at.PER_DATE],
         records[:, sections.cycles : sections.evidence + 1],

@@ -40,10 +40,8 @@ def cannot_follow(
 ) -> np.ndarray:
     """Whether each later time, if there is one, is before the other, off its step, or too far."""
     later = np.where(np.isnan(later), earlier, later)
-    leads, fits = (
-        calendar.positions(later, earlier),
-        calendar.fits(earlier, later, schedule.jitter_of(settings)),
-    )
+    leads = calendar.positions(later, earlier)
+    fits = calendar.fits(earlier, later, schedule.jitter_of(settings))
     return np.asarray((leads < 0) | ~fits | (leads > calendar.most_steps(LONGEST_GAP_YEARS)))
 
 

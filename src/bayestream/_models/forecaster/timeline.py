@@ -492,10 +492,8 @@ class Timeline(ABC):
         assert self.calendar is not None
         learned = schedule.by_time(rows.take(rows.weights > 0))
         clocks = np.tile(self.blank_clock, (rows.owners.max() + 1, 1))
-        counts, ends = (
-            np.bincount(learned.owners, minlength=len(clocks)),
-            schedule.ends_of(learned.owners),
-        )
+        counts = np.bincount(learned.owners, minlength=len(clocks))
+        ends = schedule.ends_of(learned.owners)
         self._note(clocks, learned)
         lengths = self.calendar.positions(np.roll(learned.ticks, -1), learned.ticks) - 1
         slots, latest = learned.owners[ends], learned.ticks.max(keepdims=True)
@@ -522,10 +520,8 @@ class Timeline(ABC):
 
     def positions_of(self, times: Times, series: np.ndarray) -> np.ndarray:
         """Each time's step, counted from the first of its series; NaN if it has no series."""
-        positions, rows = (
-            np.full(len(series), np.nan),
-            np.flatnonzero((series >= 0) & ~np.isnan(times.ticks)),
-        )
+        positions = np.full(len(series), np.nan)
+        rows = np.flatnonzero((series >= 0) & ~np.isnan(times.ticks))
         if self.calendar is not None:
             origins = np.full(series.max(initial=0) + 1, np.inf)
             np.minimum.at(origins, series[rows], times.ticks[rows])
@@ -546,11 +542,9 @@ class Timeline(ABC):
             matrix[:, places[places >= 0]] = inputs[:, places >= 0]
             return matrix
 
-        self.knows_step, self.left_out, self.arrivals = (
-            narrow.knows_step,
-            narrow.left_out,
-            narrow.arrivals,
-        )
+        self.knows_step = narrow.knows_step
+        self.left_out = narrow.left_out
+        self.arrivals = narrow.arrivals
         for name in KEPT_ROWS:
             rows = getattr(narrow, name)
             setattr(self, name, rows and rows._replace(inputs=widened(rows.inputs)))

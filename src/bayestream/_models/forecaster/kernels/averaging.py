@@ -15,6 +15,9 @@ from bayestream._models.forecaster.kernels.layout import RAW, SCALES, Plan, Scra
 # A series is sparse, or intermittent, if this share of the rows that its filters have had are at
 # the floor, or if it holds counts that average less than `_FEW`.
 _MANY_ZEROS, _FEW = 0.05, 3.0
+# The Student-t of such a series is all but Normal.
+SPARSE_DEGREES = 100.0
+_FIRST_DOUBT = 0.3
 
 
 @inlined
@@ -30,9 +33,23 @@ def usual_size(series: np.ndarray) -> float:
 
 
 @inlined
+def first_doubt(series: np.ndarray) -> float:
+    """The noise that is assumed until rows show it, as a share of the value. Each row halves it."""
+    return float(_FIRST_DOUBT * 0.5 ** (series[at.SEEN] - 1))
+
+
+@inlined
 def scales_of(series: np.ndarray) -> int:
     """Effects can multiply only a series that is seldom negative."""
     return 1 if series[at.NEGATIVE] == at.OFTEN_NEGATIVE else SCALES
+
+
+@inlined
+def degrees_of(plan: Plan, series: np.ndarray) -> float:
+    """Those of the Student-t that scores a candidate."""
+    # Heavy tails would reward a candidate for being sure of the zeros of a sparse series.
+    most = SPARSE_DEGREES if is_sparse(series) else plan.constants.evidence_degrees
+    return float(min(series[at.RECENT], most))
 
 
 @shared

@@ -60,11 +60,9 @@ def _split(
     out: np.ndarray,
     scratch: Scratch,
 ) -> None:
-    x, states, share = (
-        scratch.regressors,
-        len(scratch.regressors),
-        averaging.share_of(scale, scratch),
-    )
+    x = scratch.regressors
+    states = len(scratch.regressors)
+    share = averaging.share_of(scale, scratch)
     extras, end = out[states + len(plan.tables) :], plan.sizes[0]
     extras[DATES] = scratch.averages[scale, at.DATE_EFFECT]
     for group in range(len(plan.sizes)):

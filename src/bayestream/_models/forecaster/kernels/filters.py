@@ -39,6 +39,7 @@ from bayestream._models.forecaster.kernels.layout import (
     SQUARES,
     Plan,
     Scratch,
+    Triple,
     covariance_at,
     covariance_row,
     get,
@@ -219,7 +220,7 @@ def log_density(error: Any, variance: Any, degrees: float) -> Any:
 def squared_errors(
     group: int,
     block: np.ndarray,
-    targets: tuple[float, float, float],
+    targets: Triple,
     variance: Any,
     rows: float,
     scratch: Scratch,
@@ -271,7 +272,7 @@ def correct(
     plan: Plan,
     group: int,
     block: np.ndarray,
-    targets: tuple[float, float, float],
+    targets: Triple,
     variance: Any,
     caps: tuple[Any, Any],
     rows: float,
@@ -284,10 +285,8 @@ def correct(
     """
     size, gains, precision = plan.sizes[group], scratch.gains[group], 1.0 / variance
     for scale in range(SCALES):
-        error, noise = (
-            targets[scale] - load(scratch.means, (group, scale, 0)),
-            noise_of(block, scale, rows),
-        )
+        error = targets[scale] - load(scratch.means, (group, scale, 0))
+        noise = noise_of(block, scale, rows)
         square = error * error * precision
         pull = error * precision * smaller(caps[0] * noise / (square + 1e-300), broadcast(1.0))
         squares = plan.constants.variance_discount * get(block, SQUARES + scale)
@@ -318,7 +317,7 @@ def start(
     plan: Plan,
     group: int,
     block: np.ndarray,
-    targets: tuple[float, float, float],
+    targets: Triple,
     weight: float,
     scratch: Scratch,
 ) -> None:

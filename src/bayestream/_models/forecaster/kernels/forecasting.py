@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from bayestream._jit.compiler import inlined, routine, shared
+from bayestream._jit.compiler import routine, shared
 from bayestream._jit.vectors import load, total
 from bayestream._models.forecaster.kernels import (
     averaging,
+    holdout,
     hurdle,
     intermittent,
-    priors,
     recurrence,
     running_totals,
 )
@@ -19,37 +19,6 @@ from bayestream._models.forecaster.kernels.layout import RAW, SCALES, Plan, Scra
 
 # With fewer degrees of freedom a forecast would have no variance.
 _LEAST_DEGREES = 3.0
-# What the model's own variance counts for against its holdouts, in rows.
-_TRUSTED_ROWS = 30.0
-_CALMEST = 0.1
-
-
-@inlined
-def nearness(steps: int, knot: int) -> float:
-    """A lead's share in each of the leads at which misses are kept."""
-    return max(1.0 - abs(min(math.log2(steps) / 2, at.LEADS - 1.0) - knot), 0.0)
-
-
-@routine
-def _inflation(
-    plan: Plan, series: np.ndarray, record: np.ndarray, steps: int, scratch: Scratch
-) -> float:
-    """What a variance is multiplied by, as no candidate is the truth."""
-    constants, ratio = plan.constants, 0.0
-    all_misses = all_trials = _TRUSTED_ROWS
-    for knot in range(at.LEADS):
-        misses, trials = series[at.MISSES + knot], series[at.TRIALS + knot]
-        ratio += nearness(steps, knot) * (misses + _TRUSTED_ROWS) / (trials + _TRUSTED_ROWS)
-        all_misses, all_trials = all_misses + misses, all_trials + trials
-    if plan.sections.dates > plan.sections.misses:
-        # Some hours, or days, are harder to forecast than others.
-        own = record[plan.sections.misses + 2 * scratch.cycle_entries[0] :]
-        ratio *= (own[0] * all_trials / all_misses + _TRUSTED_ROWS) / (own[1] + _TRUSTED_ROWS)
-    if constants.volatility_power:
-        lasting = record[at.VOLATILITY] * constants.volatility_discount ** (steps - 1)
-        ratio *= max(1.0 + lasting, _CALMEST) ** constants.volatility_power
-    beyond = min((steps - 1) / series[at.SEEN], 1.0)
-    return constants.variance_inflation * (1.0 + constants.inflation_by_lead * beyond) * ratio**2
 
 
 @routine
@@ -65,7 +34,10 @@ def _average(
 ) -> None:
     averaging.weigh(plan, series, scales, scratch)
     averaging.average(plan, series, steps, noise, scratch, out)
-    inflation = _inflation(plan, series, record, steps, scratch)
+    # No candidate is the truth, and the farther the lead, the more that shows.
+    constants, beyond = plan.constants, min((steps - 1) / series[at.SEEN], 1.0)
+    inflation = constants.variance_inflation * (1.0 + constants.inflation_by_lead * beyond)
+    inflation *= holdout.miss_ratio(plan, series, record, steps, scratch) ** 2
     for scale in range(SCALES):
         own = scratch.averages[scale]
         out[at.LOCATION + scale] += own[at.DATE_EFFECT]
@@ -87,10 +59,8 @@ def forecast(
     unit = series[at.UNIT] or 1.0
     out[at.DEGREES] = min(max(series[at.RECENT], _LEAST_DEGREES), plan.constants.forecast_degrees)
     out[at.FORECAST_UNIT], out[at.IS_SIGNED] = unit, series[at.NEGATIVE]
-    out[at.IS_WHOLE], out[at.INVERSE_CEILING] = (
-        noise * (not series[at.FRACTIONAL]),
-        unit / plan.ceiling,
-    )
+    out[at.IS_WHOLE] = noise * (not series[at.FRACTIONAL])
+    out[at.INVERSE_CEILING] = unit / plan.ceiling
     if record[at.HAS_HURDLE] and not series[at.NEGATIVE]:
         out[at.ZERO_CHANCE] = hurdle.chance_of_zero(plan, record, inputs, scratch)
     if plan.date_span:
@@ -103,7 +73,7 @@ def forecast(
             return
     _average(plan, series, record, averaging.scales_of(series), steps, noise, scratch, out)
     out[at.FAMILY], size = at.SMOOTH, averaging.usual_size(series) / unit
-    doubt = priors.FIRST_DOUBT * 0.5 ** (series[at.SEEN] - 1) * size * steps**0.25
+    doubt = averaging.first_doubt(series) * size * steps**0.25
     for scale in range(SCALES):
         on_scale = doubt / (1.0 + size) ** (scale / 2)
         out[at.SPREAD + scale] = math.sqrt(out[at.SPREAD + scale] + on_scale**2)

@@ -226,10 +226,8 @@ def _move_knots(
             outside = max(old[0] - value, value - old[1], 0.0) / spacing
             prior = load(plan.priors, (group, first + knot, 0)) * min(_BLUR + outside, 1.0)
             for other in range(knot + 1):
-                low, high = (
-                    get(spare, (left + 1) * knots + other),
-                    get(spare, (left + 2) * knots + other),
-                )
+                low = get(spare, (left + 1) * knots + other)
+                high = get(spare, (left + 2) * knots + other)
                 fresh = prior if other == knot else broadcast(0.0)
                 place = covariance_at(size, first + knot, first + other)
                 put(block, place, low + share * (high - low) + fresh)

@@ -15,7 +15,7 @@ import numpy as np
 
 from bayestream._jit.compiler import inlined, routine
 from bayestream._models.forecaster.kernels import layout as at
-from bayestream._models.forecaster.kernels.averaging import usual_size
+from bayestream._models.forecaster.kernels.averaging import SPARSE_DEGREES, usual_size
 from bayestream._models.forecaster.kernels.layout import RAW, Plan, sigmoid
 
 _DISCOUNT = 0.99
@@ -32,8 +32,6 @@ PATIENCE, _LEAST_CHANCE = 3.0, 1e-6
 NEAR = 5.0
 # Counts are steadier than Poisson's if so many rows show a dispersion under this, at such a mean.
 _ROWS_TO_TELL, _STEADY, _LEAST_STEADY_MEAN = 12, 0.55, 0.3
-# A sparse row has its own tails, so the scores that join such rows into paths are all but Normal.
-_SPARSE_DEGREES = 100.0
 
 
 @inlined
@@ -131,6 +129,7 @@ def adjust(
     if is_clear and usual > 0 and (series[at.SEEN] > _ROWS_TO_TELL or not is_count):
         return False
     out[at.LOCATION + RAW], out[at.SPREAD + RAW] = mean, max(math.sqrt(variance), mean / NEAR)
-    out[at.FAMILY], out[at.DEGREES], out[at.SMOOTHING_SHARE] = at.SPARSE, _SPARSE_DEGREES, share
+    # The row has its own tails, so the scores that join such rows into paths need none.
+    out[at.FAMILY], out[at.DEGREES], out[at.SMOOTHING_SHARE] = at.SPARSE, SPARSE_DEGREES, share
     out[at.DISAGREEMENT] *= 1 - share
     return True

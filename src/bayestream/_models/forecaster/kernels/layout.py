@@ -20,6 +20,7 @@ from bayestream._jit.vectors import LANES, load, store
 # The Box-Cox scales on which every candidate runs: the target itself, its root and its logarithm.
 SCALES = 3
 RAW, ROOT, LOG = range(SCALES)
+Triple = tuple[float, float, float]
 
 # A series' facts. These last for as long as it does. NEGATIVE is 0 while it has a floor.
 ROWS, POSITION, NEGATIVE, FRACTIONAL = range(4)
@@ -31,8 +32,9 @@ RECENT, RECENT_SIZE, LASTING, LASTING_ZEROS, LASTING_SIZE = range(7, 12)
 # How far off its own forecasts were, at leads of 1, 4, 16 and 64 steps.
 LEADS = 4
 MISSES, TRIALS = 12, 12 + LEADS
-# A lull is a run of rows at or next to the floor: the rows of the present one, their recent mean,
-# and the rows of the longest that has ended.
+# A lull is a run of rows under this share of the series' mean.
+QUIET = 0.1
+# The rows of the present one, their recent mean, and the rows of the longest that has ended.
 LULL, LULL_SIZE, LONGEST_LULL = range(TRIALS + LEADS, TRIALS + LEADS + 3)
 # The lowest and highest of its first few values, and then of the next few.
 EXTREMES = LONGEST_LULL + 1
@@ -66,9 +68,8 @@ SMOOTHED, SMOOTHED_ROWS, SMOOTHED_LOSS, FILTER_LOSS = range(DRIFTS + 6, DRIFTS +
 EXCESS_ROWS, EXCESS_SQUARES, OUTLIERS, DISPLACED_STEPS, DISPLACEMENT = range(
     FILTER_LOSS + 1, FILTER_LOSS + 6
 )
-# How far the recent one-step errors have been above their usual size, as a share of it.
-VOLATILITY = DISPLACEMENT + SCALES
-SCALARS = VOLATILITY + 1
+# The last scalar is spare. Files of format 3 have a number there that nothing reads.
+SCALARS = DISPLACEMENT + SCALES + 1
 
 # A date's entry has its effect on each scale, how often it was seen, and its log Bayes factor.
 VISITS, EVIDENCE, PER_DATE = range(SCALES, SCALES + 3)
@@ -149,9 +150,8 @@ class Constants(NamedTuple):
         smoothing_least_share: Its least weight, where the filters have found no season.
         lent_rows: For how many of a series' own rows the others' evidence counts.
         dispersion_sales: For how many sales the prior of a sparse count's dispersion counts.
-        volatility_discount: The share of its weight that an error keeps at each step, in the
-            recent volatility, and that this keeps at each lead.
-        volatility_power: The power of that volatility by which a spread is multiplied.
+        volatility_discount: Unused, but files and pickles of format 3 have it.
+        volatility_power: The same.
     """
 
     variance_discount: float

@@ -4,58 +4,54 @@ A row that surprises a candidate on every scale is an outlier, and its noise is 
 before was a surprise on the same side, the level has shifted; and if the row a season before was,
 it is the season that was wrong. And if a flag is on for the first time, its effect was
 underrated. In those cases it is that state whose variance is widened.
-
-Where a series has a frozen copy, that forecasts each row that comes, so that candidates and bands
-are judged many steps ahead as well as one.
 """
 
 import math
 
 import numpy as np
 
-from bayestream._jit.compiler import inlined, routine, shared
+from bayestream._jit.compiler import inlined, shared
 from bayestream._jit.elementary import larger, smaller, where_less
-from bayestream._jit.vectors import LANES, broadcast, load, store, total
+from bayestream._jit.vectors import LANES, broadcast, load, store
 from bayestream._models.forecaster.kernels import (
     averaging,
     filters,
-    forecasting,
+    holdout,
     hurdle,
     inputs,
     intermittent,
     recurrence,
+    restarts,
     running_totals,
 )
 from bayestream._models.forecaster.kernels import layout as at
-from bayestream._models.forecaster.kernels.layout import RAW, SCALES, Plan, Scratch, get, put
-
-Triple = tuple[float, float, float]
+from bayestream._models.forecaster.kernels.layout import (
+    RAW,
+    SCALES,
+    Plan,
+    Scratch,
+    Triple,
+    get,
+    put,
+)
 
 # Roots and logarithms are of 1 + value / unit, and the unit is this share of the first value.
 _UNIT_SHARE = 0.02
-# The first rows set the noise, so nothing can tell an outlier among them until others have come. If
-# one then lies this many of the others' ranges away, the filters start again.
-_FIRST_ROWS, _NEXT_ROWS, _FALSE_START = 3, 5, 15.0
-# They also do after so many rows under this share of the old size, whose noise would drown them.
-_COLLAPSED_ROWS, _COLLAPSE = 28, 0.01
 # What a row keeps of its weight at each step, in the facts that should be slow to change. There an
 # outlier counts as at most so many times the usual size.
 _LASTING_DISCOUNT, _WILDEST = 0.995, 20.0
-# A row under this share of the series' mean is part of a lull, whose size follows so many rows.
-_QUIET, _LULL_ROWS = 0.1, 6.0
-# The discount of the misses; the most that one counts for; and their mean if the band is true.
-_MISS_DISCOUNT, _WORST_MISS, _USUAL_MISS = 0.999, 4.0, 0.86
-# Their discount at each visit to one step of a season.
-_STEP_DISCOUNT = 0.99
+# A lull's size follows so many rows.
+_LULL_ROWS = 6.0
 # Negative counts are refunds if the series is this small, and they are this share of its rows. One
 # alone is a refund after so many rows.
 _SMALL_COUNTS, _RARE, _ROWS_FOR_REFUND = 20.0, 0.025, 12
 # Any other series is seldom negative if at most this share of its rows are.
 _SELDOM = 0.005
+# A table of dummies takes so many of its cycles to learn.
 _CYCLES_TO_LEARN = 12
 # A flag is new if its coefficient would take this share of an error.
 _NOVEL = 0.7
-_LARGEST_SHOCK, _DIVERGED, _NO_CAP = 1e8, 1e12, 1e100
+_LARGEST_SHOCK, _NO_CAP = 1e8, 1e100
 
 
 @inlined
@@ -67,43 +63,6 @@ def _on_scales(value: float, inverse_ceiling: float) -> tuple[Triple, Triple]:
     room = -math.log1p(-value * inverse_ceiling) if value > 0 and inverse_ceiling > 0 else 0.0
     targets = value, math.copysign(root, value), math.copysign(log, value) + room
     return targets, (0.0, -log / 2, room - log + (math.log1p(inverse_ceiling) if room else 0.0))
-
-
-@routine
-def _started_falsely(series: np.ndarray, value: float) -> bool:
-    """Note one of the opening values. At the last, says whether one of the first was wild."""
-    seen, extremes = series[at.SEEN], series[at.EXTREMES :]
-    own, is_new = 2 * (seen >= _FIRST_ROWS), seen == 0 or seen == _FIRST_ROWS
-    extremes[own] = value if is_new else min(extremes[own], value)
-    extremes[own + 1] = value if is_new else max(extremes[own + 1], value)
-    low, high = extremes[2], extremes[3]
-    # Among zeros, a large value is a slow seller's sale.
-    if seen < _FIRST_ROWS + _NEXT_ROWS - 1 or low == 0 or high == 0:
-        return False
-    distance = max(low - extremes[0], extremes[1] - high)
-    return bool(distance > _FALSE_START * (high - low or 0.1 * abs(high)))
-
-
-@routine
-def _has_collapsed(series: np.ndarray, record: np.ndarray) -> bool:
-    lull, size = series[at.LULL], series[at.LULL_SIZE]
-    is_long = lull >= max(_COLLAPSED_ROWS, intermittent.PATIENCE * series[at.LONGEST_LULL])
-    # A series that comes back to its old low has an off season, which it must stay to learn.
-    is_new = record[at.COLLAPSED_TO] == 0 or size < _QUIET * record[at.COLLAPSED_TO]
-    if is_long and is_new and 0 < size < _COLLAPSE * averaging.usual_size(series):
-        record[at.COLLAPSED_TO] = size
-        return True
-    return False
-
-
-@inlined
-def _has_diverged(plan: Plan, series: np.ndarray) -> bool:
-    """Rows that differ by many orders of magnitude can leave a covariance without its digits."""
-    sizes = broadcast(0.0)
-    for group in range(len(plan.sizes)):
-        variance = get(series[plan.starts[group] :], at.covariance_row(plan.sizes[group], at.LEVEL))
-        sizes += variance * variance
-    return not total(sizes) < _DIVERGED**2
 
 
 @inlined
@@ -128,7 +87,7 @@ def _note_size(plan: Plan, series: np.ndarray, size: float) -> None:
         discount = plan.constants.variance_discount
         series[at.RECENT] = discount * series[at.RECENT] + 1
         series[at.RECENT_SIZE] = discount * series[at.RECENT_SIZE] + size
-    if size * series[at.LASTING] < _QUIET * series[at.LASTING_SIZE]:
+    if size * series[at.LASTING] < at.QUIET * series[at.LASTING_SIZE]:
         series[at.LULL] += 1
         series[at.LULL_SIZE] += (size - series[at.LULL_SIZE]) / min(series[at.LULL], _LULL_ROWS)
     else:
@@ -138,50 +97,6 @@ def _note_size(plan: Plan, series: np.ndarray, size: float) -> None:
     series[at.LASTING_ZEROS] = _LASTING_DISCOUNT * series[at.LASTING_ZEROS] + (size == 0)
     series[at.LASTING_SIZE] = _LASTING_DISCOUNT * series[at.LASTING_SIZE] + size
     series[at.SEEN] += 1
-
-
-@inlined
-def _degrees(plan: Plan, series: np.ndarray) -> float:
-    # Heavy tails would reward a candidate for being sure of the zeros of a sparse series.
-    most = 100.0 if averaging.is_sparse(series) else plan.constants.evidence_degrees
-    return float(min(series[at.RECENT], most))
-
-
-@shared
-def _score_holdout(
-    plan: Plan,
-    series: np.ndarray,
-    frozen: np.ndarray,
-    record: np.ndarray,
-    steps: int,
-    targets: Triple,
-    jacobians: Triple,
-    scratch: Scratch,
-) -> None:
-    """Score the frozen copy's forecast of this row, on the live series' account."""
-    out, degrees = scratch.forecast, _degrees(plan, frozen)
-    averaging.weigh(plan, frozen, averaging.scales_of(frozen), scratch)
-    averaging.average(plan, frozen, steps, 1.0, scratch, out)
-    miss = 0.0
-    for scale in range(SCALES):
-        of_date = scratch.averages[scale, at.DATE_VARIANCE]
-        error = abs(targets[scale] - out[at.LOCATION + scale])
-        error /= math.sqrt(out[at.SPREAD + scale] + of_date)
-        miss += out[at.WEIGHT + scale] * min(error, _WORST_MISS) / _USUAL_MISS
-        for group in range(len(plan.sizes)):
-            block, place = series[plan.starts[group] :], (group, scale, 0)
-            errors = targets[scale] - load(scratch.means, place)
-            score = filters.log_density(errors, load(scratch.variances, place) + of_date, degrees)
-            score = plan.constants.holdout_weight * (score + jacobians[scale])
-            put(block, at.SCORES + scale, get(block, at.SCORES + scale) + score)
-    if not averaging.is_sparse(frozen):
-        for knot in range(at.LEADS):
-            share = forecasting.nearness(steps, knot)
-            series[at.MISSES + knot] = _MISS_DISCOUNT * series[at.MISSES + knot] + share * miss
-            series[at.TRIALS + knot] = _MISS_DISCOUNT * series[at.TRIALS + knot] + share
-        if plan.sections.dates > plan.sections.misses:
-            own = record[plan.sections.misses + 2 * scratch.cycle_entries[0] :]
-            own[0], own[1] = _STEP_DISCOUNT * own[0] + miss, _STEP_DISCOUNT * own[1] + 1
 
 
 @inlined
@@ -228,7 +143,7 @@ def _update(
         last_season: The side on which this step of the season last surprised, or 0.
         of_date: The variance of the date's effect, in units of the noise.
     """
-    constants, rows, degrees = plan.constants, series[at.RECENT], _degrees(plan, series)
+    constants, rows, degrees = plan.constants, series[at.RECENT], averaging.degrees_of(plan, series)
     zero, one, no_cap = broadcast(0.0), broadcast(1.0), broadcast(_NO_CAP)
     # The rare sales of a slow seller are not outliers, and few rows cannot tell one.
     is_robust = series[at.VARIES] and not averaging.is_sparse(series)
@@ -328,9 +243,6 @@ def _filter(
         place = plan.sections.surprises + scratch.cycle_entries[0]
         is_surprise = residual**2 > filters.SECOND_SURPRISE * plan.constants.outlier_threshold
         last_season, record[place] = record[place], math.copysign(1.0, residual) * is_surprise
-    if residual:
-        surplus = min(abs(residual), _WORST_MISS) / _USUAL_MISS - 1 - record[at.VOLATILITY]
-        record[at.VOLATILITY] += (1 - plan.constants.volatility_discount) * surplus
     before = 0.0, 0.0, 0.0
     if has_dates:
         of_date = _learn_dates(plan, series, record, targets, scratch)
@@ -341,14 +253,6 @@ def _filter(
         moves = after[0] - before[0], after[1] - before[1], after[2] - before[2]
         recurrence.displace(plan, record, moves, scratch)
     return residual
-
-
-@routine
-def _restart(plan: Plan, copies: np.ndarray, record: np.ndarray) -> None:
-    for number in range(at.UNIT, copies.shape[1]):
-        copies[0, number] = copies[-1, number] = 0.0
-    for number in range(at.SMOOTHED, plan.sections.cycles):
-        record[number] = 0.0
 
 
 # A call passes the plan and the scratch field by field, which costs as much as a small filter. So
@@ -369,13 +273,9 @@ def learn_row(
     steps, lead = position - int(series[at.POSITION]), position - int(frozen[at.POSITION])
     running_totals.learn(series, record, steps, value)
     value = _unless_refund(plan, series, record, value)
-    is_withheld, restarts, chance = hurdle.learn(plan, series, record, values, value, scratch)
+    is_withheld, is_misled, chance = hurdle.learn(plan, series, record, values, value, scratch)
     if not is_withheld:
-        is_opening = series[at.SEEN] < _FIRST_ROWS + _NEXT_ROWS
-        restarts |= is_opening and _started_falsely(series, value)
-        if restarts or _has_collapsed(series, record) or _has_diverged(plan, series):
-            _restart(plan, copies, record)
-            _started_falsely(series, value)
+        restarts.start_again_if_due(plan, copies, record, value, is_misled)
     if series[at.UNIT] == 0 and value != 0:
         series[at.UNIT] = max(_UNIT_SHARE * abs(value), 1e-40)
     unit, dates = series[at.UNIT] or 1.0, scratch.averages[:, at.DATE_EFFECT]
@@ -386,7 +286,7 @@ def learn_row(
     if len(copies) > 1 and frozen[at.VARIES] and not is_withheld:
         inputs.set_units(plan, frozen, values, scratch)
         inputs.set_inputs(plan, frozen, record, values, scratch)
-        _score_holdout(plan, series, frozen, record, lead, targets, jacobians, scratch)
+        holdout.score(plan, series, frozen, record, lead, targets, jacobians, scratch)
     if not is_withheld:
         inputs.note_moves(plan, series, values)
     inputs.set_units(plan, series, values, scratch)

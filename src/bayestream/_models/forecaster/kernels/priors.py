@@ -44,8 +44,6 @@ from bayestream._models.forecaster.kernels.layout import (
 )
 
 _COUNT, _W, _WB, _WBB, _WW, _WS, _WWS = range(at.MOMENTS)
-# Before rows show the noise, it is taken as this share of the value. Each row halves that.
-FIRST_DOUBT = 0.3
 # A series lends an effect once it has had so many rows, and has lost this share of its prior doubt.
 _ROWS_TO_LEND, _INFORMED = 5, 0.1
 # Effects differ by these shares of the noise's variance: in the weights, and at least in a prior.
@@ -89,7 +87,7 @@ def _relative_noise(plan: Plan, series: np.ndarray, scratch: Scratch) -> float:
         spent += 1.0 - _unsettled(plan, series, scale, column, scratch)
     spent *= min(rows / series[at.SEEN], 1.0)
     noise = averaging.noise_on(plan, series, scale, scratch) / _slope_at(series, scale) ** 2
-    doubt = FIRST_DOUBT * 0.5 ** (series[at.SEEN] - 1)
+    doubt = averaging.first_doubt(series)
     return float(noise * rows / max(rows - spent, 0.25 * rows) + doubt**2 + 1e-20)
 
 
@@ -339,15 +337,11 @@ def _prior_for(
 @routine
 def _condition(plan: Plan, series: np.ndarray, column: int, noise: float, scratch: Scratch) -> None:
     """In `conditioned`, replace a coefficient's vague prior by the one in `priors`."""
-    vague, state, reference = (
-        _vague_prior(plan, column),
-        at.FIRST_COEFFICIENT + column,
-        _reference_scale(series),
-    )
-    rows, average = (
-        max(series[at.RECENT], 1.0),
-        averaging.noise_on(plan, series, reference, scratch),
-    )
+    vague = _vague_prior(plan, column)
+    state = at.FIRST_COEFFICIENT + column
+    reference = _reference_scale(series)
+    rows = max(series[at.RECENT], 1.0)
+    average = averaging.noise_on(plan, series, reference, scratch)
     for group in range(len(plan.sizes)):
         block, size = scratch.conditioned[plan.starts[group] :], plan.sizes[group]
         relative = filters.noise_of(series[plan.starts[group] :], reference, rows) / average
@@ -394,13 +388,8 @@ def apply(
     """
     if not (plan.inputs and plan.constants.effect_sd and series[at.UNIT]):
         return False
-    noise, (held, wanted) = (
-        _relative_noise(plan, series, scratch),
-        (
-            scratch.priors[0],
-            scratch.priors[1],
-        ),
-    )
+    noise = _relative_noise(plan, series, scratch)
+    held, wanted = scratch.priors[0], scratch.priors[1]
     is_needed = False
     for column in range(plan.inputs):
         wanted[column, 0], wanted[column, 1] = _prior_for(

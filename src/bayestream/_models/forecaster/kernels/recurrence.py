@@ -19,7 +19,7 @@ import numpy as np
 
 from bayestream._jit.compiler import inlined, routine, shared
 from bayestream._models.forecaster.kernels import layout as at
-from bayestream._models.forecaster.kernels.layout import SCALES, Plan, Scratch, sigmoid
+from bayestream._models.forecaster.kernels.layout import SCALES, Plan, Scratch, Triple, sigmoid
 
 _DEGREES = 3.0
 # An effect differs from one visit to the next by this share of itself.
@@ -30,7 +30,8 @@ _OUTLIER = 16.0
 _MOST_EVIDENCE, _LEAST_EVIDENCE, _LEAST_CHANCE = 14.0, -3.0, 0.05
 # A mean follows at most so many visits.
 _MOST_VISITS = 8.0
-_DISCOUNT = 0.998
+# The discount of past excesses, and the rows for which the forecasts' own variance counts.
+_DISCOUNT, _TRUSTED_ROWS = 0.998, 10.0
 # The share of a displacement that is forgotten at a step, up to so many deviations; and after how
 # many days of a large one it is a shift.
 _FADING, _MOST_FADING, _LARGE, _LONGEST_PEAK = 0.1, 0.2, 2.0, 21
@@ -68,16 +69,22 @@ def _log_density(square: float, variance: float) -> float:
     return -0.5 * (math.log(variance) + (_DEGREES + 1) * math.log1p(square / _DEGREES))
 
 
+@inlined
+def _inflation(record: np.ndarray) -> float:
+    """How many times the forecasts' variance the squared excesses have been, and at least 1."""
+    ratio = (record[at.EXCESS_SQUARES] + _TRUSTED_ROWS) / (record[at.EXCESS_ROWS] + _TRUSTED_ROWS)
+    return float(max(ratio, 1.0))
+
+
 @routine
 def _visit(
     plan: Plan, record: np.ndarray, entry: np.ndarray, excess: np.ndarray, scratch: Scratch
 ) -> None:
-    inflation = (record[at.EXCESS_SQUARES] + 10.0) / (record[at.EXCESS_ROWS] + 10.0)
     visits, evidence, distance = entry[at.VISITS], 0.0, 0.0
     for scale in range(SCALES if visits else 0):
         share = scratch.averages[scale, at.SHARE]
         if share > 1e-3:
-            null = scratch.averages[scale, at.VARIANCE] * max(inflation, 1.0)
+            null = scratch.averages[scale, at.VARIANCE] * _inflation(record)
             slab = null * (1 + 1 / visits) + (_EFFECT_NOISE * entry[scale]) ** 2
             square = min((excess[scale] - entry[scale]) ** 2 / slab, 1e100)
             spike = _log_density(min(excess[scale] ** 2 / null, 1e100), null)
@@ -98,9 +105,7 @@ def _visit(
 
 
 @shared
-def learn(
-    plan: Plan, record: np.ndarray, targets: tuple[float, float, float], scratch: Scratch
-) -> None:
+def learn(plan: Plan, record: np.ndarray, targets: Triple, scratch: Scratch) -> None:
     """Visit the row's dates. The targets are already less their effects."""
     excess, square = scratch.spare, 0.0
     for scale in range(SCALES):
@@ -122,17 +127,14 @@ def learn(
                     _visit(plan, record, other, excess, scratch)
             for scale in range(SCALES):
                 excess[scale] -= _chance(plan, entry) * entry[scale]
-    inflation = (record[at.EXCESS_SQUARES] + 10.0) / (record[at.EXCESS_ROWS] + 10.0)
-    limit = _OUTLIER * max(inflation, 1.0)
+    limit = _OUTLIER * _inflation(record)
     record[at.EXCESS_ROWS] = _DISCOUNT * record[at.EXCESS_ROWS] + 1
     record[at.EXCESS_SQUARES] = _DISCOUNT * record[at.EXCESS_SQUARES] + min(square, limit / 2)
     record[at.OUTLIERS] = _DISCOUNT * record[at.OUTLIERS] + (square > limit)
 
 
 @routine
-def displace(
-    plan: Plan, record: np.ndarray, moves: tuple[float, float, float], scratch: Scratch
-) -> None:
+def displace(plan: Plan, record: np.ndarray, moves: Triple, scratch: Scratch) -> None:
     """Note how far a row has moved the average level on each scale."""
     size = 0.0
     for scale in range(SCALES):
