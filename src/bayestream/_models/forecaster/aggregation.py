@@ -3,36 +3,24 @@
 This works on the raw columns, before the formula reads them, so `log(sales)` is the log of the sum.
 """
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayestream._core.errors import DataError, DataWarning
+from bayestream._core import undo
+from bayestream._core.errors import DataError
 from bayestream._distributions.predictive import Patchwork, Predictive, take
 from bayestream._formula.columns import Column
 from bayestream._formula.design import Design
 from bayestream._formula.kinds import SETTLED, Kind
 from bayestream._formula.rows import read_weights
 from bayestream._formula.table import Table
-from bayestream._models.forecaster.clocks import Calendar, weekday
+from bayestream._models.forecaster import clocks as clock
+from bayestream._models.forecaster.arrivals import partial_steps
 from bayestream._models.forecaster.reading import Times, time_column
-from bayestream._models.forecaster.steps import DAY
-
-# When in their steps rows have come is counted in so many bins: a week's hours.
-_BINS = 168
-# The shape of those counts: by day of the week, from the step's start and from its end, and for all
-# rows and for each step's outermost.
-ARRIVALS = 7, 2, 2, _BINS
-_START, _END = range(2)
-# A step is partial if the part that it lacks has had this share of all rows; if fewer than the
-# second share of steps have lacked as much; and if that part has so many rows in a usual step, as
-# chance would leave it empty in 1% of first steps and 8% of last ones.
-_LACKING_SHARE, _RARE, _USUAL_ROWS = 0.02, 0.1, (4.6, 2.5)
-# A day is compared with its own day of the week once there have been so many.
-_WEEKS_TO_TELL = 3
+from bayestream._models.forecaster.timeline import Timeline
 
 
 class Aggregated(NamedTuple):
@@ -92,7 +80,42 @@ class Aggregated(NamedTuple):
         return Aggregated(self.table.take(rows).with_columns(own), None, None, self.rows[rows])
 
 
-def aggregated(
+def labels_of(panel: Timeline, times: Times) -> np.ndarray:
+    """Under `combine`, the time that names each one's step.
+
+    Steps are the calendar's own, unless the times already name others, as month ends do.
+    """
+    ticks, is_known = times.ticks, ~np.isnan(times.ticks)
+    if not (panel.settings.combine and panel.settings.every and is_known.any()):
+        return ticks
+    calendar = panel.calendar_for(times)
+    shown = panel.clocks[:1, clock.ORIGIN] if panel.count else np.unique(ticks[is_known])
+    is_telling = len(shown) > 1 or panel.count > 0 or panel.settings.combine == "last"
+    if is_telling and calendar.are_other_labels(shown):
+        return ticks
+    return np.where(is_known, calendar.floor(np.nan_to_num(ticks)), np.nan)
+
+
+def aggregated(panel: Timeline, given: Aggregated, series: np.ndarray) -> Aggregated:
+    """The caller's rows, with those of each series and step joined if `combine` says so."""
+    if not (panel.settings.combine and len(given.table)):
+        return given
+    undo.keep_attributes(panel)
+    times = Times.of(panel.design, given.table)
+    labels, known = labels_of(panel, times), np.flatnonzero(~np.isnan(times.ticks))
+    if not len(known):
+        return given
+    calendar = panel.calendar_for(times)
+    if panel.settings.combine == "sum" and panel.settings.every:
+        rows = times.ticks[known], labels[known]
+        partial, panel.arrivals = partial_steps(panel.arrivals, calendar, *rows)
+        panel.left_out = np.union1d(np.setdiff1d(panel.left_out, labels), partial)
+        labels = np.where(np.isin(labels, partial), np.inf, labels)
+    times = times._replace(zone=calendar.own_zone)
+    return _joined(given, panel.design, panel.settings.combine, series, times, labels)
+
+
+def _joined(
     given: Aggregated,
     design: Design,
     how: str,
@@ -156,61 +179,3 @@ def aggregated(
         weights.array[sources[:count]] if how == "last" else np.ones(count), weights.array[rest]
     )
     return Aggregated(steps, None, Column(weights.name, counts, Kind.NUMBER), sources, targets)
-
-
-def partial_steps(
-    arrivals: np.ndarray, calendar: Calendar, ticks: np.ndarray, labels: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Find whether an export starts or ends partway through a step, and warn if it does.
-
-    Args:
-        arrivals: When in their steps earlier rows came, of the shape `ARRIVALS`.
-        calendar: The steps'.
-        ticks: The rows' times.
-        labels: The starts of their steps.
-
-    Returns:
-        The labels of the partial steps, and the arrivals with the other steps' counted.
-    """
-    starts, which = np.unique(labels, return_inverse=True)
-    length = calendar.step.length
-    ends = calendar.floor(starts + 1.5 * length) if length >= DAY else starts + length
-    wall = calendar.wall(ticks) if length >= DAY else ticks
-    bounds = [calendar.wall(one) if length >= DAY else one for one in (starts, ends)]
-    distances = np.array([wall - bounds[_START][which], bounds[_END][which] - wall])
-    bins = (distances * _BINS / length).clip(0, _BINS - 1).astype(np.intp)
-    outermost = np.full((2, len(starts)), _BINS)
-    for side in (_START, _END):
-        np.minimum.at(outermost[side], which, bins[side])
-    is_daily = calendar.step.is_dated and length == DAY
-    days = weekday(bounds[_START]) if is_daily else np.zeros(len(starts), dtype=np.intp)
-
-    def with_steps(chosen: np.ndarray) -> np.ndarray:
-        counts = arrivals.copy()
-        for side in (_START, _END):
-            np.add.at(counts, (days[which][chosen[which]], side, 0, bins[side, chosen[which]]), 1)
-            np.add.at(counts, (days[chosen], side, 1, outermost[side, chosen]), 1)
-        return counts
-
-    is_whole = np.ones(len(starts), dtype=bool)
-    others = with_steps((starts != starts[0]) & (starts != starts[-1]))
-    for side, step, verb, pick in ((_END, -1, "end", np.max), (_START, 0, "start", np.min)):
-        own = others[days[step], side]
-        like = own if own[1].sum() >= _WEEKS_TO_TELL else others[:, side].sum(axis=0)
-        if is_whole[step] and _is_cut_short(like, outermost[side, step], _USUAL_ROWS[side]):
-            is_whole[step] = False
-            warnings.warn(
-                f"The rows {verb} at {calendar.text(pick(ticks))}, partway through the step of "
-                f"{calendar.text(starts[step])}. That step is left out, as its sum would look like "
-                "a slump." + " Give all its rows next time." * (side == _END),
-                DataWarning,
-                stacklevel=2,
-            )
-    return starts[~is_whole], with_steps(is_whole)
-
-
-def _is_cut_short(counts: np.ndarray, outermost: int, usual_rows: float) -> bool:
-    """Whether other steps have had rows nearer to their edge than this bin."""
-    (rows, steps), (beyond, steps_beyond) = counts.sum(axis=1), counts[:, :outermost].sum(axis=1)
-    is_large = beyond > max(_LACKING_SHARE * rows, usual_rows * steps)
-    return bool(is_large and steps - steps_beyond < _RARE * steps)

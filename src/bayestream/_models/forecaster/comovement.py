@@ -48,9 +48,8 @@ def loadings_of(residuals: np.ndarray, latest: np.ndarray) -> Loadings:
     if count == 1:
         return Loadings(*np.zeros((2, 1, 0)))
     # Line the series up, oldest step first, at a date that most of them have reached.
-    back = (latest - int(np.quantile(latest, 0.75, method="higher")))[:, None] + np.arange(kept)[
-        ::-1
-    ]
+    reached = int(np.quantile(latest, 0.75, method="higher"))
+    back = (latest - reached)[:, None] + np.arange(kept)[::-1]
     errors = np.take_along_axis(residuals, back.clip(0, kept - 1), axis=1)
     is_known = (back >= 0) & (back < kept) & ~np.isnan(errors)
     present = is_known.sum(axis=0)

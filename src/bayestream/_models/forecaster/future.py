@@ -6,7 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayestream._core.errors import DataError, SettingError, setting
+from bayestream._models.forecaster import schedule
+from bayestream._models.forecaster.aggregation import labels_of
 from bayestream._models.forecaster.clocks import LONGEST_HORIZON_YEARS
+from bayestream._models.forecaster.reading import Times
+from bayestream._models.forecaster.steps import DAY
 from bayestream._models.forecaster.timeline import Timeline
 
 if TYPE_CHECKING:
@@ -35,5 +39,22 @@ def times_after(panel: Timeline, slots: np.ndarray, steps: Any, origin: Any) -> 
             f"The horizon is {steps:,} steps of {calendar.step.every}, and the limit for "
             f"{len(slots):,} series is {most:,}."
         )
-    ticks = panel.next_times(int(steps), after_latest=origin == "latest")
+    ticks = _next_times(panel, int(steps), after_latest=origin == "latest")
     return pd.DataFrame({time: calendar.as_index(ticks[slots].ravel())})
+
+
+def _next_times(panel: Timeline, steps: int, after_latest: bool) -> np.ndarray:
+    """Each series' next times: after its own last row, or after the latest of any series."""
+    assert panel.calendar is not None
+    clocks, passed, fills = panel.clocks.copy(), np.zeros(panel.count), panel.settings.fills_zeros
+    panel.note(clocks, schedule.by_time(panel.held))
+    if after_latest or fills:
+        passed = panel.calendar.steps_until(clocks, panel.rows, np.array([panel.latest]))
+    ticks = panel.calendar.next_times(clocks, panel.rows, passed, steps, closes=not fills)
+    step, _, zone = panel.calendar
+    if step.length < DAY and step.slack:
+        # Such steps are elapsed time, but combined ones follow the clocks when they change.
+        late = ticks.ravel() + step.slack
+        if ((labels := labels_of(panel, Times(late, True, zone))) != late).any():
+            return labels.reshape(ticks.shape)
+    return ticks

@@ -130,6 +130,5 @@ class JointPredictive(Predictive):
         _, firsts = np.unique(np.where(codes[rows] < 0, -1 - rows, codes[rows]), return_index=True)
         shown = rows[np.sort(firsts)[:_NAMES_SHOWN]].tolist()
         names = [f"row {row}" if codes[row] < 0 else f"{keys[codes[row]]!r:.80}" for row in shown]
-        return ", ".join(names) + f" and {len(firsts) - len(shown):,} more" * (
-            len(firsts) > len(shown)
-        )
+        others = len(firsts) - len(shown)
+        return ", ".join(names) + (f" and {others:,} more" if others else "")

@@ -22,7 +22,14 @@ from bayestream._formula.formula import completed
 from bayestream._formula.rows import Rows
 from bayestream._formula.table import Table, as_table
 from bayestream._models.description import Description, Timetable
-from bayestream._models.forecaster import decomposition, future, regressors, saving
+from bayestream._models.forecaster import (
+    aggregation,
+    decomposition,
+    future,
+    regressors,
+    saving,
+    timetable,
+)
 from bayestream._models.forecaster.aggregation import Aggregated
 from bayestream._models.forecaster.kernels import layout as at
 from bayestream._models.forecaster.outlook import Outlook
@@ -212,7 +219,7 @@ class Forecaster(RowModel):
         given = Aggregated(table, y, weight)
         if self._given.combine is None:
             return given
-        return self._panel.aggregated(given, np.broadcast_to(series, len(table)))
+        return aggregation.aggregated(self._panel, given, np.broadcast_to(series, len(table)))
 
     def _learn_table(self, table: Table, y: Any, weight: Any) -> None:
         with (steps := self._aggregated(table, y, weight)).located():
@@ -265,7 +272,8 @@ class Forecaster(RowModel):
         readings = readings_of(rows, np.where(owners < panel.count, owners, -1), self._given)
         if not len(readings.ticks):
             return panel, None
-        readings = readings._replace(ticks=panel.labels_of(Times.of_rows(rows, readings)))
+        labels = aggregation.labels_of(panel, Times.of_rows(rows, readings))
+        readings = readings._replace(ticks=labels)
         panel = panel.ready_for(readings)
         return panel, panel.predict(readings, noise)
 
@@ -298,18 +306,12 @@ class Forecaster(RowModel):
 
     def _timetable(self, table: Table, series: np.ndarray) -> Timetable:
         """It changes this model, which is a copy, into one that takes the rows as they are."""
-        steps = self._aggregated(table, None, None, series)
-        with steps.located():
-            rows, owners = self._read(steps.table, (None, None)), series[steps.rows]
-            readings = readings_of(rows, owners, self._given, learning=True)
-            times = Times.of(rows.design, steps.table)
-            panel = self._panel.on_calendar_of(readings, times._replace(ticks=readings.ticks))
-        if self._given.fills_zeros and readings.weights.any():
-            steps = steps.with_zeros(rows.design, times, *panel.absent_steps(readings))
-        positions = panel.positions_of(Times.of(rows.design, steps.table), series[steps.rows])
+        with (steps := self._aggregated(table, None, None, series)).located():
+            rows = self._read(steps.table, (None, None))
+            steps, positions, seasons = timetable.laid_out(self._panel, steps, rows, series)
         absent = "unknown" if self._given.fills_zeros else self._given.absent
         self._given = self._panel.settings = self._given._replace(absent=absent, combine=None)
-        return Timetable(steps.table, steps.rows, positions, panel.seasons, self)
+        return Timetable(steps.table, steps.rows, positions, seasons, self)
 
     def _why_not_mergeable(self) -> str:
         return (

@@ -15,31 +15,24 @@ from bayestream._jit.vectors import aligned_zeros
 from bayestream._models.forecaster import regressors, schedule
 from bayestream._models.forecaster.clocks import Calendar
 from bayestream._models.forecaster.hyperparameters import Bank, bank_for
+from bayestream._models.forecaster.intake import Intake
 from bayestream._models.forecaster.kernels import driver, priors
 from bayestream._models.forecaster.kernels import layout as at
 from bayestream._models.forecaster.kernels.layout import Plan, Scratch, Steps
 from bayestream._models.forecaster.outlook import Outlook
-from bayestream._models.forecaster.plan import (
-    copies_in,
-    plan_for,
-    pool_size,
-    widened,
-    widened_pool,
-    widened_records,
-)
+from bayestream._models.forecaster.plan import copies_in, plan_for, pool_size
 from bayestream._models.forecaster.regressors import Terms
 from bayestream._models.forecaster.schedule import Readings
 from bayestream._models.forecaster.settings import Settings
-from bayestream._models.forecaster.timeline import Timeline
+from bayestream._models.forecaster.widening import widened, widened_pool, widened_records
 from bayestream._models.per_key.members import MAX_BYTES
 
 # A prediction copies its series' states up to this size. Past it, it shares them.
 _COPIED_BYTES = 2**25
 MOST_STATES = 500
-_LAST_TURN = 2**62
 
 
-class Panel(Timeline):
+class Panel(Intake):
     """The states and records of every series; `kernels/layout.py` says what those hold.
 
     Attributes:
@@ -173,18 +166,10 @@ class Panel(Timeline):
         if not (len(forecasts) and self.lends and len(steps.slots) > 1):
             self._call(steps, rows.values, rows.weights, noise, True, forecasts)
             return
-        # Each row borrows from those that came before it. A series' own keep their order, and take
-        # the turns that its rows had in the caller's table.
-        slots = np.repeat(steps.slots, np.diff(steps.bounds))
-        given = np.flatnonzero(rows.places >= 0)
-        turns = rows.places[given][np.lexsort((rows.places[given], slots[given]))]
-        # A row that is not the caller's, such as an absent step's zero, goes just before the next.
-        turns = np.append(turns, _LAST_TURN)[np.searchsorted(given, np.arange(len(slots)))]
-        following = np.append(slots[given], -1)[np.searchsorted(given, np.arange(len(slots)))]
-        turns[following != slots] = _LAST_TURN
-        order, found = np.argsort(turns, kind="stable"), np.zeros_like(forecasts)
+        # Each row borrows from those that came before it.
+        order, found = schedule.order_of_turns(rows), np.zeros_like(forecasts)
         each = (part[order] if len(part) else part for part in steps[2:])
-        steps = Steps(slots[order], np.arange(len(order) + 1), *each)
+        steps = Steps(rows.owners[order], np.arange(len(order) + 1), *each)
         self._call(steps, rows.values[order], rows.weights[order], noise, True, found)
         forecasts[order] = found
 

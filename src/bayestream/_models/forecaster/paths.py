@@ -1,8 +1,9 @@
 """Sample paths: how errors go together over the leads, drawn from the candidates themselves.
 
-A path is simulated in the innovations form of each Kalman filter. The innovations of different
-series are correlated, as `comovement` has it. The paths are then standardised into the scores of a
-Student-t copula, so that each row keeps exactly its own forecast's distribution.
+A path is simulated in the innovations form of each Kalman filter, or for a sparse series also from
+exponential smoothing's local level. The innovations of different series are correlated, as
+`comovement` has it. The paths are then standardised into the scores of a Student-t copula, so that
+each row keeps exactly its own forecast's distribution.
 """
 
 from collections.abc import Iterator
@@ -14,13 +15,15 @@ from bayestream._jit.vectors import LANES
 from bayestream._models.forecaster.comovement import Shocks, loadings_of
 from bayestream._models.forecaster.kernels import layout as at
 from bayestream._models.forecaster.outlook import Outlook
+from bayestream._models.forecaster.settings import MOST_SEASONS
 
 # A series' draws are shared among this many candidates, picked by their weights.
 PICKS = 8
 # The numbers in the largest array of a batch of series.
 _BATCH_NUMBERS = 2**21
-# The independent streams of shocks. Each seasonal table has its own, from the last on.
-_CANDIDATE, _CATCHING_UP, _INNOVATION, _SMOOTHED_LEVEL, _TABLE = range(5)
+# The independent streams of shocks. Each seasonal table has its own, from `_TABLE` on.
+_CANDIDATE, _CATCHING_UP, _INNOVATION, _TABLE = range(4)
+_SMOOTHED_LEVEL = _TABLE + MOST_SEASONS
 
 
 def joint_scores(

@@ -19,7 +19,7 @@ from bayestream._formula.expressions import Atom
 from bayestream._formula.public_holidays import Holidays
 from bayestream._models.forecaster.clocks import Calendar
 from bayestream._models.forecaster.hyperparameters import Bank
-from bayestream._models.forecaster.steps import DAY, HOUR, MONTH, WEEK, Step
+from bayestream._models.forecaster.steps import DAY, HOUR, MONTH, WEEK, Step, first_days, periods_of
 
 # The time constants of the moving averages through which a curve's effect lingers.
 _LINGERING = (4 * HOUR, 24 * HOUR)
@@ -104,12 +104,16 @@ def terms_of(design: Design) -> Terms:
     return Terms(tuple(curves), tuple(holidays))
 
 
+def _span_of(first_year: int, last_year: int) -> np.ndarray:
+    """The first day of these years, and the day after their last."""
+    return first_days(np.array([first_year, last_year + 1]) - 1970, "Y")
+
+
 @lru_cache(maxsize=64)
 def _slots_of(holidays: Holidays) -> np.ndarray:
     """For each holiday, its place from 1 among those that recur; or 0."""
     first, last = (min(max(year, holidays.years[0]), holidays.years[1]) for year in _YEARS)
-    start, end = (np.datetime64(f"{year}-01-01").astype(int) for year in (first, last + 1))
-    codes = holidays.codes(np.arange(start, end, dtype=float))
+    codes = holidays.codes(np.arange(*_span_of(first, last), dtype=float))
     recurs = np.bincount(codes[codes >= 0], minlength=len(holidays.names)) >= _RECURRING
     return np.asarray(np.cumsum(recurs) * recurs)
 
@@ -181,13 +185,10 @@ def _days_in(dates: np.ndarray, step: Step) -> list[tuple[np.ndarray, np.ndarray
     if not step.months:
         length = max(round(step.length / DAY), 1)
         return [(dates, dates + length), (dates + 1 - length, dates + 1)][: _namings(step)]
-    months = dates.view("datetime64[D]").astype("datetime64[M]")
-    names_end = dates - months.astype("datetime64[D]").view(np.int64) > 3 * WEEK / DAY
+    months = periods_of(dates * DAY, "M")
+    names_end = dates - first_days(months, "M") > 3 * WEEK / DAY
     months = months - names_end * (step.months - 1)
-    firsts, ends = (
-        m.astype("datetime64[D]").view(np.int64) for m in (months, months + step.months)
-    )
-    return [(firsts, ends)]
+    return [(first_days(months, "M"), first_days(months + step.months, "M"))]
 
 
 def _holidays_between(holidays: Holidays, firsts: np.ndarray, ends: np.ndarray) -> np.ndarray:
@@ -195,12 +196,10 @@ def _holidays_between(holidays: Holidays, firsts: np.ndarray, ends: np.ndarray) 
     slots, lengths = _slots_of(holidays), ends - firsts
     counts = np.zeros((len(firsts), slots.max(initial=0) + 1))
     # A step's own date is within the known years, but its other days may not be.
-    known = [
-        np.datetime64(f"{year}").astype("datetime64[D]").astype(int) for year in holidays.years
-    ]
+    start, end = _span_of(*holidays.years)
     for day in range(int(lengths.max(initial=0))):
         days = firsts + day
-        is_inside = (day < lengths) & (days >= known[0]) & (days < known[1] + 365)
+        is_inside = (day < lengths) & (days >= start) & (days < end)
         codes = holidays.codes(np.where(is_inside, days, np.nan))
         counts[codes >= 0, slots[codes[codes >= 0]]] += 1
     return counts
@@ -208,9 +207,8 @@ def _holidays_between(holidays: Holidays, firsts: np.ndarray, ends: np.ndarray) 
 
 def dates_of(ticks: np.ndarray, calendar: Calendar) -> np.ndarray:
     """Each time's day of a leap year, and of its month from the start and from the end, from 0."""
-    days = (calendar.wall(ticks) // DAY).astype(np.int64).view("datetime64[D]")
-    months = days.astype("datetime64[M]")
-    from_start = (days - months).view(np.int64)
-    from_end = ((months + 1) - days).view(np.int64) - 1
-    in_year = _MONTH_STARTS[months.view(np.int64) % 12] + from_start
+    wall = calendar.wall(ticks)
+    days, months = (wall // DAY).astype(np.int64), periods_of(wall, "M")
+    from_start, from_end = days - first_days(months, "M"), first_days(months + 1, "M") - days - 1
+    in_year = _MONTH_STARTS[months % 12] + from_start
     return np.column_stack([in_year, from_start, from_end])

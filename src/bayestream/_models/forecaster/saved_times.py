@@ -18,8 +18,8 @@ from bayestream._core.schema import (
     require,
 )
 from bayestream._formula import calendars
-from bayestream._models.forecaster import aggregation
 from bayestream._models.forecaster import clocks as clock
+from bayestream._models.forecaster.arrivals import ARRIVALS
 from bayestream._models.forecaster.clocks import Calendar
 from bayestream._models.forecaster.schedule import Readings
 from bayestream._models.forecaster.steps import DAY, Step, checked_every
@@ -61,7 +61,7 @@ def restore(panel: Timeline, state: Mapping[str, Any], arrays: Arrays, is_dated:
         "tallies": Array(count, len(clock.BLANK) - clock.SMALL_COUNTS, of=COUNT, optional=True),
         "last_inputs": Array(count, panel.inputs, optional=True),
         "left_out": Array("left_out", of=time, optional=True),
-        "arrivals": Array(*aggregation.ARRIVALS, of=COUNT, optional=True),
+        "arrivals": Array(*ARRIVALS, of=COUNT, optional=True),
     } | {name: Array(name, of=row, optional=True) for name in KEPT_ROWS}
     found = read_arrays(declared, arrays)
     panel.resume(

@@ -23,6 +23,7 @@ from bayestream._models.forecaster.steps import (
 _JITTER = 1 / 3
 # A gap is suspect if it is about a year or more, and so many times a history of so many steps.
 _SUSPECT_GAP, _SUSPECT_RATIO, _SOME_HISTORY = 360 * DAY, 3, 12
+_LAST_TURN = 2**62
 
 
 class Readings(NamedTuple):
@@ -120,6 +121,20 @@ def by_arrival(rows: Readings) -> Readings:
     """
     rows = rows.take(np.argsort(rows.owners, kind="stable"))
     return by_time(rows) if len(late_rows(rows)) else rows
+
+
+def order_of_turns(rows: Readings) -> np.ndarray:
+    """Rows by series, interleaved as the caller's table had them.
+
+    A series' own keep their order, and take the turns that its rows had there.
+    """
+    given = np.flatnonzero(rows.places >= 0)
+    turns = rows.places[given][np.lexsort((rows.places[given], rows.owners[given]))]
+    # A row that is not the caller's, such as an absent step's zero, goes just before the next.
+    following = np.searchsorted(given, np.arange(len(rows.owners)))
+    turns = np.append(turns, _LAST_TURN)[following]
+    turns[np.append(rows.owners[given], -1)[following] != rows.owners] = _LAST_TURN
+    return np.argsort(turns, kind="stable")
 
 
 def late_rows(rows: Readings) -> np.ndarray:

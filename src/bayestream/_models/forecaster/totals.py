@@ -95,7 +95,7 @@ class Totals(Predictive):
         return self._each(lambda gaps: np.mean(gaps >= 0, axis=1), y)
 
     def _logpdf(self, y: np.ndarray) -> np.ndarray:
-        """A kernel estimate, with Silverman's width."""
+        """A kernel estimate, with Scott's bandwidth."""
         draws = self._draws.shape[1]
         width = np.maximum(self.std * draws**-0.2, 1e-100)[:, None]
 
