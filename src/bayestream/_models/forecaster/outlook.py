@@ -11,7 +11,10 @@ from bayestream._models.forecaster.kernels import components
 from bayestream._models.forecaster.kernels import layout as at
 from bayestream._models.forecaster.kernels.layout import Plan, Scratch, Steps
 
-_LARGEST_RESIDUAL = 4.0
+
+def with_every_field(forecasts: np.ndarray) -> np.ndarray:
+    """Forecasts that an earlier release pickled, with 0 in the fields that it lacked."""
+    return np.pad(forecasts, [(0, 0), (0, at.FORECAST_FIELDS - forecasts.shape[1])])
 
 
 class Insides(NamedTuple):
@@ -55,6 +58,7 @@ class Outlook:
     def __setstate__(self, state: dict[str, Any]) -> None:
         blank = np.zeros((len(state["states"]), at.SCALARS))
         vars(self).update({"latest": None, "records": blank, "pool": np.zeros(0)} | state)
+        self.forecasts = with_every_field(self.forecasts)
 
     @cached_property
     def residuals(self) -> np.ndarray:
@@ -65,7 +69,7 @@ class Outlook:
         slots = self.steps.slots
         positions = self.states[slots, 0, at.POSITION].astype(np.int64)
         places = (positions[:, None] - np.arange(at.RESIDUALS)) % at.RESIDUALS
-        found = self.records[slots[:, None], places].clip(-_LARGEST_RESIDUAL, _LARGEST_RESIDUAL)
+        found = self.records[slots[:, None], places]
         return np.where(found == 0, np.nan, found)
 
     @cached_property

@@ -1,8 +1,9 @@
 """Sample paths: how errors go together over the leads, drawn from the candidates themselves.
 
-A path is simulated in the innovations form of each Kalman filter. The innovations of different
-series are correlated, as `comovement` has it. The paths are then standardised into the scores of a
-Student-t copula, so that each row keeps exactly its own forecast's distribution.
+A path is simulated in the innovations form of each Kalman filter, or for a sparse series also from
+exponential smoothing's local level. The innovations of different series are correlated, as
+`comovement` has it. The paths are then standardised into the scores of a Student-t copula, so that
+each row keeps exactly its own forecast's distribution.
 """
 
 from collections.abc import Iterator
@@ -14,13 +15,15 @@ from bayestream._jit.vectors import LANES
 from bayestream._models.forecaster.comovement import Shocks, loadings_of
 from bayestream._models.forecaster.kernels import layout as at
 from bayestream._models.forecaster.outlook import Outlook
+from bayestream._models.forecaster.settings import MOST_SEASONS
 
 # A series' draws are shared among this many candidates, picked by their weights.
 PICKS = 8
 # The numbers in the largest array of a batch of series.
 _BATCH_NUMBERS = 2**21
-# The independent streams of shocks. Each seasonal table has its own, from the last on.
+# The independent streams of shocks. Each seasonal table has its own, from `_TABLE` on.
 _CANDIDATE, _CATCHING_UP, _INNOVATION, _TABLE = range(4)
+_SMOOTHED_LEVEL = _TABLE + MOST_SEASONS
 
 
 def joint_scores(
@@ -39,10 +42,8 @@ def joint_scores(
     # When the noise is larger than it seemed, it is so for every series.
     noise_ranks = generator.random(draws)
     for length in np.unique(lengths).tolist():
-        alike, size = (
-            np.flatnonzero(lengths == length),
-            _BATCH_NUMBERS // (draws * max(width, length)),
-        )
+        alike = np.flatnonzero(lengths == length)
+        size = _BATCH_NUMBERS // (draws * max(width, length))
         for batch in np.array_split(alike, -(-len(alike) // max(size, 1))):
             paths = _Paths(outlook, batch, latest[batch], shocks, noise_ranks)
             piece = max(_BATCH_NUMBERS // (draws * len(batch)), 1)
@@ -72,7 +73,11 @@ class _Paths:
         self._leads = np.zeros(len(firsts), dtype=np.int64)
         weights = outlook.insides(firsts, outlook.leads[firsts]).weights.sum(axis=2)
         shares = np.cumsum(weights.reshape(len(firsts), 1, -1), axis=2)
-        picks = (shares < (np.arange(PICKS)[:, None] + 0.5) / PICKS).sum(axis=2)
+        # Exponential smoothing takes the first picks, and the filters share the rest.
+        smoothing = outlook.forecasts[firsts, at.SMOOTHING_SHARE][:, None]
+        ranks = ((np.arange(PICKS) + 0.5) / PICKS - smoothing) / np.maximum(1 - smoothing, 1e-9)
+        self._is_smoothed, self._level = ranks < 0, np.zeros((len(firsts), PICKS, draws))
+        picks = (shares < ranks[..., None]).sum(axis=2)
         self._groups, self._lanes = np.divmod(picks, LANES)
         sizes, states = plan.sizes[self._groups], np.arange(plan.sizes.max())
         self._has = states < sizes[..., None]
@@ -148,6 +153,15 @@ class _Paths:
         self._visits[place] = self._leads
         return self._entries[place]
 
+    def _smoothed(self, spans: np.ndarray, shocks: np.ndarray) -> np.ndarray:
+        """Exponential smoothing's errors: a level that is in doubt and wanders, and noise."""
+        gain, is_first = self._outlook.plan.constants.smoothing_gain, spans == self._leads
+        wander = spans * gain**2 + is_first * gain * (1 - gain)
+        self._level += self._noise(wander[:, None], self._shocks_now(_SMOOTHED_LEVEL))
+        return np.asarray(
+            self._level + ((1 - gain) * self._outlook.noise) ** 0.5 * _by_pick(shocks)
+        )
+
     def step(self, rows: np.ndarray) -> np.ndarray:
         """The scores of each series' next row, of shape (series, all draws)."""
         outlook, spans = self._outlook, self._outlook.leads[rows] - self._leads
@@ -162,6 +176,8 @@ class _Paths:
         errors = self._observe(found.regressors, shocks)
         for table, entries in enumerate(found.entries.T):
             errors += self._from_table(table, entries)
+        if self._is_smoothed.any():
+            errors = np.where(self._is_smoothed[..., None], self._smoothed(spans, shocks), errors)
         errors /= np.sqrt(np.mean(errors**2, axis=2, keepdims=True)) + 1e-300
         shared = outlook.forecasts[rows, at.DISAGREEMENT].clip(0, 1)[:, None, None]
         scores = (

@@ -20,6 +20,7 @@ from bayestream._jit.vectors import LANES, load, store
 # The Box-Cox scales on which every candidate runs: the target itself, its root and its logarithm.
 SCALES = 3
 RAW, ROOT, LOG = range(SCALES)
+Triple = tuple[float, float, float]
 
 # A series' facts. These last for as long as it does. NEGATIVE is 0 while it has a floor.
 ROWS, POSITION, NEGATIVE, FRACTIONAL = range(4)
@@ -31,8 +32,9 @@ RECENT, RECENT_SIZE, LASTING, LASTING_ZEROS, LASTING_SIZE = range(7, 12)
 # How far off its own forecasts were, at leads of 1, 4, 16 and 64 steps.
 LEADS = 4
 MISSES, TRIALS = 12, 12 + LEADS
-# A lull is a run of rows at or next to the floor: the rows of the present one, their recent mean,
-# and the rows of the longest that has ended.
+# A lull is a run of rows under this share of the series' mean.
+QUIET = 0.1
+# The rows of the present one, their recent mean, and the rows of the longest that has ended.
 LULL, LULL_SIZE, LONGEST_LULL = range(TRIALS + LEADS, TRIALS + LEADS + 3)
 # The lowest and highest of its first few values, and then of the next few.
 EXTREMES = LONGEST_LULL + 1
@@ -54,7 +56,7 @@ POSITIVES, LOG_MEAN, LOG_VARIANCE, RUN_LOG_CHANCE, HAS_HURDLE, BASE_RATE = range
     COLLAPSED_TO + 1, COLLAPSED_TO + 7
 )
 CYCLE_EVIDENCE, MOST_CYCLES = BASE_RATE + 2, 2
-# For `smoothing`: the last value, the rises, whether it has ever fallen, and for each of three
+# For `running_totals`: the last value, the rises, whether it has ever fallen, and for each of three
 # gains the smoothed rise and its squared errors.
 LAST_VALUE, RISES, HAS_FALLEN, DRIFTS = range(CYCLE_EVIDENCE + 2, CYCLE_EVIDENCE + 6)
 DRIFT_GAINS = (0.02, 0.1, 0.3)
@@ -66,9 +68,8 @@ SMOOTHED, SMOOTHED_ROWS, SMOOTHED_LOSS, FILTER_LOSS = range(DRIFTS + 6, DRIFTS +
 EXCESS_ROWS, EXCESS_SQUARES, OUTLIERS, DISPLACED_STEPS, DISPLACEMENT = range(
     FILTER_LOSS + 1, FILTER_LOSS + 6
 )
-# How far the recent one-step errors have been above their usual size, as a share of it.
-VOLATILITY = DISPLACEMENT + SCALES
-SCALARS = VOLATILITY + 1
+# The last scalar is spare. Files of format 3 have a number there that nothing reads.
+SCALARS = DISPLACEMENT + SCALES + 1
 
 # A date's entry has its effect on each scale, how often it was seen, and its log Bayes factor.
 VISITS, EVIDENCE, PER_DATE = range(SCALES, SCALES + 3)
@@ -110,7 +111,9 @@ FORECAST_UNIT, DEGREES, DISAGREEMENT, FAMILY, IS_WHOLE, IS_SIGNED = range(
     3 * SCALES, 3 * SCALES + 6
 )
 # The least outcome, unless it is signed; the chance of a structural zero; and unit / ceiling.
-LOWEST, ZERO_CHANCE, INVERSE_CEILING, FORECAST_FIELDS = range(IS_SIGNED + 1, IS_SIGNED + 5)
+LOWEST, ZERO_CHANCE, INVERSE_CEILING = range(IS_SIGNED + 1, IS_SIGNED + 4)
+# The weight that exponential smoothing has in a sparse row.
+SMOOTHING_SHARE, FORECAST_FIELDS = INVERSE_CEILING + 1, INVERSE_CEILING + 2
 UNKNOWN, SMOOTH, SPARSE = range(3)
 
 # The candidates' average forecast of one row, on each scale: the scale's share, the mean, its
@@ -146,10 +149,9 @@ class Constants(NamedTuple):
         smoothing_evidence_power: The power to which its evidence is raised.
         smoothing_least_share: Its least weight, where the filters have found no season.
         lent_rows: For how many of a series' own rows the others' evidence counts.
-        dispersion_sales: The sales that Poisson's dispersion counts for, in a sparse count's own.
-        volatility_discount: The share of its weight that an error keeps at each step, in the
-            recent volatility, and that this keeps at each lead.
-        volatility_power: The power of that volatility by which a spread is multiplied.
+        dispersion_sales: For how many sales the prior of a sparse count's dispersion counts.
+        volatility_discount: Unused, but files and pickles of format 3 have it.
+        volatility_power: The same.
     """
 
     variance_discount: float
