@@ -29,14 +29,18 @@ def is_corrected(header):
     """Whether a later release has corrected the model's numbers."""
     model = header["settings"].get("model", header)
     was_wrong = model["kind"] in ("GLM", "Forecaster") or model["settings"].get("prior") == "auto"
-    return was_wrong and header["version"] < 3
+    # The variance of slow sellers was corrected within format 3.
+    return (was_wrong and header["version"] < 3) or header.get("name") == "3/forecaster_of_zeros"
 
 
 def saved_files(is_wanted):
-    paths = [
-        p for p in sorted(SAVED.glob("*/*.bayes")) if is_wanted(container.unpack(p.read_bytes())[0])
-    ]
-    return pytest.mark.parametrize("path", paths, ids=lambda p: f"{p.parent.name}/{p.stem}")
+    paths = {f"{path.parent.name}/{path.stem}": path for path in sorted(SAVED.glob("*/*.bayes"))}
+    wanted = {
+        name: path
+        for name, path in paths.items()
+        if is_wanted(container.unpack(path.read_bytes())[0] | {"name": name})
+    }
+    return pytest.mark.parametrize("path", wanted.values(), ids=wanted)
 
 
 def record_of(path):
