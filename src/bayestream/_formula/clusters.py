@@ -15,6 +15,8 @@ _LARGEST_WHOLE = {"i": 10**18, "u": 10**18, "f": 2**53}
 # Keeps the checksums of text apart from the whole numbers, which have at most 18 digits.
 _TEXT = 2**62
 _BITS = 52
+# Numbers that stay in the cache through all the steps of a hash.
+_AT_ONCE = 2**14
 
 
 def hashed(column: Column) -> np.ndarray:
@@ -46,11 +48,13 @@ def _number_of(label: str | None) -> int:
 
 def scrambled(integers: np.ndarray) -> np.ndarray:
     """The top bits of SplitMix64's output (Steele, Lea and Flood, 2014)."""
-    bits = integers.astype(np.int64).view(np.uint64)
-    bits += np.uint64(0x9E3779B97F4A7C15)
-    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits ^= bits >> np.uint64(shift)
-        bits *= np.uint64(multiplier)
-    bits ^= bits >> np.uint64(31)
-    bits >>= np.uint64(64 - _BITS)
-    return bits.view(np.int64).astype(np.float64)
+    numbers = np.empty(len(integers))
+    for start in range(0, len(integers), _AT_ONCE):
+        bits = integers[start : start + _AT_ONCE].astype(np.int64).view(np.uint64)
+        bits += np.uint64(0x9E3779B97F4A7C15)
+        for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+            bits ^= bits >> np.uint64(shift)
+            bits *= np.uint64(multiplier)
+        bits ^= bits >> np.uint64(31)
+        numbers[start : start + _AT_ONCE] = (bits >> np.uint64(64 - _BITS)).view(np.int64)
+    return numbers

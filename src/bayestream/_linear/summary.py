@@ -25,7 +25,9 @@ from bayestream._linear.columns import fixed_size
 from bayestream._linear.factor import Factor, FactorAccumulator, Moments
 from bayestream._linear.gram import Gram
 from bayestream._linear.group_sums import GroupAccumulator, GroupSums, for_each_level, moved
+from bayestream._linear.large_tables import factors_of
 from bayestream._linear.sizes import block_size, check_room
+from bayestream._linear.workspace import fold_size
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,35 +80,41 @@ class Summary:
             targets: Likewise, with any offset taken off.
             factored: Whether to keep the `factor`.
         """
-        design = rows.design
+        design, factor = rows.design, None
         weights = rows.weights if weights is None else weights
         if design.groups or design.is_clustered:
-            # Only complete rows may bring a new level, or a new cluster.
-            rows.check()
+            # Only complete rows may bring a new level, or a new cluster, so they are found first.
+            # A plain regression's quick way to the factor finds them as it goes.
+            is_plain = weights is rows.inputs[-1].array and targets is None and not design.smooths
+            if factored and is_plain and len(rows) > fold_size(design):
+                factor = reduce(operator.add, (Factor(design, own) for own in factors_of(rows)))
+            else:
+                rows.check()
             weights = np.where(rows.status == COMPLETE, weights, 0.0)
         if not (weights > 0).any():
             rows.check()
             return cls.empty(design)
+        if factor is None:
+            return cls._summed_in_parts(rows, weights, targets, factored)
+        return replace(cls._summed_in_parts(rows, weights, targets, False), factor=factor)
+
+    @classmethod
+    def _summed_in_parts(
+        cls, rows: Rows, weights: np.ndarray, targets: np.ndarray | None, factored: bool
+    ) -> "Summary":
         # BLAS spreads other sums over the cores by itself.
-        count = (
-            threads.thread_count(rows.numbers) if design.is_clustered and not design.groups else 1
-        )
-        if count == 1:
+        is_split = rows.design.is_clustered and not rows.design.groups
+        if not is_split or (count := threads.thread_count(rows.numbers)) == 1:
             return cls._summed(rows, weights, targets, factored)
-        parts = [
+
+        def summed(part: slice) -> "Summary":
+            own = None if targets is None else targets[part]
+            return cls._summed(rows.take(part), weights[part], own, factored)
+
+        parts = (
             slice(span.start, span.stop) for span in threads.spans(len(rows), count, len(rows))
-        ]
-        jobs = [
-            partial(
-                cls._summed,
-                rows.take(part),
-                weights[part],
-                None if targets is None else targets[part],
-                factored,
-            )
-            for part in parts
-            if weights[part].any()
-        ]
+        )
+        jobs = [partial(summed, part) for part in parts if weights[part].any()]
         return reduce(operator.add, threads.run_all(jobs, count))
 
     @classmethod

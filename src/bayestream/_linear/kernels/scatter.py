@@ -10,6 +10,8 @@ from bayestream._jit.vectors import LANES, broadcast, load, store
 
 # Rows of the cross-products that are summed together. More would seldom all be 0.
 STRIP = 4
+# With this many columns or fewer, looking for zeros takes longer than multiplying by them.
+_NARROW = 32
 
 
 @inlined
@@ -30,6 +32,16 @@ def _add_strip(
         store(sums, (top + 1, left), second)
         store(sums, (top + 2, left), third)
         store(sums, (top + 3, left), fourth)
+
+
+@inlined
+def _choose(matrix: np.ndarray, rows: np.ndarray, top: int, chosen: np.ndarray) -> int:
+    """List the rows that are not 0 all through a STRIP, as most are in a category, and count."""
+    count = 0
+    for index in range(len(rows)):
+        values, chosen[count] = matrix[np.uintp(rows[index]), top:], rows[index]
+        count += values[0] != 0 or values[1] != 0 or values[2] != 0 or values[3] != 0
+    return count
 
 
 @kernel(interpretable=True)
@@ -60,10 +72,6 @@ def add_by_bucket(
                 lanes += weights[rows[index]] * load(matrix, (rows[index], left))
             store(own, (width, left), load(own, (width, left)) + lanes)
         for top in range(0, width if len(rows) else 0, STRIP):
-            # Most of a category's columns are 0 in any one row.
-            count = 0
-            for index in range(len(rows)):
-                values, chosen[count] = matrix[np.uintp(rows[index]), top:], rows[index]
-                count += values[0] != 0 or values[1] != 0 or values[2] != 0 or values[3] != 0
+            count = len(rows) if width <= _NARROW else _choose(matrix, rows, top, chosen)
             if count:
-                _add_strip(own, matrix, weights, chosen[:count], top)
+                _add_strip(own, matrix, weights, rows if width <= _NARROW else chosen[:count], top)
