@@ -6,7 +6,8 @@ BIN = .venv/bin
 INSTALL = $(UV) pip install --compile-bytecode --constraint constraints/development.txt
 EXTRAS = plot,serve,sklearn,river,holidays,kafka
 PYTEST_IN_VENV = bin/pytest --numprocesses auto --dist worksteal
-PYTEST = .venv/$(PYTEST_IN_VENV)
+# Every core has a worker, so OpenBLAS's idle threads must sleep at once rather than spin.
+PYTEST = OPENBLAS_THREAD_TIMEOUT=4 .venv/$(PYTEST_IN_VENV)
 QUICK_TESTS = tests/core tests/formula tests/tables tests/models/regression
 # Quick ones that reach click and the extras.
 HOST_TESTS = tests/cli/test_fit.py tests/cli/test_predict.py tests/hosts/service/test_routes.py

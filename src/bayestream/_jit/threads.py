@@ -9,21 +9,16 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numba
+
+from bayestream._jit import blas
 
 Result = TypeVar("Result")
 
 # Numbers in a job, below which waking a thread costs more than it saves.
 _WORTH_A_THREAD = 2**18
-
-
-@cache
-def _linear_algebra_pools() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
 
 
 def thread_count(numbers: int) -> int:
@@ -34,8 +29,7 @@ def thread_count(numbers: int) -> int:
     """
     if numbers < 2 * _WORTH_A_THREAD:
         return 1
-    limits = [pool.num_threads for pool in _linear_algebra_pools().lib_controllers]
-    return int(min(numbers // _WORTH_A_THREAD, numba.config.NUMBA_NUM_THREADS, *limits))
+    return int(min(numbers // _WORTH_A_THREAD, numba.config.NUMBA_NUM_THREADS, *blas.limits()))
 
 
 def spans(rows: int, threads: int, shortest: int) -> list[range]:

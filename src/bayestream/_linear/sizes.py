@@ -1,11 +1,13 @@
-"""How many levels a summary may have, and how many rows are worked on at a time."""
+"""How many levels a summary may have, and how many rows and threads are at work at a time."""
 
 import math
+from contextlib import AbstractContextManager
 
 import numpy as np
 
 from bayestream._core.errors import DataError
 from bayestream._formula.design import Design
+from bayestream._jit import blas
 from bayestream._linear.columns import fixed_size
 
 # Effects of all groups but the largest. They are solved together, at the cube of their number.
@@ -17,6 +19,18 @@ MAX_LEVEL_NUMBERS = 2**29
 MAX_HESSIAN_NUMBERS = 110_000_000
 # Numbers in a block of rows. BLAS needs a few thousand rows at a time to reach its speed.
 _BLOCK_NUMBERS, _LEAST_BLOCK = 2**17, 2_048
+# Past these, BLAS's threads may repay their waiting: the first for the sums of a few thousand rows,
+# and the second for factoring equations. On two cores, one thread was quicker for both up to there.
+_SMALL_DESIGN, _SMALL_EQUATIONS = 512, 1_500
+
+
+def threads_for_rows(design: Design) -> AbstractContextManager[None]:
+    """For a long run of small sums and solves, as in a replay or in IRLS."""
+    return blas.one_thread(when=design.size <= _SMALL_DESIGN)
+
+
+def threads_for_equations(columns: int) -> AbstractContextManager[None]:
+    return blas.one_thread(when=columns <= _SMALL_EQUATIONS)
 
 
 def block_size(width: int) -> int:

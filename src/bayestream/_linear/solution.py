@@ -21,7 +21,7 @@ from bayestream._linear.fixed_effects import FixedEffects
 from bayestream._linear.loadings import Loadings
 from bayestream._linear.prior import LinearPrior
 from bayestream._linear.queries import Membership, Query
-from bayestream._linear.sizes import block_size
+from bayestream._linear.sizes import block_size, threads_for_equations
 
 if TYPE_CHECKING:
     from bayestream._linear.cluster_sums import ClusterSums
@@ -133,7 +133,10 @@ class Solution:
         from bayestream._linear.mixed.selection import fitted
 
         given = statistics, self.prior, self._unweighted, self._left_out
-        return fitted(*given, self._given, self._start)
+        # The largest group is eliminated level by level.
+        dense = design.size + sum(sorted(sums.effects for sums in statistics.groups)[:-1])
+        with threads_for_equations(dense):
+            return fitted(*given, self._given, self._start)
 
     @property
     def mixed(self) -> "MixedModel | None":

@@ -25,7 +25,7 @@ from bayestream._linear.mixed.variance_components import (
 )
 from bayestream._linear.prior import LinearPrior
 from bayestream._linear.queries import Membership, Query
-from bayestream._linear.sizes import block_size
+from bayestream._linear.sizes import block_size, threads_for_equations
 from bayestream._linear.summary import Summary
 
 # Random effects can fit a few rows exactly by luck. So with ν degrees of freedom, the default prior
@@ -219,7 +219,8 @@ class MixedFit(ConditionalPosterior):
 
     @cached_property
     def satterthwaite(self) -> Satterthwaite:
-        return self.model.satterthwaite(self)
+        with threads_for_equations(len(self._equations.products)):
+            return self.model.satterthwaite(self)
 
     @property
     def log_determinant(self) -> float:

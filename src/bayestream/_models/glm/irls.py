@@ -31,6 +31,7 @@ from bayestream._distributions.families.sockets import (
     Nuisance,
 )
 from bayestream._formula.rows import Rows
+from bayestream._linear.sizes import threads_for_rows
 from bayestream._linear.summary import Summary
 from bayestream._models.glm.anderson import Anderson
 from bayestream._models.glm.conditional import Strata, incidental_category
@@ -120,7 +121,7 @@ def fit(sketch: Sketch, tolerance: float = EXACT) -> Fit:
         return Fit(tuple(map(WorkingFit, nothing, priors)), Nuisance(sketch.shape), unknown)
     may_separate = settings.prior.name == "flat" and settings.family.may_separate
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), threads_for_rows(sketch.design):
             if not may_separate or tolerance == EXACT:
                 found = _IRLS(sketch, stops_runaway=may_separate).fit(tolerance)
                 if not found.is_separated:

@@ -20,6 +20,7 @@ from bayestream._formula.expansion import NO_INPUT
 from bayestream._formula.rows import Rows
 from bayestream._formula.table import Table, as_table, one_row
 from bayestream._linear.averages import Response
+from bayestream._linear.sizes import threads_for_rows
 from bayestream._linear.solution import Solution
 from bayestream._models import priors
 from bayestream._models.description import Description, Outcome, Passes
@@ -169,7 +170,8 @@ class GLM(LinearModel):
 
     def _learn(self, rows: Rows) -> None:
         if len(rows := complete_rows(rows)):
-            self._hold(with_table(self._stream.all_rows(), rows))
+            with threads_for_rows(rows.design):
+                self._hold(with_table(self._stream.all_rows(), rows))
 
     def _hold(self, sketch: Sketch) -> None:
         self._stream = Stream(within_capacity(sketch))
@@ -199,7 +201,8 @@ class GLM(LinearModel):
         # The rows' design is taken on a stretch at a time, as its knots move.
         rows = self._read(table, (y, weight))
         self._check(rows)
-        predictive = self._replay(rows)
+        with threads_for_rows(rows.design):
+            predictive = self._replay(rows)
         self._count(rows)
         return predictive
 

@@ -26,7 +26,7 @@ from bayestream._formula.rows import Rows
 from bayestream._linear.columns import fixed_size
 from bayestream._linear.low_rank import LowRankUpdate
 from bayestream._linear.prior import LinearPrior
-from bayestream._linear.sizes import check_room
+from bayestream._linear.sizes import check_room, threads_for_rows
 from bayestream._linear.solution import Solution, with_offsets
 from bayestream._linear.summary import Summary
 from bayestream._models.forgetting import Forgetting
@@ -174,10 +174,11 @@ class Refitting:
         # Which rows are complete must be known beforehand, since it says when they are folded in.
         rows.check()
         learner, results, start = self, np.empty((3, len(rows))), 0
-        while start < len(rows):
-            learner, part = learner._replay_some(rows, start)
-            results[:, start : start + part.shape[1]] = part
-            start += part.shape[1]
+        with threads_for_rows(rows.design):
+            while start < len(rows):
+                learner, part = learner._replay_some(rows, start)
+                results[:, start : start + part.shape[1]] = part
+                start += part.shape[1]
         return self._with_outlier_warning(learner), StudentT(*results)
 
     def _replay_some(self, rows: Rows, start: int) -> tuple["Refitting", np.ndarray]:
