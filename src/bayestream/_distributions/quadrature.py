@@ -13,6 +13,7 @@ import numpy as np
 from scipy import special
 
 from bayestream._distributions.search import find_roots
+from bayestream._jit.compiler import kernel
 
 if TYPE_CHECKING:
     from bayestream._distributions.families.links import Linked
@@ -37,7 +38,10 @@ _RULES = (
     (0.4, hermite(7)),
     (2.0, (_EVEN, special.softmax(-(_EVEN**2) / 2))),
 )
-_NARROWEST_VARIANCE = _RULES[0][0] ** 2
+# The same rules end to end, for a kernel.
+_LIMITS = np.array([limit for limit, _ in _RULES])
+_NODES, _WEIGHTS = np.hstack([rule for _, rule in _RULES])
+_STARTS = np.cumsum([0, *(len(rule[0]) for _, rule in _RULES)])
 
 
 def _by_width(
@@ -124,17 +128,17 @@ def probability_of_yes(family: "Linked", centre: np.ndarray, spread: np.ndarray)
     return _by_width(spread, narrow, wide, centre, spread)
 
 
-def one_probability_of_yes(centre: float, variance: float) -> float | None:
-    """The same for one row, with less overhead; None unless a fixed rule suits it."""
-    if variance <= _NARROWEST_VARIANCE and centre > -700:
-        # The rule of three nodes, which nearly every row of a long stream needs, written out.
-        odds, step = math.exp(-centre), math.exp(math.sqrt(3.0 * variance))
-        return (4.0 / (1.0 + odds) + 1.0 / (1.0 + odds * step) + step / (step + odds)) / 6.0
+@kernel(nogil=False)
+def one_probability_of_yes(centre: float, variance: float) -> float:
+    """The same for one row, with less overhead; NaN unless a fixed rule suits it."""
     spread = math.sqrt(variance)
-    for limit, (nodes, weights) in _RULES:
-        if spread <= limit:
-            return float(weights @ special.expit(centre + spread * nodes))
-    return None
+    for rule in range(len(_LIMITS)):
+        if spread <= _LIMITS[rule]:
+            mean = 0.0
+            for at in range(_STARTS[rule], _STARTS[rule + 1]):
+                mean += _WEIGHTS[at] / (1.0 + math.exp(-centre - spread * _NODES[at]))
+            return mean
+    return math.nan
 
 
 def count_cdf(

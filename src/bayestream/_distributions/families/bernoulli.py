@@ -125,6 +125,6 @@ class Bernoulli(Linked):
 
     def predict_one(self, predictors: Sequence[float], common: Any, noise: bool) -> Predictive:
         mean = quadrature.one_probability_of_yes(predictors[CENTRE], predictors[VARIANCE])
-        if mean is None:
+        if mean != mean:
             return super().predict_one(predictors, common, noise)
         return marginal.LazyRow(mean, partial(self._of_one, predictors, common, noise))

@@ -5,8 +5,7 @@ is learned by a Kalman update.
 """
 
 import math
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,8 @@ import numpy as np
 from bayestream._distributions.families.base import Family
 from bayestream._distributions.families.sockets import SITE, VARIANCE
 from bayestream._distributions.marginal import student_widening
-from bayestream._formula.expansion import Program
-from bayestream._formula.single_row import RowExpansion
+from bayestream._formula.design import Design
+from bayestream._formula.single_row import RowExpansion, RowReader
 from bayestream._jit.pinning import Pinned
 from bayestream._models.glm.expanded import Expanded, plain_regressors
 from bayestream._models.glm.irls import Fit
@@ -122,15 +121,13 @@ class Filter:
                 _widen(variances, further)
         return predictors.reshape(-1, count)
 
-    @cached_property
-    def paths(self) -> "tuple[RowPath, RowPath] | None":
-        """For predicting single rows and for learning them, if the model is plain enough."""
+    def row_path(self) -> "RowPath | None":
+        """None unless the model is plain enough."""
         curve, *noise = self.fit.posteriors
         is_simple = all(own.design.names == ("Intercept",) for own in noise)
         if not (is_simple and all(track.is_plain for track in self._tracks)):
             return None
-        design = curve.design
-        return RowPath(design.predicting, self._state), RowPath(design.learning, self._state)
+        return RowPath(curve.design, self._state, self.common)
 
 
 def _widen(variances: np.ndarray, factors: np.ndarray) -> None:
@@ -140,20 +137,27 @@ def _widen(variances: np.ndarray, factors: np.ndarray) -> None:
 
 
 class RowPath:
-    """The short way from one row's inputs to the kernel.
+    """The short way from one dict to a filter's kernel. Each step is looked up only once.
 
     Attributes:
-        pack: Gives the inputs as bytes.
-        replay: `kernels.one_row`, with its first two arguments given.
+        to_predict, to_learn: Those of the design's `RowReader`.
+        time: Its position of the time.
+        pack_inputs, pack_all: Give what those two read as bytes.
+        predict, learn: `kernels.one_row`, for such bytes, with its first two arguments given.
+        common: The fit's.
     """
 
-    def __init__(self, program: Program, state: Any) -> None:
-        self._expansion = expansion = RowExpansion(program)
-        rows = tuple(
-            plain_regressors(own, np.zeros(1)) for own in (expansion.matrix, np.ones((1, 1)))
-        )
-        pinned = Pinned((expansion.arguments, (state, rows, *np.zeros((2, 4, 1)))))
-        self.pack, self.replay = (
-            expansion.pack,
-            pinned.bound_to(kernels.one_row, b"", 0.0, 0.0, 0.0),
-        )
+    def __init__(self, design: Design, state: Any, common: Any) -> None:
+        # Its methods keep it alive, and so the memory that the kernel expands rows in.
+        reader = RowReader(design)
+        self.to_predict, self.to_learn, self.time = reader.to_predict, reader.to_learn, reader.time
+        offset, self.common = -1 if reader.offset is None else reader.offset, common
+
+        def bound(expansion: RowExpansion) -> Callable[..., tuple[float, ...]]:
+            matrices = expansion.matrix, np.ones((1, 1))
+            rows = tuple(plain_regressors(matrix, np.zeros(1)) for matrix in matrices)
+            pinned = Pinned((expansion.arguments, offset, (state, rows, *np.zeros((2, 4, 1)))))
+            return pinned.bound_to(kernels.one_row, b"", 0.0, 0.0)
+
+        self.pack_inputs, self.predict = reader.predicting.pack, bound(reader.predicting)
+        self.pack_all, self.learn = reader.learning.pack, bound(reader.learning)

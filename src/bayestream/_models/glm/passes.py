@@ -22,7 +22,7 @@ from bayestream._formula.table import as_table
 from bayestream._jit import threads
 from bayestream._linear.summary import Summary
 from bayestream._models.glm.irls import ROUGH, Fit, fit
-from bayestream._models.glm.sketch import SLACK, Settings, Sketch, draws_for, fading
+from bayestream._models.glm.sketch import SLACK, Settings, Sketch, draws_for, fading_between
 
 # Numbers in a chunk of rows, and the fewest rows.
 _CHUNK_NUMBERS, _LEAST_CHUNK = 2**19, 8_192
@@ -107,7 +107,9 @@ class NewtonPasses:
         chunk = (
             chunk.with_unweighted_sums() if self._unweighted is None and len(chunk.rows) else chunk
         )
-        weight = chunk.weights.sum() * fading(chunk.settings.forgetting, chunk.clock, pilot.clock)
+        weight = chunk.weights.sum() * fading_between(
+            chunk.settings.forgetting, chunk.clock, pilot.clock
+        )
         if not weight:
             return chunk.take(slice(0))
         pairs = zip(self._last.posteriors, chunk.expanded, strict=True)

@@ -286,8 +286,10 @@ class Sketch:
     def joined(self, later: "Sketch") -> tuple["Sketch", np.ndarray]:
         """As `plus`, and whether it has each of the rows of the two laid end to end."""
         forgetting, clock = self.settings.forgetting, max(self.clock, later.clock)
-        first = self.faded(forgetting.fade**later.count * fading(forgetting, self.clock, clock))
-        second = later.faded(fading(forgetting, later.clock, clock))
+        first = self.faded(
+            forgetting.fade**later.count * fading_between(forgetting, self.clock, clock)
+        )
+        second = later.faded(fading_between(forgetting, later.clock, clock))
         parts = [part.rows for part in (first, second) if len(part.rows)] or [self.rows]
         both = Sketch(
             self.settings,
@@ -428,7 +430,7 @@ def draws_for(rows: Rows, count: int) -> np.ndarray:
     return 1 - np.random.default_rng([seed, count, len(rows)]).random(len(rows))
 
 
-def fading(forgetting: Forgetting, earlier: float, later: float) -> float:
+def fading_between(forgetting: Forgetting, earlier: float, later: float) -> float:
     if earlier == later:
         return 1.0
     return float(forgetting.factors(np.array(earlier), np.array(later)))

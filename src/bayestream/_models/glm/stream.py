@@ -7,7 +7,6 @@ calls makes no difference.
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,12 +17,12 @@ from bayestream._formula.columns import Column
 from bayestream._formula.design import Design
 from bayestream._formula.expansion import COMPLETE, NO_INPUT
 from bayestream._formula.rows import Rows
-from bayestream._formula.single_row import UNUSUAL, RowReader
+from bayestream._formula.single_row import UNUSUAL
 from bayestream._models.glm.expanded import expanded
-from bayestream._models.glm.filter import Filter
+from bayestream._models.glm.filter import Filter, RowPath
 from bayestream._models.glm.irls import COMMON, EXACT, ROUGH, Fit, fit
 from bayestream._models.glm.kernels.replay import TARGET, WEIGHT, WIDENING, WIDENING_BEFORE
-from bayestream._models.glm.sketch import Sketch, realigned
+from bayestream._models.glm.sketch import Sketch, fading_between, realigned
 
 MOST_WAITING = 32_768
 # Calls whose rows wait apart, before they are joined to save memory.
@@ -67,6 +66,7 @@ class Stream:
         self.count = sum(map(len, waiting))
         self.clock = max([sketch.clock, *(part.times.max(initial=-math.inf) for part in waiting)])
         self._filter: Filter | None = None
+        self._path: RowPath | None = None
         self._whole: tuple[int, Sketch, Fit] | None = None
 
     @property
@@ -147,7 +147,7 @@ class Stream:
         own, waiting = self.filter, self.waiting
         rows = rows.take(slice(start, start + self._until_due(rows, start)))
         # The filter changes in place, so a call that fails must leave none.
-        self._filter = None
+        path, self._filter, self._path = self._path, None, None
         undo.keep_attributes(self)
         parts = expanded(rows)
         outcomes = self._outcomes(rows, parts[0].matrix, self.count, self.clock)
@@ -168,7 +168,7 @@ class Stream:
                 apart = len(waiting) if len(waiting) < _MOST_PARTS else 0
                 joined = held.joined([*waiting[apart:], learned], rows.design)
                 self._waiting = (*waiting[:apart], joined)
-            self._filter, self._packed = own, []
+            self._filter, self._path, self._packed = own, path, []
         return count
 
     def _until_due(self, rows: Rows, start: int) -> int:
@@ -209,44 +209,39 @@ class Stream:
         predictors = own.at(expanded(rows), self._widening(self.count, self.clock))
         return np.where(rows.status == NO_INPUT, np.nan, predictors)[:, 0].tolist(), own.common
 
-    @cached_property
-    def _reader(self) -> RowReader:
-        return RowReader(self.sketch.design)
-
     def predict_quickly(self, row: Mapping[str, Any]) -> tuple[Sequence[float], Any] | None:
         """As `predict_row`, or None if the row needs the long way."""
-        own, reader = self._filter or self.filter, self._reader
-        if (paths := own.paths) is None:
+        if (path := self._path or self._new_path()) is None:
             return None
         widening = float(self._widening(self.count, self.clock)) if self._forgets else 1.0
         try:
-            inputs = reader.to_predict(row)
-            offset = 0.0 if reader.offset is None else inputs[reader.offset]
-            found = paths[0].replay(paths[0].pack(*inputs), offset, -1.0, widening)
+            found = path.predict(path.pack_inputs(*path.to_predict(row)), -1.0, widening)
         except UNUSUAL:
             return None
-        return (found, own.common) if found[0] == found[0] else None
+        return (found, path.common) if found[0] == found[0] else None
+
+    def _new_path(self) -> RowPath | None:
+        self._path = self.filter.row_path()
+        return self._path
 
     def learn_quickly(self, row: Mapping[str, Any], y: Any, weight: Any) -> bool:
         """Learn an ordinary row in place, unless a fit is due or its time needs a look."""
-        if self._filter is None or (paths := self._filter.paths) is None:
+        path, count = self._path or (self._filter and self._new_path()), self.count + 1
+        if not path or count >= self._due:
             return False
-        reader, count, clock = self._reader, self.count + 1, self.clock
+        clock, fading, widening = self.clock, 1.0, 1.0
         try:
-            inputs = reader.to_learn(row, y, weight)
-            faded = float(inputs[-1])
-            offset = 0.0 if reader.offset is None else inputs[reader.offset]
-            if reader.time is not None:
-                time, forgetting = float(inputs[reader.time]), self.sketch.settings.forgetting
-                if not abs(time - clock) <= forgetting.ordinary_gap:
+            inputs = path.to_learn(row, y, weight)
+            if self._forgets:
+                if path.time is not None:
+                    time, forgetting = float(inputs[path.time]), self.sketch.settings.forgetting
+                    if not abs(time - clock) <= forgetting.ordinary_gap:
+                        return False
+                    clock = max(clock, time)
+                    fading = fading_between(forgetting, time, clock)
+                if (widening := float(self._widening(count, clock))) >= _MOST_WIDENING:
                     return False
-                clock = max(clock, time)
-                faded *= float(forgetting.factors(np.array(time), np.array(clock)))
-            widening = float(self._widening(count, clock)) if self._forgets else 1.0
-            if count >= self._due or widening >= _MOST_WIDENING:
-                return False
-            packed = paths[1].pack(*inputs)
-            centre = paths[1].replay(packed, offset, faded, widening)[0]
+            centre = path.learn(packed := path.pack_all(*inputs), fading, widening)[0]
         except UNUSUAL:
             return False
         if centre != centre:

@@ -21,6 +21,7 @@ from bayestream._distributions.families.sockets import (
 from bayestream._formula.expansion import COMPLETE, expand_packed
 from bayestream._jit.compiler import inlined, kernel, routine, shared
 from bayestream._jit.pinning import pinned_at
+from bayestream._jit.vectors import numbers_at
 from bayestream._models.glm.kernels.beliefs import moments, update
 
 # The rows of an array of outcomes. A weight of 0 is not learned. Forgetting widens every variance
@@ -139,36 +140,41 @@ def replay(state: Any, rows: Any, outcomes: np.ndarray, predictors: np.ndarray) 
 
 @kernel(nogil=False)
 def one_row(
-    address: int, kind: Any, packed: bytes, offset: float, weight: float, widening: float
+    address: int, kind: Any, packed: bytes, fading: float, widening: float
 ) -> tuple[float, float, float, float]:
     """Replay one row of raw inputs, and return its predictors; or if it is unusual, only NaN.
 
     Args:
-        address: That of the pinned arguments of `expand_packed`, and then those of `replay`. The
-            first's matrix is that of the curve's regressors.
+        address: That of the pinned arguments of `expand_packed`; the offset's place among the
+            inputs, or -1; and the arguments of `replay`. The first's matrix is that of the curve's
+            regressors.
         kind: Their type.
-        packed: The inputs, as doubles.
-        offset: The row's.
-        weight: As in `outcomes`, or negative to predict only.
+        packed: The inputs, as doubles. If the row is to be learned, its weight is the last.
+        fading: What that weight is multiplied by, or negative to predict only.
         widening: As in `outcomes`.
     """
-    (program, registers, spoilt, matrix, status), arguments = pinned_at(address, kind)
+    (program, registers, spoilt, matrix, status), offset, arguments = pinned_at(address, kind)
     state, rows, outcomes, predictors = arguments
     if expand_packed(packed, program, registers, spoilt, matrix, status) != COMPLETE:
         return _UNUSUAL
-    (own, curve, noise), y = state, matrix[0, program.size]
-    rows[0].bases[0] = offset
+    (own, curve, noise), y, inputs = state, matrix[0, program.size], numbers_at(packed)
+    rows[0].bases[0] = inputs[offset] if offset >= 0 else 0.0
     centre, variance, _ = moments(curve, rows[0], 0)
-    if weight < 0.0 and not own.has_noise:
-        return centre, variance * widening, 0.0, 0.0
-    if weight >= 0.0:
+    weight = fading * inputs[program.inputs - 1] if fading >= 0.0 else 0.0
+    if fading >= 0.0:
         lowest, highest, is_whole = own.support
         if not lowest <= y <= highest or (is_whole and y != np.floor(y)):
             return _UNUSUAL
         unit = math.exp(2.0 * noise.mean[0]) if lowest == -math.inf else 1.0
         if variance > _SUSPECT_VARIANCE * unit:
             return _UNUSUAL
-    outcomes[TARGET, 0], outcomes[WEIGHT, 0] = y, weight
-    outcomes[WIDENING_BEFORE, 0] = outcomes[WIDENING, 0] = widening
-    _replay(state, rows, outcomes, predictors)
-    return predictors[0, 0], predictors[1, 0], predictors[2, 0], predictors[3, 0]
+    if own.has_noise:
+        outcomes[TARGET, 0], outcomes[WEIGHT, 0] = y, weight
+        outcomes[WIDENING_BEFORE, 0] = outcomes[WIDENING, 0] = widening
+        _replay(state, rows, outcomes, predictors)
+        return predictors[0, 0], predictors[1, 0], predictors[2, 0], predictors[3, 0]
+    # With one predictor, its moments are all that `_replay` would find before it updates.
+    if weight > 0.0:
+        score, precision = _mean_site(own, y, weight, centre, variance * widening, 0.0)
+        update(curve, rows[0], 0, (variance, 0.0), score * widening, precision * widening)
+    return centre, variance * widening, 0.0, 0.0
