@@ -11,11 +11,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
+from weakref import WeakValueDictionary
+
+
+class _Limits(list[int]):
+    """Each library's number of threads, in a list that can be held weakly."""
+
 
 # The limit is mostly the whole process's. If two calls set it, the later might restore the
-# earlier's 1 for good. So only one call does, and it notes the user's limits here.
-_owner = threading.Lock()
-_given: list[int] = []
+# earlier's 1 for good. So only one call does, and it notes the user's limits here. They are held
+# weakly, so that they go with that call even if it is interrupted as it ends.
+_noted: WeakValueDictionary[str, _Limits] = WeakValueDictionary()
+_lock = threading.Lock()
 
 
 @cache
@@ -31,18 +38,19 @@ def _loaded() -> Any:
 
 def limits() -> list[int]:
     """The threads that the user has left each library."""
-    return _given.copy() or [library.num_threads for library in _loaded().lib_controllers]
+    return _noted.get("user") or [library.num_threads for library in _loaded().lib_controllers]
 
 
 @contextmanager
 def one_thread(*, when: bool = True) -> Iterator[None]:
-    if not (when and _owner.acquire(blocking=False)):
+    with _lock:
+        if is_first := when and not _noted:
+            _noted["user"] = _given = _Limits(limits())
+    if not is_first:
         yield
         return
     try:
-        _given[:] = limits()
         with _loaded().limit(limits=1):
             yield
     finally:
-        _given.clear()
-        _owner.release()
+        _noted.clear()
