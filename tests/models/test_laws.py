@@ -212,11 +212,14 @@ def test_the_predictive_is_one_coherent_distribution(new, sample):
     predictive = new().learn(sample).predict(linear_table(ROWS + 3, seed=5)[-3:])
     for q in (0.02, 0.3, 0.5, 0.9):
         point, step = predictive.quantile(q), 1e-5
-        assert_allclose(predictive.cdf(point), q, atol=1e-6)
+        # The two sides differ only at a point that has a chance of its own, such as a floor.
+        assert (predictive.cdf(point - 1e-9) - 1e-6 <= q).all()
+        assert (predictive.cdf(point) + 1e-6 >= q).all()
         slope = (predictive.cdf(point + 0.01 + step) - predictive.cdf(point + 0.01 - step)) / 2
         assert_allclose(np.exp(predictive.logpdf(point + 0.01)), slope / step, rtol=1e-3)
     draws = predictive.sample(4_000, seed=1)
-    assert_allclose((draws <= predictive.quantile(0.3)).mean(axis=0), 0.3, atol=0.03)
+    point = predictive.quantile(0.3)
+    assert_allclose((draws <= point).mean(axis=0), predictive.cdf(point), atol=0.03)
     assert list(predictive.table(0.8)) == ["mean", "std", "lower", "upper"]
 
 

@@ -174,7 +174,7 @@ class LinearPosterior(Posterior):
     def _correlations(self) -> dict[str, float]:
         correlations = {}
         for group, root in zip(self._solution.design.groups, self._roots(), strict=True):
-            with np.errstate(invalid="ignore"):
+            with np.errstate(all="ignore"):
                 root = root / np.linalg.norm(root, axis=1, keepdims=True)
             for first, second in (p for block in group.correlated for p in combinations(block, 2)):
                 name = f"{group.names[first]}, {group.names[second]} | {group.name}"

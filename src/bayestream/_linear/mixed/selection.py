@@ -58,7 +58,7 @@ def fitted(
             model = model_with(found.basis, found.noise_ratio)
             if len(found.parameters) == len(model.components.start):
                 return MixedFit(model, found.parameters)
-        if start is None or given is not None:
+        if start is None:
             model = model_with(basis_with(dict.fromkeys(terms, 0)))
             fit = model.estimated(model.components.start)
         else:
