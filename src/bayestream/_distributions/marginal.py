@@ -196,12 +196,13 @@ def student_widening(degrees: np.ndarray) -> np.ndarray:
 class LazyRow(OneRow):
     """One row whose mean is known. The rest is worked out only if it is asked for."""
 
-    def __init__(self, mean: float, table: Callable[[], Predictive]) -> None:
-        self.mean, self._make = mean, table
+    def __init__(self, mean: float, given: tuple["Linked", Sequence[float], Any, bool]) -> None:
+        self.mean, self._given = mean, given
 
     @cached_property
     def _table(self) -> Predictive:  # type: ignore[override]
-        return self._make()
+        family, predictors, common, noise = self._given
+        return family.table_of_one(predictors, common, noise)
 
 
 def of_rate(centre: np.ndarray, spread: np.ndarray) -> np.ndarray:

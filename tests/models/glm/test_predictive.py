@@ -1,5 +1,6 @@
 """A GLM's predictives, against sums over a fine grid of the predictor."""
 
+import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -37,6 +38,17 @@ def test_a_probability_is_averaged_over_its_predictor(spread):
     assert_allclose(crps(outcome, np.ones(6)), (1 - mean) ** 2, rtol=1e-4)
     std = np.sqrt((chances - mean[:, None]) ** 2 @ MASS)
     assert_allclose(reported(outcome).std, std, rtol=2e-3, atol=1e-12)
+
+
+@pytest.mark.parametrize("spread", [2.01, 5.0, 30.0])
+@pytest.mark.parametrize("centre", [-600.0, -80.0, -13.0, -2.0])
+def test_a_tiny_probability_keeps_its_digits_under_a_wide_predictor(centre, spread):
+    peak = min(centre + spread**2, 0)
+    nodes = peak + np.linspace(-150, 300, 901)
+    exact = mpmath.fsum(mpmath.npdf(x, centre, spread) / (1 + mpmath.exp(-x)) for x in nodes) / 2
+    table = YesOrNo(Bernoulli(), np.array([centre]), np.array([spread]), 0.0)
+    row = Bernoulli().predict_one((centre, spread**2), None, noise=True)
+    assert_allclose([table.mean[0], row.mean], float(exact), rtol=1e-8)
 
 
 @pytest.mark.parametrize(("centre", "spread", "noise"), COUNTS)

@@ -156,9 +156,9 @@ class Family(ABC):
         """
 
     def predict_one(self, predictors: Sequence[float], common: Any, noise: bool) -> Predictive:
-        return OneRow(self._of_one(predictors, common, noise))
+        return OneRow(self.table_of_one(predictors, common, noise))
 
-    def _of_one(self, predictors: Sequence[float], common: Any, noise: bool) -> Predictive:
+    def table_of_one(self, predictors: Sequence[float], common: Any, noise: bool) -> Predictive:
         own = np.array(predictors[: 2 + 2 * self.has_noise])
         return self.predict(own[:, None], common, noise)
 

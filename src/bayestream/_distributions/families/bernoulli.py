@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -74,9 +73,9 @@ class Bernoulli(Linked):
         return special.expit(predictor)
 
     def mean_over(self, centre: np.ndarray, spread: np.ndarray) -> np.ndarray:
-        if (unknown := np.isinf(spread)).any():
-            centre, spread = centre * ~unknown, np.where(unknown, 0.0, spread)
-        return quadrature.probability_of_yes(self, centre, spread)
+        means = np.empty(len(centre))
+        quadrature.fill_probabilities_of_yes(*np.array([centre, spread]), means)
+        return means
 
     def std_over(self, centre: np.ndarray, spread: np.ndarray) -> np.ndarray:
         unknown = 0.5 + 0 * centre
@@ -124,7 +123,5 @@ class Bernoulli(Linked):
         return np.vstack([predictors, variances()])
 
     def predict_one(self, predictors: Sequence[float], common: Any, noise: bool) -> Predictive:
-        mean = quadrature.one_probability_of_yes(predictors[CENTRE], predictors[VARIANCE])
-        if mean != mean:
-            return super().predict_one(predictors, common, noise)
-        return marginal.LazyRow(mean, partial(self._of_one, predictors, common, noise))
+        mean = quadrature.probability_of_yes(predictors[CENTRE], predictors[VARIANCE])
+        return marginal.LazyRow(mean, (self, predictors, common, noise))
