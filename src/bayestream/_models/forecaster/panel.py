@@ -14,6 +14,7 @@ from bayestream._jit.threads import run_all, spans, thread_count
 from bayestream._jit.vectors import aligned_zeros
 from bayestream._models.forecaster import regressors, schedule
 from bayestream._models.forecaster.clocks import Calendar
+from bayestream._models.forecaster.dates import dates_of
 from bayestream._models.forecaster.hyperparameters import Bank, bank_for
 from bayestream._models.forecaster.intake import Intake
 from bayestream._models.forecaster.kernels import driver, priors
@@ -158,8 +159,9 @@ class Panel(Intake):
         """With all the regressors of these rows, and their dates."""
         assert self.calendar is not None
         inputs = regressors.expanded(rows.inputs, rows.ticks, self.terms, self.calendar, self.bank)
-        dates = regressors.dates_of(rows.ticks, self.calendar) if self.plan.date_span else None
-        return steps._replace(inputs=inputs, dates=steps.dates if dates is None else dates)
+        span = self.plan.date_span
+        dates = dates_of(self.calendar.wall(rows.ticks), span) if span else steps.dates
+        return steps._replace(inputs=inputs, dates=dates)
 
     def _run(self, steps: Steps, rows: Readings, noise: bool, forecasts: np.ndarray) -> None:
         steps = self.expanded(steps, rows)

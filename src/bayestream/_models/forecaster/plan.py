@@ -102,11 +102,11 @@ def _roles_of(regressors: Sequence[Regressor], bank: Bank) -> np.ndarray:
 def _sections_of(
     surprises: int, misses: int, date_span: int, cycles: np.ndarray, candidates: int, inputs: int
 ) -> Sections:
-    dates = at.YEAR_DAYS * (date_span > 0) + (at.MONTH_DAYS + at.MONTH_END_DAYS) * (date_span == 1)
+    dates = at.PER_DATE * at.DATES if date_span == 1 else at.PER_DATE * at.WEEKS + at.NAMED_WEEKS
     lengths = (
         surprises,
         2 * misses,
-        at.PER_DATE * dates,
+        dates if date_span else 0,
         2 * cycles[:, 1].sum(),
         1 + at.SCALES * candidates,
     )

@@ -28,8 +28,6 @@ _LINGERING = (4 * HOUR, 24 * HOUR)
 _RECURRING, _YEARS = 4, (2005, 2035)
 # A month's effect is in proportion to its days, or there is none: this spans both at the extremes.
 _MONTH_LENGTH_EFFECT = 0.04
-# The day of a leap year on which each month starts.
-_MONTH_STARTS = np.cumsum([0, 31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30])
 
 
 class HolidayTerm(NamedTuple):
@@ -203,12 +201,3 @@ def _holidays_between(holidays: Holidays, firsts: np.ndarray, ends: np.ndarray) 
         codes = holidays.codes(np.where(is_inside, days, np.nan))
         counts[codes >= 0, slots[codes[codes >= 0]]] += 1
     return counts
-
-
-def dates_of(ticks: np.ndarray, calendar: Calendar) -> np.ndarray:
-    """Each time's day of a leap year, and of its month from the start and from the end, from 0."""
-    wall = calendar.wall(ticks)
-    days, months = (wall // DAY).astype(np.int64), periods_of(wall, "M")
-    from_start, from_end = days - first_days(months, "M"), first_days(months + 1, "M") - days - 1
-    in_year = _MONTH_STARTS[months % 12] + from_start
-    return np.column_stack([in_year, from_start, from_end])

@@ -58,6 +58,8 @@ def restore(panel: Panel, state: Mapping[str, Any], arrays: Arrays, is_dated: bo
     require(panel.bank.name in panel.saved_banks, "its hyperparameters are for another step")
     plan = panel.plan
     lengths = {"series": panel.count, "copies": copies_in(plan), "numbers": int(plan.starts[-1])}
+    if "records" in arrays and plan.date_span:
+        arrays = arrays | {"records": _with_every_date(arrays["records"], plan)}
     found = read_arrays(
         _ARRAYS, arrays, "", recorded=plan.sections.end, pooled=pool_size(plan), **lengths
     )
@@ -84,12 +86,27 @@ def _records_for(states: np.ndarray, plan: Plan) -> np.ndarray:
     return records
 
 
+def _with_every_date(records: np.ndarray, plan: Plan) -> np.ndarray:
+    """The first files of format 3 had only the days of the year, and if daily of the month."""
+    entries = at.MOVING_FEASTS if plan.date_span == 1 else at.YEAR_DAYS
+    start = plan.sections.dates + at.PER_DATE * entries
+    lacking = plan.sections.cycles - start
+    if records.shape[1:] != (plan.sections.end - lacking,):
+        return records
+    records = np.insert(records, [start] * lacking, 0, axis=1)
+    if plan.date_span > 1:
+        weeks = slice(plan.sections.cycles - at.NAMED_WEEKS, plan.sections.cycles - at.MONTH_DAYS)
+        records[:, weeks] = records[:, plan.sections.dates + at.ROOT : start : at.PER_DATE]
+    return records
+
+
 def _check_records(records: np.ndarray, plan: Plan) -> None:
     sections = plan.sections
+    entries_end = sections.cycles - at.NAMED_WEEKS * (plan.date_span > 1)
     sizes = [
         records[:, _SIZES],
         records[:, sections.misses : sections.dates],
-        records[:, sections.dates + at.VISITS : sections.cycles : at.PER_DATE],
+        records[:, sections.dates + at.VISITS : entries_end : at.PER_DATE],
         records[:, sections.cycles : sections.evidence + 1],
         input_records(records, plan)[..., _INPUT_SIZES],
     ]

@@ -70,17 +70,8 @@ def set_time(plan: Plan, steps: Steps, row: int, scratch: Scratch) -> None:
     for curve in range(len(plan.curves)):
         own = plan.curves[curve]
         scratch.modulation[curve] = _wave(phase * own[at.CURVE_FREQUENCY] - own[at.CURVE_LAG])
-    if plan.date_span:
-        entries, in_month = scratch.date_entries, at.YEAR_DAYS + steps.dates[row, 1]
-        from_end = at.YEAR_DAYS + at.MONTH_DAYS + steps.dates[row, 2]
-        if plan.date_span > 1:
-            in_month = from_end = -1
-        elif steps.dates[row, 2] >= at.MONTH_END_DAYS:
-            from_end = -1
-        # The first has the first claim on an effect. The 31st is more often "the last day".
-        is_last = steps.dates[row, 2] < 2
-        entries[0], entries[1] = (from_end, in_month) if is_last else (in_month, from_end)
-        entries[2] = steps.dates[row, 0]
+    for date in range(steps.dates.shape[1] if plan.date_span else 0):
+        scratch.dates[date] = steps.dates[row, date]
 
 
 @inlined

@@ -73,7 +73,25 @@ SCALARS = DISPLACEMENT + SCALES + 1
 
 # A date's entry has its effect on each scale, how often it was seen, and its log Bayes factor.
 VISITS, EVIDENCE, PER_DATE = range(SCALES, SCALES + 3)
+# The entries are the days of the year; those of the month, from its start and from its end; those
+# from Carnival Monday to Corpus Christi, which move with Easter; and those of a fortnight.
 YEAR_DAYS, MONTH_DAYS, MONTH_END_DAYS = 366, 31, 7
+BEFORE_EASTER, AFTER_EASTER, FORTNIGHT_DAYS = 48, 60, 14
+MOVING_FEASTS = YEAR_DAYS + MONTH_DAYS + MONTH_END_DAYS
+EASTER = MOVING_FEASTS + BEFORE_EASTER
+FORTNIGHT = EASTER + AFTER_EASTER + 1
+# At daily steps the weekdays follow: the fourth, third, second and first of each, in any month and
+# then in each of the twelve.
+WEEKDAYS, WEEKDAY_DATES = FORTNIGHT + FORTNIGHT_DAYS, 7 * 13
+# A day of the month may move off a weekend, and a fourth weekday to a fifth. So each of those has a
+# second entry, with the log Bayes factors of its placements.
+MONTH_PLACEMENTS = WEEKDAYS + 4 * WEEKDAY_DATES
+WEEKDAY_PLACEMENTS = MONTH_PLACEMENTS + MONTH_DAYS + MONTH_END_DAYS
+DATES = WEEKDAY_PLACEMENTS + WEEKDAY_DATES
+# At longer steps, the days of the year and of the month have one more number; see `placements`.
+WEEKS, NAMED_WEEKS = WEEKDAYS, YEAR_DAYS + MONTH_DAYS
+STAYS, EARLIER, LATER, CERTAIN, PLACEMENTS = range(5)
+NO_DATE, MOST_DATES = -1, 11
 
 # An input's record: its rows, mean, variance, range and last value; the ends of its curve's knots;
 # for each value of a flag, the zeros, rows and evidence of `hurdle`; and for `priors`, a weight, an
@@ -189,7 +207,7 @@ class Sections(NamedTuple):
     Attributes:
         surprises: For each step of a short season, the side on which it last surprised.
         misses: For each step of the first season, the holdout's misses and their number.
-        dates: An entry for each day of the year, and then of the month from its start and its end.
+        dates: The entries of the dates that may have effects.
         cycles: The hurdle's zeros and rows, for each step of its seasons.
         evidence: The rows that it lends, and their log score under each candidate and scale.
         inputs: Each input's record.
@@ -259,7 +277,8 @@ class Steps(NamedTuple):
         positions: Each row's step on its series' clock.
         phases: The same on the wall clock, which the seasons follow.
         inputs: Of shape (rows, inputs).
-        dates: What `regressors.dates_of` gives, if dates have effects.
+        dates: If dates have effects, those of each row, in the order of their claims to an effect.
+            Each is its entry times `PLACEMENTS`, plus the placement that the row would be for it.
     """
 
     slots: np.ndarray
@@ -278,7 +297,7 @@ class Scratch(NamedTuple):
         units: The unit of each input in that row.
         entries: The entry of each table that the row falls in.
         cycle_entries: The same for the hurdle's seasons.
-        date_entries: Where its dates' entries are in the record, or -1.
+        dates: Its own, as in `Steps`.
         modulation: The wave that each curve rides on.
         gains: For each group, a vector for each state.
         row_variances: For each group, the row's variance in units of the noise.
@@ -298,7 +317,7 @@ class Scratch(NamedTuple):
     units: np.ndarray
     entries: np.ndarray
     cycle_entries: np.ndarray
-    date_entries: np.ndarray
+    dates: np.ndarray
     modulation: np.ndarray
     gains: np.ndarray
     row_variances: np.ndarray
@@ -322,7 +341,7 @@ class Scratch(NamedTuple):
             units=np.ones(plan.inputs),
             entries=np.zeros(len(plan.tables), dtype=np.intp),
             cycle_entries=np.zeros(len(plan.cycles), dtype=np.intp),
-            date_entries=np.full(3, -1),
+            dates=np.full(MOST_DATES, NO_DATE),
             modulation=np.ones(len(plan.curves)),
             gains=np.zeros((groups, states * LANES)),
             row_variances=np.zeros((groups, LANES)),
@@ -358,6 +377,12 @@ def covariance_row(size: int, state: int) -> int:
 @inlined
 def covariance_at(size: int, one: int, other: int) -> int:
     return covariance_row(size, max(one, other)) + min(one, other)
+
+
+@inlined
+def date_at(plan: Plan, place: int) -> int:
+    """Where a date's entry starts in a record."""
+    return plan.sections.dates + PER_DATE * place
 
 
 @inlined

@@ -1,4 +1,4 @@
-"""Effects that recur on a date: the day of the year, and of the month from its start or its end.
+"""Effects that recur on a date: a day of the year, the month or the fortnight, and the like.
 
 Each date has a spike-and-slab prior: either it has no effect, or it has the same one at each visit.
 An entry keeps the mean of its excesses over the candidates' average forecast, and the log Bayes
@@ -8,6 +8,9 @@ factor of that mean against 0, which is the sum over its visits of
 
 A first visit is no evidence, so a spike that came once does not return. The effect, times its
 posterior probability, is taken from the targets that the filters see and added to their forecasts.
+
+A week visits all the days of the year and month that it is nearest to. Those that the peak's week
+always visits show the effect, and `placements` says how much of that each week has.
 
 A peak of several days draws the filters' level after it. So an excess is measured from where the
 level would have stayed, until the displacement has lasted long enough to be a true shift.
@@ -19,15 +22,25 @@ import numpy as np
 
 from bayestream._jit.compiler import inlined, routine, shared
 from bayestream._models.forecaster.kernels import layout as at
-from bayestream._models.forecaster.kernels.layout import SCALES, Plan, Scratch, Triple, sigmoid
+from bayestream._models.forecaster.kernels import placements
+from bayestream._models.forecaster.kernels.layout import (
+    ROOT,
+    SCALES,
+    Plan,
+    Scratch,
+    Triple,
+    date_at,
+    sigmoid,
+)
 
-_DEGREES = 3.0
+_DEGREES = 3
 # An effect differs from one visit to the next by this share of itself.
 _EFFECT_NOISE = 0.12
 # The squared standardised excess of an outlier.
 _OUTLIER = 16.0
 # Evidence is bounded, so that an effect can end or begin. Under a chance, an effect is left out.
 _MOST_EVIDENCE, _LEAST_EVIDENCE, _LEAST_CHANCE = 14.0, -3.0, 0.05
+_LEAST_LOG_ODDS = math.log(_LEAST_CHANCE / (1 - _LEAST_CHANCE))
 # A mean follows at most so many visits.
 _MOST_VISITS = 8.0
 # The discount of past excesses, and the rows for which the forecasts' own variance counts.
@@ -38,14 +51,38 @@ _FADING, _MOST_FADING, _LARGE, _LONGEST_PEAK = 0.1, 0.2, 2.0, 21
 
 
 @inlined
-def _entry_at(plan: Plan, place: int) -> int:
-    return plan.sections.dates + at.PER_DATE * place
+def _chance(plan: Plan, entry: np.ndarray) -> float:
+    log_odds = plan.constants.recurrence_log_odds + entry[at.EVIDENCE]
+    return sigmoid(log_odds) if log_odds > _LEAST_LOG_ODDS else 0.0
 
 
 @inlined
-def _chance(plan: Plan, entry: np.ndarray) -> float:
-    chance = sigmoid(plan.constants.recurrence_log_odds + entry[at.EVIDENCE])
-    return chance if chance > _LEAST_CHANCE else 0.0
+def _reach(plan: Plan, place: int) -> int:
+    """How many days a row stands for, on each side of its own."""
+    return plan.date_span // 2 if place < at.NAMED_WEEKS else 0
+
+
+@inlined
+def _effect_of(plan: Plan, record: np.ndarray, date: int) -> tuple[int, float, float]:
+    """The entry that gives a row its effect, and the mean and variance of what multiplies that."""
+    own, placement = divmod(date, at.PLACEMENTS)
+    best, largest, reach = (own, 0.0, 0.0), 0.0, _reach(plan, own)
+    for gap in range(-reach, reach + 1):
+        place = placements.day_beside(own, gap)
+        entry = record[date_at(plan, place) :]
+        chance = _chance(plan, entry)
+        if not (chance and entry[ROOT]):
+            continue
+        if reach:
+            share, doubt = placements.share_of_week(plan, record, own, entry[ROOT])
+        else:
+            share = placements.probability(plan, record, place, placement)
+            doubt = share * (1 - share)
+        size = chance * share * abs(entry[ROOT])
+        if share > _LEAST_CHANCE and size > largest:
+            doubt += share**2 * (1 - chance + _EFFECT_NOISE**2)
+            best, largest = (place, chance * share, chance * doubt), size
+    return best
 
 
 @shared
@@ -54,19 +91,20 @@ def set_effects(plan: Plan, record: np.ndarray, scratch: Scratch) -> None:
     averages = scratch.averages
     for scale in range(SCALES):
         averages[scale, at.DATE_EFFECT] = averages[scale, at.DATE_VARIANCE] = 0.0
-    for place in scratch.date_entries:
-        if place >= 0:
-            entry = record[_entry_at(plan, place) :]
-            chance = _chance(plan, entry)
+    for date in scratch.dates:
+        if date != at.NO_DATE:
+            place, mean, variance = _effect_of(plan, record, date)
+            entry = record[date_at(plan, place) :]
             for scale in range(SCALES):
-                averages[scale, at.DATE_EFFECT] += chance * entry[scale]
-                doubt = chance * (1 - chance + _EFFECT_NOISE**2)
-                averages[scale, at.DATE_VARIANCE] += doubt * entry[scale] ** 2
+                averages[scale, at.DATE_EFFECT] += mean * entry[scale]
+                averages[scale, at.DATE_VARIANCE] += variance * entry[scale] ** 2
 
 
 @inlined
-def _log_density(square: float, variance: float) -> float:
-    return -0.5 * (math.log(variance) + (_DEGREES + 1) * math.log1p(square / _DEGREES))
+def _log_ratio(square: float, other_square: float, variance_ratio: float) -> float:
+    """That of one Student-t density to another, from the squared standardised errors."""
+    tails = (_DEGREES + square) / (_DEGREES + other_square)
+    return -0.5 * math.log(variance_ratio * tails ** (_DEGREES + 1))
 
 
 @inlined
@@ -76,32 +114,68 @@ def _inflation(record: np.ndarray) -> float:
     return float(max(ratio, 1.0))
 
 
-@routine
-def _visit(
-    plan: Plan, record: np.ndarray, entry: np.ndarray, excess: np.ndarray, scratch: Scratch
-) -> None:
+@inlined
+def _weigh(
+    record: np.ndarray, entry: np.ndarray, excess: np.ndarray, scratch: Scratch
+) -> tuple[float, float]:
+    """A row's log Bayes factor for an entry's mean, and its squared distance from that mean."""
     visits, evidence, distance = entry[at.VISITS], 0.0, 0.0
     for scale in range(SCALES if visits else 0):
         share = scratch.averages[scale, at.SHARE]
         if share > 1e-3:
             null = scratch.averages[scale, at.VARIANCE] * _inflation(record)
             slab = null * (1 + 1 / visits) + (_EFFECT_NOISE * entry[scale]) ** 2
-            square = min((excess[scale] - entry[scale]) ** 2 / slab, 1e100)
-            spike = _log_density(min(excess[scale] ** 2 / null, 1e100), null)
-            evidence += share * (_log_density(square, slab) - spike)
+            square = min((excess[scale] - entry[scale]) ** 2 / slab, 1e30)
+            evidence += share * _log_ratio(
+                square, min(excess[scale] ** 2 / null, 1e30), slab / null
+            )
             distance += share * square
     # Where outliers are common, two on one date may be a coincidence.
-    coincidence = 0.5 * (record[at.OUTLIERS] + 0.1) / (record[at.EXCESS_ROWS] + 30.0)
+    coincidence = (record[at.OUTLIERS] + 0.1) / (record[at.EXCESS_ROWS] + 30.0)
     evidence = min(evidence, -math.log(coincidence))
-    if distance > _OUTLIER:
-        evidence = min(evidence, -2.0)
+    return min(evidence, -2.0) if distance > _OUTLIER else evidence, distance
+
+
+@inlined
+def _visit(
+    plan: Plan, record: np.ndarray, place: int, placement: int, excess: np.ndarray, scratch: Scratch
+) -> None:
+    entry = record[date_at(plan, place) :]
+    evidence, distance = _weigh(record, entry, excess, scratch)
+    if placement != at.CERTAIN:
+        placements.add_evidence(plan, record, place, placement, evidence)
+        if placements.probability(plan, record, place, placement) < 0.5:
+            return
     entry[at.EVIDENCE] = min(entry[at.EVIDENCE] + evidence, _MOST_EVIDENCE)
     if entry[at.EVIDENCE] < _LEAST_EVIDENCE or (distance > _OUTLIER and not _chance(plan, entry)):
         entry[at.EVIDENCE] = entry[at.VISITS] = distance = 0.0
+        placements.forget(plan, record, place)
     if distance <= _OUTLIER:
         entry[at.VISITS] = min(entry[at.VISITS] + 1, _MOST_VISITS)
         for scale in range(SCALES):
             entry[scale] += (excess[scale] - entry[scale]) / entry[at.VISITS]
+
+
+@inlined
+def _add_effect(plan: Plan, record: np.ndarray, date: int, sign: float, excess: np.ndarray) -> None:
+    place, mean, _ = _effect_of(plan, record, date)
+    for scale in range(SCALES):
+        excess[scale] += sign * mean * record[date_at(plan, place) + scale]
+
+
+@routine
+def _learn_date(
+    plan: Plan, record: np.ndarray, date: int, excess: np.ndarray, scratch: Scratch
+) -> None:
+    """It learns what the other dates leave, so that no effect is counted twice."""
+    own, placement = divmod(date, at.PLACEMENTS)
+    reach = _reach(plan, own)
+    _add_effect(plan, record, date, 1.0, excess)
+    for gap in range(-reach, reach + 1):
+        _visit(plan, record, placements.day_beside(own, gap), placement, excess, scratch)
+    if reach:
+        placements.note_week(plan, record, own, excess[ROOT])
+    _add_effect(plan, record, date, -1.0, excess)
 
 
 @shared
@@ -111,22 +185,15 @@ def learn(plan: Plan, record: np.ndarray, targets: Triple, scratch: Scratch) -> 
     for scale in range(SCALES):
         own = scratch.averages[scale]
         excess[scale] = targets[scale] - own[at.MEAN] + own[at.MEAN_DEVIATION]
+        displaced = excess[scale] + record[at.DISPLACEMENT + scale]
+        square += own[at.SHARE] * min(displaced**2 / own[at.VARIANCE], 1e100)
+    # The first is the day of the fortnight, which would come round again within one displacement.
+    _learn_date(plan, record, scratch.dates[0], excess, scratch)
+    for scale in range(SCALES):
         excess[scale] += record[at.DISPLACEMENT + scale]
-        square += own[at.SHARE] * min(excess[scale] ** 2 / own[at.VARIANCE], 1e100)
-    # Each entry learns what the others leave, so that no effect is counted twice.
-    for place in scratch.date_entries:
-        if place >= 0:
-            entry = record[_entry_at(plan, place) :]
-            for scale in range(SCALES):
-                excess[scale] += _chance(plan, entry) * entry[scale]
-            _visit(plan, record, entry, excess, scratch)
-            # A week falls on other dates each year, so it stands for those that it is nearest to.
-            for offset in range(1, plan.date_span // 2 + 1):
-                for near in (place - offset, place + offset):
-                    other = record[_entry_at(plan, (near + at.YEAR_DAYS) % at.YEAR_DAYS) :]
-                    _visit(plan, record, other, excess, scratch)
-            for scale in range(SCALES):
-                excess[scale] -= _chance(plan, entry) * entry[scale]
+    for date in scratch.dates[1:]:
+        if date != at.NO_DATE:
+            _learn_date(plan, record, date, excess, scratch)
     limit = _OUTLIER * _inflation(record)
     record[at.EXCESS_ROWS] = _DISCOUNT * record[at.EXCESS_ROWS] + 1
     record[at.EXCESS_SQUARES] = _DISCOUNT * record[at.EXCESS_SQUARES] + min(square, limit / 2)
