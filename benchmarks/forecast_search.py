@@ -68,6 +68,7 @@ def cases_for(name: str, bikes: data.Case, panels: Path) -> list[tuple[data.Case
             (made(90, (20, 300), 7, "7D", 1, 26, 4, 17), 1),
             (made(15, (60, 300), 7, "7D", 1, 13, 6, 17, data.smooth), 0.1),
             (made(30, (30, 150), 7, "7D", 1, 13, 3, 13, data.slow_seller), 0.5),
+            (made(100, (20, 200), 7, "7D", 1, 13, 3, 11, data.growing), 0.2),
         ]
     if name == "daily":
         return [
@@ -75,6 +76,7 @@ def cases_for(name: str, bikes: data.Case, panels: Path) -> list[tuple[data.Case
             (summed(data.electricity(), 48, "D", 7, 7, 10, 5), 0.05),
             (made(60, (25, 1100), 1, "D", 7, 28, 5, 23), 1),
             (made(50, (40, 300), 1, "D", 7, 14, 3, 13, data.slow_seller), 0.5),
+            (made(100, (40, 700), 1, "D", 7, 28, 3, 11, data.growing), 0.2),
         ]
     simulations = made(24, (170, 1000), 1 / 24, "h", 24, 48, 7, 43)
     slow = made(8, (170, 500), 1 / 24, "h", 1, 24, 3, 43, data.slow_seller)

@@ -199,6 +199,20 @@ def smooth(rng: np.random.Generator, rows: int, days: float) -> np.ndarray:
     return simulated(rng, rows, days, rng.uniform(0.03, 0.2))
 
 
+def growing(rng: np.random.Generator, rows: int, days: float) -> np.ndarray:
+    """Such as a young product's sales, which grow or shrink by far more than their noise.
+
+    The rate wanders. It starts partway through in a quarter of the series, and ends in a quarter.
+    """
+    time, kept = np.arange(rows) / rows, np.exp(-1 / rows)
+    rate = 1 + 0.5 * lfilter([np.sqrt(1 - kept**2)], [1, -kept], rng.normal(size=rows))
+    first, last = rng.uniform(0.2, 0.9, 2)
+    rate *= [1, 1, time > first, time < last][rng.integers(4)]
+    path, factor = np.cumsum(rate) / rows, 1.5 * 20 ** rng.random()
+    trend = factor**path if rng.random() < 1 / 2 else 1 + (factor - 1) * np.maximum(path, 0)
+    return simulated(rng, rows, days, rng.uniform(0.1, 1)) * trend ** rng.choice([1, 1, 1, -1])
+
+
 def slow_seller(rng: np.random.Generator, rows: int, days: float) -> np.ndarray:
     """Counts around a rate that is steady in half of the series, and lumpy in a third."""
     rate = 0.08 * 30 ** rng.random() * np.ones(rows)

@@ -187,6 +187,19 @@ def test_a_peak_that_has_ended_is_forgotten():
     assert_allclose(prediction.mean, 300, rtol=0.08)
 
 
+@pytest.mark.parametrize("rows", [40, 150])
+@pytest.mark.parametrize("growth", [0.02, -0.01])
+@pytest.mark.parametrize("freq", ["D", "W"])
+def test_a_trend_far_steeper_than_the_noise_goes_on(freq, growth, rows):
+    times = pd.date_range("2022", periods=rows + 14, freq=freq)
+    usual = np.where(times.day_of_week == 5, 6000, 5000)
+    prediction, expected = ahead(times, usual * (1 + growth) ** np.arange(len(times)), 14, 0.02)
+    assert holds(prediction, expected).all()
+    # Within its first year of weeks, a trend may be part of a season.
+    if freq == "D" or rows > 52:
+        assert_allclose(prediction.quantile(0.5), expected, rtol=0.08)
+
+
 def test_a_month_counts_its_days():
     times = pd.date_range("2021-01", "2024-04", freq="MS")
     sold = np.random.default_rng(0).poisson(2000 * times.days_in_month)

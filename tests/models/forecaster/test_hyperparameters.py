@@ -6,13 +6,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from models.save_fixtures import NEXT_ROWS, table_of
 from numpy.testing import assert_allclose
 
 import bayestream as bs
+from bayestream._models import interface
 from bayestream._models.forecaster import hyperparameters
 
 # Release 0.2 wrote it, from the first 48 months of `monthly(["a", "b"])`.
 FORMAT_2 = Path(__file__).with_name("format_2_monthly.bayes")
+SAVED = Path(__file__).parents[1] / "saved"
 
 
 def monthly(items):
@@ -61,3 +64,17 @@ def test_a_model_of_format_2_goes_on_learning_and_merges_with_a_new_one(order):
     merged = bs.from_bytes(bs.merge([parts[at] for at in order]).to_bytes())
     assert_allclose(merged.predict(other[60:]).mean, parts[1].predict(other[60:]).mean)
     assert_allclose(merged.predict(table[120:]).mean, old.predict(table[120:]).mean, atol=3)
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+@pytest.mark.parametrize("folder", ["2-daily", "3-daily"])
+def test_a_model_merges_with_one_whose_candidates_have_since_changed(folder, order):
+    old = bs.load(SAVED / folder / "per_key_forecaster_inputs.bayes")
+    table = table_of("daily")
+    others = table.assign(till=table.till + 100)
+    parts = old, interface.blank(old).learn(others[:-NEXT_ROWS])
+    merged = bs.merge([parts[at] for at in order])
+    # These rows leave out Christmas Day, whose effect the parts now lend each other.
+    for part, rows in zip(parts, (table[-3:], others[-3:]), strict=True):
+        alone = part.predict(rows)
+        assert_allclose((merged.predict(rows).mean - alone.mean) / alone.std, 0, atol=0.3)

@@ -143,6 +143,10 @@ def published(format_2: bool = False) -> dict[str, dict[str, Any]]:
     text = resources.files(__package__).joinpath("hyperparameters.toml").read_text("utf-8")
     tables = tomllib.loads(text)
     shared, former = tables.pop("shared"), tables.pop("format_2")
+    for own in tables.values():
+        for family in (*own["plain"], *own["seasonal"]):
+            former_count = family.pop("format_2_count", family["count"])
+            family["count"] = former_count if format_2 else family["count"]
     return {name: shared | own | (former if format_2 else {}) for name, own in tables.items()}
 
 

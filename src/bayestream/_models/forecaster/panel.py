@@ -118,7 +118,9 @@ class Panel(Intake):
         states, records = other.states, other.records
         if (other.bank, other.regressors) != (self.bank, self.regressors):
             assert self.calendar is not None
-            if (other.bank.plain, other.bank.seasonal) != (self.bank.plain, self.bank.seasonal):
+            # A filter goes on from its state under the hyperparameters of the one in its place.
+            banks = self.bank, other.bank
+            if len({(len(one.plain), len(one.seasonal), one.harmonics) for one in banks}) > 1:
                 raise MergeError("The models have different candidates. Learn one's rows again.")
             # Format 2's banks lack some regressors, which start from their priors.
             if other.plan.inputs > self.plan.inputs:
