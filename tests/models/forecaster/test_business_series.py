@@ -168,6 +168,15 @@ def test_a_date_has_its_own_effect(start, is_special, factor):
     assert_allclose(prediction.quantile(0.5), expected, rtol=0.12, atol=15)
 
 
+@pytest.mark.parametrize("days", [4, 12, 24])
+def test_a_peak_that_came_twice_is_expected_and_within_the_band(days):
+    times = pd.date_range("2022-02", "2025-01-20")
+    is_peak = (times.month == 12) & (times.day <= 24) & (times.day > 24 - days)
+    prediction, expected = ahead(times, np.where(is_peak, 8000, 2000), 70)
+    assert prediction.mean[expected == 8000].mean() > 4000
+    assert holds(prediction, expected).mean() >= 0.95
+
+
 @pytest.mark.parametrize("day", ["2021-12-08", "2023-12-08", "2024-11-08"])
 def test_a_spike_that_came_once_does_not_return(day):
     times = pd.date_range("2021", "2024-12-20")

@@ -6,8 +6,8 @@ factor of that mean against 0, which is the sum over its visits of
 
     log t(excess; mean so far) - log t(excess; 0).
 
-A first visit is no evidence, so a spike that came once does not return. The effect, times its
-posterior probability, is taken from the targets that the filters see and added to their forecasts.
+A first visit is too little evidence, so a spike that came once does not return. The effect, times
+its posterior probability, is taken from the targets that the filters see, and added to forecasts.
 
 A week visits all the days of the year and month that it is nearest to. Those that the peak's week
 always visits show the effect, and `placements` says how much of that each week has.
@@ -40,14 +40,14 @@ _EFFECT_NOISE = 0.12
 _OUTLIER = 16.0
 # Evidence is bounded, so that an effect can end or begin. Under a chance, an effect is left out.
 _MOST_EVIDENCE, _LEAST_EVIDENCE, _LEAST_CHANCE = 14.0, -3.0, 0.05
-_LEAST_LOG_ODDS = math.log(_LEAST_CHANCE / (1 - _LEAST_CHANCE))
+_LEAST_LOG_ODDS, _MARGIN = math.log(_LEAST_CHANCE / (1 - _LEAST_CHANCE)), 0.05
 # A mean follows at most so many visits.
 _MOST_VISITS = 8.0
 # The discount of past excesses, and the rows for which the forecasts' own variance counts.
 _DISCOUNT, _TRUSTED_ROWS = 0.998, 10.0
 # The share of a displacement that is forgotten at a step, up to so many deviations; and after how
-# many days of a large one it is a shift.
-_FADING, _MOST_FADING, _LARGE, _LONGEST_PEAK = 0.1, 0.2, 2.0, 21
+# many days of a large one it is a shift, which must be before a weekday of the month comes again.
+_FADING, _MOST_FADING, _LARGE, _LONGEST_PEAK = 0.1, 0.2, 2.0, 27
 
 
 @inlined
@@ -115,6 +115,21 @@ def _inflation(record: np.ndarray) -> float:
 
 
 @inlined
+def _rarity(record: np.ndarray) -> float:
+    """Less the log of the chance that a row is an outlier."""
+    return math.log((record[at.EXCESS_ROWS] + 30.0) / (record[at.OUTLIERS] + 0.1))
+
+
+@inlined
+def _first_evidence(plan: Plan, record: np.ndarray, excess: np.ndarray, scratch: Scratch) -> float:
+    """An outlier counts as far as they are rare, but never enough to bring its effect back."""
+    if excess[ROOT] ** 2 < _OUTLIER * scratch.averages[ROOT, at.VARIANCE]:
+        return 0.0
+    most = _LEAST_LOG_ODDS - plan.constants.recurrence_log_odds - _MARGIN
+    return min(max(_rarity(record) + _LEAST_LOG_ODDS, 0.0), most)
+
+
+@inlined
 def _weigh(
     record: np.ndarray, entry: np.ndarray, excess: np.ndarray, scratch: Scratch
 ) -> tuple[float, float]:
@@ -131,8 +146,7 @@ def _weigh(
             )
             distance += share * square
     # Where outliers are common, two on one date may be a coincidence.
-    coincidence = (record[at.OUTLIERS] + 0.1) / (record[at.EXCESS_ROWS] + 30.0)
-    evidence = min(evidence, -math.log(coincidence))
+    evidence = min(evidence, _rarity(record)) if evidence > 0 else evidence
     return min(evidence, -2.0) if distance > _OUTLIER else evidence, distance
 
 
@@ -150,6 +164,9 @@ def _visit(
     if entry[at.EVIDENCE] < _LEAST_EVIDENCE or (distance > _OUTLIER and not _chance(plan, entry)):
         entry[at.EVIDENCE] = entry[at.VISITS] = distance = 0.0
         placements.forget(plan, record, place)
+    # Other dates come round sooner, or seldom have effects.
+    if place < at.YEAR_DAYS and not entry[at.VISITS]:
+        entry[at.EVIDENCE] = _first_evidence(plan, record, excess, scratch)
     if distance <= _OUTLIER:
         entry[at.VISITS] = min(entry[at.VISITS] + 1, _MOST_VISITS)
         for scale in range(SCALES):
@@ -197,7 +214,9 @@ def learn(plan: Plan, record: np.ndarray, targets: Triple, scratch: Scratch) -> 
     limit = _OUTLIER * _inflation(record)
     record[at.EXCESS_ROWS] = _DISCOUNT * record[at.EXCESS_ROWS] + 1
     record[at.EXCESS_SQUARES] = _DISCOUNT * record[at.EXCESS_SQUARES] + min(square, limit / 2)
-    record[at.OUTLIERS] = _DISCOUNT * record[at.OUTLIERS] + (square > limit)
+    # The later days of one peak are no new events.
+    events = (square > limit) / (1 + record[at.DISPLACED_STEPS])
+    record[at.OUTLIERS] = _DISCOUNT * record[at.OUTLIERS] + events
 
 
 @routine
