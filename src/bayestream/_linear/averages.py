@@ -10,16 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayestream._distributions.anytime import Difference
+from bayestream._distributions.lift import Lift
 from bayestream._distributions.quadrature import hermite
-from bayestream._distributions.student import StudentT
 from bayestream._formula.rows import Rows
 from bayestream._linear.queries import weighted_sum
 from bayestream._linear.solution import Solution
 
 # Nodes of Gauss-Hermite quadrature, and the step of a central difference.
 _NODES, _STEP = 21, 1e-5
-# A ratio's interval is widened as Fieller's is at this level.
-_FIELLER_LEVEL = 0.95
 
 
 class Response(NamedTuple):
@@ -66,13 +65,20 @@ class _Average:
 
 
 def average_effect(
-    solution: Solution, first: Rows, second: Rows, response: Response, relative: bool
-) -> StudentT:
-    """The first rows' mean outcome less the second's, or that as a share of the second's."""
-    pairs = [(rows, _Average(solution, rows, response)) for rows in (first, second)]
+    solution: Solution,
+    cases: tuple[Rows, Rows],
+    response: Response,
+    relative: bool,
+    count: float | None,
+) -> Difference:
+    """The first rows' mean outcome less the second's, or that as a share of the second's.
+
+    `count` is the rows learned, as `Difference` takes it.
+    """
+    pairs = [(rows, _Average(solution, rows, response)) for rows in cases]
     top, bottom = (average.value for _, average in pairs)
 
-    def combination(value: float, *multiples: float) -> StudentT:
+    def combination(value: float, *multiples: float) -> Difference:
         query = weighted_sum(
             (query, multiple * average.slopes[block.rows])
             for (rows, average), multiple in zip(pairs, multiples, strict=True)
@@ -81,16 +87,19 @@ def average_effect(
         found = solution.distribution(solution.loadings_for(query, total=True))
         by_noise = np.dot(multiples, [average.by_log_noise for _, average in pairs])
         spread = by_noise * math.sqrt(2 / solution.degrees) if by_noise else 0.0
-        return StudentT(
-            value, math.hypot(found.scale[0], spread), float(found.degrees_of_freedom[0])
-        )
+        scale, degrees = math.hypot(found.scale[0], spread), float(found.degrees_of_freedom[0])
+        return Difference(value, scale, degrees, count)
 
     if not (math.isfinite(top) and math.isfinite(bottom)) or (relative and not bottom):
-        return StudentT(math.nan, math.inf, 0.0)
+        return Difference(math.nan, math.inf, 0.0, count)
     if not relative:
         return combination(top - bottom, 1.0, -1.0)
-    lift = combination(top / bottom - 1, 1 / bottom, -top / bottom**2)
-    # The nearer that the second mean may be to 0, the less is known of a share of it.
-    doubt = (combination(0.0, 0.0, 1 / bottom).interval(_FIELLER_LEVEL)[1]) ** 2
-    lift.scale = lift.scale / (1 - doubt) if doubt < 1 else math.inf
-    return lift
+    ratio = top / bottom
+    lift, further = (
+        combination(ratio - 1, 1 / bottom, -own / bottom) for own in (ratio, ratio + 1)
+    )
+    v = combination(0.0, 0.0, 1 / bottom).scale ** 2
+    c = (further.scale**2 - lift.scale**2 - v) / 2
+    return (
+        Lift(lift, c, v, count) if math.isfinite(c) else Difference(ratio - 1, math.inf, 0.0, count)
+    )

@@ -13,7 +13,6 @@ from bayestream._distributions.anytime import Difference
 from bayestream._distributions.posterior import Posterior, by_name
 from bayestream._distributions.predictive import Predictive
 from bayestream._distributions.scales import SCALES
-from bayestream._distributions.student import StudentT
 from bayestream._formula import held, values
 from bayestream._formula.design import Design
 from bayestream._formula.expansion import NO_INPUT
@@ -166,27 +165,26 @@ class LinearModel(RowModel):
         with self._lock:
             _check_inputs(self._design, a, b)
             if over is None and not relative:
-                solution, found = self._contrast(a, b)
-            else:
-                solution, found = self._average_effect(a, b, over, bool(relative))
-        mean, scale, degrees = np.hstack(
-            [found.mean, found.scale, found.degrees_of_freedom]
-        ).tolist()
-        return Difference(mean, scale, degrees, None if self._forgets else solution.factor.weight)
+                return self._contrast(a, b)
+            return self._average_effect(a, b, over, bool(relative))
 
-    def _contrast(self, a: Mapping[str, Any], b: Mapping[str, Any]) -> tuple[Solution, StudentT]:
+    def _rows_in(self, solution: Solution) -> float | None:
+        return None if self._forgets else solution.factor.weight
+
+    def _contrast(self, a: Mapping[str, Any], b: Mapping[str, Any]) -> Difference:
         table = as_table({name: [a.get(name), b.get(name)] for name in self._design.kinds})
         curve, rows = self._read_curve(table)
         terms, offsets = _differing_terms(rows, a, b)
         _check_labels(self._design, rows.design, terms)
         self._warn_of_new_levels(a, b, terms)
         found = by_term.contrast(curve, *_expanded_with_gaps(curve.design, table), terms)
-        found.mean += offsets
-        return curve, found
+        numbers = np.hstack([found.mean + offsets, found.scale, found.degrees_of_freedom])
+        mean, scale, degrees = numbers.tolist()
+        return Difference(mean, scale, degrees, self._rows_in(curve))
 
     def _average_effect(
         self, a: Mapping[str, Any], b: Mapping[str, Any], over: Any, relative: bool
-    ) -> tuple[Solution, StudentT]:
+    ) -> Difference:
         design, given = self._design, [name for name in self._design.kinds if name in a]
         if over is None and (absent := [name for name in design.kinds if name not in a]):
             cause = f"a lift depends on it too. Give a table of typical rows as {setting('over')}."
@@ -212,7 +210,8 @@ class LinearModel(RowModel):
                 "There is no row to average over: each lacks an input, or there are none."
             )
         cases = rows.take(complete), rows.take(count + complete)
-        return solution, average_effect(solution, *cases, self._response(solution), relative)
+        response = self._response(solution)
+        return average_effect(solution, cases, response, relative, self._rows_in(solution))
 
     def _warn_of_new_levels(
         self, a: Mapping[str, Any], b: Mapping[str, Any], terms: Collection[str]

@@ -1,5 +1,7 @@
 """Average effects, lifts, and intervals that hold at every look."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -104,3 +106,37 @@ def test_a_model_that_forgets_has_no_anytime_interval():
     for thing in (model.difference(NEW, OLD), model.posterior):
         with pytest.raises(ValueError, match="forgets"):
             thing.interval(anytime=True)
+
+
+def test_a_lift_has_fiellers_distribution():
+    rng = np.random.default_rng(0)
+    new, old = rng.normal(6, 4, 12), rng.normal(9, 4, 12)
+    table = pd.DataFrame({"spend": np.r_[new, old], "page": np.repeat(["new", "old"], 12)})
+    lift = bs.Regression("spend ~ page").learn(table).difference(NEW, OLD, relative=True)
+    variance = (new.var(ddof=1) + old.var(ddof=1)) / 2 / 12
+
+    def cdf(share):
+        error = np.sqrt(variance * (1 + (1 + share) ** 2))
+        return stats.t.cdf(((1 + share) * old.mean() - new.mean()) / error, 22)
+
+    shares = np.array([-0.7, -0.3, 0, 0.4])
+    assert_allclose(cdf(np.array(lift.interval(0.9))), [0.05, 0.95], rtol=1e-6)
+    assert_allclose(lift.cdf(shares), cdf(shares), rtol=1e-6)
+    assert_allclose(lift.quantile(cdf(shares)), shares, atol=1e-6)
+    slopes = (cdf(shares + 1e-6) - cdf(shares - 1e-6)) / 2e-6
+    assert_allclose(np.exp(lift.logpdf(shares)), slopes, rtol=1e-4)
+    assert stats.kstest(lift.sample(2000, seed=0), cdf).pvalue > 0.01
+    assert pickle.loads(pickle.dumps(lift)).interval() == lift.interval()
+
+
+def test_looking_often_at_a_lift_in_skewed_sales_seldom_finds_a_false_winner():
+    winners = set()
+    for seed in range(200):
+        rng, model = np.random.default_rng(seed), bs.Regression("spend ~ page", robust=True)
+        for rows in (50, 40, 55, 75, 110, 150):
+            page = np.where(rng.random(rows) < 0.2, "new", "old")
+            model.learn({"page": page, "spend": rng.lognormal(0, 1.5, rows)})
+            lower, upper = model.difference(NEW, OLD, relative=True).interval(anytime=True)
+            if not lower < 0 < upper:
+                winners.add(seed)
+    assert len(winners) / 200 < 0.07
