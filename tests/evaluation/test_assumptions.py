@@ -52,6 +52,18 @@ def test_unequal_noise_names_robust_only_where_it_would_change_an_interval(said)
     assert "--robust" not in said(experiment(0.1), "y ~ arm")
 
 
+def test_a_log_target_with_unequal_noise_is_said_to_spoil_a_lift(said):
+    def spending(noise, size):
+        table = experiment(0.5, noise=noise)
+        return table.assign(y=np.exp(size * table.y))
+
+    for options in ((), ("--robust",)):
+        assert "a lift in y from this model" in said(spending(2, 0.5), "log(y) ~ arm", *options)
+    assert "lift" not in said(spending(1, 0.5), "log(y) ~ arm")
+    # Noises of 1% and 2% leave the means alike.
+    assert "lift" not in said(spending(2, 0.01), "log(y) ~ arm")
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_many_levels_with_heavy_tails_alike_get_no_complaint(said, seed):
     rng = np.random.default_rng(seed)

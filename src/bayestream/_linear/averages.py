@@ -1,11 +1,12 @@
 """Average effects: the mean outcome of some rows under two settings, compared by the delta method.
 
 With ηᵢ the curve at row i and μ(η) the mean outcome there, each average is m = mean μ(ηᵢ). Its
-error is that of the linear combination mean μ′(ηᵢ) ηᵢ. The rows themselves count as given.
+error is that of the linear combination mean μ′(ηᵢ) ηᵢ. Where μ depends on the noise, as for a log
+target, the error of log σᵢ adds to that in the same way. The rows themselves count as given.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from bayestream._distributions.anytime import Difference
 from bayestream._distributions.lift import Lift
 from bayestream._distributions.quadrature import hermite
+from bayestream._distributions.student import StudentT
 from bayestream._formula.rows import Rows
 from bayestream._linear.queries import weighted_sum
 from bayestream._linear.solution import Solution
@@ -27,16 +29,21 @@ class Response(NamedTuple):
     Attributes:
         inverse: Takes the curve's scale to the outcome's; None if they are the same.
         noise: The variance of a Normal noise that is added before that, or 0.
+        log_std: In its place, the fit of a noise formula.
     """
 
     inverse: Callable[[np.ndarray], np.ndarray] | None = None
     noise: float = 0.0
+    log_std: Solution | None = None
 
-    def means(self, curve: np.ndarray, variances: np.ndarray | float) -> np.ndarray:
-        """μ at each value of the curve, which has a Normal spread besides the noise."""
+    def noise_at(self, rows: Rows) -> np.ndarray | float:
+        return self.noise if self.log_std is None else np.exp(2 * self.log_std.means(rows.noise))
+
+    def means(self, curve: np.ndarray, variances: np.ndarray) -> np.ndarray:
+        """μ at each value of the curve, about which there is a Normal spread."""
         if self.inverse is None:
             return curve
-        spreads = np.sqrt(variances + self.noise)
+        spreads = np.sqrt(variances)
         nodes, weights = hermite(_NODES if np.any(spreads) else 1)
         parts = (
             w * self.inverse(curve + node * spreads) for node, w in zip(nodes, weights, strict=True)
@@ -45,23 +52,35 @@ class Response(NamedTuple):
 
 
 class _Average:
-    """The mean outcome of complete rows, with its derivatives by each row's curve and the noise."""
+    """The mean outcome of complete rows, with its derivatives by each row's η and log σ."""
 
     def __init__(self, solution: Solution, rows: Rows, response: Response) -> None:
-        curve, variances = solution.means(rows), np.zeros(len(rows))
+        curve, noise = solution.means(rows), response.noise_at(rows)
+        variances = np.zeros(len(rows)) + noise
         if response.inverse is not None and solution.design.groups:
             # What a level's rows leave unknown of its effect does not average out through a link.
             for block, query in solution.queries(rows):
                 local = solution.loadings_for(query).local
                 parts = (np.square(local[place].values).sum(axis=1) for place in query.members)
-                variances[block.rows] = solution.variance * sum(parts)
-        self.value = float(response.means(curve, variances).mean())
-        self.slopes, self.by_log_noise = np.full(len(rows), 1 / len(rows)), 0.0
+                variances[block.rows] += solution.variance * sum(parts)
+        means = response.means(curve, variances)
+        self.rows, self.value = rows, float(means.mean())
+        self.by_curve, self.by_log_std = np.full(len(rows), 1 / len(rows)), np.zeros(len(rows))
         if response.inverse is not None:
             above, below = (response.means(curve + step, variances) for step in (_STEP, -_STEP))
-            self.slopes *= (above - below) / (2 * _STEP)
-            noisier = response.means(curve, variances + _STEP * response.noise).mean()
-            self.by_log_noise = float(noisier - self.value) / _STEP
+            self.by_curve *= (above - below) / (2 * _STEP)
+            noisier = response.means(curve, variances + _STEP * noise)
+            self.by_log_std = 2 * (noisier - means) / (_STEP * len(rows))
+
+
+def _sum_of(solution: Solution, parts: Iterable[tuple[Rows, np.ndarray]]) -> StudentT:
+    """The distribution of a sum of the curve at some rows, each with its own multiple."""
+    query = weighted_sum(
+        (query, multiples[block.rows])
+        for rows, multiples in parts
+        for block, query in solution.queries(rows)
+    )
+    return solution.distribution(solution.loadings_for(query, total=True))
 
 
 def average_effect(
@@ -75,19 +94,19 @@ def average_effect(
 
     `count` is the rows learned, as `Difference` takes it.
     """
-    pairs = [(rows, _Average(solution, rows, response)) for rows in cases]
-    top, bottom = (average.value for _, average in pairs)
+    averages = [_Average(solution, rows, response) for rows in cases]
+    top, bottom = (average.value for average in averages)
 
     def combination(value: float, *multiples: float) -> Difference:
-        query = weighted_sum(
-            (query, multiple * average.slopes[block.rows])
-            for (rows, average), multiple in zip(pairs, multiples, strict=True)
-            for block, query in solution.queries(rows)
-        )
-        found = solution.distribution(solution.loadings_for(query, total=True))
-        by_noise = np.dot(multiples, [average.by_log_noise for _, average in pairs])
-        spread = by_noise * math.sqrt(2 / solution.degrees) if by_noise else 0.0
-        scale, degrees = math.hypot(found.scale[0], spread), float(found.degrees_of_freedom[0])
+        pairs = list(zip(averages, multiples, strict=True))
+        found = _sum_of(solution, ((own.rows, times * own.by_curve) for own, times in pairs))
+        if response.log_std is None:
+            slope = sum(times * own.by_log_std.sum() for own, times in pairs)
+            of_noise = slope / math.sqrt(2 * solution.degrees) if slope else 0.0
+        else:
+            slopes = ((own.rows.noise, times * own.by_log_std) for own, times in pairs)
+            of_noise = _sum_of(response.log_std, slopes).scale[0]
+        scale, degrees = math.hypot(found.scale[0], of_noise), float(found.degrees_of_freedom[0])
         return Difference(value, scale, degrees, count)
 
     if not (math.isfinite(top) and math.isfinite(bottom)) or (relative and not bottom):

@@ -11,9 +11,11 @@ import numpy as np
 from scipy import special
 
 from bayestream._core.words import figure, share
+from bayestream._distributions.scales import SCALES, Scale
 from bayestream._evaluation.diagnostics import TargetShape
 from bayestream._evaluation.scores import Scores
 from bayestream._evaluation.totals import Totals
+from bayestream._formula.expressions import quoted
 from bayestream._formula.table import Table
 from bayestream._models.description import Description, Outcome
 from bayestream._report.advice import RARE, Finding, can_forget, likelihood_of, on_family
@@ -21,6 +23,8 @@ from bayestream._report.advice import RARE, Finding, can_forget, likelihood_of, 
 # An interval that should be this many times as wide covers 91% in place of 95%.
 _MATERIAL_WIDTH = 1.15
 _FEWEST_IN_LEVEL = 10
+# A lift that is off by so many standard errors is outside its own interval.
+_MATERIAL_BIAS = 2.0
 # Whole weights are taken for counts of rows, unless there are many, and they are large and
 # hardly ever 1.
 _MANY_WEIGHTS, _LARGE_WEIGHT, _HARDLY_EVER = 200, 20, 0.01
@@ -41,8 +45,10 @@ class Assumptions:
     def add(self, model: Description, table: Table, scores: Scores) -> None:
         self.add_outcomes(scores.targets, scores.weights)
         self.target.add_errors(errors := scores.standardised_errors)
-        for name in _categories_of_equal_noise(model):
-            figures = {"size": np.abs(errors), "square": errors**2}
+        figures = {"size": np.abs(errors), "square": errors**2}
+        if (categories := _categories_of_equal_noise(model)) and (scale := _scale_of(model)):
+            figures |= _raw_misses(scale, scores)
+        for name in categories:
             scores.add_to(self._noise[name], figures, *table.column(name).levels())
 
     def add_outcomes(self, targets: np.ndarray, weights: np.ndarray) -> None:
@@ -54,7 +60,7 @@ class Assumptions:
 
     def findings(self, model: Description) -> list[Finding]:
         found = [self._on_yes_or_no(model), self._on_mean(model), self._on_weights(model)]
-        found += [_on_noise(name, totals) for name, totals in self._noise.items()]
+        found += [_on_noise(model, name, totals) for name, totals in self._noise.items()]
         return [finding for finding in found if finding]
 
     def _on_yes_or_no(self, model: Description) -> Finding | None:
@@ -109,17 +115,16 @@ class Assumptions:
         )
 
 
-def _on_noise(category: str, totals: Totals) -> Finding | None:
+def _on_noise(model: Description, category: str, totals: Totals) -> Finding | None:
     """Levene's test of each level against the rest, with Bonferroni's allowance for the others.
 
-    A level's interval should widen by Welch's standard error over the pooled one.
+    A level's interval should widen by Welch's standard error over the pooled one. Under a log
+    target the noise is also part of the raw mean, which no wider interval mends.
     """
     rows, weight = totals["effective_rows"], totals.sums("weight")
     other_rows, other_weight = rows.sum() - rows, weight.sum() - weight
     with np.errstate(all="ignore"):
-        other_size, other_square = (
-            (totals.sum(name) - totals.sums(name)) / other_weight for name in ("size", "square")
-        )
+        other_size, other_square = (_of_others(totals, name) for name in ("size", "square"))
         variance = (totals.mean("square") - totals.mean("size") ** 2) * (1 / rows + 1 / other_rows)
         levene = np.abs(totals["size"] - other_size) / np.sqrt(variance)
         welch = totals["square"] / weight + other_square / other_weight
@@ -127,18 +132,62 @@ def _on_noise(category: str, totals: Totals) -> Finding | None:
         noise, width = np.sqrt([totals["square"] / other_square, welch / pooled])
     is_significant = 2 * special.ndtr(-levene) * len(totals) < RARE
     is_significant &= np.minimum(rows, other_rows) >= _FEWEST_IN_LEVEL
-    if not (unequal := [at for at in np.flatnonzero(is_significant) if _is_material(width[at])]):
+    unequal = [at for at in np.flatnonzero(is_significant) if _is_material(width[at])]
+    results, remedies = [], []
+    if unequal and _has_model_based_intervals(model):
+        # An interval that is too narrow matters most. Two levels share one interval.
+        at = max(unequal, key=lambda at: (round(width[at], 6), noise[at]))
+        times = figure(width[at], 2)
+        results.append(f"the interval of its effect should be about {times} times as wide")
+        remedies.append("Add --robust.")
+    if _scale_of(model) and (biased := is_significant & _has_biased_lift(totals)).any():
+        at = at if results else np.argmax(np.where(biased, noise, 0))
+        results.append(f"a lift in {model.target} from this model would be wrong")
+        remedies.append(f"For a lift, use --robust with the target {quoted(str(model.target))}.")
+    if not results:
         return None
-    # An interval that is too narrow matters most. Two levels share one interval.
-    at = max(unequal, key=lambda at: (round(width[at], 6), noise[at]))
     return Finding(
         "unequal_noise",
         f"The noise differs among the levels of {category!r}.",
         f"The errors of {totals.labels[at]!r:.80} are {figure(noise[at], 2)} times the size of the "
-        f"others', so the interval of its effect should be about {figure(width[at], 2)} times as "
-        "wide.",
-        "Add --robust.",
+        f"others', so {', and '.join(results)}.",
+        " ".join(remedies),
     )
+
+
+def _of_others(totals: Totals, name: str) -> np.ndarray:
+    """For each level, a figure's mean over all the other levels."""
+    weights = totals.sums("weight")
+    return (totals.sum(name) - totals.sums(name)) / (weights.sum() - weights)
+
+
+def _has_biased_lift(totals: Totals) -> np.ndarray:
+    """Whether a level's raw mean is missed by another share than the other levels' is."""
+    rows = totals["effective_rows"]
+    with np.errstate(all="ignore"):
+        own, others = totals["raw"], _of_others(totals, "raw")
+        bias = totals["miss"] / own - _of_others(totals, "miss") / others
+        variance = totals["squared_miss"] / own**2 / rows
+        variance += _of_others(totals, "squared_miss") / others**2 / (rows.sum() - rows)
+        return np.asarray(np.abs(bias) > _MATERIAL_BIAS * np.sqrt(variance))
+
+
+def _raw_misses(scale: Scale, scores: Scores) -> dict[str, np.ndarray]:
+    """By Gauss and Hermite's rule of two points, and at the usual spread for every row.
+
+    A replay's first predictions are so wide that their own raw means would swamp all the rest.
+    """
+    std = np.median(scores.stds) if len(scores) else 0.0
+    centres, raw = scores.targets - std * scores.standardised_errors, scale.inverse(scores.targets)
+    with np.errstate(all="ignore"):
+        misses = raw - (scale.inverse(centres - std) + scale.inverse(centres + std)) / 2
+        return {"raw": raw, "miss": misses, "squared_miss": misses**2}
+
+
+def _scale_of(model: Description) -> Scale | None:
+    """The log or root of the target that a lift would undo."""
+    target = model.design.formula.target
+    return SCALES.get(target[0]) if target and can_forget(model) else None
 
 
 def _is_material(width_ratio: float) -> bool:
@@ -151,9 +200,9 @@ def _has_model_based_intervals(model: Description) -> bool:
 
 
 def _categories_of_equal_noise(model: Description) -> list[str]:
-    """The categories whose effects' intervals rest on one size of Normal noise for all levels."""
+    """The categories whose effects rest on one size of Normal noise for all levels."""
     is_equal = likelihood_of(model) in (None, "normal") and not model.settings.get("noise")
-    if not (is_equal and _has_model_based_intervals(model)):
+    if not (is_equal and (_has_model_based_intervals(model) or _scale_of(model))):
         return []
     return [name for name in model.design.kinds if name in model.design.categories]
 

@@ -92,6 +92,21 @@ def test_an_average_effect_is_a_difference_of_risks():
         assert_allclose([effect.mean, effect.std], [draws.mean(), draws.std()], rtol=0.05)
 
 
+@pytest.mark.parametrize("relative", [False, True])
+def test_an_average_effect_under_a_log_counts_each_arms_own_noise(relative):
+    lognormal_means = np.exp(np.array([1.0, 0.5]) ** 2 / 2)
+    truth = (lognormal_means[0] - lognormal_means[1]) / (lognormal_means[1] if relative else 1)
+    effects = []
+    for seed in range(100):
+        d = np.arange(600) % 2
+        table = {"d": d, "y": np.exp(np.random.default_rng(seed).normal(0, 0.5 + 0.5 * d))}
+        model = bs.GLM("log(y) ~ d", likelihood="normal", noise="~ d").learn(table)
+        effects.append(model.difference(TREATED, CONTROL, over=table, relative=relative))
+    assert covered(truth, *np.transpose([effect.interval() for effect in effects])) >= 0.9
+    means, stds = np.transpose([(effect.mean, effect.std) for effect in effects])
+    assert stds.mean() == pytest.approx(means.std(), rel=0.15)
+
+
 def test_looking_after_every_batch_finds_few_false_winners():
     wins = 0
     for seed in range(30):

@@ -151,8 +151,14 @@ class GLM(LinearModel):
         return curve_of(self._whole()[1], design)
 
     def _response(self, solution: Solution) -> Response:
-        is_linear = self._stream.sketch.settings.is_linear
-        return super()._response(solution) if is_linear else Response(self._family.mean)
+        if not self._stream.sketch.settings.is_linear:
+            return Response(self._family.mean)
+        response = super()._response(solution)
+        if self._noise is None or response.inverse is None or solution.design.noise is None:
+            return response
+        return response._replace(
+            log_std=self._whole()[1].posteriors[1].under(solution.design.noise)
+        )
 
     def _check(self, rows: Rows, in_order: bool = True, clock: float | None = None) -> None:
         check_targets(rows, self._family)
