@@ -226,40 +226,19 @@ def test_a_running_total_goes_on_rising(step, rate):
     assert forecast["mean"].iloc[-1] - total[-1] == pytest.approx(30 * rate, rel=0.35)
 
 
+def test_so_does_one_that_seldom_rises_but_a_launch_is_not_one():
+    times = pd.date_range("2023", periods=150)
+    total = 100 + np.random.default_rng(0).poisson(0.1, 150).cumsum()
+    forecast = forecaster(times, total).forecast(60)
+    assert (forecast.lower >= total[-1]).all()
+    assert forecast.upper.iloc[-1] >= total[-1] + 6
+    launch = np.append(np.zeros(143), [2, 5, 9, 12, 14, 15, 17])
+    assert (forecaster(times, launch).forecast(7).lower < 17).all()
+
+
 @pytest.mark.parametrize("step", ["D", "W", "MS"])
 def test_a_part_that_still_sells_has_a_reorder_point(step):
-    sold = [
-        6,
-        8,
-        5,
-        6,
-        3,
-        4,
-        2,
-        3,
-        1,
-        2,
-        2,
-        0,
-        3,
-        1,
-        0,
-        2,
-        1,
-        0,
-        1,
-        0,
-        2,
-        0,
-        0,
-        1,
-        1,
-        0,
-        2,
-        0,
-        0,
-        0,
-    ]
+    sold = list(map(int, "685634231220310210102001102000"))
     model = forecaster(pd.date_range("2020", periods=len(sold), freq=step), sold)
     assert 3 <= model.predict(model.future(3)).total().quantile(0.95)[0] <= 12
 
@@ -297,6 +276,42 @@ def test_a_shop_that_is_shut_on_sundays_sells_nothing_then(start):
     assert_allclose(prediction.mean, expected, rtol=0.08, atol=4)
     assert (prediction.quantile(0.95)[expected == 0] == 0).all()
     assert (prediction.quantile(0.025)[expected > 0] > 280).all()
+
+
+@pytest.mark.parametrize(
+    ("draw", "mean", "rows"),
+    [
+        (lambda rng, n: rng.poisson(1, n), 1, 180),
+        (lambda rng, n: rng.poisson(4, n), 4, 56),
+        (lambda rng, n: rng.gamma(1.5, 30, n), 45, 56),
+    ],
+)
+def test_so_does_one_whose_sales_come_near_zero_on_other_days(draw, mean, rows):
+    times, means = pd.date_range("2023-01-02", periods=rows), []
+    for seed in range(20):
+        sold = draw(np.random.default_rng(seed), rows) * (times.day_of_week != 6)
+        model = forecaster(times, sold)
+        prediction = model.predict(future := model.future(7))
+        is_sunday = future.t.dt.day_of_week.to_numpy() == 6
+        assert prediction.quantile(0.95)[is_sunday] == 0
+        means.append(prediction.mean[~is_sunday])
+    assert np.mean(means) == pytest.approx(mean, rel=0.12)
+
+
+@pytest.mark.parametrize("rates", [[0.3, 0.3], [2, 2], [5, 0.3], [3, 0, 3]])
+def test_a_slow_seller_or_a_lull_shuts_no_day_of_the_week(rates):
+    times = pd.date_range("2023", periods=120)
+    for seed in range(20):
+        sold = np.random.default_rng(seed).poisson(np.repeat(rates, 120 // len(rates)))
+        assert (forecaster(times, sold).forecast(7).upper > 0).all()
+
+
+def test_one_tiny_value_leaves_the_chance_of_a_closure():
+    rng = np.random.default_rng(0)
+    y = rng.normal(100, 10, 300) * (rng.random(300) > 0.3)
+    y[290] = 0.1
+    model = forecaster(pd.date_range("2023", periods=300), y)
+    assert model.predict(model.future(7)).cdf(0).mean() == pytest.approx(0.3, abs=0.07)
 
 
 @pytest.mark.parametrize("flag", ["is_open", "is_shut"])

@@ -62,7 +62,7 @@ def forecast(
     out[at.IS_WHOLE] = noise * (not series[at.FRACTIONAL])
     out[at.INVERSE_CEILING] = unit / plan.ceiling
     if record[at.HAS_HURDLE] and not series[at.NEGATIVE]:
-        out[at.ZERO_CHANCE] = hurdle.chance_of_zero(plan, record, inputs, scratch)
+        out[at.ZERO_CHANCE] = hurdle.chance_of_zero(plan, series, record, inputs, scratch)
     if plan.date_span:
         recurrence.set_effects(plan, record, scratch)
     is_total = running_totals.is_one(record)

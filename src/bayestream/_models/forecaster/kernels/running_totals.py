@@ -13,8 +13,9 @@ from bayestream._models.forecaster.kernels.intermittent import NEAR
 from bayestream._models.forecaster.kernels.layout import DRIFT_GAINS, RAW, SCALES
 
 _DISCOUNT = 0.99
-# A series is a running total once it has risen so often, and never fallen.
-_RISES_TO_TELL = 24
+# A series is a running total once it has risen so often, and never fallen. Growth can keep up a
+# long run of rises, but among as many flat steps each rise is a new toss of a coin, so few will do.
+_RISES_TO_TELL, _SCATTERED_RISES_TO_TELL = 24, 5
 # A faster gain has to earn its wider band, with at most this share of the squared errors.
 _CLEARLY_BETTER = 0.95
 
@@ -35,7 +36,10 @@ def learn(series: np.ndarray, record: np.ndarray, steps: int, value: float) -> N
 
 @inlined
 def is_one(record: np.ndarray) -> bool:
-    return bool(record[at.RISES] >= _RISES_TO_TELL and not record[at.HAS_FALLEN])
+    # Zeros before a launch are no flat steps.
+    are_scattered = record[at.POSITIVES] > 2 * record[at.RISES]
+    enough = _SCATTERED_RISES_TO_TELL if are_scattered else _RISES_TO_TELL
+    return bool(record[at.RISES] >= enough and not record[at.HAS_FALLEN])
 
 
 @inlined
