@@ -54,3 +54,60 @@ def test_leaving_out_the_noise_leaves_the_mean():
     (noisy, _), (level, _) = predicted(y), predicted(y, noise=False)
     assert_allclose(level.mean, noisy.mean)
     assert (level.std < 0.7 * noisy.std).all()
+
+
+def mean_forecast(times, rates, steps, formula="y", **inputs):
+    """The average over 20 items that sell at these rates, of which the last are forecast."""
+    table, means = pd.DataFrame({"t": times, **inputs}), []
+    for seed in range(20):
+        table["y"] = np.random.default_rng(seed).poisson(rates)
+        model = bs.Forecaster(formula, time="t").learn(table[:-steps])
+        means.append(model.predict(table[-steps:]).mean)
+    return np.mean(means, axis=0)
+
+
+@pytest.mark.parametrize(
+    ("freq", "rows", "steps", "rate", "is_peak"),
+    [
+        ("D", 730, 14, 0.5, lambda times: times.day_of_week == 5),
+        ("D", 1500, 365, 0.5, lambda times: times.month == 12),
+        ("W", 312, 52, 1, lambda times: times.month == 12),
+        ("MS", 84, 12, 2, lambda times: times.month == 12),
+    ],
+)
+def test_a_slow_seller_keeps_its_seasons(freq, rows, steps, rate, is_peak):
+    times = pd.date_range("2019-03-17", periods=rows, freq=freq)
+    means, peaks = mean_forecast(times, rate * (1 + 3 * is_peak(times)), steps), is_peak(times)
+    assert means[peaks[-steps:]].mean() == pytest.approx(4 * rate, rel=0.2)
+    assert means[~peaks[-steps:]].mean() == pytest.approx(rate, rel=0.2)
+
+
+def test_a_burst_that_came_once_is_no_season():
+    times = pd.date_range("2020", "2023-12-31")
+    rates = np.where((times.year == 2022) & (times.month == 5), 3, 0.5)
+    assert mean_forecast(times, rates, 365)[120:151].mean() < 0.6
+
+
+@pytest.mark.parametrize("formula", ["y ~ promoted", "y ~ promoted + weekday(t)"])
+def test_a_season_is_counted_once_beside_inputs(formula):
+    times = pd.date_range("2021", periods=744)
+    promoted = np.arange(744) % 5 == 0
+    rates = 0.5 + promoted + (times.day_of_week == 5)
+    means = mean_forecast(times, rates, 14, formula, promoted=promoted)
+    assert_allclose(means, rates[-14:], rtol=0.25)
+
+
+def test_a_lasting_change_of_price_is_counted_once():
+    price = np.where(np.arange(607) < 400, 3.0, 2.0) - 0.5 * (np.arange(607) % 11 == 0)
+    rates = 3.5 - price
+    means = mean_forecast(pd.date_range("2021", periods=607), rates, 7, "y ~ price", price=price)
+    assert_allclose(means, rates[-7:], rtol=0.12)
+
+
+def test_explain_gives_a_slow_sellers_index_to_its_season():
+    times = pd.date_range("2021-01-04", periods=728)
+    sold = np.random.default_rng(0).poisson(0.5 + 1.5 * (times.day_of_week == 5))
+    model = bs.Forecaster("y", time="t").learn({"t": times, "y": sold})
+    parts, means = model.explain(model.future(7)), model.predict(model.future(7)).mean
+    assert_allclose(parts.sum(axis=1), means)
+    assert np.ptp(parts.level) < 0.1 * np.ptp(parts.season_7)

@@ -128,6 +128,11 @@ def explained(panel: Panel, design: Design, outlook: Outlook) -> tuple[np.ndarra
             for own in np.array_split(rows, len(rows) // _BATCH_ROWS + 1)
         ]
     )
+    parts[:, _TREND : _FIRST_SEASON + len(panel.seasons)] *= (
+        1 - outlook.forecasts[:, at.SMOOTHING_SHARE, None]
+    )
+    for season in range(len(outlook.plan.indices)):
+        parts[:, _FIRST_SEASON + season] += outlook.forecasts[:, at.INDEX_EFFECTS + season]
     mean, base = Forecast(outlook.forecasts, panel.settings).mean, panel.settings.base
     chance = outlook.forecasts[:, at.ZERO_CHANCE]
     closed = -(mean - base) * chance / (1 - chance)

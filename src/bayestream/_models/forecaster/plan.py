@@ -20,6 +20,8 @@ _SHORT_SEASON = 13
 _TABLED_REACH = 8
 # In a longer season than this, neighbouring steps share an entry of the table.
 _MOST_ENTRIES = 2016
+# The most parts of a season that have a slow seller's index each, and how many a longer one has.
+_MOST_PARTS, _MONTHS = 24, 12
 # The filters' vague prior for the effect of an input's first move, in units of the noise.
 _VAGUE_SD = 10.0
 # The knots of an input's curve, of that of a moving average, and of how a curve varies by the hour.
@@ -50,10 +52,17 @@ def tabled_seasons(bank: Bank, seasons: Sequence[float]) -> list[int]:
     return [season for season, period in enumerate(periods) if period > _SHORT_SEASON]
 
 
-def _tables_of(periods: Sequence[float]) -> np.ndarray:
+def _tables_of(periods: Sequence[float], sizes: Sequence[float] = ()) -> np.ndarray:
     """Each one's period, its number of entries and the entries before it."""
-    counts = np.array([min(math.floor(period + 0.5), _MOST_ENTRIES) for period in periods])
+    counts = np.array([min(math.floor(size + 0.5), _MOST_ENTRIES) for size in sizes or periods])
     return np.column_stack([periods, counts, np.cumsum(counts) - counts]).astype(np.float64)
+
+
+def _indices_of(seasons: Sequence[float]) -> np.ndarray:
+    """A season's parts are its steps, or its cycles of the one before; or if many, twelfths."""
+    periods = seasons[: at.MOST_CYCLES]
+    sizes = [period / shorter for period, shorter in zip(periods, (1, *periods), strict=False)]
+    return _tables_of(periods, [size if size <= _MOST_PARTS else _MONTHS for size in sizes])
 
 
 def season_of_dates(step: Step, seasons: Sequence[float]) -> int | None:
@@ -100,7 +109,13 @@ def _roles_of(regressors: Sequence[Regressor], bank: Bank) -> np.ndarray:
 
 
 def _sections_of(
-    surprises: int, misses: int, date_span: int, cycles: np.ndarray, candidates: int, inputs: int
+    indices: np.ndarray,
+    surprises: int,
+    misses: int,
+    date_span: int,
+    cycles: np.ndarray,
+    candidates: int,
+    inputs: int,
 ) -> Sections:
     dates = at.PER_DATE * at.DATES if date_span == 1 else at.PER_DATE * at.WEEKS + at.NAMED_WEEKS
     lengths = (
@@ -110,7 +125,8 @@ def _sections_of(
         2 * cycles[:, 1].sum(),
         1 + at.SCALES * candidates,
     )
-    ends = np.cumsum([at.SCALARS, *lengths, at.PER_RECORDED_INPUT * inputs])
+    start = at.SCALARS + at.PER_VISIT * len(indices) + at.PER_PART * indices[:, 1].sum()
+    ends = np.cumsum([start, *lengths, at.PER_RECORDED_INPUT * inputs])
     return Sections(*ends.astype(int).tolist())
 
 
@@ -162,7 +178,7 @@ def plan_for(
     trend, deviation = (each.slope_shock_sd**2, each.damping), each.ar_shock_sd**2
     dynamics = noise, level, *trend, deviation, each.ar_coefficient, each.log_prior
     waves = [(number / seasons[season], lag) for season, number, lag in harmonics]
-    cycles = _tables_of(_within_reach(seasons)[: at.MOST_CYCLES])
+    cycles, indices = _tables_of(_within_reach(seasons)[: at.MOST_CYCLES]), _indices_of(seasons)
     first = int(cycles[0, 1]) if len(cycles) else 0
     is_short = bool(seasons) and seasons[0] <= _SHORT_SEASON
     date_span = 0 if season_of_dates(step, seasons) is None else round(step.length / DAY)
@@ -182,6 +198,7 @@ def plan_for(
         roles=_roles_of(regressors, bank),
         curves=curves,
         sections=_sections_of(
+            indices,
             first * is_short,
             first * (bank.constants.holdout_steps > 0),
             date_span,
@@ -193,6 +210,7 @@ def plan_for(
         date_span=date_span,
         ceiling=_HEADROOM * ceiling if ceiling > 0 else math.inf,
         allows_refunds=settings.floor == "auto",
+        indices=indices,
     )
 
 

@@ -58,8 +58,8 @@ def restore(panel: Panel, state: Mapping[str, Any], arrays: Arrays, is_dated: bo
     require(panel.bank.name in panel.saved_banks, "its hyperparameters are for another step")
     plan = panel.plan
     lengths = {"series": panel.count, "copies": copies_in(plan), "numbers": int(plan.starts[-1])}
-    if "records" in arrays and plan.date_span:
-        arrays = arrays | {"records": _with_every_date(arrays["records"], plan)}
+    if "records" in arrays:
+        arrays = arrays | {"records": _with_every_section(arrays["records"], plan)}
     found = read_arrays(
         _ARRAYS, arrays, "", recorded=plan.sections.end, pooled=pool_size(plan), **lengths
     )
@@ -82,18 +82,25 @@ def _records_for(states: np.ndarray, plan: Plan) -> np.ndarray:
     sales = states[:, at.LASTING_SIZE] / states[:, at.LASTING]
     records[:, at.SMOOTHED] = sales
     centres = states[:, at.FACTS + at.CENTRE :: at.PER_INPUT][:, : plan.inputs]
-    input_records(records, plan)[..., [at.INPUT_MEAN, at.LEAST, at.MOST]] = centres[..., None]
+    input_records(records, plan)[..., [at.INPUT_MEAN, at.LEAST, at.MOST, at.SMOOTHED_INPUT]] = (
+        centres[..., None]
+    )
     return records
 
 
-def _with_every_date(records: np.ndarray, plan: Plan) -> np.ndarray:
-    """The first files of format 3 had only the days of the year, and if daily of the month."""
-    entries = at.MOVING_FEASTS if plan.date_span == 1 else at.YEAR_DAYS
-    start = plan.sections.dates + at.PER_DATE * entries
-    lacking = plan.sections.cycles - start
-    if records.shape[1:] != (plan.sections.end - lacking,):
+def _with_every_section(records: np.ndarray, plan: Plan) -> np.ndarray:
+    """The first files of format 3 had no seasonal indices and no smoothed inputs; and of the dates,
+    only the days of the year, and if daily of the month."""
+    entries = at.MOVING_FEASTS if plan.date_span == 1 else at.YEAR_DAYS * (plan.date_span > 1)
+    start, is_kept = plan.sections.dates + at.PER_DATE * entries, np.ones(plan.sections.end, bool)
+    is_kept[at.SCALARS : plan.sections.surprises] = is_kept[start : plan.sections.cycles] = False
+    is_kept[plan.sections.inputs + at.SMOOTHED_INPUT :: at.PER_RECORDED_INPUT] = False
+    if records.shape[1:] != (is_kept.sum(),) or is_kept.all():
         return records
-    records = np.insert(records, [start] * lacking, 0, axis=1)
+    saved, records = records, np.zeros((len(records), plan.sections.end), records.dtype)
+    records[:, is_kept] = saved
+    inputs = input_records(records, plan)
+    inputs[..., at.SMOOTHED_INPUT] = inputs[..., at.INPUT_MEAN]
     if plan.date_span > 1:
         weeks = slice(plan.sections.cycles - at.NAMED_WEEKS, plan.sections.cycles - at.MONTH_DAYS)
         records[:, weeks] = records[:, plan.sections.dates + at.ROOT : start : at.PER_DATE]
@@ -103,14 +110,23 @@ def _with_every_date(records: np.ndarray, plan: Plan) -> np.ndarray:
 def _check_records(records: np.ndarray, plan: Plan) -> None:
     sections = plan.sections
     entries_end = sections.cycles - at.NAMED_WEEKS * (plan.date_span > 1)
+    first_part = at.SCALARS + at.PER_VISIT * len(plan.indices)
+    visits = records[:, at.SCALARS : first_part].reshape(
+        len(records), len(plan.indices), at.PER_VISIT
+    )
+    count = int(plan.indices[:, 1].sum())
+    parts = records[:, first_part : sections.surprises].reshape(len(records), count, at.PER_PART)
     sizes = [
         records[:, _SIZES],
+        np.delete(visits, at.PART_SUM, axis=2),
+        np.delete(parts, at.PART_SUM, axis=2),
         records[:, sections.misses : sections.dates],
         records[:, sections.dates + at.VISITS : entries_end : at.PER_DATE],
         records[:, sections.cycles : sections.evidence + 1],
         input_records(records, plan)[..., _INPUT_SIZES],
     ]
     require(all((part >= 0).all() for part in sizes), "a count is impossible")
+    require(visits[..., at.VISITED_PART] < count, "a season's part is impossible")
 
 
 def _check(panel: Panel, states: np.ndarray, clocks: np.ndarray) -> None:

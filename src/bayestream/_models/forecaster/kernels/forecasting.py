@@ -69,7 +69,7 @@ def forecast(
     if averaging.is_sparse(series) and not is_total:
         _average(plan, series, record, 1, steps, noise, scratch, out)
         plain = total(load(scratch.weights, (0, RAW, 0))) if len(plan.waves) else 1.0
-        if intermittent.adjust(plan, series, record, steps, noise, plain, out):
+        if intermittent.adjust(plan, series, record, inputs, steps, noise, plain, scratch, out):
             return
     _average(plan, series, record, averaging.scales_of(series), steps, noise, scratch, out)
     out[at.FAMILY], size = at.SMOOTH, averaging.usual_size(series) / unit

@@ -36,6 +36,8 @@ _BLUR = 0.05
 _EXTRAPOLATION = 0.15
 # In an input's moments, a value counts as at most this many deviations out.
 _WILD = 6.0
+# A season within so many days of a year is one.
+_YEAR_SLACK = 5
 
 
 @inlined
@@ -57,6 +59,17 @@ def _wave(turns: float) -> float:
 
 
 @inlined
+def _part_of(plan: Plan, season: np.ndarray, phase: float, scratch: Scratch) -> int:
+    """A season's parts start at the series' first step, but a year's go by the calendar."""
+    period, count, before = season
+    if abs(period * plan.date_span - at.YEAR_DAYS) < _YEAR_SLACK:
+        for date in scratch.dates:
+            if 0 <= date < at.PLACEMENTS * at.YEAR_DAYS:
+                return int(before + (date // at.PLACEMENTS + 0.5) * count / at.YEAR_DAYS)
+    return entry_of(phase - (period / count - 1) / 2, season)
+
+
+@inlined
 def set_time(plan: Plan, steps: Steps, row: int, scratch: Scratch) -> None:
     x, phase = scratch.regressors, steps.phases[row]
     x[at.LEVEL], x[at.SLOPE], x[at.DEVIATION] = 1.0, 0.0, 1.0
@@ -72,6 +85,8 @@ def set_time(plan: Plan, steps: Steps, row: int, scratch: Scratch) -> None:
         scratch.modulation[curve] = _wave(phase * own[at.CURVE_FREQUENCY] - own[at.CURVE_LAG])
     for date in range(steps.dates.shape[1] if plan.date_span else 0):
         scratch.dates[date] = steps.dates[row, date]
+    for season in range(len(plan.indices)):
+        scratch.index_entries[season] = _part_of(plan, plan.indices[season], phase, scratch)
 
 
 @inlined

@@ -2,9 +2,10 @@
 dispersion.
 
 The mean is the filters' on the raw scale, averaged with exponential smoothing, which is the mean
-of a discounted gamma-Poisson level (Harvey and Fernandes, 1989). Such a series has too few sales to
-show a trend, yet a filter can find one that leads to 0. The dispersion is the variance of the same
-average over the series' recent mean, so an item that sells less than it did has less noise too.
+of a discounted gamma-Poisson level (Harvey and Fernandes, 1989), times its seasonal `indices`. Such
+a series has too few sales to show a trend, yet a filter can find one that leads to 0. The
+dispersion is the variance of the same average over the series' recent mean, so an item that sells
+less than it did has less noise too.
 
 A few sales say little of either, so for counts both have a conjugate prior.
 """
@@ -14,9 +15,15 @@ import math
 import numpy as np
 
 from bayestream._jit.compiler import inlined, routine
+from bayestream._models.forecaster.kernels import indices
 from bayestream._models.forecaster.kernels import layout as at
-from bayestream._models.forecaster.kernels.averaging import SPARSE_DEGREES, usual_size
-from bayestream._models.forecaster.kernels.layout import RAW, Plan, sigmoid
+from bayestream._models.forecaster.kernels.averaging import (
+    SPARSE_DEGREES,
+    is_sparse,
+    mean_of,
+    usual_size,
+)
+from bayestream._models.forecaster.kernels.layout import RAW, Plan, Scratch, input_at, sigmoid
 
 _DISCOUNT = 0.99
 # The prior of a count's mean, which is worth one row; and that of its dispersion.
@@ -35,13 +42,58 @@ _ROWS_TO_TELL, _STEADY, _LEAST_STEADY_MEAN = 12, 0.55, 0.3
 
 
 @inlined
-def learn(plan: Plan, record: np.ndarray, value: float, filtered: float) -> None:
+def start(plan: Plan, record: np.ndarray, inputs: np.ndarray, value: float) -> None:
+    record[at.SMOOTHED] = value
+    for column in range(plan.inputs):
+        record[input_at(plan, column) + at.SMOOTHED_INPUT] = inputs[column]
+
+
+@routine
+def _effect_of_inputs(
+    plan: Plan, series: np.ndarray, record: np.ndarray, inputs: np.ndarray, scratch: Scratch
+) -> float:
+    """What they add to the smoothed value, which already has the effect of their smoothed ones."""
+    effect = 0.0
+    for column in range(plan.inputs):
+        if plan.roles[column, at.SOURCE] >= 0:
+            move = inputs[column] - record[input_at(plan, column) + at.SMOOTHED_INPUT]
+            coefficient = mean_of(plan, series, RAW, at.FIRST_COEFFICIENT + column, scratch)
+            effect += coefficient * min(max(move / scratch.units[column], -1e30), 1e30)
+    return float(effect * series[at.UNIT])
+
+
+@inlined
+def learn(
+    plan: Plan,
+    series: np.ndarray,
+    record: np.ndarray,
+    inputs: np.ndarray,
+    value: float,
+    filtered: float,
+    scratch: Scratch,
+) -> None:
     """Score the smoothed value and the filters' forecast, and then smooth."""
+    index, of_inputs = 1.0, 0.0
+    for season in range(len(plan.indices) if is_sparse(series) else 0):
+        index *= indices.index_of(plan, record, season, scratch)
+    if plan.inputs and plan.roles[0, at.SOURCE] >= 0:
+        of_inputs = _effect_of_inputs(plan, series, record, inputs, scratch)
+    smoothed = index * record[at.SMOOTHED]
     record[at.SMOOTHED_ROWS] += 1
-    for place, expected in ((at.SMOOTHED_LOSS, record[at.SMOOTHED]), (at.FILTER_LOSS, filtered)):
+    for place, expected in (
+        (at.SMOOTHED_LOSS, max(smoothed + of_inputs, 0.0)),
+        (at.FILTER_LOSS, filtered),
+    ):
         record[place] = _DISCOUNT * record[place] + min(abs(value - expected), 1e100) ** 2
     gain = max(plan.constants.smoothing_gain, 1.0 / (record[at.SMOOTHED_ROWS] + 1))
-    record[at.SMOOTHED] += gain * (value - record[at.SMOOTHED])
+    # The level is the discounted sales over the discounted indices.
+    record[at.SMOOTHED] += gain * (value - smoothed) / max(1 + gain * (index - 1), gain)
+    for column in range(plan.inputs):
+        place = input_at(plan, column) + at.SMOOTHED_INPUT
+        record[place] += gain * (inputs[column] - record[place])
+    # The zeros before a launch say nothing of the seasons.
+    if series[at.LASTING_SIZE] or value:
+        indices.learn(plan, record, value - of_inputs, scratch)
 
 
 @inlined
@@ -100,9 +152,11 @@ def adjust(
     plan: Plan,
     series: np.ndarray,
     record: np.ndarray,
+    inputs: np.ndarray,
     steps: int,
     noise: float,
     plain: float,
+    scratch: Scratch,
     out: np.ndarray,
 ) -> bool:
     """Turn the raw scale's forecast into a sparse one, and say so, if the row is near the floor.
@@ -111,10 +165,17 @@ def adjust(
     """
     unit, is_count, usual = out[at.FORECAST_UNIT], not series[at.FRACTIONAL], usual_size(series)
     mean, variance = max(out[at.LOCATION + RAW], 0.0) * unit, out[at.SPREAD + RAW] * unit**2
-    # Smoothing knows nothing of inputs.
-    has_inputs = plan.inputs > 0 and plan.roles[0, at.SOURCE] >= 0
-    share, smoothed = (0.0, 0.0) if has_inputs else _smoothing(plan, record, steps, noise, plain)
-    mean = _off_the_floor(series, mean + share * (record[at.SMOOTHED] - mean))
+    # Smoothing knows nothing of curves.
+    is_curved, has_inputs = len(plan.curves) > 0, plan.inputs > 0 and plan.roles[0, at.SOURCE] >= 0
+    share, smoothed = (0.0, 0.0) if is_curved else _smoothing(plan, record, steps, noise, plain)
+    of_inputs = _effect_of_inputs(plan, series, record, inputs, scratch)
+    mean += share * (max(record[at.SMOOTHED] + of_inputs, 0.0) - mean)
+    # The indices serve the candidates without seasons too.
+    level = record[at.SMOOTHED] * (share + (1 - share) * plain)
+    for season in range(0 if is_curved else len(plan.indices)):
+        effect = level * (indices.index_of(plan, record, season, scratch) - 1)
+        out[at.INDEX_EFFECTS + season], level, mean = effect, level + effect, mean + effect
+    mean = _off_the_floor(series, mean)
     recent = _off_the_floor(series, series[at.RECENT_SIZE] / max(series[at.RECENT], 1.0))
     dispersion, is_steady = (variance + share * (smoothed - variance)) / recent, False
     if is_count and noise > 0:
@@ -127,6 +188,7 @@ def adjust(
         mean, variance = _unless_stopped(series, mean, variance)
     is_clear = (is_steady and mean > _LEAST_STEADY_MEAN) or mean**2 > NEAR**2 * variance
     if is_clear and usual > 0 and (series[at.SEEN] > _ROWS_TO_TELL or not is_count):
+        out[at.INDEX_EFFECTS] = out[at.INDEX_EFFECTS + 1] = 0.0
         return False
     out[at.LOCATION + RAW], out[at.SPREAD + RAW] = mean, max(math.sqrt(variance), mean / NEAR)
     # The row has its own tails, so the scores that join such rows into paths need none.

@@ -5,8 +5,9 @@ eight candidates. A block is a list of vectors: the filters' summaries, their me
 scale, the lower triangle of their covariance, and their seasonal tables. Where forecasts are tried
 on a holdout, the state has a second, frozen copy.
 
-Its *record* has what belongs to no one candidate, and is never frozen: recent residuals, the
-chance of a structural zero, the effects of dates, and each input's distribution.
+Its *record* has what belongs to no one candidate, and is never frozen: recent residuals, a slow
+seller's seasonal indices, the effects of dates, the chance of a structural zero, and each input's
+distribution.
 """
 
 import math
@@ -71,6 +72,11 @@ EXCESS_ROWS, EXCESS_SQUARES, OUTLIERS, DISPLACED_STEPS, DISPLACEMENT = range(
 # The last scalar is spare. Files of format 3 have a number there that nothing reads.
 SCALARS = DISPLACEMENT + SCALES + 1
 
+# For `indices`, each season's present visit follows: its rows, their sum, and the part that it is
+# to. Then each part has its rows, their sum, the sum over visits of sum² / rows, and its visits.
+PART_ROWS, PART_SUM, VISITED_PART, PER_VISIT = range(4)
+PART_SQUARES, PART_VISITS, PER_PART = range(2, 5)
+
 # A date's entry has its effect on each scale, how often it was seen, and its log Bayes factor.
 VISITS, EVIDENCE, PER_DATE = range(SCALES, SCALES + 3)
 # The entries are the days of the year; those of the month, from its start and from its end; those
@@ -96,10 +102,11 @@ NO_DATE, MOST_DATES = -1, 11
 # An input's record: its rows, mean, variance, range and last value; the ends of its curve's knots;
 # for each value of a flag, the zeros, rows and evidence of `hurdle`; and for `priors`, a weight, an
 # estimate of its effect, that estimate's sampling variance, and the input's mean at the time.
+# Last is its exponentially smoothed value.
 INPUT_ROWS, INPUT_MEAN, INPUT_VARIANCE, LEAST, MOST, LAST_INPUT, FIRST_KNOT, LAST_KNOT = range(8)
 FLAG_RATES = LAST_KNOT + 1
 LENT_WEIGHT, LENT_EFFECT, LENT_VARIANCE, LENT_MEAN = range(FLAG_RATES + 6, FLAG_RATES + 10)
-PER_RECORDED_INPUT = LENT_MEAN + 1
+SMOOTHED_INPUT, PER_RECORDED_INPUT = LENT_MEAN + 1, LENT_MEAN + 2
 # The pool sums what series lend each other: their evidence, and then each input's effect, in two
 # measures, as so many moments; see `priors`.
 MEASURES, MOMENTS = 2, 7
@@ -130,8 +137,9 @@ FORECAST_UNIT, DEGREES, DISAGREEMENT, FAMILY, IS_WHOLE, IS_SIGNED = range(
 )
 # The least outcome, unless it is signed; the chance of a structural zero; and unit / ceiling.
 LOWEST, ZERO_CHANCE, INVERSE_CEILING = range(IS_SIGNED + 1, IS_SIGNED + 4)
-# The weight that exponential smoothing has in a sparse row.
-SMOOTHING_SHARE, FORECAST_FIELDS = INVERSE_CEILING + 1, INVERSE_CEILING + 2
+# The weight that exponential smoothing has in a sparse row, and what each seasonal index adds.
+SMOOTHING_SHARE, INDEX_EFFECTS = INVERSE_CEILING + 1, INVERSE_CEILING + 2
+FORECAST_FIELDS = INDEX_EFFECTS + MOST_CYCLES
 UNKNOWN, SMOOTH, SPARSE = range(3)
 
 # The candidates' average forecast of one row, on each scale: the scale's share, the mean, its
@@ -202,7 +210,7 @@ class Constants(NamedTuple):
 
 
 class Sections(NamedTuple):
-    """Where each part of a record starts, after its scalars.
+    """Where each part of a record starts, after its scalars and its seasonal indices.
 
     Attributes:
         surprises: For each step of a short season, the side on which it last surprised.
@@ -246,6 +254,7 @@ class Plan(NamedTuple):
         date_span: How many days a step covers, if dates have effects; or 0.
         ceiling: The most that the series can be, measured from its floor.
         allows_refunds: Whether a rare negative count leaves the floor in place.
+        indices: As `tables`, for the parts of each season that has indices.
     """
 
     constants: Constants
@@ -266,6 +275,7 @@ class Plan(NamedTuple):
     date_span: int = 0
     ceiling: float = math.inf
     allows_refunds: bool = False
+    indices: np.ndarray = np.zeros((0, 3))
 
 
 class Steps(NamedTuple):
@@ -297,6 +307,7 @@ class Scratch(NamedTuple):
         units: The unit of each input in that row.
         entries: The entry of each table that the row falls in.
         cycle_entries: The same for the hurdle's seasons.
+        index_entries: And for the seasonal indices.
         dates: Its own, as in `Steps`.
         modulation: The wave that each curve rides on.
         gains: For each group, a vector for each state.
@@ -317,6 +328,7 @@ class Scratch(NamedTuple):
     units: np.ndarray
     entries: np.ndarray
     cycle_entries: np.ndarray
+    index_entries: np.ndarray
     dates: np.ndarray
     modulation: np.ndarray
     gains: np.ndarray
@@ -341,6 +353,7 @@ class Scratch(NamedTuple):
             units=np.ones(plan.inputs),
             entries=np.zeros(len(plan.tables), dtype=np.intp),
             cycle_entries=np.zeros(len(plan.cycles), dtype=np.intp),
+            index_entries=np.zeros(len(plan.indices), dtype=np.intp),
             dates=np.full(MOST_DATES, NO_DATE),
             modulation=np.ones(len(plan.curves)),
             gains=np.zeros((groups, states * LANES)),

@@ -293,14 +293,14 @@ def learn_row(
     inputs.set_inputs(plan, series, record, values, scratch)
     residual, size = 0.0, abs(value)
     if series[at.SEEN] == 0:
-        record[at.SMOOTHED] = value
+        intermittent.start(plan, record, values, value)
         for group in range(len(plan.sizes)):
             filters.start(plan, group, series[plan.starts[group] :], targets, weight, scratch)
     else:
         _predict(plan, series, steps, weight, scratch)
         if not is_withheld:
             filtered = (scratch.averages[RAW, at.MEAN] + dates[RAW]) * unit
-            intermittent.learn(plan, record, value, max(filtered, 0.0))
+            intermittent.learn(plan, series, record, values, value, max(filtered, 0.0), scratch)
             residual = _filter(plan, series, record, targets, jacobians, scratch)
         elif chance < 0.5:
             # A closure that the hurdle did not expect may start a lull, or come with its date.
