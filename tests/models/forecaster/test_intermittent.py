@@ -111,3 +111,19 @@ def test_explain_gives_a_slow_sellers_index_to_its_season():
     parts, means = model.explain(model.future(7)), model.predict(model.future(7)).mean
     assert_allclose(parts.sum(axis=1), means)
     assert np.ptp(parts.level) < 0.1 * np.ptp(parts.season_7)
+
+
+def test_the_interval_of_a_slow_sellers_lift_covers():
+    times, promoted, hits = pd.date_range("2021", periods=500), np.arange(500) % 5 == 0, []
+    for seed in range(60):
+        sold = np.random.default_rng(seed).poisson(0.5 + promoted)
+        model = bs.Forecaster("y ~ p", time="t").learn({"t": times, "p": promoted, "y": sold})
+        lift = model.difference({"p": True}, {"p": False}, relative=True)
+        hits.append(lift.interval()[0] < 2 < lift.interval()[1])
+    assert np.mean(hits) >= 0.88
+
+
+@pytest.mark.parametrize("rate", [0.3, 1, 2.5])
+def test_a_slow_sellers_curve_has_the_mean_of_its_rows(rate):
+    y = np.random.default_rng(0).poisson(rate, (20, 300))
+    assert_allclose(predicted(y, noise=False)[0].mean, predicted(y)[0].mean, rtol=0.02)

@@ -21,6 +21,7 @@ from bayestream._models.forecaster.plan import (
 )
 from bayestream._models.forecaster.predictive import Forecast
 from bayestream._models.forecaster.regressors import terms_of
+from bayestream._models.forecaster.settings import Settings
 
 _LEVEL, _TREND, _FIRST_SEASON = range(3)
 _BATCH_ROWS = 2048
@@ -140,8 +141,8 @@ def explained(panel: Panel, design: Design, outlook: Outlook) -> tuple[np.ndarra
     return parts, closed
 
 
-def difference(outlook: Outlook, base: float, relative: bool) -> Difference:
-    """The first of two rows at one time, less the second."""
+def difference(outlook: Outlook, settings: Settings, relative: bool) -> Difference:
+    """The first of two rows at one time, less the second. The outlook is without noise."""
     rows, plan = np.argsort(outlook.places), outlook.plan
     inputs = outlook.steps.inputs[rows]
     # A lasting change reaches the moving averages too.
@@ -153,9 +154,22 @@ def difference(outlook: Outlook, base: float, relative: bool) -> Difference:
     scope = np.where(moves[0] > moves[1], *inputs)
     found = _split(outlook, rows, inputs[::-1].copy(), np.array([scope, scope]))
     chances = 1 - outlook.forecasts[rows, at.ZERO_CHANCE]
-    first, second = chances * found.whole + base
-    spread = chances[0] * np.sqrt(found.variances[0])
-    divisor = second if relative else 1.0
+    first, second = chances * found.whole + settings.base
+    fields = outlook.forecasts[rows[1]].copy()
+    fields[at.ZERO_CHANCE] = 0.0
+    curve = Forecast(fields[None], settings)
+    # An effect goes as this power of the level, which is in doubt too: 0 if it adds, 1 if it
+    # multiplies.
+    power = fields[at.WEIGHT + at.LOG] + fields[at.WEIGHT + at.ROOT] / 2
+    doubt = curve.std[0] / (abs(curve.mean[0] - settings.base) or 1.0)
+    # A slow seller's level is not the filters' alone.
+    is_sparse = fields[at.FAMILY] == at.SPARSE
+    level = chances[1] * fields[at.LOCATION] + settings.base if is_sparse else second
+    of_level = (first - second) * (1 - power if relative else power) * doubt
+    spread, divisor = (
+        np.hypot(chances[0] * np.sqrt(found.variances[0]), of_level),
+        level if relative else 1.0,
+    )
     degrees = outlook.states[outlook.slots[0], 0, at.RECENT]
     mean, scale = float((first - second) / divisor), float(spread / abs(divisor))
     # The evidence and the noise are discounted, so the model counts as one that forgets.

@@ -187,10 +187,10 @@ class Forecaster(RowModel):
                 raise DataError("both dicts must have the same time, or neither have one.", time)
             when = a[time] if time in a else self.future(1)[time].iloc[0]
             table = as_table({name: [a.get(name, when), b.get(name, when)] for name in names})
-            _, outlook = self._look_ahead(self._read(table), np.zeros(2, dtype=np.intp), True)
+            _, outlook = self._look_ahead(self._read(table), np.zeros(2, dtype=np.intp), False)
         if outlook is None or len(outlook.places) < 2:
             raise DataError("The model has learned no rows, or an input is not a finite number.")
-        return decomposition.difference(outlook, self._given.base, bool(relative))
+        return decomposition.difference(outlook, self._given, bool(relative))
 
     def _explain(self, table: Table, owners: np.ndarray) -> "pd.DataFrame":
         import pandas as pd

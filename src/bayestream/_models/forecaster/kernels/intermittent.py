@@ -97,6 +97,11 @@ def learn(
 
 
 @inlined
+def _rows_scored(record: np.ndarray) -> float:
+    return float(max((1 - _DISCOUNT ** record[at.SMOOTHED_ROWS]) / (1 - _DISCOUNT), 1.0))
+
+
+@inlined
 def _smoothing(
     plan: Plan, record: np.ndarray, steps: int, noise: float, plain: float
 ) -> tuple[float, float]:
@@ -104,7 +109,7 @@ def _smoothing(
     constants, gain = plan.constants, plan.constants.smoothing_gain
     if not (gain and record[at.SMOOTHED_LOSS] and record[at.FILTER_LOSS]):
         return 0.0, 0.0
-    rows = (1 - _DISCOUNT ** record[at.SMOOTHED_ROWS]) / (1 - _DISCOUNT)
+    rows = _rows_scored(record)
     evidence = rows / 2 * math.log(record[at.FILTER_LOSS] / record[at.SMOOTHED_LOSS])
     share = sigmoid(constants.smoothing_log_odds + constants.smoothing_evidence_power * evidence)
     # A trend that fitted a decline says nothing of where that ends.
@@ -186,7 +191,11 @@ def adjust(
     # If the filters still expect an ordinary row, an input such as a closure explains the lull.
     if not has_inputs or mean < usual / 2:
         mean, variance = _unless_stopped(series, mean, variance)
-    is_clear = (is_steady and mean > _LEAST_STEADY_MEAN) or mean**2 > NEAR**2 * variance
+    # The curve is near the floor wherever its rows are.
+    of_row = variance if noise else mean * record[at.FILTER_LOSS] / _rows_scored(record) / recent
+    is_clear = (is_steady and mean > _LEAST_STEADY_MEAN) or mean**2 > NEAR**2 * max(
+        of_row, variance
+    )
     if is_clear and usual > 0 and (series[at.SEEN] > _ROWS_TO_TELL or not is_count):
         out[at.INDEX_EFFECTS] = out[at.INDEX_EFFECTS + 1] = 0.0
         return False
