@@ -306,6 +306,15 @@ def test_a_slow_seller_or_a_lull_shuts_no_day_of_the_week(rates):
         assert (forecaster(times, sold).forecast(7).upper > 0).all()
 
 
+def test_daily_sales_are_back_three_days_after_a_stockout():
+    times, means = pd.date_range("2023", periods=400), []
+    for seed in range(20):
+        sold = np.random.default_rng(seed).poisson(30, 400)
+        sold[-13:-3] = 0
+        means.append(forecaster(times, sold).forecast(14)["mean"].mean())
+    assert np.mean(means) == pytest.approx(30, rel=0.15)
+
+
 def test_one_tiny_value_leaves_the_chance_of_a_closure():
     rng = np.random.default_rng(0)
     y = rng.normal(100, 10, 300) * (rng.random(300) > 0.3)

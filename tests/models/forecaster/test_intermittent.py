@@ -127,3 +127,17 @@ def test_the_interval_of_a_slow_sellers_lift_covers():
 def test_a_slow_sellers_curve_has_the_mean_of_its_rows(rate):
     y = np.random.default_rng(0).poisson(rate, (20, 300))
     assert_allclose(predicted(y, noise=False)[0].mean, predicted(y)[0].mean, rtol=0.02)
+
+
+@pytest.mark.parametrize("rate", [1, 50, 20_000])
+@pytest.mark.parametrize("last", ["2022-09-10", "2023-02-01", "2024-07-15"])
+def test_an_item_that_sells_only_in_summer_does_so_again(rate, last):
+    times = pd.date_range("2020-05-20", pd.Timestamp(last) + pd.Timedelta(days=365))
+    in_season = times.month.isin([6, 7, 8])
+    sold = np.random.default_rng(0).poisson(rate * in_season)
+    model = bs.Forecaster("y", time="t").learn({"t": times[:-365], "y": sold[:-365]})
+    prediction, in_season = model.predict({"t": times[-365:]}), in_season[-365:]
+    assert prediction.mean[in_season].mean() == pytest.approx(rate, rel=0.3)
+    assert prediction.mean.max() < 2 * rate
+    assert np.median(prediction.mean[~in_season]) < 0.1 * rate
+    assert np.mean(prediction.interval(0.8)[0][~in_season] == 0) > 0.9

@@ -89,7 +89,9 @@ _STRUCTURE = Bank._fields[4:]
 _SIZE, _LOG_ODDS, _UNDER_ONE = Range(0, 1000), Range(-1000, 1000), Range(0, 0.99999)
 _RANGES = {
     **dict.fromkeys(("variance_discount", "evidence_discount"), Range(0.5, 1)),
-    **dict.fromkeys(("damping", "smoothing_gain", "smoothing_least_share"), PROBABILITY),
+    **dict.fromkeys(
+        ("damping", "smoothing_gain", "smoothing_least_share", "surprise_memory"), PROBABILITY
+    ),
     **dict.fromkeys(("level_gain", "ar_coefficient"), _UNDER_ONE),
     **dict.fromkeys(
         ("evidence_degrees", "outlier_threshold", "full_weight_threshold"), Range(1, 1000)
@@ -187,6 +189,8 @@ def state_of(bank: Bank) -> dict[str, Any]:
 
 
 def restored(state: Any) -> Bank:
+    # The first files of format 3 lack this one.
+    state = {"surprise_memory": 0.0, **state}
     read_json(_SCHEMA, state, "hyperparameters")
     candidates = []
     for part in ("plain", "seasonal"):

@@ -8,7 +8,12 @@ observation. With r a part's mean over its w rows, and m the mean over all parts
 
 where s² is the variance between visits to one part, and τ² that between the parts' true means. A
 burst that came once adds as much to the first as to the second, and so gives no index.
+
+The level that the indices multiply is the smoothed value over the same smoothing of the indices.
+That is worked out from today's indices, so the two always agree.
 """
+
+import math
 
 import numpy as np
 
@@ -21,6 +26,9 @@ _DISCOUNT = 0.98
 # The parts must differ by this many times what chance would give.
 _CAUTION = 2.0
 _LEAST_VISITS = 1.5
+# An off season says little of the level. Where the smoothed index is under this, the mean over all
+# parts makes up the rest.
+_LEAST_EXPOSURE = 0.25
 
 
 @inlined
@@ -29,12 +37,17 @@ def _part_at(plan: Plan, entry: int) -> int:
 
 
 @inlined
-def learn(plan: Plan, record: np.ndarray, value: float, scratch: Scratch) -> None:
+def learn(plan: Plan, record: np.ndarray, value: float, gain: float, scratch: Scratch) -> None:
     for season in range(len(plan.indices)):
         visit, entry = record[at.SCALARS + at.PER_VISIT * season :], scratch.index_entries[season]
+        _, count, before = plan.indices[season]
+        for other in range(int(before), int(before + count)):
+            place = _part_at(plan, other) + at.PART_WEIGHT
+            # A weight that only faded would become subnormal, and slow.
+            record[place] += gain * (max(other == entry, 1e-30) - record[place])
         if visit[at.PART_ROWS] and visit[at.VISITED_PART] != entry:
             part = record[_part_at(plan, int(visit[at.VISITED_PART])) :]
-            for field in range(at.PER_PART):
+            for field in range(at.PART_WEIGHT):
                 part[field] *= _DISCOUNT
             part[at.PART_ROWS] += visit[at.PART_ROWS]
             part[at.PART_SUM] += visit[at.PART_SUM]
@@ -46,12 +59,9 @@ def learn(plan: Plan, record: np.ndarray, value: float, scratch: Scratch) -> Non
         visit[at.PART_SUM] += min(max(value, -1e50), 1e50)
 
 
-@routine
-def index_of(plan: Plan, record: np.ndarray, season: int, scratch: Scratch) -> float:
-    """That of the row at hand, in one season."""
-    own = record[_part_at(plan, scratch.index_entries[season]) :]
-    if own[at.PART_VISITS] < _LEAST_VISITS:
-        return 1.0
+@inlined
+def _variances(plan: Plan, record: np.ndarray, season: int) -> tuple[float, float]:
+    """m and s² / τ². The second is infinite if the parts do not clearly differ."""
     _, count, before = plan.indices[season]
     rows = total = squared_rows = between = within = visits = parts = 0.0
     for entry in range(int(before), int(before + count)):
@@ -60,17 +70,47 @@ def index_of(plan: Plan, record: np.ndarray, season: int, scratch: Scratch) -> f
             explained = part[at.PART_SUM] ** 2 / part[at.PART_ROWS]
             rows, total = rows + part[at.PART_ROWS], total + part[at.PART_SUM]
             between, within = between + explained, within + part[at.PART_SQUARES] - explained
-            squared_rows, visits = (
-                squared_rows + part[at.PART_ROWS] ** 2,
-                visits + part[at.PART_VISITS],
-            )
-            parts += 1
+            squared_rows += part[at.PART_ROWS] ** 2
+            visits, parts = visits + part[at.PART_VISITS], parts + 1
     if visits < _LEAST_VISITS * parts or parts < 2:
-        return 1.0
+        return 0.0, math.inf
     mean, noise = total / rows, max(within, 0.0) / (visits - parts)
     excess = between - mean * total - _CAUTION * (parts - 1) * noise
     if not (excess > 1e-9 * between and mean > 0):
-        return 1.0
-    spread = excess / (rows - squared_rows / rows)
-    credibility = own[at.PART_ROWS] / (own[at.PART_ROWS] + noise / spread)
-    return float(1 + credibility * (max(own[at.PART_SUM], 0.0) / own[at.PART_ROWS] / mean - 1))
+        return 0.0, math.inf
+    return mean, noise * (rows - squared_rows / rows) / excess
+
+
+@routine
+def _index(plan: Plan, record: np.ndarray, season: int, own: int) -> tuple[float, float, float]:
+    """One part's index; the smoothed index; and m."""
+    mean, ratio = _variances(plan, record, season)
+    if not mean:
+        return 1.0, 1.0, 0.0
+    _, count, before = plan.indices[season]
+    found = exposure = weight = 0.0
+    for entry in range(int(before), int(before + count)):
+        part, index = record[_part_at(plan, entry) :], 1.0
+        if part[at.PART_ROWS]:
+            excess = max(part[at.PART_SUM], 0.0) / mean - part[at.PART_ROWS]
+            index += excess / (part[at.PART_ROWS] + ratio)
+        exposure, weight = exposure + part[at.PART_WEIGHT] * index, weight + part[at.PART_WEIGHT]
+        if entry == own:
+            # A peak that came once may not return.
+            found = index if part[at.PART_VISITS] > _LEAST_VISITS else min(index, 1.0)
+    return found, exposure / (weight or 1.0), mean
+
+
+@inlined
+def expected(plan: Plan, record: np.ndarray, scratch: Scratch, effects: np.ndarray) -> float:
+    """The level times the indices of the row at hand. `effects` gets what each of those adds."""
+    exposure, usual = 1.0, 0.0
+    for season in range(len(plan.indices)):
+        effects[season], own, mean = _index(plan, record, season, scratch.index_entries[season])
+        exposure, usual = exposure * own, mean or usual
+    lacking = max(_LEAST_EXPOSURE - exposure, 0.0)
+    level = (record[at.SMOOTHED] + lacking * usual) / (exposure + lacking)
+    for season in range(len(plan.indices)):
+        effects[season] = level * (effects[season] - 1)
+        level += effects[season]
+    return float(level)

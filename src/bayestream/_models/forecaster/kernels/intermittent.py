@@ -30,8 +30,9 @@ _DISCOUNT = 0.99
 _PRIOR_MEAN, _PRIOR_DISPERSION = 1.0, 1.5
 # An item that has never sold may not be on sale.
 _CHANCE_OF_LAUNCH = 0.5
-# However long the run of zeros, a row's mean is at least this share of the series' own.
-_LEAST_MEAN = 0.01
+# However long the run of zeros, a row's mean is at least this share of the series' own. Its
+# standard deviation is more, so that the band still holds 0.
+_LEAST_MEAN, _LEAST_STD = 0.01, 0.02
 # A series may have stopped once a lull is this many times as long as it has given reason to expect.
 # Each such length after that halves the chance that it goes on, down to the second number.
 PATIENCE, _LEAST_CHANCE = 3.0, 1e-6
@@ -73,12 +74,11 @@ def learn(
     scratch: Scratch,
 ) -> None:
     """Score the smoothed value and the filters' forecast, and then smooth."""
-    index, of_inputs = 1.0, 0.0
-    for season in range(len(plan.indices) if is_sparse(series) else 0):
-        index *= indices.index_of(plan, record, season, scratch)
+    smoothed, of_inputs = record[at.SMOOTHED], 0.0
+    if is_sparse(series):
+        smoothed = indices.expected(plan, record, scratch, scratch.spare)
     if plan.inputs and plan.roles[0, at.SOURCE] >= 0:
         of_inputs = _effect_of_inputs(plan, series, record, inputs, scratch)
-    smoothed = index * record[at.SMOOTHED]
     record[at.SMOOTHED_ROWS] += 1
     for place, expected in (
         (at.SMOOTHED_LOSS, max(smoothed + of_inputs, 0.0)),
@@ -86,14 +86,13 @@ def learn(
     ):
         record[place] = _DISCOUNT * record[place] + min(abs(value - expected), 1e100) ** 2
     gain = max(plan.constants.smoothing_gain, 1.0 / (record[at.SMOOTHED_ROWS] + 1))
-    # The level is the discounted sales over the discounted indices.
-    record[at.SMOOTHED] += gain * (value - smoothed) / max(1 + gain * (index - 1), gain)
+    record[at.SMOOTHED] += gain * (value - record[at.SMOOTHED])
     for column in range(plan.inputs):
         place = input_at(plan, column) + at.SMOOTHED_INPUT
         record[place] += gain * (inputs[column] - record[place])
     # The zeros before a launch say nothing of the seasons.
     if series[at.LASTING_SIZE] or value:
-        indices.learn(plan, record, value - of_inputs, scratch)
+        indices.learn(plan, record, value - of_inputs, gain, scratch)
 
 
 @inlined
@@ -175,27 +174,29 @@ def adjust(
     share, smoothed = (0.0, 0.0) if is_curved else _smoothing(plan, record, steps, noise, plain)
     of_inputs = _effect_of_inputs(plan, series, record, inputs, scratch)
     mean += share * (max(record[at.SMOOTHED] + of_inputs, 0.0) - mean)
-    # The indices serve the candidates without seasons too.
-    level = record[at.SMOOTHED] * (share + (1 - share) * plain)
-    for season in range(0 if is_curved else len(plan.indices)):
-        effect = level * (indices.index_of(plan, record, season, scratch) - 1)
-        out[at.INDEX_EFFECTS + season], level, mean = effect, level + effect, mean + effect
+    if not is_curved:
+        # The indices serve the candidates without seasons too.
+        effects, served = out[at.INDEX_EFFECTS :], share + (1 - share) * plain
+        mean += served * (indices.expected(plan, record, scratch, effects) - record[at.SMOOTHED])
+        for season in range(len(plan.indices)):
+            effects[season] *= served
     mean = _off_the_floor(series, mean)
     recent = _off_the_floor(series, series[at.RECENT_SIZE] / max(series[at.RECENT], 1.0))
-    dispersion, is_steady = (variance + share * (smoothed - variance)) / recent, False
+    dispersion = (variance + share * (smoothed - variance)) / recent
+    # Only the filters can take over a row that is clear of the floor, so their errors count too.
+    # And the curve is near the floor wherever its rows are.
+    of_filters = variance if noise else record[at.FILTER_LOSS] / _rows_scored(record)
+    widest = max(dispersion, of_filters / recent)
+    is_steady = is_count and noise > 0 and widest < _STEADY
     if is_count and noise > 0:
-        is_steady = dispersion < _STEADY
         doubt = plan.constants.dispersion_sales
         dispersion += doubt / (doubt + _sales(series) or 1.0) * (_PRIOR_DISPERSION - dispersion)
-    variance = dispersion * mean
+    variance = max(dispersion * mean, (_LEAST_STD * usual) ** 2)
     # If the filters still expect an ordinary row, an input such as a closure explains the lull.
     if not has_inputs or mean < usual / 2:
         mean, variance = _unless_stopped(series, mean, variance)
-    # The curve is near the floor wherever its rows are.
-    of_row = variance if noise else mean * record[at.FILTER_LOSS] / _rows_scored(record) / recent
-    is_clear = (is_steady and mean > _LEAST_STEADY_MEAN) or mean**2 > NEAR**2 * max(
-        of_row, variance
-    )
+    is_clear = mean**2 > NEAR**2 * max(variance, widest * mean)
+    is_clear |= is_steady and mean > _LEAST_STEADY_MEAN
     if is_clear and usual > 0 and (series[at.SEEN] > _ROWS_TO_TELL or not is_count):
         out[at.INDEX_EFFECTS] = out[at.INDEX_EFFECTS + 1] = 0.0
         return False

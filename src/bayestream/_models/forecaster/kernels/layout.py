@@ -73,9 +73,10 @@ EXCESS_ROWS, EXCESS_SQUARES, OUTLIERS, DISPLACED_STEPS, DISPLACEMENT = range(
 SCALARS = DISPLACEMENT + SCALES + 1
 
 # For `indices`, each season's present visit follows: its rows, their sum, and the part that it is
-# to. Then each part has its rows, their sum, the sum over visits of sum² / rows, and its visits.
+# to. Then each part has its rows, their sum, the sum over visits of sum² / rows, its visits, and
+# its weight in the smoothed value.
 PART_ROWS, PART_SUM, VISITED_PART, PER_VISIT = range(4)
-PART_SQUARES, PART_VISITS, PER_PART = range(2, 5)
+PART_SQUARES, PART_VISITS, PART_WEIGHT, PER_PART = range(2, 6)
 
 # A date's entry has its effect on each scale, how often it was seen, and its log Bayes factor.
 VISITS, EVIDENCE, PER_DATE = range(SCALES, SCALES + 3)
@@ -178,6 +179,7 @@ class Constants(NamedTuple):
         dispersion_sales: For how many sales the prior of a sparse count's dispersion counts.
         volatility_discount: Unused, but files and pickles of format 3 have it.
         volatility_power: The same.
+        surprise_memory: What a row that is no outlier keeps of a run of surprises.
     """
 
     variance_discount: float
@@ -207,6 +209,7 @@ class Constants(NamedTuple):
     dispersion_sales: float = 0.0
     volatility_discount: float = 0.0
     volatility_power: float = 0.0
+    surprise_memory: float = 0.0
 
 
 class Sections(NamedTuple):

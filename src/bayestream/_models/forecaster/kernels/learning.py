@@ -1,9 +1,10 @@
 """One row through a series' filters, with West and Harrison's interventions (chapter 11).
 
-A row that surprises a candidate on every scale is an outlier, and its noise is widened. If the row
-before was a surprise on the same side, the level has shifted; and if the row a season before was,
-it is the season that was wrong. And if a flag is on for the first time, its effect was
-underrated. In those cases it is that state whose variance is widened.
+A row that surprises a candidate on every scale is an outlier, and its noise is widened. If the
+cumulative sum of the surprises on one side passes a limit, the level has shifted (Page's CUSUM).
+If the row a season before was a surprise too, it is the season that was wrong. And if a flag is on
+for the first time, its effect was underrated. In those cases it is that state whose variance is
+widened.
 """
 
 import math
@@ -51,6 +52,10 @@ _SELDOM = 0.005
 _CYCLES_TO_LEARN = 12
 # A flag is new if its coefficient would take this share of an error.
 _NOVEL = 0.7
+# An error adds to a run of surprises past this share of an outlier's square, and an outlier adds 1.
+# The level has shifted once the run is as great as an outlier and a second surprise.
+_SLACK = 0.1
+_SHIFT = 1 + (filters.SECOND_SURPRISE - _SLACK) / (1 - _SLACK)
 _LARGEST_SHOCK, _NO_CAP = 1e8, 1e100
 
 
@@ -173,15 +178,17 @@ def _update(
                 score = filters.log_density(error, spread, degrees) + jacobians[scale]
                 past = constants.evidence_discount * get(block, at.SCORES + scale)
                 put(block, at.SCORES + scale, past + score)
-            again = side * get(block, at.SURPRISE) * least * (1.0 - recurs)
-            shifts = where_less(broadcast(filters.SECOND_SURPRISE * limit), again, one, zero)
+            surprise = smaller((least * (1 / limit) - _SLACK) * (1 / (1 - _SLACK)), one)
+            run = larger(larger(side * get(block, at.SURPRISE), zero) + surprise, zero)
+            shifts = where_less(broadcast(_SHIFT), run * (1.0 - recurs), one, zero)
             filters.widen(plan, group, block, at.LEVEL, shifts * shock, scratch)
             changes, outlies = recurs + shifts, where_less(broadcast(limit), least, one, zero)
             if novel:
                 reveals = outlies * (1.0 - changes)
                 filters.widen(plan, group, block, novel, reveals * shock, scratch)
                 changes += reveals
-            put(block, at.SURPRISE, side * outlies * (1.0 - changes))
+            kept = larger(outlies, constants.surprise_memory * run)
+            put(block, at.SURPRISE, side * kept * (1.0 - changes))
             outlying = variance * larger(least / full_weight, one)
             variance = where_less(changes, one, outlying, variance + shock)
             caps = (
