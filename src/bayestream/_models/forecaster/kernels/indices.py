@@ -23,8 +23,8 @@ from bayestream._models.forecaster.kernels.layout import Plan, Scratch
 
 # What a visit keeps of its weight at each later one to the same part.
 _DISCOUNT = 0.98
-# The parts must differ by this many times what chance would give.
-_CAUTION = 2.0
+# The variance between the parts must pass what chance would give by so many standard errors.
+_CAUTION = 2.5
 _LEAST_VISITS = 1.5
 # An off season says little of the level. Where the smoothed index is under this, the mean over all
 # parts makes up the rest.
@@ -75,7 +75,8 @@ def _variances(plan: Plan, record: np.ndarray, season: int) -> tuple[float, floa
     if visits < _LEAST_VISITS * parts or parts < 2:
         return 0.0, math.inf
     mean, noise = total / rows, max(within, 0.0) / (visits - parts)
-    excess = between - mean * total - _CAUTION * (parts - 1) * noise
+    by_chance = 1 + _CAUTION * math.sqrt(2 / (parts - 1) + 2 / (visits - parts))
+    excess = between - mean * total - by_chance * (parts - 1) * noise
     if not (excess > 1e-9 * between and mean > 0):
         return 0.0, math.inf
     return mean, noise * (rows - squared_rows / rows) / excess
