@@ -306,13 +306,16 @@ def test_a_slow_seller_or_a_lull_shuts_no_day_of_the_week(rates):
         assert (forecaster(times, sold).forecast(7).upper > 0).all()
 
 
-def test_daily_sales_are_back_three_days_after_a_stockout():
-    times, means = pd.date_range("2023", periods=400), []
+@pytest.mark.parametrize(("days", "error"), [(10, 0.15), (30, 0.4), (60, 0.4)])
+def test_daily_sales_are_back_three_days_after_a_stockout(days, error):
+    times, forecasts = pd.date_range("2023", periods=400), []
     for seed in range(20):
         sold = np.random.default_rng(seed).poisson(30, 400)
-        sold[-13:-3] = 0
-        means.append(forecaster(times, sold).forecast(14)["mean"].mean())
-    assert np.mean(means) == pytest.approx(30, rel=0.15)
+        sold[-days - 3 : -3] = 0
+        forecasts.append(forecaster(times, sold).forecast(14))
+    forecast = pd.concat(forecasts)
+    assert forecast["mean"].mean() == pytest.approx(30, rel=error)
+    assert (forecast.upper > 30).mean() > 0.9
 
 
 def test_one_tiny_value_leaves_the_chance_of_a_closure():

@@ -98,7 +98,7 @@ def _flag_at(plan: Plan, column: int, value: float) -> int:
 
 
 @inlined
-def _comes_near_zero(series: np.ndarray, record: np.ndarray) -> bool:
+def comes_near_zero(series: np.ndarray, record: np.ndarray) -> bool:
     """Whether the positive values are known to, so that a zero may be one more of them."""
     if record[at.POSITIVES] < _POSITIVES_TO_TELL:
         return False
@@ -125,7 +125,7 @@ def _chance_if_shut(plan: Plan, record: np.ndarray, scratch: Scratch) -> float:
 def chance_of_zero(
     plan: Plan, series: np.ndarray, record: np.ndarray, inputs: np.ndarray, scratch: Scratch
 ) -> float:
-    chance, is_near = _share(record[at.BASE_RATE :], 0.0), _comes_near_zero(series, record)
+    chance, is_near = _share(record[at.BASE_RATE :], 0.0), comes_near_zero(series, record)
     for cycle in range(len(plan.cycles)):
         share = _share(record[_cycle_at(plan, cycle, scratch) :], chance)
         # Near 0, a step's share has the zeros that the filters already allow for.
@@ -198,7 +198,7 @@ def learn(
         record[at.LOG_MEAN] += gain * gap
         record[at.LOG_VARIANCE] = (1 - gain) * (record[at.LOG_VARIANCE] + gain * gap * gap)
         record[at.RUN_LOG_CHANCE] = 0.0
-    is_known, is_near = record[at.POSITIVES] >= _POSITIVES_TO_TELL, _comes_near_zero(series, record)
+    is_known, is_near = record[at.POSITIVES] >= _POSITIVES_TO_TELL, comes_near_zero(series, record)
     if value > 0 or (is_near and not _chance_if_shut(plan, record, scratch)):
         _observe(plan, record, inputs, value == 0, False, scratch)
         is_first = value > 0 and record[at.POSITIVES] == _POSITIVES_TO_TELL

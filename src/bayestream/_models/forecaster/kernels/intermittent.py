@@ -49,6 +49,23 @@ def start(plan: Plan, record: np.ndarray, inputs: np.ndarray, value: float) -> N
         record[input_at(plan, column) + at.SMOOTHED_INPUT] = inputs[column]
 
 
+@inlined
+def _has_inputs(plan: Plan) -> bool:
+    return bool(plan.inputs > 0 and plan.roles[0, at.SOURCE] >= 0)
+
+
+@inlined
+def _effect_of_seasons(
+    plan: Plan, record: np.ndarray, share: float, scratch: Scratch, out: np.ndarray
+) -> float:
+    """What the indices add, for the share of a forecast that has no season of its own."""
+    effects = out[at.INDEX_EFFECTS :]
+    whole = indices.expected(plan, record, scratch, effects) - record[at.SMOOTHED]
+    for season in range(len(plan.indices)):
+        effects[season] *= share
+    return float(share * whole)
+
+
 @routine
 def _effect_of_inputs(
     plan: Plan, series: np.ndarray, record: np.ndarray, inputs: np.ndarray, scratch: Scratch
@@ -77,7 +94,7 @@ def learn(
     smoothed, of_inputs = record[at.SMOOTHED], 0.0
     if is_sparse(series):
         smoothed = indices.expected(plan, record, scratch, scratch.spare)
-    if plan.inputs and plan.roles[0, at.SOURCE] >= 0:
+    if _has_inputs(plan):
         of_inputs = _effect_of_inputs(plan, series, record, inputs, scratch)
     record[at.SMOOTHED_ROWS] += 1
     for place, expected in (
@@ -169,17 +186,13 @@ def adjust(
     """
     unit, is_count, usual = out[at.FORECAST_UNIT], not series[at.FRACTIONAL], usual_size(series)
     mean, variance = max(out[at.LOCATION + RAW], 0.0) * unit, out[at.SPREAD + RAW] * unit**2
+    share = smoothed = 0.0
     # Smoothing knows nothing of curves.
-    is_curved, has_inputs = len(plan.curves) > 0, plan.inputs > 0 and plan.roles[0, at.SOURCE] >= 0
-    share, smoothed = (0.0, 0.0) if is_curved else _smoothing(plan, record, steps, noise, plain)
-    of_inputs = _effect_of_inputs(plan, series, record, inputs, scratch)
-    mean += share * (max(record[at.SMOOTHED] + of_inputs, 0.0) - mean)
-    if not is_curved:
-        # The indices serve the candidates without seasons too.
-        effects, served = out[at.INDEX_EFFECTS :], share + (1 - share) * plain
-        mean += served * (indices.expected(plan, record, scratch, effects) - record[at.SMOOTHED])
-        for season in range(len(plan.indices)):
-            effects[season] *= served
+    if not len(plan.curves):
+        share, smoothed = _smoothing(plan, record, steps, noise, plain)
+        of_inputs = _effect_of_inputs(plan, series, record, inputs, scratch)
+        mean += share * (max(record[at.SMOOTHED] + of_inputs, 0.0) - mean)
+        mean += _effect_of_seasons(plan, record, share + (1 - share) * plain, scratch, out)
     mean = _off_the_floor(series, mean)
     recent = _off_the_floor(series, series[at.RECENT_SIZE] / max(series[at.RECENT], 1.0))
     dispersion = (variance + share * (smoothed - variance)) / recent
@@ -193,10 +206,12 @@ def adjust(
         dispersion += doubt / (doubt + _sales(series) or 1.0) * (_PRIOR_DISPERSION - dispersion)
     variance = max(dispersion * mean, (_LEAST_STD * usual) ** 2)
     # If the filters still expect an ordinary row, an input such as a closure explains the lull.
-    if not has_inputs or mean < usual / 2:
+    if not _has_inputs(plan) or mean < usual / 2:
         mean, variance = _unless_stopped(series, mean, variance)
     is_clear = mean**2 > NEAR**2 * max(variance, widest * mean)
     is_clear |= is_steady and mean > _LEAST_STEADY_MEAN
+    # The filters cannot take over a row whose mean rests on an index.
+    is_clear &= abs(out[at.INDEX_EFFECTS]) + abs(out[at.INDEX_EFFECTS + 1]) < mean / NEAR
     if is_clear and usual > 0 and (series[at.SEEN] > _ROWS_TO_TELL or not is_count):
         out[at.INDEX_EFFECTS] = out[at.INDEX_EFFECTS + 1] = 0.0
         return False

@@ -139,6 +139,7 @@ def _update(
     jacobians: Triple,
     last_season: float,
     of_date: float,
+    was_closed: bool,
     scratch: Scratch,
 ) -> None:
     """Score and correct each candidate.
@@ -147,11 +148,12 @@ def _update(
         jacobians: They put all scales' densities on the raw one.
         last_season: The side on which this step of the season last surprised, or 0.
         of_date: The variance of the date's effect, in units of the noise.
+        was_closed: Whether its zeros are closures, and so do not make it a slow seller.
     """
     constants, rows, degrees = plan.constants, series[at.RECENT], averaging.degrees_of(plan, series)
     zero, one, no_cap = broadcast(0.0), broadcast(1.0), broadcast(_NO_CAP)
     # The rare sales of a slow seller are not outliers, and few rows cannot tell one.
-    is_robust = series[at.VARIES] and not averaging.is_sparse(series)
+    is_robust = series[at.VARIES] and (was_closed or not averaging.is_sparse(series))
     limit = constants.outlier_threshold * (1 + 8 / rows) ** 2 if is_robust else _NO_CAP
     full_weight, longest = limit, plan.tables[-1, 0] if len(plan.tables) else 0.0
     # Until the tables are learned, their errors would pass for heavy tails, and be ignored.
@@ -254,7 +256,8 @@ def _filter(
     if has_dates:
         of_date = _learn_dates(plan, series, record, targets, scratch)
         before = _mean_levels(plan, series, scratch)
-    _update(plan, series, targets, jacobians, last_season, of_date, scratch)
+    was_closed = record[at.HAS_HURDLE] > 0 and not hurdle.comes_near_zero(series, record)
+    _update(plan, series, targets, jacobians, last_season, of_date, was_closed, scratch)
     if has_dates:
         after = _mean_levels(plan, series, scratch)
         moves = after[0] - before[0], after[1] - before[1], after[2] - before[2]
