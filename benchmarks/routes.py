@@ -1,7 +1,7 @@
 """Every model by every way in, to show any corner that is far slower than its neighbours.
 
-Run it with `python benchmarks/routes.py`. It takes several minutes, and prints microseconds of
-processor time a row, from the second of two runs. docs/performance.md has its first lines.
+Run it with `python benchmarks/routes.py`. It takes about a minute, and prints microseconds of
+processor time a row, from the second of two runs. docs/performance.md has the table.
 """
 
 import time
