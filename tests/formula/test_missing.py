@@ -93,13 +93,3 @@ def test_columns_convert_exactly_from_any_first_row(learned, matrix, terms, firs
         assert_allclose(matrix(rows.under(whole.design))[0], matrix(whole)[row])
     assert design.state() == whole.design.state()
     assert_allclose(held, matrix(whole), atol=1e-12)
-
-
-@pytest.mark.parametrize("terms", ["a * b * g", "poly(a, 2) * b"])
-def test_mean_filling_is_the_matrix_of_filled_inputs(learned, matrix, terms):
-    rows = learned(f"y ~ {terms}", TABLE, missing="indicate")
-    design, columns = rows.design, matrix(rows)
-    filled = columns @ design.mean_filling(columns.sum(axis=0), len(TABLE))
-    complete = TABLE.fillna({"a": TABLE.a.mean(), "b": TABLE.b.mean(), "g": "(missing)"})
-    plain = learned(f"y ~ {terms}", complete)
-    assert_allclose(filled[:, ~design.indicators], matrix(plain))

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from bayestream._formula.expressions import Atom, columns_in
+from bayestream._formula.expressions import columns_in
 from bayestream._formula.inputs import MISSING
-from bayestream._formula.layout import Block, Identity, Levels, indicator_of
+from bayestream._formula.layout import Block, Identity, Levels
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,6 @@ class ColumnLayout(ABC):
     """Where each column of a matrix is, given its blocks and its categories' levels."""
 
     levels: Levels
-    gaps: frozenset[str]
 
     @cached_property
     @abstractmethod
@@ -130,47 +129,6 @@ class ColumnLayout(ABC):
         has been zero until then.
         """
         return self.conversion_to(wider).positions
-
-    def mean_filling(self, sums: np.ndarray, weight: float) -> np.ndarray | None:
-        """The matrix F for which `X @ F` has each missing number at the mean of those present.
-
-        In X it is 0, which means nothing if the origin is arbitrary, so a prior is on `X @ F`.
-
-        Args:
-            sums: The weighted sum of each column of X.
-            weight: The rows' total weight.
-
-        Returns:
-            None if nothing needs filling.
-        """
-        if not self.gaps:
-            return None
-        means: dict[Atom, tuple[Atom, float]] = {}
-        for atom in {a for block in self.blocks for a in block.powers if a.shape == "plain"}:
-            indicator = indicator_of(atom.argument, self.gaps)
-            own, absent = (
-                self.starts.get(Block(((a, 1),)).identity) for a in (atom, indicator or atom)
-            )
-            if indicator is not None and own is not None and absent is not None:
-                present = weight - sums[absent]
-                means[atom] = indicator, sums[own] / present if present > 1e-12 * weight else 0.0
-        if not means:
-            return None
-        filling = np.eye(self.size)
-        for block, start in zip(self.blocks, self.starts.values(), strict=True):
-            atoms, cells = (
-                [a for a in block.powers if a in means],
-                np.arange(block.size(self.levels)),
-            )
-            for count in range(1, len(atoms) + 1):
-                for absent_atoms in itertools.combinations(atoms, count):
-                    parts = [pair for pair in block.powers.items() if pair[0] not in absent_atoms]
-                    parts += [(means[atom][0], 1) for atom in absent_atoms]
-                    source = self.starts.get(Block((*parts, *block.categories)).identity)
-                    if source is not None:
-                        value = np.prod([means[a][1] ** block.powers[a] for a in absent_atoms])
-                        filling[source + cells, start + cells] += value
-        return filling
 
 
 def _successor(block: Block, levels: Levels) -> tuple[Identity, set[str]]:

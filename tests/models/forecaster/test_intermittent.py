@@ -1,5 +1,7 @@
 """Slow sellers: their dispersion, their priors, and how their errors add up over the leads."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -141,3 +143,20 @@ def test_an_item_that_sells_only_in_summer_does_so_again(rate, last):
     assert prediction.mean.max() < 2 * rate
     assert np.median(prediction.mean[~in_season]) < 0.1 * rate
     assert np.mean(prediction.interval(0.8)[0][~in_season] == 0) > 0.9
+
+
+def test_one_wild_input_leaves_a_slow_seller_its_reorder_point():
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        rows = {"t": pd.date_range("2021", periods=500), "y": rng.poisson(1, 500)}
+        rows["price"] = np.where(np.arange(500) == 480, 9999, rng.normal(3, 0.3, 500))
+        with pytest.warns(bs.DataWarning, match="price"):
+            model = bs.Forecaster("y ~ price", time="t").learn(rows)
+        assert 2 <= model.predict(model.future(1).assign(price=3)).quantile(0.95)[0] <= 5
+
+
+def test_a_saved_slow_seller_keeps_its_indices_and_its_smoothed_inputs():
+    """It learned six years of months, at a rate of 8 in December and 2 otherwise."""
+    model = bs.load(Path(__file__).with_name("format_3_indices.bayes"))
+    means = model.predict(model.future(12).assign(promoted=0)).mean
+    assert_allclose(means[[0, 11]], [2.344, 7.3611], rtol=1e-3)

@@ -26,6 +26,8 @@ from bayestream._models.forecaster.kernels.averaging import (
 from bayestream._models.forecaster.kernels.layout import RAW, Plan, Scratch, input_at, sigmoid
 
 _DISCOUNT = 0.99
+# A row's inputs count in full while its variance is at most so many times the noise's.
+_TRUSTED_VARIANCE = 2.0
 # The prior of a count's mean, which is worth one row; and that of its dispersion.
 _PRIOR_MEAN, _PRIOR_DISPERSION = 1.0, 1.5
 # An item that has never sold may not be on sale.
@@ -95,7 +97,9 @@ def learn(
     if is_sparse(series):
         smoothed = indices.expected(plan, record, scratch, scratch.spare)
     if _has_inputs(plan):
-        of_inputs = _effect_of_inputs(plan, series, record, inputs, scratch)
+        # Far from the inputs seen, the effect is a guess, whose error is no part of the noise.
+        trust = min(_TRUSTED_VARIANCE / scratch.row_variances[0, 0], 1.0)
+        of_inputs = trust * _effect_of_inputs(plan, series, record, inputs, scratch)
     record[at.SMOOTHED_ROWS] += 1
     for place, expected in (
         (at.SMOOTHED_LOSS, max(smoothed + of_inputs, 0.0)),
