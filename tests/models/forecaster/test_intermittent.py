@@ -160,3 +160,30 @@ def test_a_saved_slow_seller_keeps_its_indices_and_its_smoothed_inputs():
     model = bs.load(Path(__file__).with_name("format_3_indices.bayes"))
     means = model.predict(model.future(12).assign(promoted=0)).mean
     assert_allclose(means[[0, 11]], [2.344, 7.3611], rtol=1e-3)
+
+
+@pytest.mark.parametrize("days_ago", [[5], [60], [250], [150, 170], [250, 270]])
+def test_a_bulk_order_leaves_a_slow_seller_its_reorder_point(days_ago):
+    rates = np.full(414, 1.5)
+    rates[400 - np.array(days_ago)] = 5000
+    sold, times = np.random.default_rng(0).poisson(rates), pd.date_range("2021", periods=414)
+    model = bs.Forecaster("y", time="t").learn({"t": times[:400], "y": sold[:400]})
+    prediction = model.predict({"t": times[400:]})
+    assert (prediction.quantile(0.95) >= 3).all()
+    assert prediction.total().quantile(0.95)[0] >= 28
+    assert prediction.mean.mean() < 2 * 1.5 ** len(days_ago)
+
+
+def test_bulk_orders_that_keep_coming_count_in_the_mean():
+    bulks = np.random.default_rng(0).random((100, 300)) < 0.05
+    sold = np.random.default_rng(1).poisson(1 + 200 * bulks)
+    smoothed = pd.DataFrame(sold.T).ewm(alpha=0.1).mean().iloc[-1]
+    assert predicted(sold)[0].mean.mean() == pytest.approx(smoothed.mean(), rel=0.05)
+
+
+def test_a_slow_sellers_spike_belongs_to_its_date_and_not_to_its_month():
+    times = pd.date_range("2020-06-01", periods=1865)
+    is_eve = (times.month == 12) & (times.day == 24)
+    means = mean_forecast(times, 1 + 500 * is_eve, 365)
+    assert means[is_eve[-365:]] == pytest.approx(501, rel=0.1)
+    assert means[~is_eve[-365:]].mean() == pytest.approx(1, rel=0.4)

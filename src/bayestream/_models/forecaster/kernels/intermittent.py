@@ -1,11 +1,9 @@
 """Intermittent demand: a quasi-Poisson model, in which a row's variance is its mean times a
 dispersion.
 
-The mean is the filters' on the raw scale, averaged with exponential smoothing, which is the mean
-of a discounted gamma-Poisson level (Harvey and Fernandes, 1989), times its seasonal `indices`. Such
-a series has too few sales to show a trend, yet a filter can find one that leads to 0. The
-dispersion is the variance of the same average over the series' recent mean, so an item that sells
-less than it did has less noise too.
+The mean is the filters' on the raw scale, averaged with exponential `smoothing`. The dispersion is
+the variance of the same average over the series' recent mean, so an item that sells less than it
+did has less noise too.
 
 A few sales say little of either, so for counts both have a conjugate prior.
 """
@@ -15,19 +13,16 @@ import math
 import numpy as np
 
 from bayestream._jit.compiler import inlined, routine
-from bayestream._models.forecaster.kernels import indices
 from bayestream._models.forecaster.kernels import layout as at
+from bayestream._models.forecaster.kernels import smoothing
 from bayestream._models.forecaster.kernels.averaging import (
     SPARSE_DEGREES,
-    is_sparse,
-    mean_of,
     usual_size,
 )
-from bayestream._models.forecaster.kernels.layout import RAW, Plan, Scratch, input_at, sigmoid
+from bayestream._models.forecaster.kernels.layout import RAW, Plan, Scratch
 
-_DISCOUNT = 0.99
-# A row's inputs count in full while its variance is at most so many times the noise's.
-_TRUSTED_VARIANCE = 2.0
+# The most dispersion, in usual sales. With more, nearly all of the distribution would be at 0.
+_MOST_DISPERSION = 10.0
 # The prior of a count's mean, which is worth one row; and that of its dispersion.
 _PRIOR_MEAN, _PRIOR_DISPERSION = 1.0, 1.5
 # An item that has never sold may not be on sale.
@@ -42,101 +37,6 @@ PATIENCE, _LEAST_CHANCE = 3.0, 1e-6
 NEAR = 5.0
 # Counts are steadier than Poisson's if so many rows show a dispersion under this, at such a mean.
 _ROWS_TO_TELL, _STEADY, _LEAST_STEADY_MEAN = 12, 0.55, 0.3
-
-
-@inlined
-def start(plan: Plan, record: np.ndarray, inputs: np.ndarray, value: float) -> None:
-    record[at.SMOOTHED] = value
-    for column in range(plan.inputs):
-        record[input_at(plan, column) + at.SMOOTHED_INPUT] = inputs[column]
-
-
-@inlined
-def _has_inputs(plan: Plan) -> bool:
-    return bool(plan.inputs > 0 and plan.roles[0, at.SOURCE] >= 0)
-
-
-@inlined
-def _effect_of_seasons(
-    plan: Plan, record: np.ndarray, share: float, scratch: Scratch, out: np.ndarray
-) -> float:
-    """What the indices add, for the share of a forecast that has no season of its own."""
-    effects = out[at.INDEX_EFFECTS :]
-    whole = indices.expected(plan, record, scratch, effects) - record[at.SMOOTHED]
-    for season in range(len(plan.indices)):
-        effects[season] *= share
-    return float(share * whole)
-
-
-@routine
-def _effect_of_inputs(
-    plan: Plan, series: np.ndarray, record: np.ndarray, inputs: np.ndarray, scratch: Scratch
-) -> float:
-    """What they add to the smoothed value, which already has the effect of their smoothed ones."""
-    effect = 0.0
-    for column in range(plan.inputs):
-        if plan.roles[column, at.SOURCE] >= 0:
-            move = inputs[column] - record[input_at(plan, column) + at.SMOOTHED_INPUT]
-            coefficient = mean_of(plan, series, RAW, at.FIRST_COEFFICIENT + column, scratch)
-            effect += coefficient * min(max(move / scratch.units[column], -1e30), 1e30)
-    return float(effect * series[at.UNIT])
-
-
-@inlined
-def learn(
-    plan: Plan,
-    series: np.ndarray,
-    record: np.ndarray,
-    inputs: np.ndarray,
-    value: float,
-    filtered: float,
-    scratch: Scratch,
-) -> None:
-    """Score the smoothed value and the filters' forecast, and then smooth."""
-    smoothed, of_inputs = record[at.SMOOTHED], 0.0
-    if is_sparse(series):
-        smoothed = indices.expected(plan, record, scratch, scratch.spare)
-    if _has_inputs(plan):
-        # Far from the inputs seen, the effect is a guess, whose error is no part of the noise.
-        trust = min(_TRUSTED_VARIANCE / scratch.row_variances[0, 0], 1.0)
-        of_inputs = trust * _effect_of_inputs(plan, series, record, inputs, scratch)
-    record[at.SMOOTHED_ROWS] += 1
-    for place, expected in (
-        (at.SMOOTHED_LOSS, max(smoothed + of_inputs, 0.0)),
-        (at.FILTER_LOSS, filtered),
-    ):
-        record[place] = _DISCOUNT * record[place] + min(abs(value - expected), 1e100) ** 2
-    gain = max(plan.constants.smoothing_gain, 1.0 / (record[at.SMOOTHED_ROWS] + 1))
-    record[at.SMOOTHED] += gain * (value - record[at.SMOOTHED])
-    for column in range(plan.inputs):
-        place = input_at(plan, column) + at.SMOOTHED_INPUT
-        record[place] += gain * (inputs[column] - record[place])
-    # The zeros before a launch say nothing of the seasons.
-    if series[at.LASTING_SIZE] or value:
-        indices.learn(plan, record, value - of_inputs, gain, scratch)
-
-
-@inlined
-def _rows_scored(record: np.ndarray) -> float:
-    return float(max((1 - _DISCOUNT ** record[at.SMOOTHED_ROWS]) / (1 - _DISCOUNT), 1.0))
-
-
-@inlined
-def _smoothing(
-    plan: Plan, record: np.ndarray, steps: int, noise: float, plain: float
-) -> tuple[float, float]:
-    """The smoothed value's weight against the filters, and its variance at this lead."""
-    constants, gain = plan.constants, plan.constants.smoothing_gain
-    if not (gain and record[at.SMOOTHED_LOSS] and record[at.FILTER_LOSS]):
-        return 0.0, 0.0
-    rows = _rows_scored(record)
-    evidence = rows / 2 * math.log(record[at.FILTER_LOSS] / record[at.SMOOTHED_LOSS])
-    share = sigmoid(constants.smoothing_log_odds + constants.smoothing_evidence_power * evidence)
-    # A trend that fitted a decline says nothing of where that ends.
-    share += (1 - share) * constants.smoothing_least_share * plain
-    # As shares of a one-step error's variance: the level's, its drift since, and the noise.
-    growth = gain + (steps - 1) * gain**2 + noise * (1 - gain)
-    return share, record[at.SMOOTHED_LOSS] / rows * growth
 
 
 @inlined
@@ -188,29 +88,27 @@ def adjust(
 
     `plain` is the weight of the candidates without seasons.
     """
-    unit, is_count, usual = out[at.FORECAST_UNIT], not series[at.FRACTIONAL], usual_size(series)
-    mean, variance = max(out[at.LOCATION + RAW], 0.0) * unit, out[at.SPREAD + RAW] * unit**2
-    share = smoothed = 0.0
-    # Smoothing knows nothing of curves.
-    if not len(plan.curves):
-        share, smoothed = _smoothing(plan, record, steps, noise, plain)
-        of_inputs = _effect_of_inputs(plan, series, record, inputs, scratch)
-        mean += share * (max(record[at.SMOOTHED] + of_inputs, 0.0) - mean)
-        mean += _effect_of_seasons(plan, record, share + (1 - share) * plain, scratch, out)
+    is_count, usual = not series[at.FRACTIONAL], usual_size(series)
+    mean, variance, share = smoothing.averaged(
+        plan, series, record, inputs, steps, noise, plain, scratch, out
+    )
     mean = _off_the_floor(series, mean)
     recent = _off_the_floor(series, series[at.RECENT_SIZE] / max(series[at.RECENT], 1.0))
-    dispersion = (variance + share * (smoothed - variance)) / recent
+    dispersion = variance / recent
     # Only the filters can take over a row that is clear of the floor, so their errors count too.
     # And the curve is near the floor wherever its rows are.
-    of_filters = variance if noise else record[at.FILTER_LOSS] / _rows_scored(record)
+    of_filters = out[at.SPREAD + RAW] * out[at.FORECAST_UNIT] ** 2
+    if not noise:
+        of_filters = record[at.FILTER_LOSS] / smoothing.rows_scored(record)
     widest = max(dispersion, of_filters / recent)
     is_steady = is_count and noise > 0 and widest < _STEADY
     if is_count and noise > 0:
         doubt = plan.constants.dispersion_sales
         dispersion += doubt / (doubt + _sales(series) or 1.0) * (_PRIOR_DISPERSION - dispersion)
-    variance = max(dispersion * mean, (_LEAST_STD * usual) ** 2)
+    sale = max(mean * series[at.LASTING] / max(_sales(series), 1.0), math.exp(record[at.LOG_MEAN]))
+    variance = max(min(dispersion, _MOST_DISPERSION * sale) * mean, (_LEAST_STD * usual) ** 2)
     # If the filters still expect an ordinary row, an input such as a closure explains the lull.
-    if not _has_inputs(plan) or mean < usual / 2:
+    if not smoothing.has_inputs(plan) or mean < usual / 2:
         mean, variance = _unless_stopped(series, mean, variance)
     is_clear = mean**2 > NEAR**2 * max(variance, widest * mean)
     is_clear |= is_steady and mean > _LEAST_STEADY_MEAN

@@ -69,8 +69,8 @@ SMOOTHED, SMOOTHED_ROWS, SMOOTHED_LOSS, FILTER_LOSS = range(DRIFTS + 6, DRIFTS +
 EXCESS_ROWS, EXCESS_SQUARES, OUTLIERS, DISPLACED_STEPS, DISPLACEMENT = range(
     FILTER_LOSS + 1, FILTER_LOSS + 6
 )
-# The last scalar is spare. Files of format 3 have a number there that nothing reads.
-SCALARS = DISPLACEMENT + SCALES + 1
+# The largest value, which fades.
+LARGEST, SCALARS = DISPLACEMENT + SCALES, DISPLACEMENT + SCALES + 1
 
 # For `indices`, each season's present visit follows: its rows, their sum, and the part that it is
 # to. Then each part has its rows, their sum, the sum over visits of sum² / rows, its visits, and

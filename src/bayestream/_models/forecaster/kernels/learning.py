@@ -20,10 +20,10 @@ from bayestream._models.forecaster.kernels import (
     holdout,
     hurdle,
     inputs,
-    intermittent,
     recurrence,
     restarts,
     running_totals,
+    smoothing,
 )
 from bayestream._models.forecaster.kernels import layout as at
 from bayestream._models.forecaster.kernels.layout import (
@@ -68,6 +68,14 @@ def _on_scales(value: float, inverse_ceiling: float) -> tuple[Triple, Triple]:
     room = -math.log1p(-value * inverse_ceiling) if value > 0 and inverse_ceiling > 0 else 0.0
     targets = value, math.copysign(root, value), math.copysign(log, value) + room
     return targets, (0.0, -log / 2, room - log + (math.log1p(inverse_ceiling) if room else 0.0))
+
+
+@inlined
+def _less_dates(plan: Plan, value: float, unit: float, scratch: Scratch) -> tuple[Triple, Triple]:
+    """`_on_scales`, less the effect of the row's date."""
+    whole, jacobians = _on_scales(value / unit, unit / plan.ceiling)
+    dates = scratch.averages[:, at.DATE_EFFECT]
+    return (whole[0] - dates[0], whole[1] - dates[1], whole[2] - dates[2]), jacobians
 
 
 @inlined
@@ -242,10 +250,13 @@ def _filter(
     series: np.ndarray,
     record: np.ndarray,
     targets: Triple,
-    jacobians: Triple,
+    tamed: tuple[Triple, Triple],
     scratch: Scratch,
 ) -> float:
-    """Learn a row that has been predicted. Returns its standardised error, or 0 if it has none."""
+    """Learn a row that has been predicted. Returns its standardised error, or 0 if it has none.
+
+    The filters get the `tamed` targets and jacobians. The dates see it whole, in case it recurs.
+    """
     residual = _standardised(targets, scratch) if series[at.VARIES] else 0.0
     last_season, of_date, has_dates = 0.0, 0.0, plan.date_span > 0 and series[at.VARIES] > 0
     if plan.short_waves:
@@ -257,7 +268,7 @@ def _filter(
         of_date = _learn_dates(plan, series, record, targets, scratch)
         before = _mean_levels(plan, series, scratch)
     was_closed = record[at.HAS_HURDLE] > 0 and not hurdle.comes_near_zero(series, record)
-    _update(plan, series, targets, jacobians, last_season, of_date, was_closed, scratch)
+    _update(plan, series, tamed[0], tamed[1], last_season, of_date, was_closed, scratch)
     if has_dates:
         after = _mean_levels(plan, series, scratch)
         moves = after[0] - before[0], after[1] - before[1], after[2] - before[2]
@@ -281,6 +292,7 @@ def learn_row(
     """Learn a row whose time is at hand. `values` are its inputs."""
     series, frozen = copies[0], copies[-1]
     steps, lead = position - int(series[at.POSITION]), position - int(frozen[at.POSITION])
+    wildest = smoothing.note_sale(series, record, value)
     running_totals.learn(series, record, steps, value)
     value = _unless_refund(plan, series, record, value)
     is_withheld, is_misled, chance = hurdle.learn(plan, series, record, values, value, scratch)
@@ -288,11 +300,10 @@ def learn_row(
         restarts.start_again_if_due(plan, copies, record, value, is_misled)
     if series[at.UNIT] == 0 and value != 0:
         series[at.UNIT] = max(_UNIT_SHARE * abs(value), 1e-40)
-    unit, dates = series[at.UNIT] or 1.0, scratch.averages[:, at.DATE_EFFECT]
-    whole, jacobians = _on_scales(value / unit, unit / plan.ceiling)
+    unit = series[at.UNIT] or 1.0
     if plan.date_span:
         recurrence.set_effects(plan, record, scratch)
-    targets = whole[0] - dates[0], whole[1] - dates[1], whole[2] - dates[2]
+    targets, jacobians = _less_dates(plan, value, unit, scratch)
     if len(copies) > 1 and frozen[at.VARIES] and not is_withheld:
         inputs.set_units(plan, frozen, values, scratch)
         inputs.set_inputs(plan, frozen, record, values, scratch)
@@ -303,15 +314,20 @@ def learn_row(
     inputs.set_inputs(plan, series, record, values, scratch)
     residual, size = 0.0, abs(value)
     if series[at.SEEN] == 0:
-        intermittent.start(plan, record, values, value)
+        smoothing.start(plan, record, values, value)
         for group in range(len(plan.sizes)):
             filters.start(plan, group, series[plan.starts[group] :], targets, weight, scratch)
     else:
         _predict(plan, series, steps, weight, scratch)
         if not is_withheld:
-            filtered = (scratch.averages[RAW, at.MEAN] + dates[RAW]) * unit
-            intermittent.learn(plan, series, record, values, value, max(filtered, 0.0), scratch)
-            residual = _filter(plan, series, record, targets, jacobians, scratch)
+            raw, tamed = scratch.averages[RAW], (targets, jacobians)
+            filtered = max(raw[at.MEAN] + raw[at.DATE_EFFECT], 0.0) * unit
+            most = filtered + wildest * max(math.sqrt(scratch.row_variances[0, 0]), 1.0)
+            if value > most:
+                size, tamed = most, _less_dates(plan, most, unit, scratch)
+            kept = min(value, most)
+            smoothing.learn(plan, series, record, values, kept, value - kept, filtered, scratch)
+            residual = _filter(plan, series, record, targets, tamed, scratch)
         elif chance < 0.5:
             # A closure that the hurdle did not expect may start a lull, or come with its date.
             series[at.LULL] += 1
