@@ -166,10 +166,8 @@ def difference(outlook: Outlook, settings: Settings, relative: bool) -> Differen
     is_sparse = fields[at.FAMILY] == at.SPARSE
     level = chances[1] * fields[at.LOCATION] + settings.base if is_sparse else second
     of_level = (first - second) * (1 - power if relative else power) * doubt
-    spread, divisor = (
-        np.hypot(chances[0] * np.sqrt(found.variances[0]), of_level),
-        level if relative else 1.0,
-    )
+    spread = np.hypot(chances[0] * np.sqrt(found.variances[0]), of_level)
+    divisor = level if relative else 1.0
     degrees = outlook.states[outlook.slots[0], 0, at.RECENT]
     mean, scale = float((first - second) / divisor), float(spread / abs(divisor))
     # The evidence and the noise are discounted, so the model counts as one that forgets.

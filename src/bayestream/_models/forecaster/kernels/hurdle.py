@@ -19,7 +19,7 @@ from bayestream._models.forecaster.kernels import layout as at
 from bayestream._models.forecaster.kernels.layout import Plan, Scratch, input_at, sigmoid
 
 # So many positive values tell how far from 0 they stay. Their moments follow at most the second.
-_POSITIVES_TO_TELL, _MOST_POSITIVES = 4, 100.0
+POSITIVES_TO_TELL, _MOST_POSITIVES = 4, 100.0
 # Amounts stay far from 0 if their logs' deviation is under the first number; and counts, if so
 # many deviations down they are still above the last.
 _STEADY_LOGS, _DEVIATIONS, _LEAST_COUNT = 0.6, 3.0, 2.0
@@ -76,9 +76,8 @@ def _is_seldom_open(counts: np.ndarray) -> bool:
 
 @routine
 def _is_shut(plan: Plan, record: np.ndarray, cycle: int, scratch: Scratch) -> bool:
+    """For a step that is seldom open."""
     own = record[_cycle_at(plan, cycle, scratch) :]
-    if not _is_seldom_open(own):
-        return False
     # One more zero among the open steps keeps their share above 0, and at 1 if there are none.
     zeros = rows = 1.0
     _, entries, before = plan.cycles[cycle]
@@ -100,7 +99,7 @@ def _flag_at(plan: Plan, column: int, value: float) -> int:
 @inlined
 def comes_near_zero(series: np.ndarray, record: np.ndarray) -> bool:
     """Whether the positive values are known to, so that a zero may be one more of them."""
-    if record[at.POSITIVES] < _POSITIVES_TO_TELL:
+    if record[at.POSITIVES] < POSITIVES_TO_TELL:
         return False
     deviation = math.sqrt(record[at.LOG_VARIANCE])
     if series[at.FRACTIONAL]:
@@ -128,10 +127,13 @@ def chance_of_zero(
     chance, is_near = _share(record[at.BASE_RATE :], 0.0), comes_near_zero(series, record)
     for cycle in range(len(plan.cycles)):
         share = _share(record[_cycle_at(plan, cycle, scratch) :], chance)
-        # Near 0, a step's share has the zeros that the filters already allow for.
-        refined = _refined(chance, share, record[at.CYCLE_EVIDENCE + cycle])
-        chance = min(chance, share) if is_near else refined
-    chance = max(chance, _chance_if_shut(plan, record, scratch)) if is_near else chance
+        if is_near:
+            # The step's share then has the zeros that the filters already allow for.
+            chance = min(chance, share)
+        else:
+            chance = _refined(chance, share, record[at.CYCLE_EVIDENCE + cycle])
+    if is_near:
+        chance = max(chance, _chance_if_shut(plan, record, scratch))
     # The flags that close come last, so that no other flag's ordinary days can hide them.
     for closes in range(2):
         for column in range(plan.inputs):
@@ -198,10 +200,10 @@ def learn(
         record[at.LOG_MEAN] += gain * gap
         record[at.LOG_VARIANCE] = (1 - gain) * (record[at.LOG_VARIANCE] + gain * gap * gap)
         record[at.RUN_LOG_CHANCE] = 0.0
-    is_known, is_near = record[at.POSITIVES] >= _POSITIVES_TO_TELL, comes_near_zero(series, record)
+    is_known, is_near = record[at.POSITIVES] >= POSITIVES_TO_TELL, comes_near_zero(series, record)
     if value > 0 or (is_near and not _chance_if_shut(plan, record, scratch)):
         _observe(plan, record, inputs, value == 0, False, scratch)
-        is_first = value > 0 and record[at.POSITIVES] == _POSITIVES_TO_TELL
+        is_first = value > 0 and record[at.POSITIVES] == POSITIVES_TO_TELL
         if is_first and series[at.LASTING_ZEROS] > 0 and not is_near:
             record[at.HAS_HURDLE] = 1.0
             return False, True, 0.0

@@ -15,10 +15,7 @@ import numpy as np
 from bayestream._jit.compiler import inlined, routine
 from bayestream._models.forecaster.kernels import layout as at
 from bayestream._models.forecaster.kernels import smoothing
-from bayestream._models.forecaster.kernels.averaging import (
-    SPARSE_DEGREES,
-    usual_size,
-)
+from bayestream._models.forecaster.kernels.averaging import SPARSE_DEGREES, usual_size
 from bayestream._models.forecaster.kernels.layout import RAW, Plan, Scratch
 
 # The most dispersion, in usual sales. With more, nearly all of the distribution would be at 0.

@@ -17,14 +17,15 @@ from bayestream._jit.compiler import inlined, routine
 from bayestream._models.forecaster.kernels import indices
 from bayestream._models.forecaster.kernels import layout as at
 from bayestream._models.forecaster.kernels.averaging import is_sparse, mean_of
+from bayestream._models.forecaster.kernels.hurdle import POSITIVES_TO_TELL
 from bayestream._models.forecaster.kernels.layout import RAW, Plan, Scratch, input_at, sigmoid
 
 _DISCOUNT = 0.99
 # A row's inputs count in full while its variance is at most so many times the noise's.
 _TRUSTED_VARIANCE = 2.0
-# After so many sales, one is wild at so many times both the largest, and the size that is so many
-# deviations up among their logs.
-_SALES_TO_TELL, _WILD_FACTOR, _WILD_DEVIATIONS, _LEAST_LOG_STD = 4, 2.5, 3.0, 0.5
+# A sale is wild at so many times both the largest, and the size that is so many deviations up among
+# the logs of the others.
+_WILD_FACTOR, _WILD_DEVIATIONS, _LEAST_LOG_STD = 2.5, 3.0, 0.5
 # A date is a spike if it adds so many usual sales.
 _SPIKE = 5.0
 # The largest is still remembered after a year of days.
@@ -39,7 +40,7 @@ def note_sale(series: np.ndarray, record: np.ndarray, value: float) -> float:
     """
     largest = record[at.LARGEST]
     record[at.LARGEST] = max(_LARGEST_DISCOUNT * largest, value)
-    if record[at.POSITIVES] < _SALES_TO_TELL or not is_sparse(series):
+    if record[at.POSITIVES] < POSITIVES_TO_TELL or not is_sparse(series):
         return math.inf
     deviation = max(math.sqrt(record[at.LOG_VARIANCE]), _LEAST_LOG_STD)
     usual = math.exp(min(record[at.LOG_MEAN] + _WILD_DEVIATIONS * deviation, 700.0))
@@ -62,7 +63,7 @@ def has_inputs(plan: Plan) -> bool:
 def _effect_of_date(series: np.ndarray, record: np.ndarray, scratch: Scratch) -> float:
     """Only a spike's. Dates that bring a usual sale may be a season, which has its index."""
     effect = scratch.averages[RAW, at.DATE_EFFECT] * series[at.UNIT]
-    return float(effect * (effect > _SPIKE * math.exp(record[at.LOG_MEAN])))
+    return float(effect) if effect > 0 and effect > _SPIKE * math.exp(record[at.LOG_MEAN]) else 0.0
 
 
 @inlined
