@@ -52,6 +52,14 @@ def test_unequal_noise_names_robust_only_where_it_would_change_an_interval(said)
     assert "--robust" not in said(experiment(0.1), "y ~ arm")
 
 
+def test_a_target_that_is_scored_on_its_own_scale_is_not_undone_again(said):
+    table = experiment(0.5)
+    table["y"] = np.exp(7 + (table.arm == "B") + table.y / 2)
+    found = said(table, "log(y) ~ arm", "--original-scale", command="evaluate")
+    assert "overflow" not in found
+    assert "lift" not in found
+
+
 def test_a_log_target_with_unequal_noise_is_said_to_spoil_a_lift(said):
     def spending(noise, size):
         table = experiment(0.5, noise=noise)

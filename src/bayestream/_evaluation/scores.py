@@ -43,7 +43,7 @@ class Scores:
     """
 
     # The function that the scores' targets are of the raw ones, if it can be undone.
-    _scale: str | None = None
+    scale: str | None = None
 
     def __init__(
         self,
@@ -59,7 +59,7 @@ class Scores:
                 predictions = predictions.on_original_scale()
                 targets = SCALES[function].inverse(targets)
             case (function, _) if function in SCALES:
-                self._scale = function
+                self.scale = function
         self.predictions, self.all_targets = predictions, targets
         self.outcome = description.outcome
         self._has_atoms = may_have_atoms(description)
@@ -117,9 +117,9 @@ class Scores:
     @property
     def raw_targets_and_errors(self) -> tuple[np.ndarray, np.ndarray]:
         """With the log or the root of the target undone, for errors that are shares of it."""
-        if self._scale is None:
+        if self.scale is None:
             return self.targets, self.errors
-        targets = SCALES[self._scale].inverse(self.targets)
+        targets = SCALES[self.scale].inverse(self.targets)
         return targets, targets - self.predictions.on_original_scale().mean[self.scored]
 
     @cached_property

@@ -46,8 +46,8 @@ class Assumptions:
         self.add_outcomes(scores.targets, scores.weights)
         self.target.add_errors(errors := scores.standardised_errors)
         figures = {"size": np.abs(errors), "square": errors**2}
-        if (categories := _categories_of_equal_noise(model)) and (scale := _scale_of(model)):
-            figures |= _raw_misses(scale, scores)
+        if (categories := _categories_of_equal_noise(model)) and scores.scale:
+            figures |= _raw_misses(SCALES[scores.scale], scores)
         for name in categories:
             scores.add_to(self._noise[name], figures, *table.column(name).levels())
 
@@ -140,7 +140,7 @@ def _on_noise(model: Description, category: str, totals: Totals) -> Finding | No
         times = figure(width[at], 2)
         results.append(f"the interval of its effect should be about {times} times as wide")
         remedies.append("Add --robust.")
-    if _scale_of(model) and (biased := is_significant & _has_biased_lift(totals)).any():
+    if totals.sum("raw") and (biased := is_significant & _has_biased_lift(totals)).any():
         at = at if results else np.argmax(np.where(biased, noise, 0))
         results.append(f"a lift in {model.target} from this model would be wrong")
         remedies.append(f"For a lift, use --robust with the target {quoted(str(model.target))}.")
@@ -184,10 +184,9 @@ def _raw_misses(scale: Scale, scores: Scores) -> dict[str, np.ndarray]:
         return {"raw": raw, "miss": misses, "squared_miss": misses**2}
 
 
-def _scale_of(model: Description) -> Scale | None:
-    """The log or root of the target that a lift would undo."""
+def _lift_undoes_target(model: Description) -> bool:
     target = model.design.formula.target
-    return SCALES.get(target[0]) if target and can_forget(model) else None
+    return bool(target and target[0] in SCALES and can_forget(model))
 
 
 def _is_material(width_ratio: float) -> bool:
@@ -202,7 +201,7 @@ def _has_model_based_intervals(model: Description) -> bool:
 def _categories_of_equal_noise(model: Description) -> list[str]:
     """The categories whose effects rest on one size of Normal noise for all levels."""
     is_equal = likelihood_of(model) in (None, "normal") and not model.settings.get("noise")
-    if not (is_equal and (_has_model_based_intervals(model) or _scale_of(model))):
+    if not (is_equal and (_has_model_based_intervals(model) or _lift_undoes_target(model))):
         return []
     return [name for name in model.design.kinds if name in model.design.categories]
 
