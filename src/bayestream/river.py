@@ -8,13 +8,6 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-try:
-    from river import base, proba
-except ImportError as error:
-    raise ImportError(
-        'These estimators need River. In a clone of bayestream, run: pip install ".[river]"'
-    ) from error
-
 from bayestream._core import undo
 from bayestream._core.errors import SettingError
 from bayestream._distributions.predictive import Predictive
@@ -22,12 +15,16 @@ from bayestream._distributions.student import StudentT
 from bayestream._formula.design import warn_of_case_twins
 from bayestream._formula.kinds import Kind
 from bayestream._formula.rows import read_target
+from bayestream._hosts.extras import importing
 from bayestream._hosts.features import Features
 from bayestream._models import interface
 from bayestream._models.adaptive.model import Adaptive
 from bayestream._models.glm.model import GLM
 from bayestream._models.priors import Prior
 from bayestream._models.regression.model import Regression
+
+with importing("river", "These estimators need River"):
+    from river import base, proba
 
 __all__ = ["BayesianClassifier", "BayesianRegressor"]
 

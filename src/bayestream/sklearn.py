@@ -1,34 +1,28 @@
 """A regressor and a classifier for scikit-learn."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
 
-try:
-    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-    from sklearn.utils.multiclass import check_classification_targets, unique_labels
-    from sklearn.utils.validation import check_array, check_is_fitted, validate_data
-except ImportError as error:
-    raise ImportError(
-        "These estimators need scikit-learn 1.6 or later. In a clone of bayestream, run: "
-        'pip install ".[sklearn]"'
-    ) from error
-
 from bayestream._core import undo
 from bayestream._core.errors import DataError, SettingError
 from bayestream._distributions.predictive import Predictive
+from bayestream._hosts.extras import importing
 from bayestream._models import interface
 from bayestream._models.glm.model import GLM
 from bayestream._models.priors import Prior
 from bayestream._models.regression.model import Regression
 
+with importing("sklearn", "These estimators need scikit-learn 1.6 or later"):
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_regressor
+    from sklearn.utils.multiclass import check_classification_targets, unique_labels
+    from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
 __all__ = ["BayesianClassifier", "BayesianRegressor"]
 
 
 class _Estimator(BaseEstimator):
-    """A model of dense, numeric columns, which is `model_` once it is fitted."""
+    """A model of dense, numeric columns, which `_new_model` makes. Once fitted, it is `model_`."""
 
     fit_intercept: bool
     model_: Any
@@ -38,17 +32,27 @@ class _Estimator(BaseEstimator):
             raise SettingError(f"fit_intercept is True or False; got {self.fit_intercept!r:.80}.")
         return None if self.fit_intercept else "~ . - 1"
 
-    @contextmanager
-    def _all_or_nothing(self) -> Iterator[None]:
-        """Validation notes the new columns, which must not be left beside an old model."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn these rows afresh. Weights are counts: 2 equals the row twice."""
+        if sample_weight is not None and not np.asarray(sample_weight).any():
+            raise DataError("sample_weight is zero for every row, which leaves nothing to fit.")
+        return self._learn(X, y, sample_weight, afresh=True)
+
+    def _learn(self, X: Any, y: Any, weights: Any, afresh: bool, classes: Any = None) -> Self:
+        # Validation notes the new columns, which must not be left beside an old model.
         with undo.all_or_nothing():
             undo.keep_attributes(self)
-            yield
+            model = self._new_model() if afresh else self.model_
+            is_numeric = is_regressor(self)
+            X, y = validate_data(self, X, y, reset=afresh, dtype=np.float64, y_numeric=is_numeric)
+            y = self._targets(y, classes, afresh)
+            if weights is not None and not np.isscalar(weights):
+                weights = check_array(weights, ensure_2d=False, input_name="sample_weight")
+            self.model_ = model.learn(self._columns(X), y, weight=weights)
+        return self
 
-    def _learn_into(self, model: Regression | GLM, X: np.ndarray, y: Any, weights: Any) -> None:
-        if weights is not None and not np.isscalar(weights):
-            weights = check_array(weights, ensure_2d=False, input_name="sample_weight")
-        self.model_ = model.learn(self._columns(X), y, weight=weights)
+    def _targets(self, y: np.ndarray, classes: Any, afresh: bool) -> np.ndarray:
+        return y
 
     def _predictive(self, X: Any, noise: bool = True) -> Predictive:
         check_is_fitted(self)
@@ -68,11 +72,6 @@ class _Estimator(BaseEstimator):
         names = getattr(self, "feature_names_in_", ())
         are_distinct = len({*names} - {"Intercept"}) == X.shape[1]
         return dict(zip(names, X.T, strict=True)) if are_distinct else X
-
-
-def _check_some_weight(weights: Any) -> None:
-    if weights is not None and not np.asarray(weights).any():
-        raise DataError("sample_weight is zero for every row, which leaves nothing to fit.")
 
 
 class BayesianRegressor(RegressorMixin, _Estimator):
@@ -108,11 +107,6 @@ class BayesianRegressor(RegressorMixin, _Estimator):
         self.fit_intercept = fit_intercept
         self.half_life = half_life
         self.window = window
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn these rows afresh. Weights are counts: 2 equals the row twice."""
-        _check_some_weight(sample_weight)
-        return self._learn(X, y, sample_weight, afresh=True)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn more rows, with the result of one `fit` on all so far.
@@ -152,13 +146,6 @@ class BayesianRegressor(RegressorMixin, _Estimator):
             window=self.window,
         )
 
-    def _learn(self, X: Any, y: Any, weights: Any, afresh: bool) -> Self:
-        with self._all_or_nothing():
-            model = self._new_model() if afresh else self.model_
-            X, y = validate_data(self, X, y, reset=afresh, dtype=np.float64, y_numeric=True)
-            self._learn_into(model, X, y, weights)
-        return self
-
 
 class BayesianClassifier(ClassifierMixin, _Estimator):
     """Bayesian logistic regression for two classes, with an interval on each probability.
@@ -191,18 +178,13 @@ class BayesianClassifier(ClassifierMixin, _Estimator):
         tags.classifier_tags.multi_class = False
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn these rows afresh. Weights are counts: 2 equals the row twice."""
-        _check_some_weight(sample_weight)
-        return self._learn(X, y, None, sample_weight, afresh=True)
-
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learn more rows, with nearly the result of one `fit` on all so far.
 
         The first call needs `classes` unless its rows have both. The parameters stay those of
         that call, or of the last `fit`.
         """
-        return self._learn(X, y, classes, sample_weight, afresh=not hasattr(self, "model_"))
+        return self._learn(X, y, sample_weight, afresh=not hasattr(self, "model_"), classes=classes)
 
     def predict(self, X: Any) -> np.ndarray:
         """The likelier label of each row."""
@@ -242,15 +224,12 @@ class BayesianClassifier(ClassifierMixin, _Estimator):
         formula = self._formula()
         return GLM(formula, likelihood="bernoulli", prior=self.prior, half_life=self.half_life)
 
-    def _learn(self, X: Any, y: Any, classes: Any, weights: Any, afresh: bool) -> Self:
-        with self._all_or_nothing():
-            model = self._new_model() if afresh else self.model_
-            X, y = validate_data(self, X, y, reset=afresh, dtype=np.float64)
-            check_classification_targets(y)
-            known = [] if afresh else [self.classes_]
-            self.classes_: np.ndarray = _two_classes(y, *known, *[classes] * (classes is not None))
-            self._learn_into(model, X, y == self.classes_[1], weights)
-        return self
+    def _targets(self, y: np.ndarray, classes: Any, afresh: bool) -> np.ndarray:
+        """Note the two classes, and say which labels are the second."""
+        check_classification_targets(y)
+        known = [] if afresh else [self.classes_]
+        self.classes_: np.ndarray = _two_classes(y, *known, *[classes] * (classes is not None))
+        return np.asarray(y == self.classes_[1])
 
 
 def _two_classes(*labels: Any) -> np.ndarray:

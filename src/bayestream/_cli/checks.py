@@ -120,10 +120,8 @@ class RowCounts:
 
     def report(self, model: Any, paths: Sequence[str]) -> None:
         """Say which rows were skipped, and raise if none was learned."""
-        skipped, by_column = (
-            model.skipped - self._skipped,
-            describe(model).skipped_by_column - self._by_column,
-        )
+        skipped = model.skipped - self._skipped
+        by_column = describe(model).skipped_by_column - self._by_column
         if skipped:
             columns = ", ".join(f"{name} ({count:,})" for name, count in by_column.most_common())
             say(f"Skipped {counted(skipped, 'row')} for a missing value in: {columns}.")

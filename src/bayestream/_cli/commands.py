@@ -4,14 +4,15 @@ The module that does a command's work is imported only when it runs, so that `--
 for NumPy.
 """
 
-from importlib import import_module
-from pathlib import Path
+from functools import partial
+from pkgutil import resolve_name
 from typing import Any
 
 import click
 
 from bayestream._cli import options
 from bayestream._cli.messages import reporting
+from bayestream._cli.options import DATA_FILE, INPUT_FILE, OUTPUT_FILE, POSITIVE_COUNT, Option
 from bayestream._cli.settings import as_typed, one_target
 from bayestream._core.errors import spelling_settings
 
@@ -42,101 +43,65 @@ def command_line() -> None:
     """
 
 
-def _work(module: str) -> Any:
-    return import_module(f"bayestream._cli.{module}")
+def _command(name: str, work: str, text: str, *params: click.Parameter, **more: Any) -> None:
+    """Add a command. `work` names a module of this package, and the function there to call."""
+
+    def run(**given: Any) -> None:
+        for group, maker in options.GROUPS.items():
+            if names := [str(p.name) for p in command.params if getattr(p, "group", "") == group]:
+                given[group] = resolve_name(maker)(**{name: given.pop(name) for name in names})
+        resolve_name(f"bayestream._cli.{work}")(**given)
+
+    command = click.Command(name, callback=run, params=list(params), help=text, **more)
+    command_line.add_command(command)
 
 
-@command_line.command()
-@options.data_argument
-@options.output_option("Save the model.", "MODEL")
-@options.from_option("Go on from a saved model.")
-@options.model_options
-@options.level_option
-@options.json_option
-@options.reading_options
-def fit(**given: Any) -> None:
+_GO_ON = Option("--from saved MODEL", "Go on from a saved model.", INPUT_FILE)
+
+_command(
+    "fit",
+    "fit:run",
     """Learn from files, and print the coefficients.
 
     DATA is CSV, TSV, JSON Lines, xlsx, Parquet or a folder of Parquet; text may be gzipped. With -
     or no file, it is standard input.
-    """
-    _work("fit").run(**given)
-
-
-@command_line.command()
-@options.model_argument
-@options.data_argument
-@options.output_option("Write to a .csv, .tsv, .jsonl or .parquet file. Text may end in .gz.")
-@click.option(
-    "--format",
-    "output_format",
-    type=click.Choice(["csv", "tsv", "jsonl", "parquet"], case_sensitive=False),
-    help="The output's format.  [default: by the suffix of -o, or csv]",
+    """,
+    options.DATA,
+    Option("-o --output MODEL", "Save the model.", OUTPUT_FILE),
+    _GO_ON,
+    *options.MODEL,
+    options.LEVEL,
+    options.JSON,
+    *options.READING,
 )
-@click.option("--prefix", default="", help="Put this before the name of each new column.")
-@options.output_options
-@click.option(
-    "--explain",
-    is_flag=True,
-    help="Add the baseline and each term's effect, which sum to the curve.",
-)
-@options.alert_option
-@options.reading_options
-def predict(**given: Any) -> None:
+_command(
+    "predict",
+    "predict:run",
     """Add a prediction and its interval to each row.
 
     The output has the columns of DATA, then mean, std, lower and upper. With - or no file, DATA is
     standard input.
-    """
-    _work("predict").run(**given)
-
-
-@command_line.command()
-@options.data_argument
-@click.option(
-    "-f",
-    "--formula",
-    metavar="FORMULA",
-    callback=options.parsed_by(one_target),
-    help='The target, as in sales; or with inputs that are known ahead, "sales ~ price".',
+    """,
+    options.SAVED_MODEL,
+    options.DATA,
+    Option(
+        "-o --output FILE",
+        "Write to a .csv, .tsv, .jsonl or .parquet file. Text may end in .gz.",
+        OUTPUT_FILE,
+    ),
+    Option(
+        "--format output_format csv|tsv|jsonl|parquet",
+        "The output's format.  [default: by the suffix of -o, or csv]",
+    ),
+    Option("--prefix TEXT", "Put this before the name of each new column.", default=""),
+    *options.OUTPUTS,
+    Option("--explain", "Add the baseline and each term's effect, which sum to the curve."),
+    options.ALERT,
+    *options.READING,
 )
-@click.option("--time", metavar="COLUMN", help="The column of dates or whole numbers.")
-@options.by_option
-@click.option(
-    "--horizon", type=click.IntRange(min=1), metavar="STEPS", help="Forecast so many steps ahead."
-)
-@click.option(
-    "--future",
-    type=options.DATA_FILE,
-    metavar="FILE",
-    help="Forecast these rows, which have the keys, the time and any inputs.",
-)
-@click.option(
-    "--origin",
-    type=click.Choice(["own", "latest"]),
-    help="Start each series after its own last row, or after the latest of any.  [default: own; "
-    "latest with --absent zero or --total]",
-)
-@click.option(
-    "--total",
-    "totals",
-    multiple=True,
-    metavar="COLUMN,...|all",
-    help="Add rows for the sum of each value of these --by columns, or of all series. Repeatable.",
-)
-@options.series_options
-@options.output_options
-@options.output_option(
-    "Write to a .csv, .tsv, .jsonl or .parquet file.  [default: CSV on standard output]"
-)
-@click.option(
-    "--plot", type=options.OUTPUT_FILE, metavar="FILE", help="Draw a .png, .svg or .pdf fan chart."
-)
-@click.option("--save", type=options.OUTPUT_FILE, metavar="MODEL", help="Save the model.")
-@options.from_option("Go on from a saved model.")
-@options.wide_option
-@options.reading_options
-def forecast(**given: Any) -> None:
+_command(
+    "forecast",
+    "forecast:run",
     """Forecast one series, or many, with a band.
 
     \b
@@ -144,243 +109,242 @@ def forecast(**given: Any) -> None:
 
     DATA may be in any order. The output has the keys, the time, then mean, std, lower and upper.
     With --from, DATA is optional, and holds only the rows that are new.
-    """
-    _work("forecast").run(**given)
-
-
-@command_line.command()
-@click.argument("paths", metavar="MODEL...", nargs=-1, required=True, type=options.MODEL_FILE)
-@options.output_option("Where to save the merged model.", "MODEL", required=True)
-def merge(**given: Any) -> None:
-    """Combine models into one that has seen all their rows."""
-    _work("merge").run(**given)
-
-
-@command_line.command()
-@options.model_argument
-@options.key_option
-@click.option(
-    "--difference",
-    nargs=2,
-    metavar="A B",
-    callback=options.parsed_by(options.inputs),
-    help="Print the curve at the inputs A less that at B, as in arm=B arm=A. Commas part inputs.",
+    """,
+    options.DATA,
+    *options.grouped(
+        "model_options",
+        Option(
+            "-f --formula FORMULA",
+            'The target, as in sales; or with inputs that are known ahead, "sales ~ price".',
+            one_target,
+        ),
+        Option("--time COLUMN", "The column of dates or whole numbers."),
+        options.BY,
+    ),
+    Option("--horizon STEPS", "Forecast so many steps ahead.", POSITIVE_COUNT),
+    Option(
+        "--future FILE",
+        "Forecast these rows, which have the keys, the time and any inputs.",
+        DATA_FILE,
+    ),
+    Option(
+        "--origin own|latest",
+        "Start each series after its own last row, or after the latest of any.  [default: own; "
+        "latest with --absent zero or --total]",
+    ),
+    Option(
+        "--total totals COLUMN,...|all",
+        "Add rows for the sum of each value of these --by columns, or of all series. Repeatable.",
+        str,
+        multiple=True,
+    ),
+    *options.grouped("model_options", *options.SERIES),
+    *options.OUTPUTS,
+    Option(
+        "-o --output FILE",
+        "Write to a .csv, .tsv, .jsonl or .parquet file.  [default: CSV on standard output]",
+        OUTPUT_FILE,
+    ),
+    Option("--plot FILE", "Draw a .png, .svg or .pdf fan chart.", OUTPUT_FILE),
+    Option("--save MODEL", "Save the model.", OUTPUT_FILE),
+    _GO_ON,
+    *options.WIDE,
+    *options.READING,
 )
-@click.option(
-    "--over",
-    type=options.DATA_FILE,
-    metavar="FILE",
-    help="Average the difference over these rows, on the outcome's own scale.",
+_command(
+    "merge",
+    "merge:run",
+    "Combine models into one that has seen all their rows.",
+    click.Argument(["paths"], metavar="MODEL...", nargs=-1, required=True, type=INPUT_FILE),
+    Option("-o --output MODEL", "Where to save the merged model.", OUTPUT_FILE, required=True),
 )
-@click.option("--relative", is_flag=True, help="Give the difference as a share of B: the lift.")
-@click.option("--anytime", is_flag=True, help="Give intervals that hold however often you look.")
-@click.option(
-    "--effects",
-    metavar="GROUP",
-    help="Print the effect of each level of a term such as (1 | GROUP).",
+_command(
+    "show",
+    "show:run",
+    "Print a saved model, a difference, or a group's effects.",
+    options.SAVED_MODEL,
+    options.KEY,
+    Option(
+        "--difference A B",
+        "Print the curve at the inputs A less that at B, as in arm=B arm=A. Commas part inputs.",
+        options.inputs,
+        nargs=2,
+    ),
+    Option(
+        "--over FILE",
+        "Average the difference over these rows, on the outcome's own scale.",
+        DATA_FILE,
+    ),
+    Option("--relative", "Give the difference as a share of B: the lift."),
+    Option("--anytime", "Give intervals that hold however often you look."),
+    Option("--effects GROUP", "Print the effect of each level of a term such as (1 | GROUP)."),
+    options.LEVEL,
+    options.JSON,
+    *options.READING,
 )
-@options.level_option
-@options.json_option
-@options.reading_options
-def show(**given: Any) -> None:
-    """Print a saved model, a difference, or a group's effects."""
-    _work("show").run(**given)
-
-
-@command_line.command(short_help="Replay rows, and say how well the intervals held.")
-@options.data_argument
-@options.from_option("Start from a saved model, which is left as it is.")
-@options.rival_model_options
-@click.option(
-    "--warm-up",
-    type=click.IntRange(min=0),
-    default=0,
-    metavar="ROWS",
-    help="Learn the first rows without scoring them.",
-)
-@click.option(
-    "--split", metavar="COLUMN", help="Give the scores for each label of this column too."
-)
-@click.option(
-    "--horizon",
-    type=click.IntRange(min=1),
-    metavar="STEPS",
-    help="Back-test a forecaster from rolling origins, at each lead up to this.",
-)
-@click.option(
-    "--report", type=options.OUTPUT_FILE, metavar="FILE.html", help="Write a page of pictures too."
-)
-@options.output_option(
-    "Write every forecast of a back-test to a .csv, .tsv, .jsonl or .parquet file."
-)
-@options.level_option
-@options.original_scale_option
-@options.json_option
-@options.wide_option
-@options.reading_options
-def evaluate(**given: Any) -> None:
+_command(
+    "evaluate",
+    "evaluate:run",
     """Predict each row before learning it, and say how well the intervals held.
 
     The rows must be in the order they happened. --delay works with any model here. With - or no
     file, DATA is standard input.
-    """
-    _work("evaluate").run(**given)
-
-
-@command_line.command(short_help="Draw a saved model.")
-@options.model_argument
-@options.data_argument
-@options.output_option("The picture: a .png, .svg or .pdf file.", required=True)
-@click.option(
-    "--kind",
-    type=click.Choice(
-        ["band", "effects", "curves", "likelihoods", "coefficients", "grid"], case_sensitive=False
+    """,
+    options.DATA,
+    Option("--from saved MODEL", "Start from a saved model, which is left as it is.", INPUT_FILE),
+    options.FORMULAS,
+    *options.MODEL_BUT_FORMULA,
+    Option(
+        "--warm-up ROWS", "Learn the first rows without scoring them.", options.COUNT, default=0
     ),
-    default="band",
-    show_default=True,
-    help="What to draw. For coefficients and grid, give no DATA.",
+    Option("--split COLUMN", "Give the scores for each label of this column too."),
+    Option(
+        "--horizon STEPS",
+        "Back-test a forecaster from rolling origins, at each lead up to this.",
+        POSITIVE_COUNT,
+    ),
+    Option("--report FILE.html", "Write a page of pictures too.", OUTPUT_FILE),
+    Option(
+        "-o --output FILE",
+        "Write every forecast of a back-test to a .csv, .tsv, .jsonl or .parquet file.",
+        OUTPUT_FILE,
+    ),
+    options.LEVEL,
+    options.ORIGINAL_SCALE,
+    options.JSON,
+    *options.WIDE,
+    *options.READING,
+    short_help="Replay rows, and say how well the intervals held.",
 )
-@options.view_options
-@click.option(
-    "--term",
-    "terms",
-    multiple=True,
-    metavar="NAME",
-    help="With --kind effects, a term or a group to draw. Repeatable.",
-)
-@options.key_option
-@options.level_option
-@click.option(
-    "--dpi", type=click.IntRange(20, 1200), default=200, show_default=True, help="Pixels an inch."
-)
-@options.reading_options
-def plot(**given: Any) -> None:
+_command(
+    "plot",
+    "pictures:plot",
     """Draw a saved model: by default, its mean and bands among the rows of DATA.
 
     One input varies, and the rest stay at their typical values in DATA; over time, each row has its
     own. With - or no file, DATA is standard input.
-    """
-    _work("pictures").plot(**given)
-
-
-@command_line.command()
-@options.data_argument
-@options.output_option(
-    "The film: a .mp4 or .gif file, or NAME.png for frames NAME-0001.png and so on.", required=True
+    """,
+    options.SAVED_MODEL,
+    options.DATA,
+    Option(
+        "-o --output FILE", "The picture: a .png, .svg or .pdf file.", OUTPUT_FILE, required=True
+    ),
+    Option(
+        "--kind band|effects|curves|likelihoods|coefficients|grid",
+        "What to draw. For coefficients and grid, give no DATA.",
+        default="band",
+    ),
+    *options.VIEW,
+    Option(
+        "--term terms NAME",
+        "With --kind effects, a term or a group to draw. Repeatable.",
+        multiple=True,
+    ),
+    options.KEY,
+    options.LEVEL,
+    Option("--dpi N", "Pixels an inch.", click.IntRange(20, 1200), default=200),
+    *options.READING,
+    short_help="Draw a saved model.",
 )
-@options.from_option("Start from a saved model, such as a Grid. The file is not changed.")
-@options.model_options
-@options.view_options
-@options.level_option
-@click.option("--frames", default=48, show_default=True, metavar="N", help="The most frames.")
-@click.option("--fps", default=6.0, show_default=True, metavar="N", help="Frames a second.")
-@click.option("--dpi", default=100, show_default=True, metavar="N", help="Pixels an inch.")
-@click.option("--curves", default=0, metavar="N", help="Draw this many posterior curves too.")
-@options.reading_options
-def animate(**given: Any) -> None:
+_command(
+    "animate",
+    "pictures:animate",
     """Film a model's band tightening as it learns the rows of DATA.
 
     There is a frame for each early row and then ever fewer, so a million rows make a short film.
     With - or no file, DATA is standard input.
-    """
-    _work("pictures").animate(**given)
-
-
-@command_line.command()
-@click.argument("path", metavar="MODEL", type=options.OUTPUT_FILE)
-@click.option(
-    "--input",
-    "source",
-    callback=options.file_or_topic(click.Path(exists=True, dir_okay=False)),
-    default="-",
-    metavar="SOURCE",
-    help="A file of CSV or JSON Lines, or kafka://HOST:PORT/TOPIC.  [default: standard input]",
+    """,
+    options.DATA,
+    Option(
+        "-o --output FILE",
+        "The film: a .mp4 or .gif file, or NAME.png for frames NAME-0001.png and so on.",
+        OUTPUT_FILE,
+        required=True,
+    ),
+    Option(
+        "--from saved MODEL",
+        "Start from a saved model, such as a Grid. The file is not changed.",
+        INPUT_FILE,
+    ),
+    *options.MODEL,
+    *options.VIEW,
+    options.LEVEL,
+    Option("--frames N", "The most frames.", default=48),
+    Option("--fps N", "Frames a second.", default=6.0),
+    Option("--dpi N", "Pixels an inch.", default=100),
+    Option("--curves N", "Draw this many posterior curves too.", default=0),
+    *options.READING,
 )
-@click.option(
-    "-o",
-    "--output",
-    callback=options.file_or_topic(options.OUTPUT_FILE),
-    default="-",
-    metavar="SINK",
-    help="A file or a Kafka topic for the predictions, as JSON Lines.  [default: standard output]",
-)
-@click.option("--follow", is_flag=True, help="At the end of the input, wait for more rows.")
-@click.option(
-    "--rejects",
-    type=options.OUTPUT_FILE,
-    metavar="FILE",
-    help="Write bad rows here and go on, instead of stopping at the first.",
-)
-@click.option(
-    "--checkpoint-rows",
-    type=click.IntRange(min=1),
-    default=1_000_000,
-    show_default=True,
-    metavar="N",
-    help="Save after this many rows.",
-)
-@click.option(
-    "--checkpoint-seconds",
-    type=float,
-    default=5,
-    show_default=True,
-    metavar="S",
-    help="Save after this long, if there are new rows.",
-)
-@click.option(
-    "--allow-rotation",
-    is_flag=True,
-    help="Read a replaced input from its start, and begin a moved or emptied output afresh.",
-)
-@click.option(
-    "--kafka-config",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    metavar="FILE",
-    help="The Kafka client's properties, such as its password, as lines of name=value.",
-)
-@options.rules_options
-@options.model_options
-@options.output_options
-@options.reading_options
-def stream(**given: Any) -> None:
+_command(
+    "stream",
+    "live:stream",
     """Predict each row, then learn it, for as long as rows come.
 
     Writes a JSON line for each row: row, mean, std, lower and upper. MODEL is created if need be,
     and saved as the stream goes. From a file or a topic to a file, the same command goes on after
     any crash, with no row lost or repeated.
-    """
-    _work("stream").run(**given)
-
-
-@command_line.command(short_help="Learn and predict over HTTP.")
-@click.argument("path", metavar="MODEL", type=options.OUTPUT_FILE)
-@click.option(
-    "--host",
-    default="127.0.0.1",
-    show_default=True,
-    help="The address to listen on. Any but loopback needs a token in BAYESTREAM_TOKEN.",
+    """,
+    options.LIVE_MODEL,
+    Option(
+        "--input source SOURCE",
+        "A file of CSV or JSON Lines, or kafka://HOST:PORT/TOPIC.  [default: standard input]",
+        partial(options.file_or_topic, INPUT_FILE),
+    ),
+    Option(
+        "-o --output SINK",
+        "A file or a Kafka topic for the predictions, as JSON Lines.  [default: standard output]",
+        partial(options.file_or_topic, OUTPUT_FILE),
+    ),
+    Option("--follow", "At the end of the input, wait for more rows."),
+    Option(
+        "--rejects FILE",
+        "Write bad rows here and go on, instead of stopping at the first.",
+        OUTPUT_FILE,
+    ),
+    Option("--checkpoint-rows N", "Save after this many rows.", POSITIVE_COUNT, default=1_000_000),
+    Option("--checkpoint-seconds S", "Save after this long, if there are new rows.", default=5.0),
+    Option(
+        "--allow-rotation",
+        "Read a replaced input from its start, and begin a moved or emptied output afresh.",
+    ),
+    Option(
+        "--kafka-config FILE",
+        "The Kafka client's properties, such as its password, as lines of name=value.",
+        INPUT_FILE,
+    ),
+    *options.RULES,
+    *options.MODEL,
+    *options.OUTPUTS,
+    *options.READING,
 )
-@click.option(
-    "--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 picks one."
-)
-@options.rules_options
-@options.model_options
-@options.output_options
-def serve(**given: Any) -> None:
+_command(
+    "serve",
+    "live:serve",
     """Learn and predict over HTTP, and lose no row that was acknowledged.
 
     MODEL is made if it does not exist, and otherwise goes on from where it was, even after a crash.
     POST {"rows": [{...}]} to /learn or /predict, or open / in a browser.
-    """
-    _work("serve").run(**given)
-
-
-@command_line.command("compile", short_help="Compile the models now, so that no later run waits.")
-@click.argument("kinds", metavar="[KIND]...", nargs=-1)
-def compile_kernels(**given: Any) -> None:
+    """,
+    options.LIVE_MODEL,
+    Option(
+        "--host ADDRESS",
+        "The address to listen on. Any but loopback needs a token in BAYESTREAM_TOKEN.",
+        default="127.0.0.1",
+    ),
+    Option("--port N", "0 picks one.", click.IntRange(0, 65535), default=8000),
+    *options.RULES,
+    *options.MODEL,
+    *options.OUTPUTS,
+    short_help="Learn and predict over HTTP.",
+)
+_command(
+    "compile",
+    "compiling:run",
     """Compile the models for this machine now, so that no later run waits.
 
     Run it while building a container's image. KIND is Regression, GLM, Adaptive, Forecaster or
     Grid; by default, all of them. The result is kept in NUMBA_CACHE_DIR, if that is set.
-    """
-    _work("compiling").run(**given)
+    """,
+    click.Argument(["kinds"], metavar="[KIND]...", nargs=-1),
+    short_help="Compile the models now, so that no later run waits.",
+)

@@ -18,6 +18,7 @@ from bayestream._core.errors import DataError, SettingError
 from bayestream._core.files import atomic_write
 from bayestream._core.words import listed
 from bayestream._formula.kinds import Kind
+from bayestream._hosts.extras import importing
 from bayestream._hosts.reading import recall, request_for
 from bayestream._models.interface import describe
 from bayestream._report.comparison import Comparison
@@ -57,8 +58,7 @@ def run(
     check_output(output, *paths, saved)
     plan = Plan(delay=model_options.given.get("delay"), weight=model_options.weight, **planned)
     models = [_model(model_options.replacing(formula=one), saved) for one in formulas or [None]]
-    if saved:
-        warn_if_behind(saved)
+    warn_if_behind(saved)
     for model in models:
         check_scale(model, plan.original_scale)
     _check_comparable(models, plan.original_scale)
@@ -153,7 +153,7 @@ def _back_test(
 
 
 def _write(writer: Writer, forecasts: Any) -> None:
-    # The last four are the forecast's own fields.
+    # The last four are mean, std, lower and upper.
     given, fields = forecasts.iloc[:, :-4], forecasts.iloc[:, -4:]
     columns = [plainest_times(with_plain_strings(pa.array(one))) for _, one in given.items()]
     block = Block("the back-test", list(given), columns, np.arange(len(given)), len(given))
@@ -179,12 +179,8 @@ def _renderer(report: Path) -> Callable[..., str]:
     """What makes the page. One that cannot be made is refused now, not after a long replay."""
     if report.suffix.lower() not in (".html", ".htm"):
         raise SettingError(f"--report {report} would hold a web page. Name it like report.html.")
-    try:
+    with importing("plot", "--report needs more packages"):
         from bayestream._report.page import render
-    except ImportError as error:
-        raise SettingError(
-            '--report needs more packages. In a clone of bayestream, run: pip install ".[plot]"'
-        ) from error
     return render
 
 

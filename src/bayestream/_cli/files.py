@@ -55,9 +55,9 @@ def check_output(output: Path | None, *inputs: str | Path | None) -> None:
 
 
 def load_model(path: Path) -> Any:
-    """A saved model. A `Grid` with its owner's likelihood opens too, but cannot learn."""
+    """A saved model. A `Grid` with a user's likelihood opens too, but cannot learn."""
 
-    def own_likelihood(*_: object) -> NoReturn:
+    def absent_likelihood(*_: object) -> NoReturn:
         raise SettingError(f"{path} needs its own likelihood function, so only Python can use it.")
 
     announce_compiling()
@@ -65,7 +65,7 @@ def load_model(path: Path) -> Any:
         return bs.load(path)
     except FormatError as error:
         try:
-            return bs.load(path, likelihood=own_likelihood)
+            return bs.load(path, likelihood=absent_likelihood)
         except FormatError:
             raise error from None
 
@@ -79,8 +79,10 @@ def check_up_to_date(path: Path | None) -> None:
             refuse_if_pending(path)
 
 
-def warn_if_behind(path: Path) -> None:
+def warn_if_behind(path: Path | None) -> None:
     """Say if `serve` may hold rows that the file lacks. A reader takes no lock to find out."""
+    if path is None:
+        return
     # While SQLite's log is there, only the writer may open the journal.
     if Path(f"{journal_of(path)}-wal").exists():
         say(

@@ -5,12 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from bayestream._cli.checks import RowCounts, Sample, advise
-from bayestream._cli.files import (
-    check_model_output,
-    check_up_to_date,
-    files_or_pipe,
-    save_model,
-)
+from bayestream._cli.files import check_model_output, check_up_to_date, files_or_pipe, save_model
 from bayestream._cli.messages import say
 from bayestream._cli.model_options import ModelOptions
 from bayestream._cli.reading import advising_on_yes_or_no, batches_of, whole_table
@@ -70,7 +65,7 @@ def _learn(
         return total
 
     if any(map(is_pipe, paths)) or not (passes := interface.passes(model)):
-        return read_once("Learning", lambda own, rows: own.learn(rows, weight=weight), model)
+        return read_once("Learning", lambda model, rows: model.learn(rows, weight=weight), model)
     learned, number = None, 0
     while learned is None:
         number += 1

@@ -30,7 +30,7 @@ from bayestream._core.errors import SettingError, suggestion
 from bayestream._core.words import counted
 from bayestream._formula.kinds import Kind
 from bayestream._formula.table import Table, as_table
-from bayestream._hosts.live.learner import among
+from bayestream._hosts.live.learner import located_in
 from bayestream._hosts.outputs import Outputs
 from bayestream._hosts.reading import recall, request_for
 from bayestream._models.interface import describe
@@ -48,6 +48,7 @@ _INNER_BANDS, _DPI = (0.5, 0.8), 150
 
 def run(
     data: tuple[str, ...],
+    model_options: ModelOptions,
     horizon: int | None,
     future: str | None,
     origin: str | None,
@@ -58,7 +59,6 @@ def run(
     save: Path | None,
     saved: Path | None,
     reading: ReadOptions,
-    **settings: Any,
 ) -> None:
     if (horizon is None) == (future is None):
         raise click.UsageError("Give either --horizon STEPS or --future FILE.")
@@ -76,7 +76,7 @@ def run(
     if plot:
         pictures.check_picture(plot)
     check_model_output(save, *paths, future)
-    model = _model(settings, saved)
+    model = _model(model_options, saved)
     _check_inputs(model, future)
     levels = list(dict.fromkeys(_level(text, model) for text in totals))
     note_scale(model, outputs.original_scale)
@@ -101,16 +101,16 @@ def run(
         say(f"{saved} is unchanged. To keep what was learned, give --save.")
 
 
-def _model(settings: dict[str, Any], saved: Path | None) -> Any:
+def _model(options: ModelOptions, saved: Path | None) -> Any:
     if saved is None:
-        if settings["formula"] is None or settings["time"] is None:
+        if not options.given.keys() >= {"formula", "time"}:
             raise SettingError("say what to forecast and when, as in -f sales --time month.")
-        return ModelOptions.of(**settings, flags=("forecaster",)).build()
+        return options.replacing(forecaster=True).build()
     check_up_to_date(saved)
     model = load_model(saved)
     if not describe(model).forecasts:
         raise SettingError(f"{saved} holds a {describe(model).kind}. Use bayestream predict.")
-    ModelOptions.of(**settings).check_against(model, saved)
+    options.check_against(model, saved)
     return model
 
 
@@ -180,7 +180,7 @@ def _learn(model: Any, paths: Sequence[str], reading: ReadOptions) -> Table:
         # A series stays whole, as it is learned in the order of its times. So does an export of
         # rows to combine, as all its series show where it ends.
         for rows in _in_slices(_codes(table, () if about.combines_rows else about.keys)):
-            with among(rows):
+            with located_in(rows):
                 model.learn(table.take(rows))
             progress(done := done + len(rows), done / len(table))
     counts.report(model, paths)
@@ -211,12 +211,12 @@ def _write(
             )
             for rows, prediction in parts:
                 results, chosen = outputs.fields(prediction), pa.array(rows)
-                own = [
+                labels = [
                     keys[name].take(chosen) if name in level else pa.repeat(_ALL, len(rows))
                     for name in keys
                 ]
                 writer.write(
-                    Block("the forecast", names, [*own, times.take(chosen)], rows, 0), results
+                    Block("the forecast", names, [*labels, times.take(chosen)], rows, 0), results
                 )
                 if not is_total:
                     lacking += int(np.isnan(results["std"]).sum())
@@ -232,7 +232,7 @@ def _series(model: Any, ahead: Table, fields: int) -> Iterator[tuple[np.ndarray,
     """Some rows at a time, with their prediction."""
     size = max(min(_SLICE_ROWS, _SLICE_NUMBERS // fields), 1)
     for start in range(0, len(ahead), size):
-        with among(rows := np.arange(start, min(start + size, len(ahead)))):
+        with located_in(rows := np.arange(start, min(start + size, len(ahead)))):
             prediction = model.predict(ahead.take(rows))
         yield rows, prediction
 
@@ -247,7 +247,7 @@ def _totals(model: Any, ahead: Table, level: Sequence[str]) -> Iterator[tuple[np
         if len(rows := rows[groups[rows] >= 0]):
             cells = groups[rows] + 1j * when[rows]
             _, firsts, labels = np.unique(cells, return_index=True, return_inverse=True)
-            with among(rows):
+            with located_in(rows):
                 totals = model.predict(ahead.take(rows)).total(by=labels)
             yield rows[firsts], totals
 

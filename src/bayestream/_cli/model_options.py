@@ -2,13 +2,11 @@
 
 import inspect
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from bayestream._cli.files import (
-    load_model,
-)
+from bayestream._cli.files import load_model
 from bayestream._cli.messages import announce_compiling
 from bayestream._cli.settings import SETTINGS, as_typed, flag
 from bayestream._core.errors import FormulaError, SettingError
@@ -28,25 +26,21 @@ class ModelOptions:
     other options by name.
 
     Attributes:
-        given: The value of each option in the table of settings that was given.
-        flags: The options with no value that were given, each of which asks for a kind.
+        given: By name, each setting that was given, and True for each flag that asks for a kind.
     """
 
     given: Mapping[str, Any]
     by: tuple[str, ...] = ()
-    flags: tuple[str, ...] = ()
     weight: str | None = None
 
     @classmethod
-    def of(cls, **options: Any) -> "ModelOptions":
-        """From click's values, in which an option that was not given is None."""
-        values = {name: options.pop(name, None) for name in SETTINGS}
-        return cls({name: one for name, one in values.items() if one is not None}, **options)
+    def of(cls, by: tuple[str, ...], weight: str | None = None, **values: Any) -> "ModelOptions":
+        return cls({}, by, weight).replacing(**values)
 
     def replacing(self, **changes: Any) -> "ModelOptions":
-        return self.of(
-            **{**self.given, **changes}, by=self.by, flags=self.flags, weight=self.weight
-        )
+        """As in click's values, an option that is None or False is not given."""
+        values = {**self.given, **changes}.items()
+        return replace(self, given={n: v for n, v in values if v is not None and v is not False})
 
     @property
     def kind(self) -> str:
@@ -77,21 +71,11 @@ class ModelOptions:
         self.check_against(model, saved)
         return model
 
-    def resume_or_build(self, path: Path) -> Any:
-        """The model in the file, or a new one if there is no such file."""
-        if path.exists():
-            return self.start(path)
-        if "formula" not in self.given:
-            raise SettingError(
-                f'{path} does not exist. To start it, give a formula, as in -f "y ~ x".'
-            )
-        return self.build()
-
     def check_against(self, model: Any, path: Path) -> None:
         """Refuse any option given that contradicts the model saved at `path`."""
         saved = _options_of(describe(model))
         keys = {"by": self.by} if self.by else {}
-        for name, value in (dict.fromkeys(self.flags, True) | self._settings() | keys).items():
+        for name, value in {**self.given, **self._settings(), **keys}.items():
             if _canonical(name, value) != _canonical(name, saved.get(name)):
                 raise SettingError(
                     f"{path} was made {_made_with(name, saved.get(name))}, and a model "
@@ -100,15 +84,15 @@ class ModelOptions:
 
     def _choice(self) -> str | None:
         """The option that asks for a kind of model, if one does."""
-        given = {*self.flags, *self._settings()}
-        chosen = [option for option in registry.options() if option in given]
+        chosen = [option for option in registry.options() if option in self.given]
         if len(chosen) > 1:
             raise SettingError(f"{flag(chosen[0])} and {flag(chosen[1])} ask for different models.")
         return chosen[0] if chosen else None
 
     def _settings(self) -> dict[str, Any]:
         """The constructor's arguments that were given."""
-        return {name: SETTINGS[name].argument(value) for name, value in self.given.items()}
+        given = self.given.items()
+        return {name: SETTINGS[name].argument(value) for name, value in given if name in SETTINGS}
 
     def _misfit(self, kind: str, given: Collection[str]) -> str | None:
         """Why the kind's constructor cannot take these arguments, if it cannot."""

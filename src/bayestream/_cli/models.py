@@ -8,10 +8,7 @@ from bayestream._cli.messages import say
 from bayestream._core.errors import SettingError, suggestion
 from bayestream._core.words import counted, listed
 from bayestream._distributions.scales import SCALES
-from bayestream._hosts.live.rules import Rules
-from bayestream._hosts.outputs import Outputs
 from bayestream._hosts.row_warnings import categories
-from bayestream._jit import interpreter
 from bayestream._models import interface
 from bayestream._models.description import Description, Outcome
 from bayestream._models.interface import describe
@@ -77,17 +74,3 @@ def note_pooling(model: Any) -> None:
             f"The pooled model of all keys answered {counted(rows, 'row')}, whose own key was new "
             "or had too few rows."
         )
-
-
-def prepare_live(rules: Rules, outputs: Outputs, model: Any) -> None:
-    """Refuse what the model cannot do, and say what its answers will be of."""
-    # Interpreted kernels round differently, and a restart must give the same answers to the bit.
-    interpreter.always_compile()
-    target = describe(model).target
-    if target is None and not rules.are_plain:
-        raise SettingError('--id and --alert need a formula with a target, as in "y ~ x".')
-    if rules.id is not None and rules.id in (target, rules.weight):
-        raise SettingError(
-            f"--id {rules.id} is also the target or the weight. Name another column."
-        )
-    note_scale(model, outputs.original_scale)

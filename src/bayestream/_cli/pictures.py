@@ -80,8 +80,7 @@ def animate(
     check_output(output, *paths, saved)
     film = plotting().animate
     model = model_options.start(saved)
-    if saved:
-        warn_if_behind(saved)
+    warn_if_behind(saved)
     note_scale(model)
     filming = _view_arguments(filming)
     request = request_for(model, learning=True, weight=model_options.weight)

@@ -7,12 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bayestream._cli.files import (
-    check_output,
-    files_or_pipe,
-    load_model,
-    warn_if_behind,
-)
+from bayestream._cli.files import check_output, files_or_pipe, load_model, warn_if_behind
 from bayestream._cli.messages import has_room_for_bar, progress_bar, say
 from bayestream._cli.models import curve_scale, known_labels, note_pooling, note_scale
 from bayestream._core.errors import SettingError
@@ -54,7 +49,7 @@ def run(
     request, reading = request_for(model, learning=False), recall(model, reading)
     if alert is not None:
         request = replace(request_for(model, learning=True), learning=False)
-    known, slips = known_labels(model), RowWarnings(say, most_labels=1)
+    known, warnings = known_labels(model), RowWarnings(say, most_labels=1)
     unpredicted = alerts = 0
     with (
         open_writer(output, output_format, reading) as writer,
@@ -63,7 +58,7 @@ def run(
         for batch in read_batches(paths, request, reading, progress):
             with batch.located():
                 results = _results(model, table := batch.table, outputs, explain, alert)
-            slips.of_new_labels(known, table, partial(_place_of, batch.block))
+            warnings.of_new_labels(known, table, partial(_place_of, batch.block))
             unpredicted += int(np.isnan(results["mean"]).sum())
             alerts += int(np.sum(results.get("alert", 0)))
             writer.write(batch.block, {prefix + name: one for name, one in results.items()})

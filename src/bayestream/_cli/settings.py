@@ -28,7 +28,7 @@ class Setting:
     Attributes:
         name: The argument's name, from which the flag's follows.
         metavar: What `--help` calls the value. Without one, the flag takes none, and gives True.
-        parse: From text to a value: a click type, or a function that raises `ValueError`.
+        parse: From text to a value, as for an `Option`.
         argument: From that value to what the constructor takes.
         canonical: From an argument to a value that is equal for all its spellings, as `7d` and
             `1w` are. It is None where the argument is as good as not given.
@@ -38,7 +38,7 @@ class Setting:
     name: str
     metavar: str | None
     help: str
-    parse: Callable[[str], Any] = str
+    parse: Callable[[str], Any] | None = None
     argument: Callable[[Any], Any] = _same
     canonical: Callable[[Any], object] = lambda value: value or None
     of_series: bool = False
@@ -57,7 +57,7 @@ def one_target(text: str) -> str:
 
 
 def _formula(text: str) -> str:
-    if "~" not in text and "forecaster" not in click.get_current_context().params.get("flags", ()):
+    if "~" not in text and not click.get_current_context().params.get("forecaster"):
         raise ValueError(
             f"{text!r:.80} has no ~. To forecast that column from its own past, add --forecaster. "
             'Otherwise put the whole formula in quotes: -f "y ~ a + b".'
@@ -103,7 +103,7 @@ def _terms(formula: str) -> object:
     return design.meaning, design.formula.has_dot
 
 
-def _span(value: str | float) -> object:
+def _time_span(value: str | float) -> object:
     from bayestream._models.forgetting import Span
 
     return Span.of("A span of time", value)
@@ -124,7 +124,6 @@ _TABLE = (
         "missing",
         "skip|indicate",
         "Skip a row with a missing input (the default), or give being missing its own effect.",
-        click.Choice(["skip", "indicate"], case_sensitive=False),
     ),
     Setting(
         "likelihood",
@@ -152,7 +151,7 @@ _TABLE = (
         "ROWS|TIME",
         "Let old rows fade: a number of rows, or with --time a duration such as 7d.",
         number_or_text,
-        canonical=_span,
+        canonical=_time_span,
     ),
     Setting("window", "ROWS", "Use only the latest rows.", click.IntRange(min=1)),
     Setting("time", "COLUMN", "The column that says when each row happened."),
@@ -161,7 +160,7 @@ _TABLE = (
         "TIME",
         "Refuse a jump in --time longer than this, such as 30d.",
         number_or_text,
-        canonical=_span,
+        canonical=_time_span,
     ),
     Setting(
         "delay",
@@ -202,7 +201,6 @@ _TABLE = (
         "auto|zero|unknown",
         "What a step with no row means: that nothing happened, or that its value is unknown.  "
         "[default: unknown, unless zeros were clearly left out]",
-        click.Choice(["auto", "zero", "unknown"], case_sensitive=False),
         of_series=True,
     ),
     Setting(

@@ -7,10 +7,7 @@ from typing import Any
 import click
 import numpy as np
 
-from bayestream._cli.files import (
-    load_model,
-    warn_if_behind,
-)
+from bayestream._cli.files import load_model, warn_if_behind
 from bayestream._cli.messages import print_json, print_lines, say
 from bayestream._cli.models import curve_scale, known_labels, model_of_key
 from bayestream._cli.reading import whole_table

@@ -12,9 +12,9 @@ from bayestream._models import interface, registry
 from bayestream._models.interface import describe
 from bayestream._report.advice import Finding
 
-# How a value that is not finite, and so None in the summary, is shown.
+# How a value that is not finite, and so None in the summary, is shabout.
 _UNBOUNDED = {"std": "inf", "lower": "-inf", "upper": "inf"}
-# What the heading says in words of its own.
+# What the heading says in words of its about.
 _IN_HEADING = ("formula", "rows", "skipped", "effective_rows", "key", "keys", "positive_label")
 # Settings that a model gives again among what it has found.
 _FOUND_AGAIN = ("every", "seasons")
@@ -53,14 +53,14 @@ def _heading(model: Any, found: Mapping[str, Any]) -> list[str]:
     ]
     if found.get("effective_rows") is not None:
         facts.append(f"about {found['effective_rows']:,.0f} in memory")
-    lines, own = [found["formula"]] if found["formula"] else [], describe(model)
-    if own.details or own.kind != registry.DEFAULT:
-        details = [one for one in own.details if one.partition("=")[0] not in _FOUND_AGAIN]
-        lines.append(", ".join([registry.KEYED if own.keys else own.kind, *details]))
+    lines, about = [found["formula"]] if found["formula"] else [], describe(model)
+    if about.details or about.kind != registry.DEFAULT:
+        details = [one for one in about.details if one.partition("=")[0] not in _FOUND_AGAIN]
+        lines.append(", ".join([registry.KEYED if about.keys else about.kind, *details]))
     lines.append(", ".join(facts))
     if "positive_label" in found:
-        lines.append(f"{found['positive_label']!r} in {own.target} counts as 1.")
-    if own.keys:
+        lines.append(f"{found['positive_label']!r} in {about.target} counts as 1.")
+    if about.keys:
         below = "Below is the pooled model of all keys. " * ("coefficients" in found)
         lines.append(f"{below}For one key's model, use show --key VALUE.")
     return lines
@@ -68,8 +68,8 @@ def _heading(model: Any, found: Mapping[str, Any]) -> list[str]:
 
 def _footing(model: Any) -> list[str]:
     """With no reference level, a coefficient is easily taken for the gap between two levels."""
-    own = describe(model)
-    if own.settings.get("prior") != "auto" or not own.design.categories:
+    about = describe(model)
+    if about.settings.get("prior") != "auto" or not about.design.categories:
         return []
     return [
         "",

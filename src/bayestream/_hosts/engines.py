@@ -1,4 +1,7 @@
-"""What the Spark and Flink connectors share: learning rows in parts, and naming predictions."""
+"""What the Spark and Flink connectors share: learning rows in parts, and naming predictions.
+
+They raise a `DataError` without its row, which is a position in a batch that the user never sees.
+"""
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
@@ -115,11 +118,6 @@ class Learner:
                 clock = interface.clock(model)
                 description.forgetting.check_jumps(clock, part.times, rows, kind, in_order=True)
             except DataError as error:
-                raise without_row(error) from None
+                raise error.at(None) from None
         interface.merge_into(model, learned, is_part=True)
         return model
-
-
-def without_row(error: DataError) -> DataError:
-    """The error without its row, a position in a batch that the user never sees."""
-    return DataError(error.cause, error.column)

@@ -1,4 +1,4 @@
-"""Rows that a model takes without complaint, though their sender may have made a slip."""
+"""Rows that a model takes without complaint, though their sender may have made a mistake."""
 
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Collection, Mapping
@@ -13,7 +13,7 @@ from bayestream._models.base import Model
 from bayestream._models.description import Description
 from bayestream._models.interface import describe
 
-# If a column's new labels keep coming, they are no slips.
+# If a column's new labels keep coming, they are not typing mistakes.
 _MOST_LABELS = 5
 
 

@@ -23,8 +23,8 @@ def pack(
     A host passes on the other hosts' notes with its own. Without them, those hosts would learn the
     same rows again.
     """
-    header, own = interface.contents(model)
-    return container.pack({**header, **progress}, own | (arrays or {}))
+    header, state = interface.contents(model)
+    return container.pack({**header, **progress}, state | (arrays or {}))
 
 
 def write(path: str | os.PathLike[str], packed: bytes, mode: int = PRIVATE) -> None:

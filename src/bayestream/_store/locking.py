@@ -12,7 +12,7 @@ from pathlib import Path
 from bayestream._core.errors import Error
 
 # Time for a process that is ending, or that only looks at the lock, to let go.
-_PATIENCE_SECONDS = 1.0
+_TIMEOUT_SECONDS = 1.0
 
 
 class InUseError(Error):
@@ -29,7 +29,7 @@ def _locked(model: Path) -> Iterator[None]:
     from filelock import FileLock, Timeout
 
     try:
-        held = FileLock(_lock_file(model)).acquire(timeout=_PATIENCE_SECONDS)
+        held = FileLock(_lock_file(model)).acquire(timeout=_TIMEOUT_SECONDS)
     except Timeout:
         raise InUseError(
             f"{model} is in use: another bayestream stream or serve is writing it, and a model "

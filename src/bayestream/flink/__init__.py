@@ -4,15 +4,12 @@ import copy
 from collections.abc import Iterable
 from typing import Any
 
-try:
+from bayestream._hosts.extras import importing
+
+with importing("flink", "This connector needs PyFlink, and Java 17"):
     from pyflink.common import Types
     from pyflink.datastream import DataStream
     from pyflink.datastream.window import MergingWindowAssigner, WindowAssigner
-except ImportError as error:
-    raise ImportError(
-        "This connector needs PyFlink, and Java 17. In a clone of bayestream, run: "
-        'pip install ".[flink]"'
-    ) from error
 
 from bayestream._core.errors import SettingError
 from bayestream._distributions.predictive import list_of

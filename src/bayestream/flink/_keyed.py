@@ -81,21 +81,21 @@ class PredictThenLearn(KeyedProcessFunction):
         if key not in self._open:
             self._open[key] = _Open(self._opened(key))
         self._open.move_to_end(key)
-        own = self._open[key]
-        fields = self._step(own.model, row)
-        if own.rows_left:
-            own.rows_left -= 1
+        cached = self._open[key]
+        fields = self._step(cached.model, row)
+        if cached.rows_left:
+            cached.rows_left -= 1
             self._log.add(row)
         else:
-            self._write(own)
+            self._write(cached)
         return fields
 
-    def _write(self, own: _Open) -> None:
-        blob = own.model.to_bytes()
+    def _write(self, cached: _Open) -> None:
+        blob = cached.model.to_bytes()
         self._log.update([blob])
-        self._open_bytes += len(blob) - own.size
-        own.size = len(blob)
-        own.rows_left = min(_FEWEST_ROWS + own.size // _BYTES_PER_ROW, _MOST_ROWS)
+        self._open_bytes += len(blob) - cached.size
+        cached.size = len(blob)
+        cached.rows_left = min(_FEWEST_ROWS + cached.size // _BYTES_PER_ROW, _MOST_ROWS)
         while len(self._open) > (_MOST_OPEN if self._open_bytes <= _OPEN_BYTES else 1):
             self._open_bytes -= self._open.popitem(last=False)[1].size
 

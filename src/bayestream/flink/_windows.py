@@ -19,7 +19,6 @@ from pyflink.datastream.state import MapStateDescriptor
 from pyflink.datastream.window import WindowAssigner
 
 from bayestream._core.errors import DataError
-from bayestream._hosts import engines
 from bayestream._hosts.engines import Learner, Part
 from bayestream._models.base import Model
 from bayestream.flink._rows import Reader
@@ -140,7 +139,7 @@ class LearnParts(_ShareKeeper):
         try:
             return self._learner.learn([share.rows], share.part)
         except DataError as error:
-            raise engines.without_row(error) from None
+            raise error.at(None) from None
 
 
 class MergeParts(_ShareKeeper):

@@ -6,16 +6,13 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
-try:
+from bayestream._hosts.extras import importing
+
+with importing("spark", "This connector needs PySpark 4.1 or later, and Java 17"):
     from pyspark import cloudpickle
     from pyspark.sql import DataFrame, functions, is_remote, types
     from pyspark.sql.functions import arrow_udf
     from pyspark.sql.streaming import DataStreamWriter
-except ImportError as error:
-    raise ImportError(
-        "This connector needs PySpark 4.1 or later, and Java 17. In a clone of bayestream, run: "
-        'pip install ".[spark]"'
-    ) from error
 
 import pyarrow as pa
 
@@ -79,14 +76,14 @@ def predict(
     frozen = cloudpickle.dumps(model)
 
     def fields(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
-        own = cloudpickle.loads(frozen)
+        thawed = cloudpickle.loads(frozen)
         for batch in batches:
             counter, *arrays = batch.flatten()
             table = dict(zip(needed, arrays, strict=True)) or {"row": counter}
             try:
-                found = outputs.fields(own.predict(table))
+                found = outputs.fields(thawed.predict(table))
             except DataError as error:
-                raise engines.without_row(error) from None
+                raise error.at(None) from None
             yield pa.StructArray.from_arrays(list(found.values()), list(found))
 
     kind = types.StructType([types.StructField(name, types.DoubleType()) for name in outputs.names])

@@ -37,8 +37,8 @@ class Query(NamedTuple):
         Spark does not hand it to a batch, and the thread's properties lack it under Spark Connect
         or with PYSPARK_PIN_THREAD=false.
         """
-        if not is_remote() and (own := self.session.sparkContext.getLocalProperty(_QUERY_ID)):
-            return str(own)
+        if not is_remote() and (found := self.session.sparkContext.getLocalProperty(_QUERY_ID)):
+            return str(found)
         queries = self.session.streams.active
         if len(queries) > 1:
             queries = [query for query in queries if self.mark in _plan_of(query)]
@@ -66,11 +66,11 @@ def resumed(start: Model, file: Path) -> tuple[Model, dict[str, Any]]:
         )
     if not file.exists():
         return start, {}
-    own = interface.contents(start)[0]
+    given = interface.contents(start)[0]
     with opening(file):
         header, arrays = container.unpack(file.read_bytes())
         read_json(Maybe({"query": Maybe(str), "batch": COUNT}), header.get(_PROGRESS), _PROGRESS)
-        is_like = (header["kind"], header["settings"]) == (own["kind"], own["settings"])
+        is_like = (header["kind"], header["settings"]) == (given["kind"], given["settings"])
         model = interface.restored(interface.blank(start), header, arrays) if is_like else None
     if model is None:
         raise SettingError(f"{file} holds a model with other settings. Choose another file.")

@@ -153,9 +153,7 @@ def _attempt(work: Callable[..., Any], *arguments: Any) -> _Outcome:
         try:
             part = work(*arguments)
         except Error as error:
-            return _Outcome(
-                error=engines.without_row(error) if isinstance(error, DataError) else error
-            )
+            return _Outcome(error=error.at(None) if isinstance(error, DataError) else error)
     return _Outcome(part, [str(one.message) for one in caught if one.category is DataWarning])
 
 

@@ -7,7 +7,9 @@ from bayestream._core import undo
 from bayestream._core.errors import FormatError
 from bayestream._hosts.live import arrays
 from bayestream._hosts.live.held import NOWHERE
-from bayestream._hosts.live.memory import HeldFiles, Memory, folder_of
+from bayestream._hosts.live.held_files import HeldFiles, folder_of
+from bayestream._hosts.live.model import LiveModel
+from bayestream._hosts.live.rules import Rules
 
 
 def put_through(held, ids, is_actual, values, most):
@@ -101,7 +103,7 @@ def test_a_note_that_does_not_fit_the_folder_is_refused(tmp_path, change):
     files = HeldFiles(tmp_path / "m", None)
     put_through(files.rows, ["a"], np.zeros(1, bool), np.ones(1), 5)
     with pytest.raises(FormatError):
-        Memory(tmp_path / "m", {"held": save(files) | change}, holds=True)
+        LiveModel(tmp_path / "m", None, {"live": {"held": save(files) | change}}, Rules(id="id"))
 
 
 @pytest.mark.parametrize(

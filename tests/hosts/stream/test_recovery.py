@@ -33,7 +33,7 @@ from hosts.stream.samples import (
 import bayestream as bs
 from bayestream._cli import command_line
 from bayestream._core import container
-from bayestream._hosts.live.memory import Memory
+from bayestream._hosts.live.held_files import HeldFiles
 from bayestream._store import checkpoint
 
 FILES = ("--input", "in.csv", "--output", "out.jsonl")
@@ -266,7 +266,7 @@ def test_any_wrong_value_in_a_note_is_refused_or_harmless():
         Path("m.bayes").write_bytes(container.pack(changed, arrays))
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(checkpoint, "write", lambda *_: None)
-            patch.setattr(Memory, "tidy", lambda *_: None)
+            patch.setattr(HeldFiles, "remove_before", lambda *_: None)
             result = CliRunner().invoke(command_line, options)
         assert result.exit_code in (0, 2), (path, wrong, result.exception)
         statuses[result.exit_code] += 1

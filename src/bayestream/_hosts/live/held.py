@@ -14,7 +14,7 @@ from bayestream._hosts.live.arrays import Columns
 
 NOWHERE = -1
 # A row is held with its inputs, the answer that it got, and a sketch of its prediction.
-INPUT, SAID, SKETCH = "input.", "said.", "sketch."
+INPUT, ANSWER, SKETCH = "input.", "said.", "sketch."
 _LEAST_ROOM = 1024
 
 
@@ -32,6 +32,11 @@ class Matches(NamedTuple):
     partners: np.ndarray
     waiting: np.ndarray
     gone: np.ndarray
+
+    @property
+    def of_earlier(self) -> np.ndarray:
+        """The places of the actuals whose rows were held before this batch."""
+        return np.flatnonzero((self.partners != NOWHERE) & (self.partners < self.first))
 
 
 class HeldRows:
@@ -54,7 +59,7 @@ class HeldRows:
         self._serials, self._ids = np.empty(0, np.int64), np.empty(0, object)
         self._is_held = np.empty(0, bool)
         self._columns: Columns = {}
-        # No row before the first place is held, and none from the second on has been written.
+        # Held rows lie from `_oldest` up to `_end`, among some that have left.
         self._oldest = self._end = 0
 
     def __len__(self) -> int:
@@ -89,9 +94,9 @@ class HeldRows:
                 waiting[serial - first] = False
             elif serial_of.setdefault(name, serial) == serial:
                 while may_overflow and len(serial_of) > most:
-                    old, own = next(oldest)
-                    if serial_of.get(old) == own:
-                        left.append(serial_of.pop(old))
+                    old_id, old_serial = next(oldest)
+                    if serial_of.get(old_id) == old_serial:
+                        left.append(serial_of.pop(old_id))
                         self.dropped += 1
             elif is_blank[serial - first]:
                 waiting[serial - first] = False
@@ -144,14 +149,14 @@ class HeldRows:
         names = np.array(list(compress(ids, matches.waiting.tolist())), dtype=object)
         self._append(matches.first + rows, names, {n: one[rows] for n, one in columns.items()})
 
-    def make_room(self, rows: int) -> None:
-        """Best done before `all_or_nothing`, which would keep every old column until its end."""
+    def reserve(self, rows: int) -> None:
+        """Make room. Call it before `all_or_nothing`, which would keep the old columns alive."""
         if self._end + rows > len(self._serials):
             self._before_change()
             self._compact(self._held_places(), rows)
 
     def _append(self, serials: np.ndarray, ids: np.ndarray, columns: Columns) -> None:
-        self.make_room(len(serials))
+        self.reserve(len(serials))
         places = slice(self._end, self._end + len(serials))
         self._serials[places], self._ids[places], self._is_held[places] = serials, ids, True
         stored = self._columns
@@ -179,8 +184,8 @@ class HeldRows:
         self._is_held = compacted(self._is_held)
         for name in self._columns:
             self._columns[name] = column = compacted(self._columns[name])
-            # A change of type reads the spare room too, so that is filled. A sketch's never
-            # changes, and pages that are not written take no memory.
+            # A change of dtype reads the spare room too, so that is filled. A sketch keeps its
+            # dtype, so its room is left unwritten, and then takes no memory.
             if column.ndim == 1:
                 column[len(places) :] = arrays.missing_like(column, 1)
         self._oldest, self._end = 0, len(places)

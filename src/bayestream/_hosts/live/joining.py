@@ -70,7 +70,7 @@ def arrays_of(table: Table, names: Iterable[str]) -> Columns:
 
 
 def join(table: Table, held: HeldRows, about: Description, rules: Rules) -> Joined:
-    """Match the ids, and fill in each actual's inputs. Beside the target, its own values count.
+    """Match the ids, and fill in each actual's inputs. An actual may bring its own weight.
 
     Raises:
         DataError: An actual's id is not held, or an id is too long.
@@ -86,24 +86,23 @@ def join(table: Table, held: HeldRows, about: Description, rules: Rules) -> Join
     for row in np.flatnonzero(has_id & has_target & is_blank & (matches.partners == NOWHERE)):
         raise DataError(_why_not_held(str(ids[row]), held), rules.id, int(row))
 
-    partners = matches.partners
-    recalled = held.read(partners[(partners != NOWHERE) & (partners < matches.first)])
+    recalled = held.read(matches.partners[matches.of_earlier])
     for name in columns.keys() - {target}:
-        own = columns[name]
-        joined = from_partners(own, recalled.get(INPUT + name), matches)
+        given = columns[name]
+        joined = _from_partners(given, recalled.get(INPUT + name), matches)
         if name in beside:
-            rows = np.flatnonzero(~arrays.is_missing(own))
-            joined = arrays.put(joined, rows, own[rows])
+            rows = np.flatnonzero(~arrays.is_missing(given))
+            joined = arrays.put(joined, rows, given[rows])
         columns[name] = joined
     return Joined(columns, ids, matches, has_id & ~has_target, recalled)
 
 
-def from_partners(column: np.ndarray, recalled: np.ndarray | None, matches: Matches) -> np.ndarray:
+def _from_partners(column: np.ndarray, recalled: np.ndarray | None, matches: Matches) -> np.ndarray:
     """A copy of a batch's column, in which each actual has its held row's value."""
     partners, column = matches.partners, column.copy()
     here = np.flatnonzero(partners >= matches.first)
     column[here] = column[partners[here] - matches.first]
-    earlier = np.flatnonzero((partners != NOWHERE) & (partners < matches.first))
+    earlier = matches.of_earlier
     if recalled is None:
         recalled = arrays.missing_like(column, len(earlier))
     return arrays.put(column, earlier, recalled)
@@ -112,12 +111,12 @@ def from_partners(column: np.ndarray, recalled: np.ndarray | None, matches: Matc
 def _lack_inputs(
     columns: Columns, inputs: list[str], about: Description, rules: Rules
 ) -> np.ndarray:
-    """Which rows say too little to stand alone. An actual may well repeat its key and time."""
-    telling = [name for name in inputs if name not in (*about.keys, about.time, rules.id)]
-    missing = [arrays.is_missing(columns[name]) for name in telling or inputs]
+    """Which rows have no inputs. Keys and the time do not count, as an actual may repeat them."""
+    others = [name for name in inputs if name not in (*about.keys, about.time, rules.id)]
+    missing = [arrays.is_missing(columns[name]) for name in others or inputs]
     if not missing:
         return np.ones(len(columns[str(about.target)]), bool)
-    lacking: np.ndarray = np.all(missing, axis=0) if telling else np.any(missing, axis=0)
+    lacking: np.ndarray = np.all(missing, axis=0) if others else np.any(missing, axis=0)
     return lacking
 
 

@@ -15,15 +15,15 @@ from bayestream._formula.table import Table, as_table
 from bayestream._hosts import alerts
 from bayestream._hosts.live import arrays, joining
 from bayestream._hosts.live.arrays import Columns
-from bayestream._hosts.live.held import INPUT, NOWHERE, SAID, SKETCH
+from bayestream._hosts.live.held import ANSWER, INPUT, NOWHERE, SKETCH
 from bayestream._hosts.live.joining import Joined
-from bayestream._hosts.live.memory import Memory
+from bayestream._hosts.live.model import LiveModel
 from bayestream._hosts.live.rules import Rules
 from bayestream._hosts.live.runs import keys_of
 from bayestream._models import interface
 from bayestream._models.base import Model
 
-# What a host says of each row of a prediction. It is held, and said again to the actual.
+# The fields of a host's answer to each row. They are held, and given again with the actual.
 Report = Callable[[Predictive], Columns]
 # Some of a batch's rows, by their places, and their prediction.
 Part = tuple[np.ndarray, Predictive]
@@ -55,15 +55,15 @@ class Answers(NamedTuple):
         return np.flatnonzero([] if self.tails is None else self.tails < rules.alert)
 
 
-def learn(model: Model, table: Table, memory: Memory, rules: Rules, report: Report) -> Answers:
+def learn(live: LiveModel, table: Table, rules: Rules, report: Report) -> Answers:
     """Deal with the rows as if each came alone, in order. If any is bad, nothing changes."""
     if rules.id is not None:
-        memory.held.make_room(len(table))
+        live.held.reserve(len(table))
     with undo.all_or_nothing():
         if rules.are_plain:
-            fields = report(model.predict_then_learn(table, weight=rules.weight))
+            fields = report(live.model.predict_then_learn(table, weight=rules.weight))
             return Answers(fields, table, *np.zeros((2, len(table)), bool))
-        return _Replay(model, table, memory, rules, report).run()
+        return _Replay(live, table, rules, report).run()
 
 
 def to_hold(
@@ -73,17 +73,17 @@ def to_hold(
     about = interface.describe(model)
     names = joining.input_names(about, rules, table.names)
     inputs = joining.arrays_of(table, [*names, *joining.beside_target(about, rules)])
-    kept = _prefixed(INPUT, inputs) | _prefixed(SAID, fields)
+    kept = _prefixed(INPUT, inputs) | _prefixed(ANSWER, fields)
     if rules.alert:
         kept |= _prefixed(SKETCH, alerts.sketch(prediction, rules.alert))
     return joining.ids_in(table, rules), kept
 
 
-def hold(ids: list[str | None], kept: Columns, memory: Memory, most: int) -> None:
+def hold(live: LiveModel, ids: list[str | None], kept: Columns, most: int) -> None:
     none = np.zeros(len(ids), bool)
-    memory.held.make_room(len(ids))
+    live.held.reserve(len(ids))
     with undo.all_or_nothing():
-        memory.held.settle(memory.held.match(ids, none, none, most), ids, kept)
+        live.held.settle(live.held.match(ids, none, none, most), ids, kept)
 
 
 class _WrongGuessError(Exception):
@@ -103,22 +103,19 @@ def _attempt() -> Iterator[None]:
 class _Replay:
     """One batch, a stretch of rows at a time."""
 
-    def __init__(
-        self, model: Model, table: Table, memory: Memory, rules: Rules, report: Report
-    ) -> None:
-        self._model, self._memory, self._rules, self._report = model, memory, rules, report
-        self._about, count = interface.describe(model), len(table)
+    def __init__(self, live: LiveModel, table: Table, rules: Rules, report: Report) -> None:
+        self._live, self._rules, self._report = live, rules, report
+        self._about, count = interface.describe(live.model), len(table)
         self._joined: Joined | None = None
         self._is_early = self._is_actual = np.zeros(count, bool)
-        # What is said of each row, and its sketch. An actual has its held row's.
+        # Each row's answer, and its sketch. An actual has its held row's.
         self._given: Columns = {}
         if rules.id is not None:
-            self._joined = joined = joining.join(table, memory.held, self._about, rules)
-            table, partners = as_table(joined.columns), joined.matches.partners
-            self._is_early, self._is_actual = joined.is_early, partners != NOWHERE
-            earlier = np.flatnonzero(self._is_actual & (partners < joined.matches.first))
-            said = {n: one for n, one in joined.recalled.items() if not n.startswith(INPUT)}
-            self._note(earlier, said)
+            self._joined = joined = joining.join(table, live.held, self._about, rules)
+            table = as_table(joined.columns)
+            self._is_early, self._is_actual = joined.is_early, joined.matches.partners != NOWHERE
+            given = {n: one for n, one in joined.recalled.items() if not n.startswith(INPUT)}
+            self._note(joined.matches.of_earlier, given)
         self._table, self._outcome = table, self._about.outcome
         self._targets, self._tails = np.full((2, count), np.nan)
         self._is_left_out = np.zeros(count, bool)
@@ -131,8 +128,8 @@ class _Replay:
         if joined := self._joined:
             inputs = {n: one for n, one in joined.columns.items() if n != self._about.target}
             kept = _prefixed(INPUT, inputs) | self._given
-            self._memory.held.settle(joined.matches, joined.ids, kept)
-        fields = {name: self._given[SAID + name] for name in self._field_names}
+            self._live.held.settle(joined.matches, joined.ids, kept)
+        fields = {name: self._given[ANSWER + name] for name in self._field_names}
         tails = self._tails if self._rules.alert else None
         ids = joined.ids if joined else ()
         return Answers(fields, self._table, self._is_actual, self._is_left_out, ids, tails)
@@ -151,7 +148,7 @@ class _Replay:
                 self._learn(rows)
                 scored = start + np.flatnonzero(~np.isnan(self._tails[rows]))
                 is_alert = self._tails[scored] < self._rules.alert
-                places = self._memory.runs.extend(codes[scored], keys, is_alert)
+                places = self._live.runs.extend(codes[scored], keys, is_alert)
                 is_left_out = is_alert & (places <= self._rules.skip_alerts)
                 wrong = scored[(is_left_out != self._is_left_out[scored]) & (scored >= settled)]
                 if len(wrong):
@@ -164,10 +161,10 @@ class _Replay:
                 start, size = rows.stop, 2 * size
 
     def _learn(self, stretch: slice) -> None:
-        """Replay a stretch, and note what is said of its rows, and their tails."""
-        model, weight = self._model, self._rules.weight
+        """Replay a stretch, and note its rows' answers and tails."""
+        model, weight = self._live.model, self._rules.weight
         rows, table = np.arange(stretch.start, stretch.stop), self._table.take(stretch)
-        with among(rows):
+        with located_in(rows):
             parts = _replayed(model, table, weight, self._is_early[rows], self._is_left_out[rows])
             if self._rules.alert:
                 self._targets[rows] = interface.outcomes(model, table, None, weight)[0]
@@ -185,17 +182,17 @@ class _Replay:
                 )
 
     def _note_prediction(self, rows: np.ndarray, prediction: Predictive) -> None:
-        own, fields = np.flatnonzero(~self._is_actual[rows]), self._report(prediction)
+        fresh, fields = np.flatnonzero(~self._is_actual[rows]), self._report(prediction)
         self._field_names = list(fields)
-        self._note(rows[own], {SAID + name: field[own] for name, field in fields.items()})
+        self._note(rows[fresh], {ANSWER + name: field[fresh] for name, field in fields.items()})
         if not self._rules.alert:
             return
         if len(early := np.flatnonzero(self._is_early[rows])):
             sketch = alerts.sketch(take(prediction, early), self._rules.alert)
             self._note(rows[early], _prefixed(SKETCH, sketch))
-        if len(own := own[~np.isnan(self._targets[rows[own]])]):
-            targets = self._targets[rows[own]]
-            self._tails[rows[own]] = alerts.tail(take(prediction, own), targets, self._outcome)
+        if len(fresh := fresh[~np.isnan(self._targets[rows[fresh]])]):
+            targets = self._targets[rows[fresh]]
+            self._tails[rows[fresh]] = alerts.tail(take(prediction, fresh), targets, self._outcome)
 
     def _note(self, rows: np.ndarray, columns: Columns) -> None:
         for name, column in columns.items():
@@ -261,16 +258,16 @@ def _by_turns(
     turns[order] = switches - switches[firsts] + early[firsts]
     for turn in np.unique(turns).tolist():
         rows = np.flatnonzero(turns == turn)
-        with among(rows):
+        with located_in(rows):
             part = table.take(rows)
-            said = (
+            prediction = (
                 model.predict(part) if turn % 2 else model.predict_then_learn(part, weight=weight)
             )
-        yield rows, said
+        yield rows, prediction
 
 
 @contextmanager
-def among(rows: np.ndarray) -> Iterator[None]:
+def located_in(rows: np.ndarray) -> Iterator[None]:
     """Restate a `DataError` about one of some rows by their places in the whole table."""
     try:
         yield

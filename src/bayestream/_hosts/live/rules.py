@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-USUAL_HOLD = 1_000_000
+DEFAULT_HOLD = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Rules:
 
     weight: str | None = None
     id: str | None = None
-    hold: int = USUAL_HOLD
+    hold: int = DEFAULT_HOLD
     alert: float | None = None
     skip_alerts: int = 0
     longest_id: int | None = 1024

@@ -5,11 +5,9 @@ a time reach the model. `views` only read it; `batches` change it, and `durable_
 changes on disk. `monitor` counts, and scores the latest rows.
 """
 
-try:
+from bayestream._hosts.extras import importing
+
+with importing("serve", "serve needs more packages"):
     import fastapi  # noqa: F401
     import prometheus_client  # noqa: F401
     import uvicorn  # noqa: F401
-except ImportError as error:
-    raise ImportError(
-        'serve needs more packages. In a clone of bayestream, run: pip install ".[serve]"'
-    ) from error

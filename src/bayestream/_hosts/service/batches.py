@@ -15,7 +15,7 @@ from bayestream._hosts.live import arrays, learner
 from bayestream._hosts.live.arrays import Columns
 from bayestream._hosts.live.joining import beside_target
 from bayestream._hosts.live.learner import Answers
-from bayestream._hosts.live.memory import Memory
+from bayestream._hosts.live.model import LiveModel
 from bayestream._hosts.live.rules import Rules
 from bayestream._hosts.outputs import Outputs
 from bayestream._hosts.service.messages import Row, as_json, as_rows, parse_rows
@@ -27,7 +27,7 @@ from bayestream._store.journal import Entry, Receipt
 
 # The monitor scores each prediction on the model's scale and at the server's level, whatever the
 # request asked for. Those fields are reported, and so held, under this prefix.
-WATCHED = "watched."
+MONITORED = "watched."
 
 
 class ScoredRows(NamedTuple):
@@ -58,28 +58,28 @@ class Submission:
 
 @dataclass(frozen=True)
 class ServerOptions:
-    """The server's options. A batch is journalled with them, and replayed by its own."""
+    """The server's options. A batch is journalled with them, and replayed under the same."""
 
     rules: Rules = Rules()  # noqa: RUF009
     outputs: Outputs = Outputs()  # noqa: RUF009
 
-    def learn(self, model: Model, memory: Memory, rows: list[Row]) -> ScoredRows:
+    def learn(self, live: LiveModel, rows: list[Row]) -> ScoredRows:
         """Call this inside `undo.all_or_nothing`, as it may raise after the model has changed."""
-        rules = self.rules
+        model, rules = live.model, self.rules
         table = as_table(rows) if rules.id is None else _with_gaps(rows)
-        answers = learner.learn(model, table, memory, rules, partial(self._report, model))
+        answers = learner.learn(live, table, rules, partial(self._report, model))
         if rules.id is not None:
             self._check_columns(model, rows, answers)
         return ScoredRows(answers, *interface.outcomes(model, answers.table, None, rules.weight))
 
     def _report(self, model: Model, prediction: Predictive) -> Columns:
         asked = {} if self.rules.are_plain else self.outputs.fields(prediction)
-        return asked | self._watched(model, prediction)
+        return asked | self._monitored(model, prediction)
 
-    def _watched(self, model: Model, prediction: Predictive) -> Columns:
-        own = fields_of(prediction, self.outputs.level, ())
-        own |= ends_covered(prediction, own, interface.describe(model), self.outputs.level)
-        return {WATCHED + name: field for name, field in own.items()}
+    def _monitored(self, model: Model, prediction: Predictive) -> Columns:
+        fields = fields_of(prediction, self.outputs.level, ())
+        fields |= ends_covered(prediction, fields, interface.describe(model), self.outputs.level)
+        return {MONITORED + name: field for name, field in fields.items()}
 
     def _check_columns(self, model: Model, rows: list[Row], answers: Answers) -> None:
         """Only an actual may leave out inputs, and only a row to be held its target."""
@@ -107,19 +107,20 @@ class ServerOptions:
         return {} if name is None else {"id": np.array([row.get(name) for row in rows], object)}
 
     def predict_and_hold(
-        self, model: Model, memory: Memory, rows: list[Row], outputs: Outputs
+        self, live: LiveModel, rows: list[Row], outputs: Outputs
     ) -> tuple[list[Row], Entry | None]:
-        """The predictions, and what to journal if any is held: those very numbers."""
+        """The predictions, and if any is held, a journal entry with their numbers as given."""
         check_answer(len(rows), outputs, "rows at a time")
+        model = live.model
         prediction = model.predict(rows)
         fields = outputs.fields(prediction)
-        said = {name: fields[name] for name in self.outputs.names if name in fields}
-        said |= self._watched(model, prediction)
-        ids, kept = learner.to_hold(model, _with_gaps(rows), prediction, said, self.rules)
+        answer = {name: fields[name] for name in self.outputs.names if name in fields}
+        answer |= self._monitored(model, prediction)
+        ids, kept = learner.to_hold(model, _with_gaps(rows), prediction, answer, self.rules)
         predictions = as_rows(self._ids(rows) | fields)
         if not any(ids):
             return predictions, None
-        learner.hold(ids, kept, memory, self.rules.hold)
+        learner.hold(live, ids, kept, self.rules.hold)
         body = arrays.pack({}, kept | {"id": np.array(ids, dtype=object)})
         return predictions, Entry(body, None, json.dumps({"held": self.rules.hold}))
 
@@ -137,19 +138,19 @@ class ServerOptions:
         return Entry(body, self.rules.weight, options)
 
 
-def replay(entry: Entry, model: Model, memory: Memory) -> None:
+def replay(entry: Entry, live: LiveModel) -> None:
     """Do again what a journalled batch did."""
     match json.loads(entry.terms or "null"):
         case {"held": int(most)}:
             kept = arrays.unpack(entry.body)[1]
-            learner.hold(kept.pop("id").tolist(), kept, memory, most)
+            learner.hold(live, kept.pop("id").tolist(), kept, most)
         case {"rules": rules, "outputs": outputs}:
             # What was accepted is not judged again.
             options = ServerOptions(Rules(**rules | {"longest_id": None}), Outputs(**outputs))
-            options.learn(model, memory, parse_rows(entry.body))
+            options.learn(live, parse_rows(entry.body))
         case _:
             # The same call as the first time: `learn` would leave another working prior.
-            model.predict_then_learn(parse_rows(entry.body), weight=entry.weight)
+            live.model.predict_then_learn(parse_rows(entry.body), weight=entry.weight)
 
 
 def _with_gaps(rows: list[Row]) -> Table:

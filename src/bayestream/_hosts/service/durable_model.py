@@ -11,8 +11,9 @@ from typing import Any
 from bayestream._core import container, undo
 from bayestream._core.errors import Error
 from bayestream._core.files import opening
+from bayestream._core.words import counted
 from bayestream._formula.table import as_table
-from bayestream._hosts.live.memory import NOTE, Memory
+from bayestream._hosts.live.model import LiveModel
 from bayestream._hosts.outputs import Outputs
 from bayestream._hosts.row_warnings import RowWarnings, categories
 from bayestream._hosts.service import views
@@ -21,7 +22,6 @@ from bayestream._hosts.service.messages import RefusalError, Row, as_json, parse
 from bayestream._models import interface
 from bayestream._models.base import Model
 from bayestream._models.loading import model_from
-from bayestream._store import checkpoint
 from bayestream._store.journal import Entry, Journal, JournalError, Receipt
 
 # A snapshot is due when the journal is this large, or as large as the model if that is more.
@@ -35,7 +35,7 @@ _STAMP = "serve"
 LOG = logging.getLogger("bayestream")
 
 
-class DurableModel:
+class DurableModel(LiveModel):
     """Recovers a model, and keeps it durable. For the model's sole writer, one thread at a time.
 
     A batch is learned first and journalled second, so the journal holds only what has been seen
@@ -48,22 +48,19 @@ class DurableModel:
 
     Attributes:
         model: The model with every batch that is on disk, and no other.
-        memory: The held rows and the runs of alerts, likewise.
         recovered: How many batches the journal held beyond the file at the start.
         pending_bytes: What the batches since the last snapshot count for.
         saved_at: When that snapshot was written, in Unix time.
     """
 
     def __init__(self, path: Path, new: Model, options: ServerOptions) -> None:
-        self._path, self.options = path, options
-        blob, holds = path.read_bytes() if path.exists() else new.to_bytes(), bool(options.rules.id)
         # A model that cannot be opened is refused before any file is made.
         with opening(path):
-            header, arrays = container.unpack(blob)
-            self.model = model_from(header, arrays)
-            # What other commands noted in the file stays there.
-            self._notes = checkpoint.progress_in(header)
-            self.memory = Memory(path, self._notes.pop(NOTE, None), holds=holds)
+            header, arrays = container.unpack(
+                path.read_bytes() if path.exists() else new.to_bytes()
+            )
+            super().__init__(path, model_from(header, arrays), header, options.rules)
+        self.options = options
         self._warnings = RowWarnings(LOG.warning)
         self._journal = Journal(path)
         try:
@@ -82,11 +79,11 @@ class DurableModel:
             ):
                 return position
         if waiting := journal.last - journal.folded:
-            state = "is not the file that they follow" if self._path.exists() else "is gone"
+            state = "is not the file that they follow" if self.path.exists() else "is gone"
+            batches = counted(waiting, "accepted batch", "accepted batches")
             raise JournalError(
-                f"{journal.path} holds {waiting:,} accepted batch{'es' * (waiting != 1)} of rows, "
-                f"but {self._path} {state}. Put that file back, or delete the journal to give "
-                "those rows up."
+                f"{journal.path} holds {batches} of rows, but {self.path} {state}. Put that file "
+                "back, or delete the journal to give those rows up."
             )
         journal.start_again()
         return 0
@@ -95,16 +92,16 @@ class DurableModel:
         self._position, self.recovered = self._journal.last, self._journal.last - start
         for position, entry in self._journal.after(start):
             try:
-                replay(entry, self.model, self.memory)
+                replay(entry, self)
             except Error as error:
                 raise JournalError(f"{self._journal.path}, batch {position}: {error}") from None
 
     def settle(self, batches: Sequence[Submission]) -> bool:
-        """Take each batch whole or not at all, in one write to disk. False if none was needed."""
+        """Group commit: take each batch whole or not at all. False if nothing was written."""
         if self.pending_bytes >= max(JOURNAL_BYTES, self._model_bytes):
             self.snapshot()
         if self.options.rules.id is not None:
-            self.memory.held.make_room(sum(len(batch.body) for batch in batches) // _ROW_BYTES)
+            self.held.reserve(sum(len(batch.body) for batch in batches) // _ROW_BYTES)
         before = self._position
         with undo.all_or_nothing(), self._journal.transaction():
             undo.keep_attributes(self)
@@ -130,7 +127,7 @@ class DurableModel:
         return predictions
 
     def _predict_and_hold(self, rows: list[Row], outputs: Outputs) -> list[Row]:
-        predictions, entry = self.options.predict_and_hold(self.model, self.memory, rows, outputs)
+        predictions, entry = self.options.predict_and_hold(self, rows, outputs)
         if entry is not None:
             self._append(entry)
         self._warn_of_labels(rows)
@@ -152,7 +149,7 @@ class DurableModel:
                     raise RefusalError(409, "This Idempotency-Key has been used for other rows.")
                 return earlier, None
         learned, skipped, before = model.rows, model.skipped, interface.describe(model)
-        scored_rows = options.learn(model, self.memory, rows)
+        scored_rows = options.learn(self, rows)
         if model.rows - learned < len(rows):
             self._warnings.of_unlearned(before, model, scored_rows.answers.table)
         scores = (
@@ -176,13 +173,10 @@ class DurableModel:
         The file says how far into the journal it reaches, so the two commit as one.
         """
         stamp = {"journal": self._journal.id, "position": self._position}
-        notes = self._notes | {_STAMP: stamp} | self.memory.save()
-        blob = checkpoint.pack(self.model, notes)
-        checkpoint.write(self._path, blob)
-        self._model_bytes, self.saved_at = len(blob), time.time()
+        self.commit(packed := self._packed_with({_STAMP: stamp}))
+        self._model_bytes, self.saved_at = len(packed.blob), time.time()
         self._journal.fold(self._position, self.saved_at)
         self.pending_bytes = 0
-        self.memory.tidy(notes)
 
     def close(self) -> None:
         try:

@@ -26,13 +26,13 @@ def is_loopback(address: str) -> bool:
 
 
 @lru_cache(maxsize=64)
-def _names_this_machine(host: bytes, own_name: str) -> bool:
+def _names_this_machine(host: bytes, given_host: str) -> bool:
     """Whether a Host header is one that no other site's DNS could have pointed here."""
     try:
         name = urlsplit(f"//{host.decode()}").hostname or ""
     except ValueError:
         return False
-    return name in ("localhost", own_name) or is_loopback(name)
+    return name in ("localhost", given_host) or is_loopback(name)
 
 
 class Guard:
@@ -61,14 +61,14 @@ class Guard:
             await send(message)
 
         try:
-            error = self._objection(scope)
+            error = self._why_refused(scope)
             await (refusal(error) if error else self._app)(scope, receive, noting_send)
         finally:
             # Only known routes become labels, so that strangers cannot grow the metrics.
             route = scope["path"] if scope["path"] in self._routes else "other"
             self._monitor.note_request(route, status, time.perf_counter() - start)
 
-    def _objection(self, scope: Scope) -> RefusalError | None:
+    def _why_refused(self, scope: Scope) -> RefusalError | None:
         headers: dict[bytes, bytes] = dict(scope["headers"])
         host = headers.get(b"host", b"")
         if self._token:

@@ -33,7 +33,7 @@ _KEYS_LISTED, _ROWS_LISTED, _FAN_STEPS, _INNER_LEVEL = 30, 200, 24, 0.5
 # After studying a model, the page rests so many times as long before it looks again.
 _REST = 4
 # How long an answer waits for fresh estimates, before it gives the last ones.
-_PATIENCE_SECONDS = 1.5
+_TIMEOUT_SECONDS = 1.5
 # Each holds a copy of a model, for a key that someone is looking at.
 _MOST_STUDIES = 4
 _LEVEL_IN_NAME = re.compile(r"\[.*?\](?=:|$)", re.DOTALL)
@@ -83,13 +83,13 @@ class _Study:
             for record in posterior.effects(group, self._level).to_dict("records")
         }
 
-    def shown(self, sought: str) -> dict[str, Any]:
-        """For the page, with those rows of its tables whose names have the words sought."""
-        tables = self._tables | ({"effects": self._effects} if sought and self._groups else {})
+    def shown(self, search: str) -> dict[str, Any]:
+        """For the page, with those rows of its tables whose names have the search's words."""
+        tables = self._tables | ({"effects": self._effects} if search and self._groups else {})
         found = {
             name: {
                 "count": len(table),
-                "rows": [[one, table[one]] for one in _matching(table, sought, _ROWS_LISTED)],
+                "rows": [[one, table[one]] for one in _matching(table, search, _ROWS_LISTED)],
             }
             for name, table in tables.items()
         }
@@ -107,14 +107,14 @@ class LivePage:
         self._begun: dict[tuple[str, ...], tuple[int, Future[_Study]]] = {}
         self._finished: dict[tuple[str, ...], _Study] = {}
 
-    async def figures(self, key: Sequence[str], key_sought: str, sought: str) -> dict[str, Any]:
+    async def figures(self, key: Sequence[str], key_search: str, search: str) -> dict[str, Any]:
         """All that the page shows. With keys, the estimates are one key's.
 
         Args:
             key: A label for each key column; or one blank, for the pooled model. For a key that
                 the model lacks, its first is shown.
-            key_sought: Words that the keys which are listed must have.
-            sought: Likewise for the terms and levels.
+            key_search: Words that the keys which are listed must have.
+            search: Likewise for the terms and levels.
         """
         outline, keys, due = await self._scheduler.read(self._outline, tuple(key))
         chosen = outline["key"]
@@ -125,8 +125,8 @@ class LivePage:
                 self._begun.pop(old)
                 self._finished.pop(old, None)
         study = await self._latest_study(chosen)
-        outline["keys"] = await asyncio.to_thread(_listed, keys, key_sought)
-        outline["shown"] = study and await asyncio.to_thread(study.shown, sought)
+        outline["keys"] = await asyncio.to_thread(_listed, keys, key_search)
+        outline["shown"] = study and await asyncio.to_thread(study.shown, search)
         status = self._monitor.status(chosen, outline["outcome"] is Outcome.YES_OR_NO)
         return {"model": outline, **status}
 
@@ -173,7 +173,7 @@ class LivePage:
 
     async def _latest_study(self, key: tuple[str, ...]) -> _Study | None:
         if begun := self._begun.get(key):
-            await asyncio.wait([asyncio.wrap_future(begun[1])], timeout=_PATIENCE_SECONDS)
+            await asyncio.wait([asyncio.wrap_future(begun[1])], timeout=_TIMEOUT_SECONDS)
             if begun[1].done() and key in self._begun:
                 self._finished[key] = begun[1].result()
         return self._finished.get(key)
@@ -193,19 +193,19 @@ def _memory(about: Description) -> str | None:
     return f"a row's weight halves every {span}"
 
 
-def _matching(names: Iterable[str], sought: str, most: int) -> list[str]:
+def _matching(names: Iterable[str], search: str, most: int) -> list[str]:
     """The first names that have every word. Those that have the words whole come before others."""
-    if not (words := sought.casefold().split()):
+    if not (words := search.casefold().split()):
         return list(islice(names, most))
     found = [name for name in names if all(map(name.casefold().__contains__, words))]
     whole = re.compile("|".join(rf"(?<!\w){re.escape(word)}(?!\w)" for word in words))
     return sorted(found, key=lambda name: -len(whole.findall(name.casefold())))[:most]
 
 
-def _listed(keys: list[Key], sought: str) -> dict[str, Any]:
-    searched = keys if sought else keys[:_KEYS_LISTED]
+def _listed(keys: list[Key], search: str) -> dict[str, Any]:
+    searched = keys if search else keys[:_KEYS_LISTED]
     by_name = {"\n".join(parts_of(key)): parts_of(key) for key in searched}
-    found = [by_name[name] for name in _matching(by_name, sought, _KEYS_LISTED)]
+    found = [by_name[name] for name in _matching(by_name, search, _KEYS_LISTED)]
     found.sort(key=lambda key: tuple(map(values.level_order, key)))
     return {"count": len(keys), "listed": found}
 

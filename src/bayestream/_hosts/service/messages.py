@@ -173,10 +173,10 @@ IDEMPOTENCY_KEY = _described(
 ) | {"in": "header"}
 
 
-def outputs_of(request: Request, usual: Outputs, known: list[dict[str, Any]]) -> Outputs:
+def outputs_of(request: Request, defaults: Outputs, known: list[dict[str, Any]]) -> Outputs:
     """What a request asks to be told, where it may differ from the server's options."""
     if not request.scope["query_string"]:
-        return usual
+        return defaults
     query = request.query_params
     # A parameter that was passed over would give an answer to another question.
     if unknown := sorted(query.keys() - {parameter["name"] for parameter in known}):
@@ -192,7 +192,7 @@ def outputs_of(request: Request, usual: Outputs, known: list[dict[str, Any]]) ->
         if text.lower() not in _BOOLEANS:
             raise SettingError(f"original_scale is true or false; got {text!r:.80}.")
         asked["original_scale"] = _BOOLEANS[text.lower()]
-    return replace(usual, **asked)
+    return replace(defaults, **asked)
 
 
 def _probability(name: str, text: str) -> float:

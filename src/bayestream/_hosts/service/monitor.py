@@ -13,7 +13,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from bayestream._evaluation.totals import Reliability, Totals
 from bayestream._hosts.live.runs import keys_of
-from bayestream._hosts.service.batches import WATCHED, ScoredRows, ServerOptions
+from bayestream._hosts.service.batches import MONITORED, ScoredRows, ServerOptions
 from bayestream._hosts.service.durable_model import DurableModel
 from bayestream._models import interface
 from bayestream._models.description import Description
@@ -42,7 +42,7 @@ class _Recent:
         """Note a batch, of which the rows at these places were alerts."""
         answers, targets, weights = scored_rows
         is_scored = (
-            np.isfinite(answers.fields[WATCHED + "std"]) & ~np.isnan(targets) & (weights > 0)
+            np.isfinite(answers.fields[MONITORED + "std"]) & ~np.isnan(targets) & (weights > 0)
         )
         if len(scored := np.flatnonzero(is_scored)[-_RECENT:]):
             self._rows = np.append(self._rows, _rows_of(scored_rows, about, scored))[-_RECENT:]
@@ -85,10 +85,10 @@ def _rows_of(scored_rows: ScoredRows, about: Description, places: np.ndarray) ->
     rows, table = np.empty(len(places), _ROW), scored_rows.answers.table.take(places)
     rows["target"], rows["weight"] = scored_rows.targets[places], scored_rows.weights[places]
     for name in ("mean", "lower", "upper"):
-        rows[name] = fields[WATCHED + name][places]
+        rows[name] = fields[MONITORED + name][places]
     covered = 1.0 * (rows["lower"] <= rows["target"]) * (rows["target"] <= rows["upper"])
     for end in ("lower", "upper"):
-        if (shares := fields.get(f"{WATCHED}{end}_covered")) is not None:
+        if (shares := fields.get(f"{MONITORED}{end}_covered")) is not None:
             is_at_end = (rows["target"] == rows[end]) & ~np.isnan(shares[places])
             covered = np.where(is_at_end, shares[places], covered)
     rows["covered"], rows["time"] = covered, np.nan
@@ -134,7 +134,7 @@ class Monitor:
     def note_state(self, durable: DurableModel) -> None:
         self._rows, self._skipped = durable.model.rows, durable.model.skipped
         self._journal_bytes, self._saved_at = durable.pending_bytes, durable.saved_at
-        held = durable.memory.held
+        held = durable.held
         self._held = {"now": len(held), "joined": held.joined, "dropped": held.dropped}
 
     def note_scored(self, scored_rows: ScoredRows, durable: DurableModel) -> None:

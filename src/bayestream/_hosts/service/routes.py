@@ -57,7 +57,9 @@ def _documented(result: type | None, known: list[Any], *refusals: int) -> dict[s
     return {"response_model": result, "responses": problems, "openapi_extra": extra}
 
 
-def make_app(scheduler: Scheduler, monitor: Monitor, usual: Outputs, *, forecasts: bool) -> FastAPI:
+def make_app(
+    scheduler: Scheduler, monitor: Monitor, defaults: Outputs, *, forecasts: bool
+) -> FastAPI:
     @asynccontextmanager
     async def saving(_: FastAPI) -> AsyncIterator[None]:
         task = asyncio.create_task(scheduler.keep_saving())
@@ -78,7 +80,7 @@ def make_app(scheduler: Scheduler, monitor: Monitor, usual: Outputs, *, forecast
         generate_unique_id_function=lambda route: route.name,
     )
     page, policy = live_page.document()
-    figures = live_page.LivePage(scheduler, monitor, usual.level)
+    figures = live_page.LivePage(scheduler, monitor, defaults.level)
 
     # Routes are tried in order, so the busiest comes first.
     @app.post(
@@ -86,7 +88,7 @@ def make_app(scheduler: Scheduler, monitor: Monitor, usual: Outputs, *, forecast
     )
     async def predict(request: Request) -> Response:
         """Predict rows. With --id, those that have an id are held, and on disk, by a 200."""
-        body, outputs = await read_body(request.receive), outputs_of(request, usual, OUTPUTS)
+        body, outputs = await read_body(request.receive), outputs_of(request, defaults, OUTPUTS)
         return answer({"predictions": await scheduler.predict(body, outputs)})
 
     @app.head("/health", include_in_schema=False)
@@ -100,7 +102,7 @@ def make_app(scheduler: Scheduler, monitor: Monitor, usual: Outputs, *, forecast
     @app.post("/learn", **_documented(messages.Learned, [messages.IDEMPOTENCY_KEY], *refusals))
     async def learn(request: Request) -> Response:
         """Learn all the rows or none. A 200 means that they are on disk."""
-        outputs_of(request, usual, known=[])
+        outputs_of(request, defaults, known=[])
         key = messages.idempotency_key_of(request)
         batch = Submission(await read_body(request.receive), key)
         body = _learned(await scheduler.settle(batch))
@@ -110,7 +112,7 @@ def make_app(scheduler: Scheduler, monitor: Monitor, usual: Outputs, *, forecast
     @app.get("/model", **_documented(messages.Description, [LEVEL], 401, 403, 422))
     async def model(request: Request) -> Response:
         """Describe what the model has learned."""
-        level = outputs_of(request, usual, [LEVEL]).level
+        level = outputs_of(request, defaults, [LEVEL]).level
         return answer(await scheduler.read(interface.summary, level))
 
     @app.get(
@@ -122,7 +124,7 @@ def make_app(scheduler: Scheduler, monitor: Monitor, usual: Outputs, *, forecast
         """Forecast the next steps of every series, or of one. Nothing is held."""
         if not forecasts:
             raise RefusalError(404, "Only a model made with --forecaster has this. Use /predict.")
-        outputs, key = outputs_of(request, usual, FORECAST), request.query_params.getlist("key")
+        outputs, key = outputs_of(request, defaults, FORECAST), request.query_params.getlist("key")
         horizon = messages.horizon_of(request)
         return answer({"forecasts": await scheduler.read(views.forecasts, horizon, key, outputs)})
 
@@ -139,8 +141,8 @@ def make_app(scheduler: Scheduler, monitor: Monitor, usual: Outputs, *, forecast
     @app.get("/page.json", include_in_schema=False)
     async def page_figures(request: Request) -> Response:
         query = request.query_params
-        sought = (query.get(name, "") for name in ("find_key", "find"))
-        return answer(await figures.figures(query.getlist("key"), *sought))
+        searches = (query.get(name, "") for name in ("find_key", "find"))
+        return answer(await figures.figures(query.getlist("key"), *searches))
 
     _document_token(app.openapi())
     return app

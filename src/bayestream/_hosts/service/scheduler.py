@@ -25,7 +25,7 @@ class Scheduler:
 
     def __init__(self, durable: DurableModel, monitor: Monitor) -> None:
         self._durable, self._monitor = durable, monitor
-        self._turn, self._worker = asyncio.Lock(), ThreadPoolExecutor(1)
+        self._lock, self._worker = asyncio.Lock(), ThreadPoolExecutor(1)
         self._queue: list[Submission] = []
         # Unknown at first, and the first call may well compile a kernel.
         self._predicts_quickly = False
@@ -37,7 +37,7 @@ class Scheduler:
     async def settle(self, batch: Submission) -> Any:
         """The batch's outcome. Batches that wait together share one write to disk."""
         self._queue.append(batch)
-        async with self._turn:
+        async with self._lock:
             while batch.outcome is None:
                 await self._work(self._settle, self._next_group())
         if isinstance(batch.outcome, Exception):
@@ -76,7 +76,7 @@ class Scheduler:
         if self._durable.options.rules.id is not None:
             predictions: list[Row] = await self.settle(Submission(body, outputs=outputs))
         else:
-            async with self._turn:
+            async with self._lock:
                 if self._predicts_quickly and len(body) < _SMALL_BODY:
                     predictions = self._predict(body, outputs)
                 else:
@@ -92,7 +92,7 @@ class Scheduler:
 
     async def read(self, view: Callable[..., Result], *arguments: Any) -> Result:
         """What a function says of the model, which it must not change."""
-        async with self._turn:
+        async with self._lock:
             return await self._work(view, self._durable.model, *arguments)
 
     async def keep_saving(self) -> None:
@@ -102,7 +102,7 @@ class Scheduler:
         """
         while True:
             await asyncio.sleep(SNAPSHOT_SECONDS)
-            async with self._turn:
+            async with self._lock:
                 if self._durable.pending_bytes or self._monitor.failing:
                     await self._work(self._snapshot)
 

@@ -37,7 +37,7 @@ def forecasts(model: Model, horizon: int, key: Sequence[str], outputs: Outputs) 
         model = member(model, key)
         if not model.rows:
             raise RefusalError(404, f"No row has been learned for the key {chosen!r:.200}.")
-    series = interface.estimates(model, outputs.level)["keys"] if about.keys and not key else 1
+    series = len(interface.keys(model)) if about.keys and not key else 1
     check_answer(horizon * series, outputs, "steps, or for one series with key=")
     ahead = future(model, horizon)
     rows = as_rows(outputs.fields(model.predict(ahead)))

@@ -12,9 +12,9 @@ from bayestream._core import container
 from bayestream._core.files import opening
 from bayestream._core.schema import COUNT, SUM, ListOf, MapOf, Maybe, Range, read_json, require
 from bayestream._formula.kinds import Kind
-from bayestream._hosts.live.memory import NOTE, NOTE_SCHEMA, Memory
+from bayestream._hosts.live.model import LiveModel, Packed, stamps_in
+from bayestream._hosts.live.rules import Rules
 from bayestream._models.loading import model_from
-from bayestream._store import checkpoint
 from bayestream._tables.conventions import CLOCK_STYLES, DATE_ORDERS, DECIMAL_MARKS, Spellings
 from bayestream._tables.converter import Decisions
 from bayestream._tables.delimited import Layout
@@ -86,41 +86,24 @@ class TopicPosition(Position):
     epochs: dict[int, Epoch] = field(default_factory=dict)
 
 
-class Packed(NamedTuple):
-    """A checkpoint's bytes, and the notes in it and in any earlier one that it holds."""
-
-    blob: bytes
-    notes: list[dict[str, Any]]
-
-
-class Checkpoints:
-    """A model file, which also holds the positions in the files that were read and written.
-
-    Args:
-        path: The file, which need not exist yet.
-        model: The model that it holds, or a new one.
-        holds: Whether rows will be held for their actuals.
+class Checkpoints(LiveModel):
+    """A live model, with its positions in the files that were read and written.
 
     Attributes:
-        model: The model, which may be ahead of the file.
-        memory: The held rows and the runs of alerts that go with it.
         earlier: The whole checkpoint from before the last row, if that row's line had no end.
     """
 
-    def __init__(self, path: Path, model: Any, *, holds: bool = False) -> None:
-        self.path, self.model, self._holds = path, model, holds
+    def __init__(self, path: Path, model: Any, rules: Rules) -> None:
         with opening(path):
-            self._load(*(container.unpack(path.read_bytes()) if path.exists() else ({}, {})))
+            header, arrays = container.unpack(path.read_bytes()) if path.exists() else ({}, {})
+            super().__init__(path, model, header, rules)
+            self._restore_positions(header, arrays)
 
-    def _load(self, header: dict[str, Any], arrays: container.Arrays) -> None:
-        # What other commands have noted in the file is theirs to keep.
-        self._notes = checkpoint.progress_in(header)
-        self.memory = Memory(self.path, self._notes.pop(NOTE, None), holds=self._holds)
+    def _restore_positions(self, header: dict[str, Any], arrays: container.Arrays) -> None:
         self.earlier = None
         if _EARLIER in arrays:
-            packed = arrays[_EARLIER].tobytes()
-            self.earlier = Packed(packed, [earlier := container.unpack(packed)[0]])
-            read_json(NOTE_SCHEMA, earlier.get(NOTE), NOTE)
+            blob = arrays[_EARLIER].tobytes()
+            self.earlier = Packed(blob, stamps_in(container.unpack(blob)[0]))
         saved = read_json(_NOTE, header.get(_KEY, {"inputs": {}, "outputs": {}}), _KEY)
         # They stay JSON, so that each checkpoint converts only the positions that have moved.
         self._inputs, self._outputs = saved["inputs"], saved["outputs"]
@@ -132,13 +115,12 @@ class Checkpoints:
         """Take up `earlier`. The file stays as it is until the next commit."""
         with opening(self.path):
             header, arrays = container.unpack(self.earlier.blob if self.earlier else b"")
-            self.model = model_from(header, arrays)
-            self._load(header, arrays)
+            self._restore(model_from(header, arrays), header)
+            self._restore_positions(header, arrays)
 
     def _name(self, file: Path) -> str:
         """Files go by their path from the model, so that a folder can be moved whole."""
-        target, folder = file.resolve(), self.path.resolve().parent
-        return os.path.relpath(target, folder) if target.drive == folder.drive else str(target)
+        return os.path.relpath(file.resolve(), self.path.resolve().parent)
 
     def position_in(self, file: Path) -> Position | None:
         saved = self._inputs.get(self._name(file))
@@ -179,16 +161,11 @@ class Checkpoints:
         """A checkpoint of the model as it stands, with the positions noted."""
         positions = {"inputs": self._inputs, "outputs": self._outputs}
         positions |= {"topics": self._topics} if self._topics else {}
-        notes, arrays = [self._notes | {_KEY: positions} | self.memory.save()], {}
-        if with_earlier and self.earlier:
-            arrays[_EARLIER] = np.frombuffer(self.earlier.blob, np.uint8)
-            notes += self.earlier.notes
-        return Packed(checkpoint.pack(self.model, notes[0], arrays), notes)
-
-    def commit(self, packed: Packed) -> None:
-        """Replace the file, durably, or leave it as it was."""
-        checkpoint.write(self.path, packed.blob)
-        self.memory.tidy(*packed.notes)
+        if not (with_earlier and self.earlier):
+            return self._packed_with({_KEY: positions})
+        earlier = {_EARLIER: np.frombuffer(self.earlier.blob, np.uint8)}
+        blob, stamps = self._packed_with({_KEY: positions}, earlier)
+        return Packed(blob, stamps + self.earlier.stamps)
 
 
 def _fields_of(saved: dict[str, Any]) -> dict[str, Any]:

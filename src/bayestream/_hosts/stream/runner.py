@@ -11,8 +11,9 @@ from bayestream._core.errors import Error, SettingError, setting
 from bayestream._core.files import PRIVATE
 from bayestream._formula.table import as_table
 from bayestream._hosts.live import learner
+from bayestream._hosts.live.model import Packed
 from bayestream._hosts.row_warnings import RowWarnings
-from bayestream._hosts.stream.checkpoints import Checkpoints, Packed
+from bayestream._hosts.stream.checkpoints import Checkpoints
 from bayestream._hosts.stream.job import Job
 from bayestream._hosts.stream.kafka.address import Topic
 from bayestream._hosts.stream.sinks import FileSink, PipeSink, Sink, answer_lines, reject_line
@@ -53,6 +54,7 @@ class Runner:
         self._opening: Packed | None = self._pack()
         self._unsaved_rows, self._has_moved, self._saved_at = 0, False, time.monotonic()
         self._block_lines, self._is_stopping = _FIRST_LINES, False
+        # The row that the last failed block was refused for, before which the next block ends.
         self._suspect: int | None = None
 
     def run(self) -> None:
@@ -132,11 +134,11 @@ class Runner:
         self._write("output", lines, len(batch))
 
     def _answer(self, batch: Batch) -> bytes:
-        job, model, memory = self._job, self._checkpoints.model, self._checkpoints.memory
+        job, model = self._job, self._checkpoints.model
         before, about = model.rows, interface.describe(model)
         with batch.located(), interface.in_arrival_order():
             table = as_table(batch.data)
-            answers = learner.learn(model, table, memory, job.rules, job.outputs.fields)
+            answers = learner.learn(self._checkpoints, table, job.rules, job.outputs.fields)
         if model.rows - before < len(batch):
             self._warnings.of_unlearned(about, model, answers.table)
         alerts, left_out = len(answers.alerts(job.rules)), int(answers.is_left_out.sum())

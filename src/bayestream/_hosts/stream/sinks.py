@@ -39,10 +39,9 @@ def answer_lines(
 def _ids(batch: Batch, name: str, answers: Answers) -> pa.Array:
     """Whole numbers if JSON had them so, and otherwise text."""
     block = batch.block
-    if name in block.names and pa.types.is_integer(
-        (own := block.columns[block.names.index(name)]).type
-    ):
-        return own
+    written = block.columns[block.names.index(name)] if name in block.names else None
+    if written is not None and pa.types.is_integer(written.type):
+        return written
     ids = batch.data[name]
     # An id that is also one of the model's numbers or dates is given as the model spells it.
     return ids if isinstance(ids, pa.Array) else from_texts(answers.ids)

@@ -48,7 +48,7 @@ class Source(StreamReader):
             checkpoints.note_input(self.feed.path, self.position)
 
     def commit(self) -> None:
-        """Hear that the position is on disk."""
+        """Called once the position is on disk."""
 
 
 def open_file(path: Path | None, job: Job, checkpoints: Checkpoints) -> Source:
@@ -62,9 +62,9 @@ def open_file(path: Path | None, job: Job, checkpoints: Checkpoints) -> Source:
 
 
 def _resume(job: Job, path: Path, checkpoints: Checkpoints) -> tuple[Feed, Position]:
-    own, latest = checkpoints.position_in(path), checkpoints.latest_position()
+    saved, latest = checkpoints.position_in(path), checkpoints.latest_position()
     # A file that begins with all that was read of the latest input is that input, renamed.
-    known = filter(None, [latest] if latest == own else [latest, own])
+    known = filter(None, [latest] if latest == saved else [latest, saved])
     for position in sorted(known, key=lambda one: one.mark, reverse=True):
         feed = WatchedFeed(path, job.reading.encoding, job.follow)
         if not position.mark.is_reached_by(feed.take):
@@ -77,9 +77,9 @@ def _resume(job: Job, path: Path, checkpoints: Checkpoints) -> tuple[Feed, Posit
             return _resume(job, path, checkpoints)
         job.say(f"Going on from row {position.rows:,} of {path}.")
         return feed, position
-    if own and not job.allow_rotation:
+    if saved and not job.allow_rotation:
         raise FileError(
-            f"it has been replaced, truncated or edited since its first {own.rows:,} rows were "
+            f"it has been replaced, truncated or edited since its first {saved.rows:,} rows were "
             "read. If it now holds new rows, give --allow-rotation to read it from its start.",
             str(path),
         )
@@ -100,5 +100,5 @@ def _needs(job: Job, checkpoints: Checkpoints) -> tuple[Request, ReadOptions, Ro
         reading = replace(reading, keep_totals=True)
     about = interface.describe(model)
     outcome = [*filter(None, [about.target]), *beside_target(about, rules)]
-    is_trained = model.rows > 0 or len(checkpoints.memory.held) > 0
+    is_trained = model.rows > 0 or len(checkpoints.held) > 0
     return request, reading, Roles(outcome, rules.id, is_trained)

@@ -14,23 +14,20 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from bayestream._core.errors import Error, SettingError
+from bayestream._hosts.extras import importing
 from bayestream._hosts.stream.job import Job
 from bayestream._hosts.stream.kafka.address import Topic
 
-try:
+with importing("kafka", "Kafka needs more packages"):
     import confluent_kafka as kafka
     from confluent_kafka.admin import AdminClient, OffsetSpec
-except ImportError as error:
-    raise SettingError(
-        'Kafka needs more packages. In a clone of bayestream, run: pip install ".[kafka]"'
-    ) from error
 
 # How long the brokers have to answer a question, such as which partitions a topic has.
 ANSWER_SECONDS = 15.0
 _RETRY_SECONDS = 0.1
 CODES = kafka.KafkaError
 # These end by themselves: a broker is slow, is restarting, or is handing a partition to another.
-PASSING = (
+TRANSIENT = (
     CODES._TRANSPORT,  # noqa: SLF001
     CODES._TIMED_OUT,  # noqa: SLF001
     CODES._ALL_BROKERS_DOWN,  # noqa: SLF001
@@ -42,10 +39,10 @@ PASSING = (
     CODES.OFFSET_NOT_AVAILABLE,
 )
 # A producer would otherwise have a mistyped topic made for it.
-_USUAL = {"client.id": "bayestream", "allow.auto.create.topics": False}
+_DEFAULTS = {"client.id": "bayestream", "allow.auto.create.topics": False}
 _SECRET = re.compile(r"password|passphrase|secret|username|key\.pem|jaas|oauthbearer|token")
 # librdkafka would otherwise write its log, with the properties in it, to standard error.
-_UNHEARD = logging.Logger("librdkafka", logging.CRITICAL + 1)
+_SILENT_LOGGER = logging.Logger("librdkafka", logging.CRITICAL + 1)
 
 
 class KafkaError(Error):
@@ -59,7 +56,7 @@ class Client:
         kind: Its class.
         topic: What it reads or writes.
         job: It has the user's properties.
-        usual: Properties that the user's may replace.
+        defaults: Properties that the user's may replace.
         fixed: Those that the promises rest on, which replace the user's.
 
     Attributes:
@@ -68,7 +65,7 @@ class Client:
     """
 
     def __init__(
-        self, kind: Any, topic: Topic, job: Job, usual: dict[str, Any], fixed: dict[str, Any]
+        self, kind: Any, topic: Topic, job: Job, defaults: dict[str, Any], fixed: dict[str, Any]
     ) -> None:
         self.topic, self._say = topic, job.say
         self.down_since: float | None = None
@@ -76,21 +73,25 @@ class Client:
         secrets = [value for name, value in job.kafka.items() if _SECRET.search(name) and value]
         self._secrets = sorted(secrets, key=len, reverse=True)
         given = {name: one for name, one in job.kafka.items() if name != "metadata.broker.list"}
-        own = {"bootstrap.servers": topic.brokers, "error_cb": self._hear, "logger": _UNHEARD}
+        required = {
+            "bootstrap.servers": topic.brokers,
+            "error_cb": self._on_error,
+            "logger": _SILENT_LOGGER,
+        }
         try:
-            self.handle = kind(_USUAL | usual | given | fixed | own)
+            self.handle = kind(_DEFAULTS | defaults | given | fixed | required)
         except (kafka.KafkaException, TypeError, ValueError) as error:
-            raise SettingError(f"--kafka-config: {self._objection(error, given)}") from None
+            raise SettingError(f"--kafka-config: {self._why_refused(error, given)}") from None
 
-    def _objection(self, error: Exception, given: dict[str, str]) -> str:
-        text = self.words(error)
+    def _why_refused(self, error: Exception, given: dict[str, str]) -> str:
+        text = self.redacted(error)
         if "No such configuration property" not in text:
             return text
-        # What is no property's name may be the rest of a secret.
+        # The unknown name is not shown, as it may be part of a secret that ran over two lines.
         place = next((at for at, name in enumerate(given, 1) if f'"{name}"' in text), 1)
         return f"librdkafka has no property with the name of the file's property number {place}."
 
-    def words(self, error: Any) -> str:
+    def redacted(self, error: Any) -> str:
         """The library's own words for an error, without any secret."""
         cause = error.args[0] if isinstance(error, Exception) and error.args else error
         text = cause.str() if isinstance(cause, CODES) else str(cause)
@@ -100,12 +101,12 @@ class Client:
 
     def failure(self, what: str, error: Any) -> KafkaError:
         cause = f" The last error was: {self._cause}." if self._cause else ""
-        return KafkaError(f"{self.topic}: {what}: {self.words(error)}.{cause}")
+        return KafkaError(f"{self.topic}: {what}: {self.redacted(error)}.{cause}")
 
-    def _hear(self, error: Any) -> None:
+    def _on_error(self, error: Any) -> None:
         """The library retries by itself after these. A fatal error is raised by the next poll."""
         if error.code() != CODES._ALL_BROKERS_DOWN:  # noqa: SLF001
-            self._cause = self.words(error)
+            self._cause = self.redacted(error)
         elif self.down_since is None:
             self.down_since = time.monotonic()
             self._say(f"Warning: {self.topic}: no broker is answering. Trying again.")
@@ -124,13 +125,13 @@ class Client:
             raise self.failure(what, error) from None
 
     def ask(self, what: str, question: Callable[[float], Any]) -> Any:
-        """The brokers' answer, despite passing faults. `question` is told the seconds left."""
+        """The brokers' answer, despite transient errors. `question` is given the seconds left."""
         deadline = time.monotonic() + ANSWER_SECONDS
         while True:
             try:
                 return question(max(deadline - time.monotonic(), _RETRY_SECONDS))
             except kafka.KafkaException as error:
-                if error.args[0].code() not in PASSING or time.monotonic() > deadline:
+                if error.args[0].code() not in TRANSIENT or time.monotonic() > deadline:
                     raise self.failure(what, error) from None
             time.sleep(_RETRY_SECONDS)
 
@@ -147,7 +148,7 @@ class Admin(Client):
     """Asks about a topic. It has a connection of its own, so polling it takes no one's message."""
 
     def __init__(self, topic: Topic, job: Job) -> None:
-        # Outages are the consumer's or the producer's to tell of.
+        # The consumer or the producer reports outages, so this one is silent.
         super().__init__(AdminClient, topic, replace(job, say=lambda _: None), {}, {})
 
     def metadata(self) -> Metadata:
@@ -161,9 +162,8 @@ class Admin(Client):
             found: dict[int, list[int]] = {partition: [] for partition in partitions}
             for end in OffsetSpec.earliest(), OffsetSpec.latest():
                 asked = {kafka.TopicPartition(self.topic.name, one): end for one in partitions}
-                for place, answer in self.handle.list_offsets(
-                    asked, request_timeout=seconds
-                ).items():
+                answers = self.handle.list_offsets(asked, request_timeout=seconds)
+                for place, answer in answers.items():
                     found[place.partition].append(answer.result().offset)
             return found
 
@@ -175,7 +175,7 @@ class Admin(Client):
         try:
             found = self.handle.list_topics(name, timeout=seconds)
         except kafka.KafkaException as error:
-            # Polling hears the cause, such as a refused connection or password.
+            # Polling delivers the cause, such as a refused connection or password.
             self.handle.poll(0)
             raise self.failure("no broker answered", error) from None
         if refusal := found.topics[name].error:
@@ -186,8 +186,8 @@ class Admin(Client):
             asked = self.handle.describe_topics(
                 kafka.TopicCollection([name]), request_timeout=seconds
             )
-            own = asked[name].result().topic_id
-            topic_id = str(own) if own and own.get_most_significant_bits() else None
+            uuid = asked[name].result().topic_id
+            topic_id = str(uuid) if uuid and uuid.get_most_significant_bits() else None
         return Metadata(found.cluster_id, topic_id, sorted(found.topics[name].partitions))
 
 

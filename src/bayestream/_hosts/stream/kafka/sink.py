@@ -13,7 +13,7 @@ _POLL_SECONDS = 0.1
 # The library's own retries then neither repeat nor reorder a message.
 _FIXED = {"enable.idempotence": True, "delivery.report.only.error": True}
 # This spreads keys as Java's client does, and `consistent_random`, the library's own, does not.
-_USUAL = {"partitioner": "murmur2_random"}
+_DEFAULTS = {"partitioner": "murmur2_random"}
 
 
 class TopicSink:
@@ -22,11 +22,11 @@ class TopicSink:
     def __init__(self, topic: Topic, job: Job) -> None:
         self._stop, self._is_keyed = job.stop, job.rules.id is not None
         self._failure: KafkaError | None = None
-        fixed = _FIXED | {"on_delivery": self._hear}
+        fixed = _FIXED | {"on_delivery": self._on_delivery}
         Admin(topic, job).metadata()
-        self._client = Client(kafka.Producer, topic, job, _USUAL, fixed)
+        self._client = Client(kafka.Producer, topic, job, _DEFAULTS, fixed)
 
-    def _hear(self, error: Any, _message: Any) -> None:
+    def _on_delivery(self, error: Any, _message: Any) -> None:
         if error is not None and self._failure is None:
             self._failure = self._client.failure("an answer was not delivered", error)
 
@@ -35,7 +35,7 @@ class TopicSink:
             name = json.loads(line)["id"] if self._is_keyed else None
             while not self._is_queued(line, None if name is None else str(name)):
                 self.sync()
-        self._await(0)
+        self._flush(0)
         self._check()
 
     def _is_queued(self, line: bytes, key: str | None) -> bool:
@@ -44,26 +44,26 @@ class TopicSink:
         except BufferError:
             return False
         except kafka.KafkaException as error:
-            self._hear(error, None)
+            self._on_delivery(error, None)
         return True
 
     def sync(self) -> None:
         """Wait for the brokers to take every answer, as they must before a checkpoint counts it."""
-        calm_at = time.monotonic()
-        while self._failure is None and self._await(_POLL_SECONDS):
+        running_at = time.monotonic()
+        while self._failure is None and self._flush(_POLL_SECONDS):
             if not self._stop.signal:
-                calm_at = time.monotonic()
-            elif time.monotonic() - calm_at > GRACE_SECONDS:
-                self._hear("the stream was stopped while it waited", None)
+                running_at = time.monotonic()
+            elif time.monotonic() - running_at > GRACE_SECONDS:
+                self._on_delivery("the stream was stopped while it waited", None)
         self._check()
         self._client.note_answer()
 
-    def _await(self, seconds: float) -> int:
-        """Hear what has become of the answers, and give the count of those still on their way."""
+    def _flush(self, seconds: float) -> int:
+        """Take the delivery reports, and count the answers that are still on their way."""
         try:
             return int(self._client.handle.flush(seconds))
         except kafka.KafkaException as error:
-            self._hear(error, None)
+            self._on_delivery(error, None)
             return 0
 
     def _check(self) -> None:

@@ -13,7 +13,7 @@ from bayestream._hosts.stream.job import GRACE_SECONDS, Job
 from bayestream._hosts.stream.kafka.address import Topic
 from bayestream._hosts.stream.kafka.client import (
     CODES,
-    PASSING,
+    TRANSIENT,
     Admin,
     Client,
     KafkaError,
@@ -33,7 +33,7 @@ REFRESH_SECONDS = 30.0
 _MOST_MESSAGES = 4096
 _END, _NO_SUCH_OFFSET = CODES._PARTITION_EOF, CODES._AUTO_OFFSET_RESET  # noqa: SLF001
 # The library wants a group's name, though nothing joins it or commits to it.
-_USUAL = {"group.id": "bayestream"}
+_DEFAULTS = {"group.id": "bayestream"}
 _FIXED = {
     "enable.auto.commit": False,
     "enable.partition.eof": True,
@@ -50,7 +50,7 @@ _FRAMED_JSON = re.compile(rb"\0.{4}(\{.*\})", re.DOTALL)
 _NOT_JSON = (
     "it starts with a zero byte, as Avro and Protobuf from a Schema Registry do. Only JSON is read."
 )
-# Goes with each offset that a group is told, to tell them from another program's.
+# The metadata of the offsets that we commit to a group, to tell them from another program's.
 _SIGNATURE = "bayestream"
 
 
@@ -93,8 +93,8 @@ class _Messages(Feed):
         starts = [self._start(one, ranges[one], refused.get(one)) for one in metadata.partitions]
         # The library checks the epochs when it first hears of the leaders. So the consumer is new,
         # and is asked nothing before this.
-        fixed = _FIXED | {"on_commit": self._hear_of_commit}
-        self.client = Client(kafka.Consumer, self._topic, self._job, _USUAL, fixed)
+        fixed = _FIXED | {"on_commit": self._on_commit}
+        self.client = Client(kafka.Consumer, self._topic, self._job, _DEFAULTS, fixed)
         self._assign([start for start in starts if start.partition in self._ends])
         # Set when the position can no longer be trusted, and the consumer must start again.
         self._refused: dict[int, str] | None = None
@@ -148,13 +148,13 @@ class _Messages(Feed):
             first = self.client.handle.poll(patience)
             rest = [] if first is None else self.client.handle.consume(_MOST_MESSAGES, 0)
         lines = b"".join(map(self._line_of, [] if first is None else [first, *rest]))
-        self._keep_watch(has_heard=bool(lines))
+        self._check_brokers(has_heard=bool(lines))
         return lines or None
 
     def _line_of(self, message: Any) -> bytes:
         partition, offset, error = message.partition(), message.offset(), message.error()
         if error is not None and error.code() != _END:
-            self._meet(error, partition)
+            self._on_error(error, partition)
             return b""
         if partition not in self._ends:
             return b""
@@ -171,15 +171,15 @@ class _Messages(Feed):
             del self._ends[partition]
         return value.translate(_ON_ONE_LINE) + b"\n"
 
-    def _meet(self, error: Any, partition: int) -> None:
-        """An error in the place of a message. After a passing one, the library asks again."""
+    def _on_error(self, error: Any, partition: int) -> None:
+        """An error in the place of a message. After a transient one, the library asks again."""
         if error.code() == _NO_SUCH_OFFSET:
             self._refused = (self._refused or {}) | {partition: error.str()}
-        # The last is about the group's coordinator, which reading does not need.
-        elif error.code() not in (*PASSING, CODES.GROUP_AUTHORIZATION_FAILED):
+        # Group authorization is refused by the coordinator, which reading does not need.
+        elif error.code() not in (*TRANSIENT, CODES.GROUP_AUTHORIZATION_FAILED):
             raise self.client.failure("it cannot be read", error)
 
-    def _keep_watch(self, has_heard: bool) -> None:
+    def _check_brokers(self, has_heard: bool) -> None:
         now = time.monotonic()
         if has_heard:
             self.client.note_answer()
@@ -213,37 +213,37 @@ class _Messages(Feed):
         position.epochs |= {at: Epoch(one.epoch or 0, one.after) for at, one in lasts.items()}
         return data
 
-    def may_tell_group(self) -> bool:
+    def may_commit_offsets(self) -> bool:
         """Whether the user has named a group, and no other program keeps its place there."""
         if "group.id" not in self._job.kafka:
             return False
         offsets = self._position.offsets
         places = [kafka.TopicPartition(self._topic.name, partition) for partition in offsets]
         try:
-            told = self.client.ask("its group", partial(self.client.handle.committed, places))
+            committed = self.client.ask("its group", partial(self.client.handle.committed, places))
         except KafkaError as error:
             self._warn_of_group(f"its offsets cannot be read ({error})")
             return False
-        # A group that is just where this model is loses nothing, whoever told it.
+        # A group that is just where this model is loses nothing, whoever committed there.
         if all(
             one.offset < 0 or one.metadata == _SIGNATURE or one.offset == offsets[one.partition]
-            for one in told
+            for one in committed
         ):
             return True
         self._warn_of_group("it holds another program's offsets, which stay as they are")
         return False
 
-    def tell_group(self) -> None:
+    def commit_offsets(self) -> None:
         offsets = self._position.offsets.items()
         places = [kafka.TopicPartition(self._topic.name, *one, _SIGNATURE) for one in offsets]
         try:
             self.client.handle.commit(offsets=places, asynchronous=True)
         except kafka.KafkaException as error:
-            self._hear_of_commit(error, [])
+            self._on_commit(error, [])
 
-    def _hear_of_commit(self, error: Any, places: list[Any]) -> None:
+    def _on_commit(self, error: Any, places: list[Any]) -> None:
         if error := error or next((one.error for one in places if one.error), None):
-            self._warn_of_group(f"a commit failed ({self.client.words(error)})")
+            self._warn_of_group(f"a commit failed ({self.client.redacted(error)})")
 
     def _warn_of_group(self, cause: str) -> None:
         if not self._has_warned_of_group:
@@ -286,7 +286,7 @@ class TopicSource(Source):
         saved, self._topic = checkpoints.position_in_topic(topic.name), topic
         position = saved or TopicPosition()
         super().__init__(_Messages(topic, job, position), position, job, checkpoints)
-        self._has_header, self._tells_group = True, self.feed.may_tell_group()
+        self._has_header, self._commits_offsets = True, self.feed.may_commit_offsets()
         if saved:
             job.say(f"Going on from row {position.rows:,} of {topic}.")
 
@@ -307,9 +307,9 @@ class TopicSource(Source):
         checkpoints.note_topic(self._topic.name, self.position)
 
     def commit(self) -> None:
-        """Tell the user's group, for the tools that watch its lag."""
-        if self._tells_group:
-            self.feed.tell_group()
+        """Commit to the user's group too, for the tools that watch its lag."""
+        if self._commits_offsets:
+            self.feed.commit_offsets()
 
     def leftover(self) -> str | None:
         count = self.feed.empty

@@ -1,32 +1,27 @@
-"""What a live host keeps with its model, and saves with it: held rows, and runs of alerts.
+"""Held rows on disk, as a log: small files beside the model, each with what changed.
 
-Held rows are on disk as a log: small files beside the model, each with what changed. A file is
-written once, and names the one before it. It counts only when a saved model names it or a later
-one, so the model's file commits both. docs/live-files.md gives the layout.
+A file is written once, and names the one before it. It counts only when a saved model names it or a
+later one, so the model's file commits both. docs/live-files.md gives the layout.
 """
 
 import re
 import secrets
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayestream._core.errors import DataWarning, FormatError
-from bayestream._core.schema import COUNT, ListOf, Maybe, opening, read_json, require
+from bayestream._core.errors import FormatError
+from bayestream._core.schema import COUNT, Maybe, opening, require
 from bayestream._hosts.alerts import SKETCH_WIDTHS
 from bayestream._hosts.live import arrays
 from bayestream._hosts.live.arrays import Columns
 from bayestream._hosts.live.held import INPUT, SKETCH, HeldRows
-from bayestream._hosts.live.runs import Runs
 from bayestream._store import checkpoint
 
-# Where a model file has it.
-NOTE = "live"
-_STAMP = {"first": COUNT, "last": Maybe(str), "next": COUNT, "joined": COUNT, "dropped": COUNT}
-NOTE_SCHEMA = Maybe({"held": Maybe(_STAMP), "runs": Maybe(ListOf(list))})
+# What a model's file says of the held rows that go with it.
+STAMP = {"first": COUNT, "last": Maybe(str), "next": COUNT, "joined": COUNT, "dropped": COUNT}
 _NAME = re.compile(r"\d{12}-[0-9a-f]{8}")
 _MOST_ROWS = 1 << 15
 # A file counts for this many rows more than it has, so that many small ones are merged too.
@@ -43,47 +38,6 @@ class _File(NamedTuple):
 def folder_of(model: Path) -> Path:
     target = model.resolve()
     return target.with_name(f"{target.name}.held")
-
-
-class Memory:
-    """Held rows and runs of alerts.
-
-    Args:
-        model: The model's file, which need not exist yet.
-        note: What that file has under `NOTE`, if anything.
-        holds: Whether rows will be held.
-
-    Attributes:
-        held: The rows that wait for their actuals.
-        runs: The alerts that each key has had in a row.
-    """
-
-    def __init__(self, model: Path, note: Any, *, holds: bool) -> None:
-        note, folder = read_json(NOTE_SCHEMA, note, NOTE) or {}, folder_of(model)
-        stamp, self.runs = note.get("held"), Runs(note.get("runs") or [])
-        if stamp and stamp.get("last") and not folder.exists():
-            message = f"{folder} is gone, and with it the rows that waited for their actuals."
-            warnings.warn(message, DataWarning, stacklevel=1)
-            stamp = stamp | {"last": None}
-        self._files = HeldFiles(model, stamp)
-        if holds and not stamp and model.exists() and self._files.names():
-            raise FormatError(
-                f"{folder} holds rows that another model predicted, and not {model}. Put that "
-                "model back, or delete the folder to give those rows up."
-            )
-        self.held, self._holds = self._files.rows, holds or bool(stamp)
-
-    def save(self) -> dict[str, Any]:
-        """Write what has changed, and return the notes that commit it in the model's file."""
-        note = {"held": self._files.save()} if self._holds or len(self.held) else {}
-        runs = self.runs.as_json()
-        return {NOTE: note | {"runs": runs}} if note or runs else {}
-
-    def tidy(self, *saved: dict[str, Any]) -> None:
-        """Once the model's file is on disk, delete what none of the notes in it needs."""
-        stamps = [(notes.get(NOTE) or {}).get("held") for notes in saved]
-        if any(stamps):
-            self._files.remove_before(min(stamp["first"] for stamp in stamps if stamp))
 
 
 class HeldFiles:
@@ -132,7 +86,7 @@ class HeldFiles:
         gone: set[int] = set()
         while name is not None and _number(name) >= first:
             header, columns = arrays.unpack((self._folder / name).read_bytes())
-            serials, ids, left = (columns.pop(own) for own in ("serial", "id", "gone"))
+            serials, ids, left = map(columns.pop, ("serial", "id", "gone"))
             _check_columns(serials, ids, left, columns)
             earlier = header["previous"]
             require(earlier is None or _number(earlier) < _number(name), "the chain has a loop")
