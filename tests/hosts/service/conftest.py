@@ -8,6 +8,7 @@ from pathlib import Path
 import httpx
 import numpy as np
 import pytest
+from hosts.forking import Forked
 from starlette.testclient import TestClient
 
 import bayestream as bs
@@ -68,16 +69,21 @@ def client(serving):
 
 @pytest.fixture
 def launch(path):
-    """Start the real command on loopback; gives its process and a client. All end with the test."""
+    """Start the command on loopback; gives its process and a client. All end with the test.
+
+    To test how the interpreter itself exits, ask for the `installed` command.
+    """
     with ExitStack() as stack:
 
-        def start(*options, token="", wait=True):
-            process = subprocess.Popen(
-                [COMMAND, "serve", path, "--port", "0", *options],
-                env=os.environ | {"BAYESTREAM_TOKEN": token},
-                stderr=subprocess.PIPE,
-                text=True,
-            )
+        def start(*options, token="", wait=True, installed=False, constants=None):
+            arguments = ["serve", path, "--port", "0", *options]
+            environment = os.environ | {"BAYESTREAM_TOKEN": token}
+            if installed:
+                process = subprocess.Popen(
+                    [COMMAND, *arguments], env=environment, stderr=subprocess.PIPE, text=True
+                )
+            else:
+                process = Forked(*arguments, env=environment, constants=constants)
             stack.enter_context(process)
             stack.callback(process.kill)
             if not wait:

@@ -118,7 +118,8 @@ def test_a_slope_is_not_crowded_out_and_huge_figures_fit_a_phone(page, launch):
 def test_the_alarm_clears_once_a_snapshot_succeeds(page, launch):
     import resource
 
-    process, client = launch("-f", "y ~ x")
+    constants = {"bayestream._hosts.service.scheduler.SNAPSHOT_SECONDS": 0.2}
+    process, client = launch("-f", "y ~ x", constants=constants)
     visit(page, client, orders(9))
     usual = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (100, usual[1]))

@@ -53,7 +53,8 @@ def test_kills_at_random_moments_lose_and_repeat_nothing(launch, path, make_rows
 
     for _ in range(5):
         starting, _ = launch(*FORMULA, wait=False)
-        time.sleep(chance.uniform(0.3, 1.5))
+        # A forked server takes about this long to recover and to start.
+        time.sleep(chance.uniform(0, 0.1))
         starting.kill()
         starting.wait()
         process, client = launch(*FORMULA)
@@ -99,7 +100,7 @@ def test_clients_together_lose_no_update_and_never_see_half_of_one(launch):
 def test_a_full_disk_refuses_rows_and_spoils_nothing(launch, path, make_rows):
     import resource
 
-    process, client = launch(*FORMULA)
+    process, client = launch(*FORMULA, installed=True)
     batch = {"rows": make_rows(20)}
     client.post("/learn", json=batch).raise_for_status()
     before, usual = client.get("/model").json(), resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -149,7 +150,7 @@ def test_other_writers_wait_until_the_journal_is_in_the_file(launch, path, make_
         assert "journal" in command(*writer, status=2).stderr
     assert "not yet in" in command("predict", path, data, status=0).stderr
 
-    process, client = launch()
+    process, client = launch(installed=True)
     described = client.get("/model").json()
     process.send_signal(signal.SIGINT)
     assert process.wait() == 0

@@ -1,8 +1,10 @@
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import pytest
 from click.testing import CliRunner
+from hosts.forking import Forked
 
 from bayestream._cli import command_line
 
@@ -41,3 +43,10 @@ def start():
     for process in processes:
         with process:
             process.kill()
+
+
+@pytest.fixture
+def fork():
+    """As `start`, but far sooner, for a stream between files or topics that is to be killed."""
+    with ExitStack() as stack:
+        yield lambda *options: stack.enter_context(Forked("stream", "m.bayes", *options))

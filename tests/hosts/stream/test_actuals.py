@@ -199,12 +199,12 @@ def test_options_that_make_no_sense_are_named(stream, options):
     assert not Path("m.bayes").exists()
 
 
-def test_kills_at_random_moments_lose_no_held_row_and_no_run(start, stream):
+def test_kills_at_random_moments_lose_no_held_row_and_no_run(fork, stream):
     write(lines(events(orders(4000, faults=0.02), lateness=300)))
     options = (*PLAIN, *ID, *ALERTS, "--checkpoint-rows", 90)
     rng = random.Random(0)
     for _ in range(4):
-        process = start("--input", "in.csv", "--output", "out.jsonl", *options)
+        process = fork("--input", "in.csv", "--output", "out.jsonl", *options)
         before = count_lines()
         until(lambda: count_lines() > before + 200)  # noqa: B023
         time.sleep(rng.uniform(0, 0.05))

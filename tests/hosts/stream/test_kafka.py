@@ -58,13 +58,13 @@ def test_each_run_reads_every_partition_from_its_offset_to_its_end(stream, clust
     assert [one["row"] for one in read()] == list(range(90))
 
 
-def test_kills_at_random_moments_learn_and_answer_each_message_once(start, stream, cluster):
+def test_kills_at_random_moments_learn_and_answer_each_message_once(fork, stream, cluster):
     topic, rows = cluster.create("rows", 4), orders(6000)
     cluster.send("rows", events(rows, lateness=300))
     options = (*PLAIN, "--id", "order", "--alert", 0.01, "--checkpoint-rows", 40)
     rng = random.Random(0)
     for _ in range(3):
-        process, before = start("--input", topic, "--output", "out.jsonl", *options), count_lines()
+        process, before = fork("--input", topic, "--output", "out.jsonl", *options), count_lines()
         until(lambda: count_lines() > before + 100)  # noqa: B023
         time.sleep(rng.uniform(0, 0.05))
         process.kill()

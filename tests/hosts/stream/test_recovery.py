@@ -45,12 +45,12 @@ def write_with_bad_rows(table, every):
     return table[table.index % every != 5], list(range(5, len(table), every))
 
 
-def test_a_stream_killed_at_random_moments_loses_and_repeats_nothing(start, stream):
+def test_a_stream_killed_at_random_moments_loses_and_repeats_nothing(fork, stream):
     good, bad = write_with_bad_rows(table_of(40_000), every=400)
     options = (*NEW, "--half-life", 500, "--rejects", "bad.jsonl", "--checkpoint-rows", 150)
     rng = random.Random(0)
     for _ in range(6):
-        process, before = start(*FILES, *options), count_lines()
+        process, before = fork(*FILES, *options), count_lines()
         until(lambda: count_lines() > before)  # noqa: B023
         time.sleep(rng.uniform(0, 0.05))
         process.kill()
