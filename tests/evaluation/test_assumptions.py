@@ -70,6 +70,8 @@ def test_a_log_target_with_unequal_noise_is_said_to_spoil_a_lift(said):
     assert "lift" not in said(spending(1, 0.5), "log(y) ~ arm")
     # Noises of 1% and 2% leave the means alike.
     assert "lift" not in said(spending(2, 0.01), "log(y) ~ arm")
+    # A lift does not undo this one.
+    assert "lift" not in said(spending(2, 0.5), "log(y / 2) ~ arm")
 
 
 @pytest.mark.parametrize("seed", range(3))

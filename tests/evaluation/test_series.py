@@ -206,3 +206,23 @@ def test_a_horizon_of_one_has_one_tick(report):
     assert page.locator(".leads svg").first.locator("text").all_text_contents().count("1") == 1
     assert "1 step ahead" in page.inner_text("header")
     assert page.evaluate(CLIPPED) == []
+
+
+@pytest.mark.parametrize("target", ["log(y + 1)", "sqrt(y / 2)"])
+def test_a_target_that_cannot_be_undone_has_the_wape_of_its_own_scale(evaluate, target):
+    result = back_test(table := cities(2), target)
+    forecasts = result.table()
+    errors, city = (forecasts["mean"] - forecasts.outcome).abs(), forecasts.city
+    wape = errors.groupby(city).sum() / forecasts.outcome.groupby(city).sum()
+    assert_allclose(result.by_series().wape.sort_index(), wape)
+    assert list(result.by_lead().index) == [1, 2, 3]
+    assert "not of y itself." in evaluate(table, "-f", target, *BACK_TEST).output
+
+
+def test_formulas_are_compared_on_steps_that_have_no_row(evaluate):
+    table = cities(2).query("month.dt.month not in [3, 4]")
+    options = (*BACK_TEST, "--absent", "zero", "--json")
+    alone = evaluate(table, "-f", "y", *options)
+    first, second = evaluate(table, "-f", "y", "-f", "y ~ 1", *options)
+    assert first["scored"] == second["scored"] == alone["scored"]
+    assert first["crps"] == pytest.approx(alone["crps"])

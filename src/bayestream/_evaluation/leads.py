@@ -24,15 +24,24 @@ class Leads(NamedTuple):
         keys: A pandas index of the series.
         times: A pandas index of the time that it is for.
         origins: Likewise, the time of the last row that its series had learned.
+
+    Pickles of release 0.2 have only the first three.
     """
 
     rows: np.ndarray
     steps: np.ndarray
     baseline_crps: np.ndarray
-    series: Any
-    keys: Any
-    times: Any
-    origins: Any
+    series: Any = None
+    keys: Any = None
+    times: Any = None
+    origins: Any = None
+
+    @property
+    def identities(self) -> "pd.MultiIndex":
+        """What matches two models' forecasts. Absent steps share a row, so the time is in it."""
+        import pandas as pd
+
+        return pd.MultiIndex.from_arrays([self.rows, self.times, self.steps])
 
     def figures(self, scores: Scores, level: float) -> Figures:
         """The scored forecasts' figures, with those that only a back-test has."""

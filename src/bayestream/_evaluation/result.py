@@ -86,6 +86,14 @@ class Evaluation:
         self.predictions, self.targets = scores.predictions, scores.all_targets
         self.unscored = len(self.targets) - len(scores)
 
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        if "_scores" not in saved:
+            # Release 0.1 kept only the scored rows' weights, and nothing of the model.
+            weights = np.zeros(len(saved["targets"]))
+            weights[saved["_scored"]] = saved["_weights"]
+            saved = vars(Evaluation(Scores(saved["predictions"], saved["targets"], weights, None)))
+        vars(self).update(saved)
+
     @cached_property
     def rmse(self) -> float:
         """The root mean square error of the predicted means. Lower is better."""
@@ -161,8 +169,8 @@ class Evaluation:
 
         It has `rows`, `wape`, `bias`, `crps`, seasonal naive's `baseline_crps`, and `coverage`.
         `wape` is the sum of the absolute errors over that of the absolute outcomes. `bias` is the
-        same for the signed errors, and is positive where forecasts ran high. Those two are of the
-        raw target, even for `log(y)`, and are NaN for a series that was always 0.
+        same for the signed errors, and is positive where forecasts ran high. Those two undo a
+        column's log or root, as in `log(y)`, and are NaN for a series that was always 0.
         """
         import pandas as pd
 
@@ -182,6 +190,8 @@ class Evaluation:
     def _back_test(self, method: str) -> Leads:
         if self._leads is None:
             raise SettingError(f"{method} needs a back-test: evaluate a Forecaster with a horizon.")
+        if self._leads.keys is None and method != "by_lead":
+            raise SettingError(f"Release 0.2 kept too little for {method}. Back-test again.")
         return self._leads
 
     def reliability(self, level: float = 0.95) -> "pd.DataFrame":

@@ -40,9 +40,11 @@ class Scores:
         all_targets: The outcome of every row, with NaN where a value is missing.
         scored: For every row, whether it counts: it is past the warm-up, and has an outcome, a
             weight and a finite `std`.
+        scale: The name in `SCALES` of the function that the targets are of the raw ones, if any.
     """
 
-    # The function that the scores' targets are of the raw ones, if it can be undone.
+    # With no description, the outcome is any number.
+    outcome, _has_atoms = Outcome.NUMBER, False
     scale: str | None = None
 
     def __init__(
@@ -50,24 +52,29 @@ class Scores:
         predictions: Predictive,
         targets: np.ndarray,
         weights: np.ndarray,
-        description: Description,
+        description: Description | None,
         warm_up: int = 0,
         original_scale: bool = False,
     ) -> None:
-        match description.design.formula.target:
-            case (function, _) if original_scale and function in SCALES:
-                predictions = predictions.on_original_scale()
-                targets = SCALES[function].inverse(targets)
-            case (function, _) if function in SCALES:
-                self.scale = function
+        if description is not None:
+            self.outcome, self._has_atoms = description.outcome, _may_have_atoms(description)
+            if description.design.target_function in SCALES:
+                self.scale = description.design.target_function
+        if original_scale and self.scale:
+            predictions = predictions.on_original_scale()
+            targets, self.scale = SCALES[self.scale].inverse(targets), None
         self.predictions, self.all_targets = predictions, targets
-        self.outcome = description.outcome
-        self._has_atoms = may_have_atoms(description)
         std = predictions.std
         self.scored = np.isfinite(std) & ~np.isnan(targets) & (weights > 0)
         self.scored[:warm_up] = False
         self.targets, self.weights = targets[self.scored], weights[self.scored]
         self.means, self.stds = predictions.mean[self.scored], std[self.scored]
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        # Release 0.2 had another name for it.
+        if "_is_lumpy" in saved:
+            saved["_has_atoms"] = saved.pop("_is_lumpy")
+        vars(self).update(saved)
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -179,7 +186,7 @@ def label_columns(totals: Totals, outcome: Outcome) -> dict[str, np.ndarray]:
     return {name: totals[name] for name in names} | rmse | {name: totals[name] for name in risks}
 
 
-def may_have_atoms(description: Description) -> bool:
+def _may_have_atoms(description: Description) -> bool:
     """Whether a value may have a probability of its own, and not only a density.
 
     A forecast may be of counts, or rest on its floor, series by series.
@@ -194,7 +201,7 @@ def ends_covered(
 
     With these, a host can score a late outcome though it has not kept the whole prediction.
     """
-    if not may_have_atoms(description) or description.outcome is Outcome.YES_OR_NO:
+    if not _may_have_atoms(description) or description.outcome is Outcome.YES_OR_NO:
         return {}
     tail, ends = check_level(level), {f"{end}_covered": fields[end] for end in ("lower", "upper")}
     return {

@@ -101,6 +101,16 @@ class Specification:
         """What is predicted: `y`, or `log(y)`."""
         return label(self.formula.target) if self.formula.target else None
 
+    @property
+    def target_function(self) -> str | None:
+        """`"log"` for `log(y)`, the whole label for `log(y + 1)`, and None for a plain target."""
+        match self.formula.target:
+            case None | ("column", _):
+                return None
+            case (function, ("column", _)):
+                return str(function)
+        return self.target_label
+
     @cached_property
     def target_kinds(self) -> dict[str, Kind]:
         """What each column of the target holds. Yes and no may be numbers, booleans or words."""

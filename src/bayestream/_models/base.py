@@ -60,7 +60,7 @@ class Model(ABC):
         self._skipped_by_column: Counter[str] = Counter()
         self._reading: Mapping[str, Any] = {}
         self._lock = threading.RLock()
-        self._target_function = _function_of_target(self._design)
+        self._target_function = self._design.target_function
 
     @property
     def rows(self) -> int:
@@ -301,16 +301,6 @@ class Model(ABC):
 
     def _key_labels(self) -> Mapping[str, Collection[str]]:
         return {}
-
-
-def _function_of_target(design: Design) -> str | None:
-    """The name of a plain function of the target, such as "log"; otherwise its whole label."""
-    match design.formula.target:
-        case None | ("column", _):
-            return None
-        case (function, ("column", _)):
-            return str(function)
-    return design.target_label
 
 
 def strict_json(value: Any) -> Any:

@@ -87,8 +87,7 @@ def on_errors(model: Description) -> str:
 
 def on_family(model: Description, target: TargetShape) -> str:
     """The likelihood for a target that is often 0 or skewed to the right, if there is one."""
-    target_term = model.design.formula.target
-    function = target_term[0] if target_term and model.transformed_target else None
+    function = model.design.target_function
     is_of_numbers = model.outcome is Outcome.NUMBER and not model.forecasts
     suits = likelihood_of(model) in ("gamma", "tweedie") or function not in (None, "log1p", "sqrt")
     if suits or not (is_of_numbers and target.is_amount and not target.is_zero_or_one):

@@ -184,11 +184,6 @@ def _raw_misses(scale: Scale, scores: Scores) -> dict[str, np.ndarray]:
         return {"raw": raw, "miss": misses, "squared_miss": misses**2}
 
 
-def _lift_undoes_target(model: Description) -> bool:
-    target = model.design.formula.target
-    return bool(target and target[0] in SCALES and can_forget(model))
-
-
 def _is_material(width_ratio: float) -> bool:
     return not 1 / _MATERIAL_WIDTH < width_ratio < _MATERIAL_WIDTH
 
@@ -201,7 +196,9 @@ def _has_model_based_intervals(model: Description) -> bool:
 def _categories_of_equal_noise(model: Description) -> list[str]:
     """The categories whose effects rest on one size of Normal noise for all levels."""
     is_equal = likelihood_of(model) in (None, "normal") and not model.settings.get("noise")
-    if not (is_equal and (_has_model_based_intervals(model) or _lift_undoes_target(model))):
+    # A lift undoes the target's function with that one noise, even where intervals are robust.
+    has_lift = model.design.target_function in SCALES and can_forget(model)
+    if not (is_equal and (_has_model_based_intervals(model) or has_lift)):
         return []
     return [name for name in model.design.kinds if name in model.design.categories]
 

@@ -86,14 +86,13 @@ class Comparison:
             backtest(card.model, table, None, horizon, plan.warm_up, plan.original_scale, progress)
             for card in self.cards
         ]
-        # A number for each pair of a row and a lead, by which the models' forecasts are matched.
-        names = [leads.rows * horizon + leads.steps for _, leads in found]
-        scored = [name[scores.scored] for name, (scores, _) in zip(names, found, strict=True)]
-        common, crps = reduce(np.intersect1d, scored), []
+        scored = (leads.identities[scores.scored] for scores, leads in found)
+        common, crps = reduce(lambda one, other: one.intersection(other), scored), []
         for at, (scores, leads) in enumerate(found):
-            scores.keep(np.isin(names[at], common))
+            places = common.get_indexer(leads.identities)
+            scores.keep(places >= 0)
             self.cards[at].add_back_test(scores, table, leads)
-            crps.append(scores.crps[np.argsort(names[at][scores.scored])])
+            crps.append(scores.crps[np.argsort(places[scores.scored])])
             if self.traces:
                 self.traces[at].note_coverage(scores)
         self._note_differences(crps, np.ones(len(common)))

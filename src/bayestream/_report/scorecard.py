@@ -9,6 +9,7 @@ import numpy as np
 
 from bayestream._core.errors import DataError
 from bayestream._core.words import counted, figure, listed, percent, share
+from bayestream._distributions.scales import SCALES
 from bayestream._evaluation.diagnostics import Autocorrelation
 from bayestream._evaluation.leads import Leads, lead_columns, series_columns, worst_first
 from bayestream._evaluation.replay import series_of
@@ -175,7 +176,8 @@ class Scorecard:
                 "themselves be forecast, as the weather must, real errors will be larger."
             )
         if model.transformed_target and not (plan.original_scale or self.reliability):
-            but = ", but for WAPE and bias" * bool(self.by_series)
+            is_undone = bool(self.by_series) and model.design.target_function in SCALES
+            but = ", but for WAPE and bias" * is_undone
             notes.append(
                 f"The scores are of {model.transformed_target}, not of {model.target} itself{but}."
             )
