@@ -38,8 +38,8 @@ def test_the_outline_is_true_to_the_stream(make_table):
     assert_allclose(trace.sample["upper"], upper[rows])
     assert_array_equal(trace.latest["target"], table.y[-len(trace.latest) :])
     inside = (lower <= table.y) & (table.y <= upper) & np.isfinite(whole.predictions.std)
-    hits = inside.groupby(table.index // trace.stretch).sum()
-    assert_array_equal(trace.hits[2, : len(hits)], hits)
+    hits = inside.groupby(table.index // trace.bin_size).sum()
+    assert_array_equal(trace.bins[2, : len(hits)], hits)
     assert_allclose(trace.coverage, [whole.coverage(level) for level in CALIBRATION_LEVELS])
     for rows, known in [(1024, 1021), (5000, 5000)]:
         slope = bs.Regression("y ~ x").learn(table[:known]).posterior.mean[1]

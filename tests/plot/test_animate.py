@@ -8,7 +8,7 @@ from PIL import Image
 
 import bayestream as bs
 from bayestream import plot
-from bayestream.plot._replay import schedule
+from bayestream.plot._training import schedule
 
 
 @pytest.fixture

@@ -33,9 +33,10 @@ Progress = Callable[[int, float | None], None]
 
 
 class _Panel:
-    """The complete rows, by series and then by time, each with a place: its step plus an offset.
+    """The complete rows, by series and then by time, on one axis that can be searched.
 
-    The series' offsets are so far apart that no lead or season reaches from one to another.
+    A row's place on it is its step plus its series' offset. The offsets are `reach` further apart
+    than any series is long, so that no lead or season reaches from one series into another.
     """
 
     def __init__(

@@ -26,14 +26,14 @@ class TargetShape:
         self._values, self._signs = Totals(), Totals()
 
     def add_targets(self, targets: np.ndarray) -> None:
-        figures = {"value": targets, "zero": targets == 0, "one": targets == 1}
-        figures |= {"negative": targets < 0, "fractional": targets % 1 > 0}
-        self._values.add(np.ones(len(targets)), figures)
+        metrics = {"value": targets, "zero": targets == 0, "one": targets == 1}
+        metrics |= {"negative": targets < 0, "fractional": targets % 1 > 0}
+        self._values.add(np.ones(len(targets)), metrics)
 
     def add_errors(self, standardised: np.ndarray) -> None:
-        figures = {"above": standardised > 0, "below": standardised < 0}
-        figures |= {"far_above": standardised > _TAIL, "far_below": standardised < -_TAIL}
-        self._signs.add(np.ones(len(standardised)), figures)
+        metrics = {"above": standardised > 0, "below": standardised < 0}
+        metrics |= {"far_above": standardised > _TAIL, "far_below": standardised < -_TAIL}
+        self._signs.add(np.ones(len(standardised)), metrics)
 
     @property
     def zeros(self) -> float:

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayestream._distributions.predictive import fields_of, take
 from bayestream._evaluation.scores import Scores, label_columns
-from bayestream._evaluation.totals import Figures, Totals
+from bayestream._evaluation.totals import Metrics, Totals
 from bayestream._models.description import Outcome
 
 if TYPE_CHECKING:
@@ -43,11 +43,11 @@ class Leads(NamedTuple):
 
         return pd.MultiIndex.from_arrays([self.rows, self.times, self.steps])
 
-    def figures(self, scores: Scores, level: float) -> Figures:
-        """The scored forecasts' figures, with those that only a back-test has."""
+    def metrics(self, scores: Scores, level: float) -> Metrics:
+        """The scored forecasts' metrics, with those that only a back-test has."""
         targets, errors = scores.raw_targets_and_errors
         return {
-            **scores.figures(level),
+            **scores.metrics(level),
             "baseline_crps": self.baseline_crps[scores.scored],
             "raw_error": errors,
             "absolute_error": np.abs(errors),
@@ -78,12 +78,12 @@ class Leads(NamedTuple):
 
 
 def lead_columns(totals: Totals, outcome: Outcome) -> dict[str, np.ndarray]:
-    """From totals of `Leads.figures`, the columns of `Evaluation.by_lead`."""
+    """From totals of `Leads.metrics`, the columns of `Evaluation.by_lead`."""
     return label_columns(totals, outcome) | {"baseline_crps": totals["baseline_crps"]}
 
 
 def series_columns(totals: Totals) -> dict[str, np.ndarray]:
-    """From totals of `Leads.figures`, the columns of `Evaluation.by_series`.
+    """From totals of `Leads.metrics`, the columns of `Evaluation.by_series`.
 
     The weighted absolute percentage error is Σ|outcome − mean| / Σ|outcome|, and the bias is
     Σ(mean − outcome) / Σ|outcome|. Both are NaN where every outcome is 0.

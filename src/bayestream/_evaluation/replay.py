@@ -1,7 +1,8 @@
 """Rows through a model in order, each predicted before its target is known."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -42,15 +43,15 @@ class Replay:
         self, model: Model, delay: int | None = None, warm_up: int = 0, original_scale: bool = False
     ) -> None:
         description = interface.describe(model)
-        own = description.delay
-        self.delay = (own or 0) if delay is None else checked_count("delay", delay)
-        if own not in (None, self.delay):
+        tuned = description.delay
+        self.delay = (tuned or 0) if delay is None else checked_count("delay", delay)
+        if tuned not in (None, self.delay):
             raise SettingError(
-                f"This {description.kind} is tuned for a delay of {own}, not of {delay}. Make it "
+                f"This {description.kind} is tuned for a delay of {tuned}, not of {delay}. Make it "
                 f"with {description.kind}(..., delay={delay}), or give no delay here."
             )
         self._model, self._original_scale = model, original_scale
-        self._lag = self.delay if own is None else 0
+        self._lag = self.delay if tuned is None else 0
         if self._lag and description.keys:
             warnings.warn(
                 f"A delay of {self._lag:,} counts the rows of the whole table, not those of each "
@@ -87,16 +88,14 @@ class Replay:
         """Learn the rows that still wait, so that a fault in one of them is not passed over."""
         if (rows := self._waiting) is not None:
             self._waiting, weights = None, _weight_argument(weight, rows.weights)
-            try:
+            with renumbering_rows(lambda row: row - len(rows.targets)):
                 self._model.learn(rows.table, rows.targets, weight=weights)
-            except DataError as error:
-                raise moved(error, range(-len(rows.targets), 0)) from None
 
     def _run_late(self, new: _Waiting, weight: Any) -> Predictive:
         """Replay each row twice: without its target as it arrives, and with it `delay` rows later.
 
-        A model predicts a row that has no target without learning it, so its own replay, at its
-        own speed, does all the work.
+        A model predicts a row that has no target without learning it, so one call of its fast
+        `predict_then_learn` does all the work.
         """
         rows = new if self._waiting is None else _joined(self._waiting, new)
         total = len(rows.targets)
@@ -105,14 +104,12 @@ class Replay:
         order = np.column_stack([arrivals, arrivals - lag]).ravel()
         arriving = (np.arange(len(order)) % 2 == 0)[order >= 0]
         order = order[order >= 0]
-        try:
+        with renumbering_rows(lambda row: int(order[row]) - held):
             both = self._model.predict_then_learn(
                 rows.table.take(order),
                 np.where(arriving, np.nan, rows.targets[order]),
                 weight=_weight_argument(weight, rows.weights[order]),
             )
-        except DataError as error:
-            raise moved(error, order - held) from None
         late = slice(total - lag, total)
         self._waiting = _Waiting(rows.table.take(late), rows.targets[late], rows.weights[late])
         return take(both, np.flatnonzero(arriving))
@@ -136,9 +133,13 @@ def _weight_argument(given: Any, weights: np.ndarray) -> Any:
     return given if isinstance(given, str | None) else weights
 
 
-def moved(error: DataError, positions: np.ndarray | range) -> DataError:
-    """An error about one of some rows, restated by those rows' positions in a larger table."""
-    return error.at(None if error.row is None else int(positions[error.row]))
+@contextmanager
+def renumbering_rows(position: Callable[[int], int | None]) -> Iterator[None]:
+    """Have an error about one of some rows name it by its position in the user's table."""
+    try:
+        yield
+    except DataError as error:
+        raise error.at(None if error.row is None else position(error.row)) from None
 
 
 def _joined(first: _Waiting, second: _Waiting) -> _Waiting:
@@ -162,7 +163,7 @@ def joined_column(parts: Sequence[Column]) -> Column:
     index: dict[Any, int] = {}
     codes = []
     for part in parts:
-        own, distinct = part.coded()
+        part_codes, distinct = part.coded()
         shared = [index.setdefault(value, len(index)) for value in distinct]
-        codes.append(np.array(shared, dtype=np.intp)[own])
+        codes.append(np.array(shared, dtype=np.intp)[part_codes])
     return Column(name, np.concatenate(codes), kind, list(index))

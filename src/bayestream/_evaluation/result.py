@@ -10,7 +10,7 @@ import numpy as np
 from bayestream._core.errors import DataError, SettingError
 from bayestream._distributions.predictive import check_level
 from bayestream._evaluation.leads import Leads, lead_columns, series_columns, worst_first
-from bayestream._evaluation.replay import Replay, moved
+from bayestream._evaluation.replay import Replay, renumbering_rows
 from bayestream._evaluation.scores import Scores, label_columns
 from bayestream._evaluation.totals import MISSING, Reliability, Totals
 from bayestream._formula.table import as_table
@@ -59,10 +59,8 @@ def evaluate(
         check_horizon(model, horizon, delay, weight)
         return Evaluation(*backtest(learner, table, y, int(horizon), warm_up), len(table))
     scores = replay.run(table, y, weight)
-    try:
+    with renumbering_rows(lambda row: len(table) + row):
         replay.finish(weight)
-    except DataError as error:
-        raise moved(error, range(len(table))) from None
     return Evaluation(scores)
 
 
@@ -151,7 +149,7 @@ class Evaluation:
         codes, distinct = pd.factorize(given, sort=True)
         codes = codes if self._leads is None else codes[self._leads.rows]
         scores = self._scores
-        totals = scores.add_to(Totals(), scores.figures(level), codes)
+        totals = scores.add_to(Totals(), scores.metrics(level), codes)
         index = [MISSING if code == MISSING else distinct[code] for code in totals.labels]
         return pd.DataFrame(label_columns(totals, scores.outcome), pd.Index(index, name=given.name))
 
@@ -160,7 +158,7 @@ class Evaluation:
         import pandas as pd
 
         scores, leads = self._scores, self._back_test("by_lead")
-        totals = scores.add_to(Totals(), leads.figures(scores, level), leads.steps)
+        totals = scores.add_to(Totals(), leads.metrics(scores, level), leads.steps)
         index = pd.Index(totals.labels, name="lead")
         return pd.DataFrame(lead_columns(totals, scores.outcome), index)
 
@@ -175,7 +173,7 @@ class Evaluation:
         import pandas as pd
 
         scores, leads = self._scores, self._back_test("by_series")
-        totals = scores.add_to(Totals(), leads.figures(scores, level), leads.series)
+        totals = scores.add_to(Totals(), leads.metrics(scores, level), leads.series)
         columns = series_columns(totals)
         return pd.DataFrame(columns, leads.keys[totals.labels]).iloc[worst_first(columns)]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayestream._distributions.predictive import Predictive, check_level, crps
 from bayestream._distributions.scales import SCALES
-from bayestream._evaluation.totals import MISSING, Figures, Totals
+from bayestream._evaluation.totals import MISSING, Metrics, Totals
 from bayestream._models.description import Description, Outcome
 
 # The levels at which a picture of calibration shows the coverage.
@@ -91,25 +91,25 @@ class Scores:
         return Totals().add(self.weights, {"values": values}).mean("values")
 
     def add_to(
-        self, totals: Totals, figures: Figures, codes: np.ndarray, labels: Iterable[Any] = ()
+        self, totals: Totals, metrics: Metrics, codes: np.ndarray, labels: Iterable[Any] = ()
     ) -> Totals:
-        """Add the scored rows' figures by label, given every row's code.
+        """Add the scored rows' metrics by label, given every row's code.
 
         By default the codes are the labels. The code -1 and the label None are `MISSING`.
         """
         labels = labels or range(codes.max(initial=0) + 1)
         named = [MISSING if one is None else one for one in [*labels, None]]
-        return totals.add(self.weights, figures, codes[self.scored], named)
+        return totals.add(self.weights, metrics, codes[self.scored], named)
 
-    def figures(self, level: float) -> Figures:
+    def metrics(self, level: float) -> Metrics:
         """What is averaged for a label. `label_columns` turns the totals into its scores."""
         _, _, covered, score = self.intervals(level)
-        figures = {"coverage": covered, "interval_score": score}
-        figures |= {"crps": self.crps, "squared_error": self.errors**2}
+        metrics = {"coverage": covered, "interval_score": score}
+        metrics |= {"crps": self.crps, "squared_error": self.errors**2}
         if self.outcome is Outcome.YES_OR_NO:
-            figures |= {"log_loss": -self.log_densities}
-            figures |= {"predicted": self.means, "observed": self.targets}
-        return figures
+            metrics |= {"log_loss": -self.log_densities}
+            metrics |= {"predicted": self.means, "observed": self.targets}
+        return metrics
 
     @property
     def errors(self) -> np.ndarray:
@@ -179,7 +179,7 @@ class Scores:
 
 
 def label_columns(totals: Totals, outcome: Outcome) -> dict[str, np.ndarray]:
-    """From totals of `Scores.figures`, the columns of `Evaluation.by`."""
+    """From totals of `Scores.metrics`, the columns of `Evaluation.by`."""
     names = ["rows", "coverage", "interval_score", "crps"]
     risks = ["log_loss", "predicted", "observed"] * (outcome is Outcome.YES_OR_NO)
     rmse = {"rmse": np.sqrt(totals["squared_error"])}
@@ -195,7 +195,7 @@ def _may_have_atoms(description: Description) -> bool:
 
 
 def ends_covered(
-    predictions: Predictive, fields: Figures, description: Description, level: float
+    predictions: Predictive, fields: Metrics, description: Description, level: float
 ) -> dict[str, np.ndarray]:
     """What `Scores.covered` would give an outcome at the `lower` or the `upper` of the fields.
 

@@ -14,12 +14,12 @@ MISSING = "(missing)"
 _EDGES = special.expit(np.linspace(-12, 12, 481))
 _RISK_GROUPS, _FEWEST_IN_GROUP = 10, 20
 
-Figures = Mapping[Any, np.ndarray]
-"""By name, a figure for each row."""
+Metrics = Mapping[Any, np.ndarray]
+"""By name, a number for each row."""
 
 
 class Totals:
-    """Weighted means of rows' figures, over all rows and for each label.
+    """Weighted means of rows' metrics, over all rows and for each label.
 
     `totals.mean(name)` is the mean over all rows. `totals[name]`, like every other array here, has
     an entry for each of `labels`.
@@ -33,7 +33,7 @@ class Totals:
     def add(
         self,
         weights: np.ndarray,
-        figures: Figures,
+        metrics: Metrics,
         codes: np.ndarray | None = None,
         labels: Sequence[Hashable] = (MISSING,),
     ) -> "Totals":
@@ -44,7 +44,7 @@ class Totals:
         known = [self._places.setdefault(labels[code], len(self._places)) for code in used.tolist()]
         places = None if codes is None else np.array(known, dtype=np.intp)[codes]
         addends = {"rows": np.ones(len(weights)), "weight": weights, "squared_weight": weights**2}
-        for name, addend in (addends | {n: weights * one for n, one in figures.items()}).items():
+        for name, addend in (addends | {n: weights * one for n, one in metrics.items()}).items():
             total = np.zeros(len(self._places))
             if places is None:
                 total[known] = addend.sum()
@@ -59,7 +59,7 @@ class Totals:
         return len(self._places)
 
     def sum(self, name: Hashable) -> float:
-        """Over all rows: a figure's weighted sum, or the `"rows"` or their `"weight"`."""
+        """Over all rows: a metric's weighted sum, or the `"rows"` or their `"weight"`."""
         return float(np.sum(self._sums.get(name, 0.0)))
 
     def mean(self, name: Hashable) -> float:
@@ -101,8 +101,8 @@ class Reliability:
         self._bins = Totals()
 
     def add(self, risks: np.ndarray, outcomes: np.ndarray, weights: np.ndarray) -> "Reliability":
-        figures = {"predicted": risks, "observed": outcomes}
-        self._bins.add(weights, figures, np.searchsorted(_EDGES, risks), range(len(_EDGES) + 1))
+        metrics = {"predicted": risks, "observed": outcomes}
+        self._bins.add(weights, metrics, np.searchsorted(_EDGES, risks), range(len(_EDGES) + 1))
         return self
 
     def columns(self, level: float = 0.95) -> dict[str, np.ndarray]:

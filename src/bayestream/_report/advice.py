@@ -36,21 +36,6 @@ class Finding(NamedTuple):
         return self._asdict() | {"advice": advice}
 
 
-def on_narrow(model: Description, target: TargetShape) -> str:
-    if likelihood_of(model) == "poisson" and can_forget(model):
-        return "The counts vary more than a Poisson's do. Try --likelihood negative_binomial."
-    return _on_intervals(model, target, _if_drifting(model))
-
-
-def on_wide(model: Description, target: TargetShape) -> str:
-    cause = "A few large errors, or an early noisy stretch, can widen every interval."
-    return _on_intervals(model, target, f"{cause} {_if_outlying(model, target)}")
-
-
-def on_shape(model: Description, target: TargetShape) -> str:
-    return _on_intervals(model, target, _if_outlying(model, target))
-
-
 def on_risks(model: Description) -> str:
     curves = "Try s(x) for an input whose effect may bend, or a term that the formula lacks."
     start = "The first rows' risks are rough, and --warm-up leaves them out."
@@ -103,7 +88,10 @@ def on_family(model: Description, target: TargetShape) -> str:
     return f"The target is positive and skewed. Try --likelihood gamma{raw}, {_KEEPS_THE_MEAN}."
 
 
-def _on_intervals(model: Description, target: TargetShape, otherwise: str) -> str:
+def on_intervals(model: Description, target: TargetShape, kind: str) -> str:
+    """For a finding of the kind `too_narrow`, `too_wide` or `wrong_shape`."""
+    if kind == "too_narrow" and likelihood_of(model) == "poisson" and can_forget(model):
+        return "The counts vary more than a Poisson's do. Try --likelihood negative_binomial."
     if model.forecasts:
         return (
             "A forecast needs a few seasons of history before its band settles. Try --warm-up to "
@@ -126,7 +114,9 @@ def _on_intervals(model: Description, target: TargetShape, otherwise: str) -> st
     first = "Try --adaptive, which calibrates its intervals on its own errors."
     if likelihood_of(model):
         first = "If the noise depends on an input, name that in --noise."
-    return " ".join(f"{first} {otherwise}".split())
+    cause = "A few large errors, or an early noisy stretch, can widen every interval."
+    last = _if_drifting(model) if kind == "too_narrow" else _if_outlying(model, target)
+    return " ".join(filter(None, [first, cause * (kind == "too_wide"), last]))
 
 
 def likelihood_of(model: Description) -> object:
@@ -140,8 +130,8 @@ def can_forget(model: Description) -> bool:
 
 def _could_be_a_glm(model: Description) -> bool:
     """Whether `--likelihood` goes with the options that were given."""
-    has_own = any(model.settings.get(name) for name in ("window", "noise_std"))
-    return can_forget(model) and not has_own and model.settings.get("prior") != "ridge"
+    conflicts = any(model.settings.get(name) for name in ("window", "noise_std"))
+    return can_forget(model) and not conflicts and model.settings.get("prior") != "ridge"
 
 
 def _if_outlying(model: Description, target: TargetShape) -> str:

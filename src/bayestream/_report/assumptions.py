@@ -45,18 +45,18 @@ class Assumptions:
     def add(self, model: Description, table: Table, scores: Scores) -> None:
         self.add_outcomes(scores.targets, scores.weights)
         self.target.add_errors(errors := scores.standardised_errors)
-        figures = {"size": np.abs(errors), "square": errors**2}
+        metrics = {"size": np.abs(errors), "square": errors**2}
         if (categories := _categories_of_equal_noise(model)) and scores.scale:
-            figures |= _raw_misses(SCALES[scores.scale], scores)
+            metrics |= _raw_misses(SCALES[scores.scale], scores)
         for name in categories:
-            scores.add_to(self._noise[name], figures, *table.column(name).levels())
+            scores.add_to(self._noise[name], metrics, *table.column(name).levels())
 
     def add_outcomes(self, targets: np.ndarray, weights: np.ndarray) -> None:
         self.target.add_targets(targets)
         if self._weight is not None:
-            figures = {"value": weights, "square": weights**2}
-            figures |= {"fractional": weights % 1 > 0, "one": weights == 1}
-            self._weights.add(np.ones(len(weights)), figures)
+            metrics = {"value": weights, "square": weights**2}
+            metrics |= {"fractional": weights % 1 > 0, "one": weights == 1}
+            self._weights.add(np.ones(len(weights)), metrics)
 
     def findings(self, model: Description) -> list[Finding]:
         found = [self._on_yes_or_no(model), self._on_mean(model), self._on_weights(model)]
@@ -156,7 +156,7 @@ def _on_noise(model: Description, category: str, totals: Totals) -> Finding | No
 
 
 def _of_others(totals: Totals, name: str) -> np.ndarray:
-    """For each level, a figure's mean over all the other levels."""
+    """For each level, a metric's mean over all the other levels."""
     weights = totals.sums("weight")
     return (totals.sum(name) - totals.sums(name)) / (weights.sum() - weights)
 
@@ -165,17 +165,18 @@ def _has_biased_lift(totals: Totals) -> np.ndarray:
     """Whether a level's raw mean is missed by another share than the other levels' is."""
     rows = totals["effective_rows"]
     with np.errstate(all="ignore"):
-        own, others = totals["raw"], _of_others(totals, "raw")
-        bias = totals["miss"] / own - _of_others(totals, "miss") / others
-        variance = totals["squared_miss"] / own**2 / rows
+        mean, others = totals["raw"], _of_others(totals, "raw")
+        bias = totals["miss"] / mean - _of_others(totals, "miss") / others
+        variance = totals["squared_miss"] / mean**2 / rows
         variance += _of_others(totals, "squared_miss") / others**2 / (rows.sum() - rows)
         return np.asarray(np.abs(bias) > _MATERIAL_BIAS * np.sqrt(variance))
 
 
 def _raw_misses(scale: Scale, scores: Scores) -> dict[str, np.ndarray]:
-    """By Gauss and Hermite's rule of two points, and at the usual spread for every row.
+    """Each raw target less its predicted raw mean, by two-point Gauss-Hermite quadrature.
 
-    A replay's first predictions are so wide that their own raw means would swamp all the rest.
+    Every row gets the median `std`, since a replay's first predictions are so wide that their raw
+    means would swamp all the rest.
     """
     std = np.median(scores.stds) if len(scores) else 0.0
     centres, raw = scores.targets - std * scores.standardised_errors, scale.inverse(scores.targets)

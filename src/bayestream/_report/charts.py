@@ -7,6 +7,7 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+from markupsafe import Markup
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -35,7 +36,7 @@ class Charts:
 
     Args:
         trace: What to draw.
-        numbers: Gives each picture of the page its own.
+        numbers: Counts the pictures of the whole page.
 
     Attributes:
         time_column: What that axis shows; None for the rows' numbers, as when time runs backwards.
@@ -56,9 +57,9 @@ class Charts:
         too_far = self._by_date and np.abs(self._known_times).max(initial=0) > _FURTHEST_DAY
         self.time_column = trace.time_column if in_order and not too_far else None
         window = min(max(self._rows * _WINDOW_SHARE, _SHORTEST_WINDOW), self._rows / 2)
-        self.window = trace.stretch * max(round(window / trace.stretch), 1)
+        self.window = trace.bin_size * max(round(window / trace.bin_size), 1)
 
-    def band(self, points: np.ndarray, by_time: bool, narrow: bool) -> str:
+    def band(self, points: np.ndarray, by_time: bool, narrow: bool) -> Markup:
         ax = self._axes(_NARROW if narrow else _WIDE, by_time)
         x = self._place(points["row"]) if by_time else points["row"]
         target, lower, upper = points["target"], points["lower"], points["upper"]
@@ -71,13 +72,13 @@ class Charts:
         _frame(ax, target, _settled(lower), _settled(upper))
         return self._svg(ax)
 
-    def rolling_coverage(self, narrow: bool) -> str:
+    def rolling_coverage(self, narrow: bool) -> Markup:
         trace, level = self._trace, self._trace.scorecard.plan.level
         ax = self._axes(_NARROW if narrow else _WIDE)
-        stretches = -(-self._rows // trace.stretch)
-        span = np.ones(self.window // trace.stretch)
-        count, weight, inside = (np.convolve(one[:stretches], span, "valid") for one in trace.hits)
-        ends = np.minimum(self.window + trace.stretch * np.arange(len(count)), self._rows)
+        filled = -(-self._rows // trace.bin_size)
+        span = np.ones(self.window // trace.bin_size)
+        count, weight, inside = (np.convolve(one[:filled], span, "valid") for one in trace.bins)
+        ends = np.minimum(self.window + trace.bin_size * np.arange(len(count)), self._rows)
         with np.errstate(invalid="ignore", divide="ignore"):
             coverage = inside / weight
             chance = 2 * np.sqrt(level * (1 - level) / np.where(count, count, np.nan))
@@ -89,13 +90,13 @@ class Charts:
         _in_percent(ax)
         return self._svg(ax)
 
-    def calibration(self) -> str:
+    def calibration(self) -> Markup:
         ax = _new_axes(_calibration.SIZE)
         if reliability := self._trace.scorecard.reliability:
             return self._svg(_calibration.draw_reliability(ax, {None: reliability.columns()}))
         return self._svg(_calibration.draw_coverage(ax, {None: self._trace.coverage}))
 
-    def leads(self) -> tuple[str, str]:
+    def leads(self) -> tuple[Markup, Markup]:
         """A back-test's CRPS and its coverage, by lead."""
         card = self._trace.scorecard
         leads, columns = np.array(card.by_lead.labels), card.by_lead
@@ -115,7 +116,7 @@ class Charts:
         error.set_ylim(top=1.15 * error.dataLim.ymax or 1)
         return self._svg(error), self._svg(coverage)
 
-    def path(self, name: str) -> str:
+    def path(self, name: str) -> Markup:
         snapshots, ax = self._trace.snapshots, self._axes(_PANEL)
         mean, lower, upper = (
             np.array([one.get(name, {}).get(field) for one in snapshots.values()], dtype=float)
@@ -147,7 +148,7 @@ class Charts:
             date_axis(ax, ticks + 2, fewest=2)
         return ax
 
-    def _svg(self, ax: Axes) -> str:
+    def _svg(self, ax: Axes) -> Markup:
         text, picture = io.StringIO(), ax.figure
         assert isinstance(picture, Figure)
         # The salt keeps the ids of one picture apart from another's, and the same in every run.
@@ -156,7 +157,7 @@ class Charts:
             blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
             picture.savefig(text, format="svg", transparent=True, metadata=blank)
         box, drawing = re.split(r'(viewBox="[^"]*")[^>]*>', text.getvalue(), maxsplit=1)[1:]
-        return f'<svg aria-hidden="true" {box}>' + re.sub(r'<g id="[^"]*"', "<g", drawing)
+        return Markup(f'<svg aria-hidden="true" {box}>' + re.sub(r'<g id="[^"]*"', "<g", drawing))
 
 
 class _Figures(ticker.Formatter):

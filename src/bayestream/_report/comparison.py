@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
+from operator import add
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayestream._core.errors import DataError
 from bayestream._core.words import figure, percent
-from bayestream._evaluation.replay import Replay
+from bayestream._evaluation.replay import Replay, renumbering_rows
 from bayestream._evaluation.scores import Scores
 from bayestream._formula.table import Table
 from bayestream._models.base import Model
@@ -59,12 +59,8 @@ class Comparison:
         stride = self._stride = max(self._stride, *strides)
         for edge in range(-(self.rows % stride), len(table), stride):
             start = max(edge, 0)
-            part = table.take(slice(start, edge + stride))
-            try:
-                self._replay(part)
-            except DataError as error:
-                # A row that was waiting is at a negative position, so this is not `moved`.
-                raise error.at(None if error.row is None else start + error.row) from None
+            with renumbering_rows(partial(add, start)):
+                self._replay(table.take(slice(start, edge + stride)))
             if self.rows % stride == 0:
                 for trace in self.traces:
                     trace.snapshot(stride)
@@ -100,7 +96,7 @@ class Comparison:
 
     def _replay(self, table: Table) -> None:
         before = self.rows
-        every: list[Scores] = [one.run(table, weight=self.plan.weight) for one in self._replays]
+        every = [one.run(table, weight=self.plan.weight) for one in self._replays]
         common = np.all([scores.scored for scores in every], axis=0)
         for at, scores in enumerate(every):
             scores.keep(common)
@@ -120,8 +116,8 @@ class Comparison:
         crps = [card.totals.mean("crps") for card in self.cards]
         best, first, level = int(np.argmin(crps)), self.cards[0], self.plan.level
         if not first.reliability:
-            for own, card in zip(figures, self.cards, strict=True):
-                own[f"{percent(level)} coverage"] = f"{card.coverage[level]:.1%}"
+            for cells, card in zip(figures, self.cards, strict=True):
+                cells[f"{percent(level)} coverage"] = f"{card.coverage[level]:.1%}"
         rows = [
             [str(card.description.formula), *figures[at].values(), self._behind(at, best, crps)]
             for at, card in enumerate(self.cards)

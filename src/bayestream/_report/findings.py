@@ -14,9 +14,9 @@ from bayestream._report import advice
 from bayestream._report.advice import RARE, Finding
 from bayestream._report.scorecard import Scorecard
 
-# A fault must be large enough to matter, as well as rare: on long streams, chance explains next
-# to nothing. This is in standard deviations of one row's hit or miss: 4 points at 50%, 2.4 at 90%
-# and 0.8 at 99%.
+# On a long stream even a trivial gap is significant, so a fault must also be large enough to
+# matter. This is in standard deviations of one row's hit or miss: 4 points at 50%, 2.4 at 90% and
+# 0.8 at 99%.
 _MATERIAL_GAP = 0.08
 _MATERIAL_CORRELATION = 0.1
 # With fewer rows, finding no fault says little.
@@ -46,17 +46,17 @@ def findings(card: Scorecard) -> list[Finding]:
 
 
 def _significant_gaps(
-    promised: np.ndarray, held: np.ndarray, rows: np.ndarray | float, looks: int = 1
+    nominal: np.ndarray, observed: np.ndarray, rows: np.ndarray | float, tests: int = 1
 ) -> np.ndarray:
-    """How far each share is from its promise, in standard deviations of a row; 0 if no fault.
+    """Each observed share less its nominal one, in standard deviations of a row; 0 if no fault.
 
-    The test is the exact binomial one, with Bonferroni's allowance for so many `looks`.
+    The test is the exact binomial one, with Bonferroni's correction for so many `tests`.
     """
-    gaps = (held - promised) / np.sqrt(np.maximum(promised * (1 - promised), 1e-12))
-    expected, seen = np.where(gaps > 0, [promised, held], [1 - promised, 1 - held]).clip(0, 1)
+    gaps = (observed - nominal) / np.sqrt(np.maximum(nominal * (1 - nominal), 1e-12))
+    expected, seen = np.where(gaps > 0, [nominal, observed], [1 - nominal, 1 - observed]).clip(0, 1)
     # The binomial chance of so many hits, or misses, or more.
-    chance = special.betainc(seen * rows, (1 - seen) * rows + 1, expected)
-    return np.where((np.abs(gaps) > _MATERIAL_GAP) & (chance * looks < RARE), gaps, 0.0)
+    p_value = special.betainc(seen * rows, (1 - seen) * rows + 1, expected)
+    return np.where((np.abs(gaps) > _MATERIAL_GAP) & (p_value * tests < RARE), gaps, 0.0)
 
 
 def _too_few(things: str, evidence: str) -> Finding:
@@ -74,31 +74,28 @@ def _calibrated(card: Scorecard, headline: str, evidence: str) -> Finding:
 
 
 def _on_intervals(card: Scorecard) -> Finding:
-    model, target, coverage = card.description, card.assumptions.target, card.coverage
-    levels = list(coverage)
-    gaps = _significant_gaps(
-        np.array(levels), np.array(list(coverage.values())), card.effective_rows
-    )
+    coverage, levels = card.coverage, card.levels
+    gaps = _significant_gaps(np.array(levels), np.array([*coverage.values()]), card.effective_rows)
     narrowest, widest = levels[gaps.argmin()], levels[gaps.argmax()]
+
+    def fault(kind: str, how: str, evidence: str) -> Finding:
+        remedy = advice.on_intervals(card.description, card.assumptions.target, kind)
+        return Finding(kind, f"The intervals are {how}.", evidence, remedy)
 
     def held(level: float) -> str:
         return f"The {percent(level)} interval held {coverage[level]:.1%} of outcomes."
 
     if gaps.min() < 0 < gaps.max():
-        return Finding(
+        return fault(
             "wrong_shape",
-            f"The intervals are too narrow at {percent(narrowest)} and too wide at "
-            f"{percent(widest)}.",
+            f"too narrow at {percent(narrowest)} and too wide at {percent(widest)}",
             f"{held(narrowest)} {held(widest)} The errors are not of the shape that the model "
             "expects: they may have heavy tails, a skew or a changing size.",
-            advice.on_shape(model, target),
         )
     if gaps.min() < 0:
-        remedy = advice.on_narrow(model, target)
-        return Finding("too_narrow", "The intervals are too narrow.", held(narrowest), remedy)
+        return fault("too_narrow", "too narrow", held(narrowest))
     if gaps.max() > 0:
-        remedy = advice.on_wide(model, target)
-        return Finding("too_wide", "The intervals are too wide.", held(widest), remedy)
+        return fault("too_wide", "too wide", held(widest))
     evidence = held(0.9)
     if card.by_lead:
         evidence += f" That rests on about {card.effective_rows:,.0f} origins."
@@ -127,13 +124,13 @@ def _on_risks(card: Scorecard, reliability: Reliability) -> Finding:
 
 
 def _on_constant_risk(card: Scorecard) -> Finding | None:
-    own, constant = -card.totals.mean("log_score"), card.constant_log_loss
-    if not (own > constant and card.description.design.kinds):
+    loss, constant = -card.totals.mean("log_score"), card.constant_log_loss
+    if not (loss > constant and card.description.design.kinds):
         return None
     return Finding(
         "behind_baseline",
         "One risk for every row did better.",
-        f"The log loss is {figure(own)}, where {share(card.totals.mean('target'))} for every row "
+        f"The log loss is {figure(loss)}, where {share(card.totals.mean('target'))} for every row "
         f"would score {figure(constant)}.",
         "The inputs tell little of the outcome, or are too many for the rows. Try other inputs, or "
         "fewer. The first rows' risks are rough, and --warm-up leaves them out.",
@@ -148,17 +145,17 @@ def _on_labels(card: Scorecard) -> Finding | None:
 
 
 def _uneven(card: Scorecard, totals: Totals, labels: Sequence[Any], noun: str) -> Finding | None:
-    promised, held = card.promised_and_held(totals)
+    nominal, observed = card.nominal_and_observed(totals)
     rows = totals["effective_rows"] / (card.plan.horizon or 1)
     # Among many labels, some stray by chance.
-    gaps = _significant_gaps(promised, held, rows, len(totals))
+    gaps = _significant_gaps(nominal, observed, rows, len(totals))
     if not gaps.any() or len(totals) == 1:
         return None
     at = np.abs(gaps).argmax() if card.reliability or gaps.min() == 0 else gaps.argmin()
     if card.reliability:
-        what = f"the mean risk was {share(promised[at])}, and {share(held[at])} were a yes"
+        what = f"the mean risk was {share(nominal[at])}, and {share(observed[at])} were a yes"
     else:
-        what = f"the {percent(card.plan.level)} interval held {held[at]:.1%} of outcomes"
+        what = f"the {percent(card.plan.level)} interval held {observed[at]:.1%} of outcomes"
     count = f"{np.count_nonzero(gaps):,} of the {len(gaps):,} {noun}"
     headline = f"The {'risks' if card.reliability else 'intervals'} are off for {count}."
     return Finding("uneven", headline, f"For {labels[int(at)]!r:.80}, {what}.", _LOOK_AT_THEM)
@@ -170,27 +167,27 @@ def _behind_naive(totals: Totals) -> np.ndarray:
     return np.argsort(-excess, kind="stable")[: np.count_nonzero(excess > 0)]
 
 
-def _against_naive(own: float, naive: float) -> str:
-    return f"the CRPS is {figure(own)}, and that of the seasonal naive forecast {figure(naive)}."
+def _against_naive(totals: Totals, at: int | None = None) -> str:
+    """For one label, or over all."""
+    crps, naive = (
+        figure(totals.mean(name) if at is None else totals[name][at])
+        for name in ("crps", "baseline_crps")
+    )
+    return f"the CRPS is {crps}, and that of the seasonal naive forecast {naive}."
 
 
 def _on_leads(by_lead: Totals) -> Finding | None:
-    own, naive, behind = by_lead.mean("crps"), by_lead.mean("baseline_crps"), _behind_naive(by_lead)
     remedy = "Check that --every and --seasons suit the series, and look for a mistake in the rows."
-    if own > naive:
-        evidence = f"Over all leads, {_against_naive(own, naive)}"
+    if by_lead.mean("crps") > by_lead.mean("baseline_crps"):
+        evidence = f"Over all leads, {_against_naive(by_lead)}"
         return Finding("behind_baseline", "Repeating the last season did better.", evidence, remedy)
-    if not len(behind):
+    if not len(behind := _behind_naive(by_lead)):
         return None
-    leads, worst = by_lead.labels, behind[0]
+    leads = by_lead.labels
     names = listed([str(leads[at]) for at in sorted(behind)])
-    return Finding(
-        "leads_behind_baseline",
-        f"Repeating the last season did better at lead{'s' * (len(behind) > 1)} {names}.",
-        f"At lead {leads[worst]}, "
-        + _against_naive(by_lead["crps"][worst], by_lead["baseline_crps"][worst]),
-        remedy,
-    )
+    headline = f"Repeating the last season did better at lead{'s' * (len(behind) > 1)} {names}."
+    evidence = f"At lead {leads[behind[0]]}, {_against_naive(by_lead, behind[0])}"
+    return Finding("leads_behind_baseline", headline, evidence, remedy)
 
 
 def _on_series(card: Scorecard) -> list[Finding | None]:
@@ -222,19 +219,17 @@ def _on_wape(totals: Totals, names: list[str]) -> Finding | None:
 def _on_series_behind(totals: Totals, names: list[str]) -> Finding | None:
     if not len(behind := _behind_naive(totals)):
         return None
-    worst = behind[0]
     return Finding(
         "series_behind_baseline",
         f"Repeating the last season did better for {len(behind):,} of the {len(names):,} series: "
         f"{listed([names[at] for at in behind])}.",
-        f"For {names[worst]}, "
-        + _against_naive(totals["crps"][worst], totals["baseline_crps"][worst]),
+        f"For {names[behind[0]]}, {_against_naive(totals, behind[0])}",
         f"Among many series a few lose by chance. {_LOOK_AT_THEM}",
     )
 
 
 def _on_patterns(totals: Totals, names: list[str]) -> Finding | None:
-    """A series of noise may beat seasonal naive, and have a smaller WAPE than a tiny one has."""
+    """Series with an R² near 0. Pure noise may beat seasonal naive and have a fair WAPE too."""
     with np.errstate(all="ignore"):
         variance = totals["squared_target"] - totals["target"] ** 2
         explained = np.where(variance > 0, 1 - totals["squared_error"] / variance, 1.0)

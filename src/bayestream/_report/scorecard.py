@@ -14,7 +14,7 @@ from bayestream._evaluation.diagnostics import Autocorrelation
 from bayestream._evaluation.leads import Leads, lead_columns, series_columns, worst_first
 from bayestream._evaluation.replay import series_of
 from bayestream._evaluation.scores import Scores, label_columns
-from bayestream._evaluation.totals import Figures, Reliability, Totals
+from bayestream._evaluation.totals import Metrics, Reliability, Totals
 from bayestream._formula.table import Table
 from bayestream._models import interface
 from bayestream._models.base import Model, strict_json
@@ -106,26 +106,26 @@ class Scorecard:
         self.assumptions.add(self.description, table, scores)
         if self.reliability:
             self.reliability.add(scores.means, scores.targets, scores.weights)
-        self._add_totals(scores, table, scores.figures(self.plan.level) if self.plan.split else {})
+        self._add_totals(scores, table, scores.metrics(self.plan.level) if self.plan.split else {})
 
     def add_back_test(self, scores: Scores, table: Table, leads: Leads) -> None:
-        figures = leads.figures(scores, self.plan.level)
-        scores.add_to(self.by_lead, figures, leads.steps)
+        metrics = leads.metrics(scores, self.plan.level)
+        scores.add_to(self.by_lead, metrics, leads.steps)
         if self.description.keys:
-            scores.add_to(self.by_series, figures, leads.series)
+            scores.add_to(self.by_series, metrics, leads.series)
             keys = leads.keys[self.by_series.labels].to_frame().itertuples(index=False)
             self.series = [" / ".join(map(str, key)) for key in keys]
-        self._add_totals(scores, table.take(leads.rows), figures)
+        self._add_totals(scores, table.take(leads.rows), metrics)
 
-    def _add_totals(self, scores: Scores, table: Table, by_label: Figures) -> None:
+    def _add_totals(self, scores: Scores, table: Table, by_label: Metrics) -> None:
         self.rows += len(scores.scored)
-        figures: dict[Any, np.ndarray] = {"target": scores.targets, "crps": scores.crps}
-        figures |= {"squared_error": scores.errors**2, "log_score": scores.log_densities}
+        metrics: dict[Any, np.ndarray] = {"target": scores.targets, "crps": scores.crps}
+        metrics |= {"squared_error": scores.errors**2, "log_score": scores.log_densities}
         for level in self.levels:
             lower, upper, covered, score = scores.intervals(level)
             each = zip(_AT_EACH_LEVEL, (covered, upper - lower, score), strict=True)
-            figures |= {(name, level): one for name, one in each}
-        self.totals.add(scores.weights, figures)
+            metrics |= {(name, level): one for name, one in each}
+        self.totals.add(scores.weights, metrics)
         if self.plan.split is not None:
             scores.add_to(self.by_label, by_label, *table.column(self.plan.split).levels())
             if len(self.by_label) > MAX_LABELS:
@@ -154,8 +154,8 @@ class Scorecard:
         if self.by_label:
             by_label = _by_label(self.by_label.labels, label_columns(self.by_label, outcome))
             found |= {"split": self.plan.split, "by": by_label}
-        figures: dict[str, Any] = strict_json(found)
-        return figures
+        answer: dict[str, Any] = strict_json(found)
+        return answer
 
     def counts(self) -> str:
         """What was scored, in words."""
@@ -256,14 +256,14 @@ class Scorecard:
             columns["brier"] = self.by_label["crps"]
         if len(labels) <= _MOST_SHOWN:
             return self._table(title, labels, columns, np.arange(len(labels))), ""
-        promised, held = self.promised_and_held(self.by_label)
+        nominal, observed = self.nominal_and_observed(self.by_label)
         # In standard errors, so that a label with a row or two does not come first.
-        strays = np.abs(held - promised) * np.sqrt(self.by_label["effective_rows"])
-        shown = np.argsort(-strays, kind="stable")[:_MOST_SHOWN]
+        gaps = np.abs(observed - nominal) * np.sqrt(self.by_label["effective_rows"])
+        shown = np.argsort(-gaps, kind="stable")[:_MOST_SHOWN]
         remark = f"Shown are the {len(shown)} of {len(labels):,} labels that stray most."
         return self._table(title, labels, columns, shown), remark
 
-    def promised_and_held(self, totals: Totals) -> tuple[np.ndarray, np.ndarray]:
+    def nominal_and_observed(self, totals: Totals) -> tuple[np.ndarray, np.ndarray]:
         """For each label, the level and the coverage; or the mean risk and the share of yeses."""
         if self.reliability:
             return totals["predicted"], totals["observed"]

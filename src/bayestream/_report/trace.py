@@ -14,7 +14,7 @@ from bayestream._models import interface
 from bayestream._report.scorecard import Scorecard
 
 _SAMPLED_ROWS, _LATEST_ROWS = 700, 150
-_MOST_STRETCHES = 1024
+_MOST_BINS, _MOST_PATHS = 1024, 18
 # Each snapshot solves the model, so wide models get fewer.
 _MOST_SNAPSHOTS, _FEWEST_SNAPSHOTS, _SNAPSHOT_NUMBERS = 160, 16, 20_000
 # Multiples of the golden ratio spread evenly, and keep step with no daily or weekly cycle.
@@ -36,8 +36,8 @@ class Trace:
     Attributes:
         sample: Scored rows from all along the stream, as records of `_POINT`. Rows count from 1.
         latest: The last scored rows, likewise.
-        stretch: How many rows each column of `hits` covers.
-        hits: For each stretch, its scored rows, their weight, and the weight inside the band.
+        bin_size: How many rows each column of `bins` covers. It doubles as the stream grows.
+        bins: For each, its scored rows, their weight, and the weight inside the band.
         snapshots: The coefficients, by the number of rows replayed.
         snapshot_times: The time of each, which a warm-up's rows have too; NaN if there is none.
     """
@@ -45,7 +45,7 @@ class Trace:
     def __init__(self, scorecard: Scorecard) -> None:
         self.scorecard = scorecard
         self.sample = self.latest = np.empty(0, _POINT)
-        self.stretch, self.hits = 1, np.zeros((3, _MOST_STRETCHES))
+        self.bin_size, self.bins = 1, np.zeros((3, _MOST_BINS))
         self.snapshots: dict[int, dict[str, dict[str, Any]]] = {}
         self.snapshot_times: dict[int, float] = {}
         self._time = math.nan
@@ -62,6 +62,16 @@ class Trace:
     def coverage(self) -> np.ndarray:
         """At each of `CALIBRATION_LEVELS`."""
         return np.array([*map(self._covered.mean, CALIBRATION_LEVELS)])
+
+    @property
+    def coefficients(self) -> dict[str, dict[str, Any]]:
+        """The last snapshot. A back-test has none."""
+        return self.snapshots.get(self.scorecard.rows, {})
+
+    @property
+    def paths(self) -> list[str]:
+        """The coefficients to draw. A category with many levels must not crowd out the slopes."""
+        return sorted(self.coefficients, key=lambda name: name.endswith("]"))[:_MOST_PATHS]
 
     def snapshot(self, stride: int = 1) -> None:
         """Keep the coefficients as they stand, and of earlier ones those at this stride."""
@@ -93,11 +103,11 @@ class Trace:
             points = points[np.sort(chosen)]
         self.sample = points
 
-        while before + len(table) > self.stretch * _MOST_STRETCHES:
-            halved = self.hits[:, ::2] + self.hits[:, 1::2]
-            self.stretch, self.hits = 2 * self.stretch, np.hstack([halved, np.zeros_like(halved)])
-        for total, values in zip(self.hits, (None, weights, weights * inside), strict=True):
-            total += np.bincount(rows // self.stretch, values, _MOST_STRETCHES)
+        while before + len(table) > self.bin_size * _MOST_BINS:
+            halved = self.bins[:, ::2] + self.bins[:, 1::2]
+            self.bin_size, self.bins = 2 * self.bin_size, np.hstack([halved, np.zeros_like(halved)])
+        for total, values in zip(self.bins, (None, weights, weights * inside), strict=True):
+            total += np.bincount(rows // self.bin_size, values, _MOST_BINS)
         self.note_coverage(chunk)
 
     def _times(self, table: Table) -> np.ndarray:

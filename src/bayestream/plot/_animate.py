@@ -15,13 +15,13 @@ from matplotlib.figure import Figure
 from bayestream._core.errors import DataError, DataWarning, SettingError
 from bayestream._core.words import counted
 from bayestream._distributions.predictive import check_level
-from bayestream._models.description import Cells
-from bayestream.plot import _kinds, _rows, _surface
+from bayestream.plot import _kinds, _rows
 from bayestream.plot._band import UNBOUNDED, Bands, curve_source, draw_curves
-from bayestream.plot._canvas import AS_TEXT, Entry, key, on_axis, shown, tidy
+from bayestream.plot._canvas import AS_TEXT, Entry, new_legend, on_axis, shown, tidy
 from bayestream.plot._film import Film
-from bayestream.plot._replay import Stream, checked_stops, schedule
+from bayestream.plot._surface import GridView
 from bayestream.plot._sweep import Sweep
+from bayestream.plot._training import TrainingRows, checked_stops, schedule
 
 MAX_FRAMES = 1_000
 # In inches, for one view and for two side by side.
@@ -75,25 +75,25 @@ def animate(
     """
     check_level(level)
     has_band, has_grid = _kinds.predicts(model), _kinds.has_cells(model)
-    film, stream = Film(Path(path), fps, dpi), Stream(data, y, weight)
+    film, training = Film(Path(path), fps, dpi), TrainingRows(data, y, weight)
     if not isinstance(frames, Integral) or not 1 <= frames <= MAX_FRAMES:
         raise SettingError(f"A film has from 1 to {MAX_FRAMES:,} frames; got {frames!r:.80}.")
-    after = schedule(len(stream), frames) if after is None else after
-    stops = checked_stops(after, len(stream), MAX_FRAMES)
+    after = schedule(len(training), frames) if after is None else after
+    stops = checked_stops(after, len(training), MAX_FRAMES)
 
     # The ending comes first: it finds any bad row, gives any warning once, and fixes the axes.
-    [ending] = stream.replay(model, stops[-1:])
+    [ending] = training.learners(model, stops[-1:])
     if stops[-1] and ending.rows == model.rows:
         raise DataError("There are no complete rows to learn.")
     views: list[_View] = []
     held: dict[str, Any] = {}
     # Options for a view that the model lacks are refused by that view, with its reason.
     if has_band or curves or not (x is None and at is None and span is None):
-        sweep = Sweep([ending], stream.table, stream.y, x, at, span)
+        sweep = Sweep([ending], training.table, training.y, x, at, span)
         views.append(_band_view(sweep, level, curves, ending))
         held = sweep.held
     if has_grid or not (parameters is None and truth is None):
-        views.append(_grid_view(_kinds.cells_of(ending), held, parameters, truth, level))
+        views.append(_grid_view(GridView(ending, parameters, truth, level), held))
 
     size, ratios = _SIZES[len(views)], [3, 2][: len(views)]
     figure = Figure(figsize=size, layout="constrained")
@@ -111,16 +111,13 @@ def animate(
     entries = draw(ending, stops[-1])
     lines = sum(len(label) + _KEY_LETTERS for _, label in entries) / _LETTERS_AN_INCH / size[0]
     columns = math.ceil(len(entries) / max(math.ceil(lines), 1))
-    key(figure, entries, loc="outside lower center", ncols=columns, columnspacing=1.2)
+    new_legend(figure, entries, loc="outside lower center", ncols=columns, columnspacing=1.2)
     # Laid out once, so that nothing but the posterior moves.
     figure.draw_without_rendering()
     figure.set_layout_engine("none")
-    with film.recording() as record, warnings.catch_warnings():
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore", DataWarning)
-        for stop, learner in zip(stops, stream.replay(model, stops), strict=True):
-            draw(learner, stop)
-            record(figure)
-    return film.files
+        return film.write(figure, map(draw, training.learners(model, stops), stops))
 
 
 def _band_view(sweep: Sweep, level: float, curves: int, ending: Any) -> _View:
@@ -128,7 +125,7 @@ def _band_view(sweep: Sweep, level: float, curves: int, ending: Any) -> _View:
     if curves:
         curve_source(ending, sweep, curves)
     targets = sweep.row_targets[_rows.drawable(sweep)]
-    heights = np.concatenate([targets, Bands(ending, sweep, level).outer.ravel()])
+    heights = np.concatenate([targets, Bands(ending, sweep, level).predictive.ravel()])
     heights = heights[np.isfinite(heights)] if np.isfinite(heights).any() else np.zeros(1)
     margin = np.ptp(heights) * (0.04 if _kinds.is_yes_or_no(ending) else 0.12) or 1.0
     ylim = heights.min() - margin, heights.max() + margin
@@ -137,37 +134,29 @@ def _band_view(sweep: Sweep, level: float, curves: int, ending: Any) -> _View:
 
     def draw(ax: Axes, model: Any, stop: int) -> list[Entry]:
         bands = Bands(model, sweep, level)
-        entries = [*_rows.draw(ax, sweep, stop), bands.draw(ax, _COLOUR)]
-        entries += [entry for entry in bands.entries(_COLOUR) if entry[1] != UNBOUNDED]
-        if curves and np.isfinite(bands.inner).all():
+        entries = [*_rows.draw(ax, sweep, stop), *bands.draw(ax, _COLOUR)]
+        if curves and np.isfinite(bands.credible).all():
             with sweep.table() as table:
                 # One seed for all frames, so that each curve moves smoothly.
                 draws = curve_source(model, sweep, curves).sample_curves(table, curves, 0)
             draw_curves(ax, sweep, draws, _COLOUR)
-        if np.isinf(bands.outer).any():
+        # The legend is of the last frame, so this one is named in the picture.
+        if np.isinf(bands.predictive).any():
             ax.text(0.5, 0.95, UNBOUNDED, transform=ax.transAxes, ha="center", va="top")
         ax.set(xlim=xlim, ylim=ylim)
         _rows.label_axes(ax, sweep)
-        return entries
+        return [entry for entry in entries if entry[1] != UNBOUNDED]
 
     return draw
 
 
-def _grid_view(
-    grid: Cells,
-    held: dict[str, Any],
-    parameters: Sequence[str] | None,
-    truth: Mapping[str, float] | None,
-    level: float,
-) -> _View:
+def _grid_view(view: GridView, held: dict[str, Any]) -> _View:
     """The posterior over the whole of one or two axes."""
-    names, marks = _surface.parameters_of(grid, parameters, 2), _surface.checked_truth(grid, truth)
-    across, up, *_ = [*names, "Posterior density"]
 
     def draw(ax: Axes, model: Any, stop: int) -> list[Entry]:
-        surface = _surface.posterior_of(_kinds.cells_of(_kinds.answering(model, held))).over(names)
-        ax.set_xlabel(shown(across), **AS_TEXT)
-        ax.set_ylabel(shown(up), **AS_TEXT)
-        return _surface.draw(ax, surface, _surface.limits_of([surface], False, marks), marks, level)
+        surface = view.posterior(_kinds.answering(model, held))
+        ax.set_xlabel(shown(view.labels[0]), **AS_TEXT)
+        ax.set_ylabel(shown(view.labels[1]), **AS_TEXT)
+        return view.draw(ax, surface, view.limits([surface], zoom=False))
 
     return draw

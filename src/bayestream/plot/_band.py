@@ -72,10 +72,9 @@ def band(
     bands = [Bands(one, sweep, level, name) for name, one in models.items()]
     ax, is_new = axes_or_new(ax), ax is None
     points = _rows.draw(ax, sweep)
-    means = [one.draw(ax, color, slot, len(bands)) for slot, one in enumerate(bands)]
-    colour = means[0][0].get_color() if None in models else GREY
-    entries = [*points, *means, *(entry for one in bands for entry in one.entries(colour))]
-    _rows.finish(ax, sweep, entries)
+    drawn = [one.draw(ax, color, slot, len(bands)) for slot, one in enumerate(bands)]
+    means, fills = [mean for mean, *_ in drawn], [one for _, *rest in drawn for one in rest]
+    _rows.finish(ax, sweep, [*points, *means, *fills])
     if is_new:
         _cut_off_flares(ax, sweep, bands)
     return ax
@@ -83,7 +82,7 @@ def band(
 
 def _cut_off_flares(ax: Axes, sweep: Sweep, bands: Sequence["Bands"]) -> None:
     """Let a band leave the picture where it is so wide that it would flatten all the rest."""
-    ends = np.hstack([one.outer for one in bands])
+    ends = np.hstack([one.predictive for one in bands])
     ends = ends[:, np.isfinite(ends).all(axis=0)]
     if not ends.size:
         return
@@ -102,65 +101,56 @@ class Bands:
     wider band is drawn as two dashed lines.
 
     Attributes:
-        inner: The lower and upper ends of the curve's band.
-        outer: Those for new observations; for a yes or no, the curve's again.
+        credible: The lower and upper ends of the curve's band.
+        predictive: Those for new observations; for a yes or no, the curve's again.
     """
 
     def __init__(self, model: Any, sweep: Sweep, level: float, label: str | None = None) -> None:
         self._sweep, self._label, self._yes_or_no = sweep, label, _kinds.is_yes_or_no(model)
-        self._inner_name = f"{percent(level)} band: {'probability' if self._yes_or_no else 'curve'}"
-        self._outer_name = f"{percent(level)} band: new observations"
+        self._name = f"{percent(level)} band"
         with sweep.table() as table:
             curve = model.predict(table, noise=False)
-            self._mean, self.inner = curve.mean, np.array(curve.interval(level))
+            self._mean, self.credible = curve.mean, np.array(curve.interval(level))
             # An interval from no to yes says nothing.
-            outer = self.inner if self._yes_or_no else model.predict(table).interval(level)
-        self.outer = np.array(outer)
-        self._has_outer = not self._yes_or_no and bool(np.isfinite(self.outer).any())
+            ends = self.credible if self._yes_or_no else model.predict(table).interval(level)
+        self.predictive = np.array(ends)
 
-    def draw(self, ax: Axes, colour: Any, slot: int = 0, slots: int = 1) -> tuple[Line2D, str]:
-        """Draw, and return the legend's entry for the mean."""
+    def draw(self, ax: Axes, colour: Any, slot: int = 0, slots: int = 1) -> list[Entry]:
+        """Draw, and return the legend's entries: the mean's, and then the bands'."""
         name = self._label or ("Probability" if self._yes_or_no else "Mean")
-        known = _canvas.where_bounded(np.vstack([self._mean, self.inner]))[0]
-        every = np.vstack([known, self.inner, self.outer])
+        known = _canvas.where_bounded(np.vstack([self._mean, self.credible]))[0]
+        every = np.vstack([known, self.credible, self.predictive])
         places, heights = _outline(self._sweep, every, slot, slots)
         mean, inner, outer = heights[0], heights[1:3], heights[3:]
         width = 1.7 if len(self._sweep.places) < _FINE else 0.7
         style: dict[str, Any] = {"linewidth": width, "zorder": 2.5, "label": unless_taken(ax, name)}
         [line] = ax.plot(places, mean, color=colour, **style)
-        colour = line.get_color()
+        colour, is_lone = line.get_color(), self._label is None
+        # Several models' bands have one entry between them.
+        tint = colour if is_lone else GREY
+        has_outer = not self._yes_or_no and np.isfinite(outer).any()
+        entries: list[Entry] = [(line, name)]
 
-        def fill(ends: Any, name: str, **style: Any) -> None:
+        def fill(ends: Any, name: str, handle: Patch, **style: Any) -> None:
             ax.fill_between(places, *ends, label=unless_taken(ax, name), linewidth=0, **style)
+            entries.append((handle, name))
 
         if np.isfinite(inner).any():
-            fill(inner, self._inner_name, facecolor=colour, alpha=_INNER)
-        if self._has_outer and self._label is None:
-            fill(outer, self._outer_name, facecolor=colour, alpha=_OUTER)
-        elif self._has_outer:
+            name = f"{self._name}: {'probability' if self._yes_or_no else 'curve'}"
+            # As dark as it looks on top of the other band.
+            seen = 1 - (1 - _INNER) * (1 - _OUTER * (has_outer and is_lone))
+            fill(inner, name, Patch(facecolor=tint, alpha=seen), facecolor=colour, alpha=_INNER)
+        name = f"{self._name}: new observations"
+        if has_outer and is_lone:
+            fill(outer, name, Patch(facecolor=tint, alpha=_OUTER), facecolor=colour, alpha=_OUTER)
+        elif has_outer:
             for end in outer:
-                label = unless_taken(ax, self._outer_name)
-                ax.plot(places, end, color=colour, label=label, **_DASHED)
+                ax.plot(places, end, color=colour, label=unless_taken(ax, name), **_DASHED)
+            entries.append((Line2D([], [], color=tint, **_DASHED), name))
         if (unbounded := np.isinf(outer).any(axis=0)).any():
-            floor_to_ceiling = ax.get_xaxis_transform()
-            fill((0, 1), UNBOUNDED, where=unbounded, transform=floor_to_ceiling, **_hatched(colour))
-        return line, name
-
-    def entries(self, colour: Any) -> list[Entry]:
-        """What the legend says of the bands, each as dark as it looks in the picture."""
-        filled = self._has_outer and self._label is None
-        inner = Patch(facecolor=colour, alpha=1 - (1 - _INNER) * (1 - _OUTER * filled))
-        outer = (
-            Patch(facecolor=colour, alpha=_OUTER)
-            if filled
-            else Line2D([], [], color=colour, **_DASHED)
-        )
-        entries = [
-            (inner, self._inner_name, np.isfinite(self.inner).any()),
-            (outer, self._outer_name, self._has_outer),
-            (Patch(linewidth=0, **_hatched(colour)), UNBOUNDED, np.isinf(self.outer).any()),
-        ]
-        return [(handle, name) for handle, name, is_drawn in entries if is_drawn]
+            style = _hatched(colour) | {"where": unbounded, "transform": ax.get_xaxis_transform()}
+            fill((0, 1), UNBOUNDED, Patch(linewidth=0, **_hatched(tint)), **style)
+        return entries
 
 
 def _hatched(colour: Any) -> dict[str, Any]:

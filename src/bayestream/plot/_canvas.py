@@ -103,10 +103,10 @@ def legend(ax: Axes, entries: Iterable[Entry], **placing: Any) -> None:
         as_text = {text.get_text() for text in old.texts if not text.get_parse_math()}
     every: list[Any] = [*earlier, *ours, *zip(*ax.get_legend_handles_labels(), strict=True)]
     theirs = {label for _, label in every} - {label for _, label in ours} - as_text
-    key(ax, every, theirs, **placing)
+    new_legend(ax, every, theirs, **placing)
 
 
-def key(
+def new_legend(
     owner: Axes | Figure, entries: Iterable[Entry], markup: Container[str] = (), **placing: Any
 ) -> None:
     """A new legend, if there are entries, with each label once. Those not in `markup` are text."""

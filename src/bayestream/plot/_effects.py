@@ -61,7 +61,7 @@ def effects(
     check_level(level)
     model = _kinds.pooled(model)
     about = interface.describe(model)
-    if about.forecasts or not hasattr(model, "difference"):
+    if not hasattr(model, "difference"):
         raise SettingError(
             f"{about.kind} models give no band on a term. Draw the band or the coefficients."
         )
@@ -74,18 +74,18 @@ def effects(
     columns = {n: one.take(complete) for n, one in _inputs.columns_of(model, table, rows).items()}
     rows = rows.take(complete)
 
-    own = {term.name: term for term in rows.design.terms if term.name != "Intercept"}
+    fixed = {term.name: term for term in rows.design.terms if term.name != "Intercept"}
     groups = {group_term(group): group.name for group in about.design.groups}
     if terms is None:
-        asked, remark = _by_default(own, groups, model, table.take(_some(complete)))
+        asked, remark = _by_default(fixed, groups, model, table.take(_some(complete)))
     else:
-        asked, remark = _chosen(terms, own, groups), ""
+        asked, remark = _chosen(terms, fixed, groups), ""
     panels: list[Panel] = []
     for names in asked:
         if names[0] in groups:
             panels += _group_panels(model.posterior.effects(groups[names[0]], level), names[0])
         else:
-            effect = effect_of(model, [own[name] for name in names], rows, columns, level)
+            effect = effect_of(model, [fixed[name] for name in names], rows, columns, level)
             panels.append(partial(_draw_effect, effect, " + ".join(names)))
     count = len(panels)
     across = count if count <= 3 else 2 if count == 4 else 3 if count <= 9 else 4
@@ -117,24 +117,24 @@ def _by_default(
     return asked, f"; the {len(asked)} chief terms of {total:,}" * (len(asked) < total)
 
 
-def _chosen(terms: Any, own: dict[str, Term], groups: dict[str, str]) -> list[list[str]]:
+def _chosen(terms: Any, fixed: dict[str, Term], groups: dict[str, str]) -> list[list[str]]:
     """The names in each panel that the user asked for. A group also goes by its column's name."""
-    aliases = {factor: name for name, factor in groups.items()} | {n: n for n in [*own, *groups]}
+    aliases = {factor: name for name, factor in groups.items()} | {n: n for n in [*fixed, *groups]}
     asked = []
     for entry in list_of(terms):
         _kinds.check_among(list_of(entry), aliases, "term")
         names = list(dict.fromkeys(aliases[name] for name in list_of(entry)))
         if len(names) != 1 and not (names and groups.keys().isdisjoint(names)):
             raise SettingError(f"A panel has one group, or one term or more; got {entry!r:.80}.")
-        is_lone_term = isinstance(entry, str) and names[0] in own
-        asked.append(_with_margins(names[0], own) if is_lone_term else names)
+        is_lone_term = isinstance(entry, str) and names[0] in fixed
+        asked.append(_with_margins(names[0], fixed) if is_lone_term else names)
     if not 1 <= len(asked) <= MAX_PANELS:
         raise SettingError(f"Choose from 1 to {MAX_PANELS} terms to draw; got {len(asked):,}.")
     return asked
 
 
 def _with_margins(name: str, terms: dict[str, Term]) -> list[str]:
-    """A term, with those that read only some of its inputs."""
+    """A term, after the lower-order terms that read only some of its inputs."""
     inputs = set(terms[name].inputs)
     return [*(other for other, term in terms.items() if set(term.inputs) < inputs), name]
 
@@ -162,8 +162,8 @@ def _draw_effect(effect: Effect, name: str, ax: Axes) -> None:
 def _group_panels(found: Any, name: str) -> list[Panel]:
     """One for each effect that the levels have: an intercept, say, and a slope."""
 
-    def draw(term: str, own: Any, ax: Axes) -> None:
-        _draw_levels(ax, list(own["level"]), own[["mean", "lower", "upper"]].to_numpy().T)
+    def draw(term: str, levels: Any, ax: Axes) -> None:
+        _draw_levels(ax, list(levels["level"]), levels[["mean", "lower", "upper"]].to_numpy().T)
         _title(ax, name, [] if term == "Intercept" else [f"slope of {term}"])
 
     ordered = found.sort_values("mean", kind="stable")
@@ -173,7 +173,7 @@ def _group_panels(found: Any, name: str) -> list[Panel]:
 
 
 def _draw_levels(ax: Axes, labels: Sequence[str], heights: np.ndarray) -> None:
-    """A dot and a bar for each level; or for many, a line and a band through them in turn."""
+    """A caterpillar plot: a dot and a bar for each level; or for many, a line and a band."""
     ranks = np.arange(len(labels))
     mean, lower, upper = where_bounded(heights)
     ax.axhline(0, **_canvas.GUIDE)
@@ -212,7 +212,7 @@ def _draw_curves(ax: Axes, effect: Effect, labels: Sequence[str]) -> None:
     ax.plot(on_axis(axis.declared, marks), np.full(len(marks), 0.015), "|", markersize=5, **rug)
     ax.margins(x=0.01, y=0.08)
     _label_axis(ax, axis)
-    _canvas.key(ax, entries, fontsize="x-small", ncols=1 + (len(entries) > 4))
+    _canvas.new_legend(ax, entries, fontsize="x-small", ncols=1 + (len(entries) > 4))
     _say_if_unknown(ax, effect.heights)
 
 

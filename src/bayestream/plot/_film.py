@@ -4,8 +4,7 @@ import itertools
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from numbers import Real
 from pathlib import Path
 
@@ -34,11 +33,7 @@ _PASSES = {
 
 
 class Film:
-    """Where and how frames are written. Nothing is replaced until all of them are drawn.
-
-    Attributes:
-        files: What has been written.
-    """
+    """Where and how frames are written. Nothing is replaced until all of them are drawn."""
 
     def __init__(self, path: Path, fps: float, dpi: float) -> None:
         self._suffix = path.suffix.lower()
@@ -51,30 +46,27 @@ class Film:
                 raise SettingError(f"{name} is from {least} to {most}; got {value!r:.80}.")
         self._path, self._fps, self._dpi = path, fps, dpi
         self._encoder = None if self._suffix == ".png" else _ffmpeg()
-        self.files: list[Path] = []
 
-    @contextmanager
-    def recording(self) -> Iterator[Callable[[Figure], None]]:
-        """A function that takes each frame. They wait on disk, so memory stays flat."""
-        frames: list[Path] = []
+    def write(self, figure: Figure, redraws: Iterable[object]) -> list[Path]:
+        """Take a frame at each step of `redraws`, and return the files written."""
         # A user's "tight" setting would crop each frame to its own size.
         with tempfile.TemporaryDirectory() as name, rc_context({"savefig.bbox": None}):
-            folder = Path(name)
-
-            def record(figure: Figure) -> None:
-                frames.append(folder / f"{len(frames) + 1}.png")
-                figure.savefig(frames[-1], dpi=self._dpi, transparent=False)
-
-            yield record
+            # Frames wait on disk, so memory stays flat.
+            folder, drafts = Path(name), {}
+            for number, _ in enumerate(redraws, 1):
+                draft = drafts[self._frame_path(number)] = folder / f"{number}.png"
+                figure.savefig(draft, dpi=self._dpi, transparent=False)
             if self._encoder:
-                self._publish(self._encode(self._encoder, folder), self._path)
-                return
-            for number, frame in enumerate(frames, 1):
-                self._publish(frame, self._frame_path(number))
-        # The end of a longer film of this name would pass for the end of this one.
-        later = map(self._frame_path, itertools.count(len(frames) + 1))
-        for stale in itertools.takewhile(Path.is_file, later):
-            stale.unlink()
+                drafts = {self._path: self._encode(self._encoder, folder)}
+            for path, draft in drafts.items():
+                with draft.open("rb") as source, atomic_write(path) as file:
+                    shutil.copyfileobj(source, file)
+        if not self._encoder:
+            # The end of a longer film of this name would pass for the end of this one.
+            later = map(self._frame_path, itertools.count(len(drafts) + 1))
+            for stale in itertools.takewhile(Path.is_file, later):
+                stale.unlink()
+        return list(drafts)
 
     def _frame_path(self, number: int) -> Path:
         return self._path.with_stem(f"{self._path.stem}-{number:04}")
@@ -87,11 +79,6 @@ class Film:
                 cause = result.stderr.decode(errors="replace").strip()
                 raise OSError(f"ffmpeg could not write {self._path}: {cause}")
         return folder / f"film{self._suffix}"
-
-    def _publish(self, draft: Path, path: Path) -> None:
-        with draft.open("rb") as source, atomic_write(path) as file:
-            shutil.copyfileobj(source, file)
-        self.files.append(path)
 
 
 def _ffmpeg() -> str:

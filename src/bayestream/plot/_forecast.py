@@ -76,12 +76,12 @@ def forecast(
         size = _WIDE_PANEL if columns == 1 else _PANEL
         figure, axes = _canvas.panels(None, len(keys), columns, size)
     has_outcomes = False
-    for key, own in zip(keys, axes, strict=True):
+    for key, panel in zip(keys, axes, strict=True):
         earlier = past.take(gone[key]) if key in gone else None
-        has_outcomes |= _draw(own, model, about, earlier, ahead.take(coming[key]), levels)
+        has_outcomes |= _draw(panel, model, about, earlier, ahead.take(coming[key]), levels)
         if about.keys:
             title = _canvas.shown(", ".join(parts_of(key)), 44)
-            own.set_title(title, loc="left", fontsize="medium", **AS_TEXT)
+            panel.set_title(title, loc="left", fontsize="medium", **AS_TEXT)
     entries = _legend(levels, bool(gone), has_outcomes)
     label = _canvas.shown(about.design.target_label)
     if figure is None:
@@ -89,7 +89,7 @@ def forecast(
         _canvas.legend(axes[0], entries, loc="best")
         return axes[0]
     figure.supylabel(label, fontsize="medium", **AS_TEXT)
-    _canvas.key(figure, entries, loc="outside lower center", ncols=len(entries))
+    _canvas.new_legend(figure, entries, loc="outside lower center", ncols=len(entries))
     if len(coming) > len(keys):
         figure.suptitle(f"The first {len(keys)} of {len(coming):,} series", color=GREY)
     return figure

@@ -11,11 +11,19 @@ from matplotlib.figure import Figure
 from bayestream._core.errors import SettingError
 from bayestream._core.words import counted
 from bayestream._distributions.predictive import check_level
-from bayestream._models.description import Cells
-from bayestream.plot import _kinds, _surface
-from bayestream.plot._canvas import AS_TEXT, GREY, Entry, key, new_figure, panels, shown, tidy
-from bayestream.plot._replay import Stream, checked_stops, schedule
-from bayestream.plot._surface import Surface
+from bayestream.plot import _kinds
+from bayestream.plot._canvas import (
+    AS_TEXT,
+    GREY,
+    Entry,
+    new_figure,
+    new_legend,
+    panels,
+    shown,
+    tidy,
+)
+from bayestream.plot._surface import GridView, Surface
+from bayestream.plot._training import TrainingRows, checked_stops, schedule
 
 MAX_PANELS = 100
 # Cells in all the panels together, which then take 800 MB.
@@ -56,26 +64,23 @@ def grid(
         figure: An empty figure or subfigure to draw on; by default, a new one.
     """
     check_level(level)
-    cells = _kinds.cells_of(model)
-    truth = _surface.checked_truth(cells, truth)
+    view = GridView(model, parameters, truth, level, most=None if data is None else 2)
     if data is None:
         if not (y is None and after is None and weight is None):
             raise SettingError("y, after and weight are about rows to learn, so they need data.")
-        surface = _surface.posterior_of(cells).over(_surface.parameters_of(cells, parameters))
-        return _corner(figure, surface, _surface.limits_of([surface], zoom, truth), truth, level)
+        return _corner(figure, view, view.posterior(model), zoom)
 
-    names, stream = _surface.parameters_of(cells, parameters, 2), Stream(data, y, weight)
+    training = TrainingRows(data, y, weight)
     if after is None:
-        count = len(stream) if len(stream) <= _PANEL_A_ROW else _SHARED_PANELS
-        after = schedule(len(stream), count)
-    stops = checked_stops(after, len(stream), MAX_PANELS)
-    _check_room(cells, names, len(stops))
+        count = len(training) if len(training) <= _PANEL_A_ROW else _SHARED_PANELS
+        after = schedule(len(training), count)
+    stops = checked_stops(after, len(training), MAX_PANELS)
+    _check_room(view, len(stops))
     titles, surfaces = [], []
-    for stop, learner in zip(stops, stream.replay(_kinds.pooled(model), stops), strict=True):
+    for stop, learner in zip(stops, training.learners(_kinds.pooled(model), stops), strict=True):
         titles.append(counted(learner.rows, "row") if learner.rows else "Prior")
-        posterior = _surface.posterior_of(_kinds.cells_of(learner), warn=stop == stops[-1])
-        surfaces.append(posterior.over(names))
-    return _panels(figure, titles, surfaces, zoom, truth, level)
+        surfaces.append(view.posterior(learner, warn=stop == stops[-1]))
+    return _panels(figure, view, titles, surfaces, zoom)
 
 
 def likelihoods(
@@ -98,28 +103,26 @@ def likelihoods(
         truth: Values to mark, by parameter.
         figure: An empty figure or subfigure to draw on; by default, a new one.
     """
-    cells, stream = _kinds.cells_of(model), Stream(data, y)
-    names = _surface.parameters_of(cells, parameters, 2)
-    truth = _surface.checked_truth(cells, truth)
-    count = min(len(stream), MAX_PANELS)
-    _check_room(cells, names, count)
+    view, training = GridView(model, parameters, truth, None), TrainingRows(data, y)
+    count = min(len(training), MAX_PANELS)
+    _check_room(view, count)
     titles, surfaces = [], []
     for row in range(count):
-        with stream.part(row, row + 1) as (table, target):
-            [logs] = cells.log_likelihoods(table, target)
+        with training.part(row, row + 1) as (table, target):
+            [logs] = view.cells.log_likelihoods(table, target)
         peak = logs.max()
         remark = "" if np.isfinite(peak) else ": missing" if np.isnan(peak) else ": impossible"
         titles.append(f"Row {row + 1}{remark}")
         mass = np.zeros(logs.shape) if remark else np.exp(logs - peak)
-        surfaces.append(Surface(cells.axes, mass).over(names))
-    figure = _panels(figure, titles, surfaces, False, truth, None)
-    if len(stream) > MAX_PANELS:
-        figure.suptitle(f"The first {MAX_PANELS} of {counted(len(stream), 'row')}", color=GREY)
+        surfaces.append(Surface(view.cells.axes, mass).marginal(view.names))
+    figure = _panels(figure, view, titles, surfaces, zoom=False)
+    if len(training) > MAX_PANELS:
+        figure.suptitle(f"The first {MAX_PANELS} of {counted(len(training), 'row')}", color=GREY)
     return figure
 
 
-def _check_room(cells: Cells, names: list[str], count: int) -> None:
-    size = math.prod(len(cells.axes[name]) for name in names)
+def _check_room(view: GridView, count: int) -> None:
+    size = math.prod(len(view.cells.axes[name]) for name in view.names)
     if count * size > MAX_CELLS:
         raise SettingError(
             f"{count} panels of {size:,} cells are past the limit of {MAX_CELLS:,} cells. Draw "
@@ -128,48 +131,35 @@ def _check_room(cells: Cells, names: list[str], count: int) -> None:
 
 
 def _panels(
-    figure: Figure | None,
-    titles: Sequence[str],
-    surfaces: Sequence[Surface],
-    zoom: bool,
-    truth: Mapping[str, float],
-    level: float | None,
+    figure: Figure | None, view: GridView, titles: list[str], surfaces: list[Surface], zoom: bool
 ) -> Figure:
-    """Posteriors, or with no level likelihoods, labelled along the sheet's foot and left side."""
-    count, limits = len(surfaces), _surface.limits_of(surfaces, zoom, truth)
+    """A sheet of surfaces, labelled along its foot and its left side."""
+    count, limits, (across, up) = len(surfaces), view.limits(surfaces, zoom), view.labels
     columns = count if count <= 4 else math.ceil(math.sqrt(count))
     # Rows that are all full look better than a square with a gap.
     columns = next((wide for wide in (columns, columns + 1) if count % wide == 0), columns)
     side = max(_PANEL, _LONE_PANEL / columns**0.5)
     figure, axes = panels(figure, count, columns, (side, side))
-    across, up, *_ = [*limits, "Likelihood" if level is None else "Posterior density"]
     entries: list[Entry] = []
     for at, (ax, title, surface) in enumerate(zip(axes, titles, surfaces, strict=True)):
-        entries += _surface.draw(ax, surface, limits, truth, level)
+        entries += view.draw(ax, surface, limits)
         ax.spines[:].set(visible=True, color=GREY)
         ax.set_title(title, fontsize="small", pad=3)
         _label(ax, across * (at + columns >= count), up * (at % columns == 0), 24)
-    key(figure, entries, loc="outside upper right", ncols=2)
+    new_legend(figure, entries, loc="outside upper right", ncols=2)
     return figure
 
 
 def _label(ax: Axes, across: str, up: str, letters: int) -> None:
-    """Name the axes. One with no name gets no figures either."""
+    """Name the axes. One with no name gets no tick labels either."""
     ax.tick_params(labelbottom=bool(across), labelleft=bool(up))
     ax.set_xlabel(shown(across, letters), **AS_TEXT)
     ax.set_ylabel(shown(up, letters), **AS_TEXT)
 
 
-def _corner(
-    figure: Figure | None,
-    surface: Surface,
-    limits: _surface.Limits,
-    truth: Mapping[str, float],
-    level: float,
-) -> Figure:
-    """A heat map for each pair of axes, and each one's marginal on the diagonal."""
-    names = list(surface.axes)
-    count = len(names)
+def _corner(figure: Figure | None, view: GridView, surface: Surface, zoom: bool) -> Figure:
+    """A corner plot: a heat map for each pair of axes, and each one's marginal on the diagonal."""
+    names, count, limits = view.names, len(view.names), view.limits([surface], zoom)
     if figure is None:
         figure = new_figure((5.2, 3.2) if count == 1 else (2.2 + 1.35 * count,) * 2)
     # Of two axes, the marginals are strips along the one heat map.
@@ -180,16 +170,16 @@ def _corner(
         for column, across in enumerate(names[: row + 1]):
             ax, marginal = tidy(figure.add_subplot(sheet[row, column])), row == column
             upright = marginal and count == 2 and row == 1
-            part = surface.over([up] if marginal else [across, up])
-            found = _surface.draw(ax, part, limits, truth, level, upright=upright)
+            part = surface.marginal([up] if marginal else [across, up])
+            found = view.draw(ax, part, limits, upright)
             entries += found if count == 1 or not marginal else []
             at_foot, at_left = row == count - 1 and not upright, column == 0 and not marginal
             _label(ax, across * at_foot, up * at_left, 40)
             if marginal and count > 1:
                 ax.spines["bottom" if upright else "left"].set_visible(False)
     if count == 1:
-        ax.set_ylabel("Posterior density")
-        key(ax, entries)
+        ax.set_ylabel(view.labels[1])
+        new_legend(ax, entries)
     else:
-        key(figure, entries, loc="upper right")
+        new_legend(figure, entries, loc="upper right")
     return figure

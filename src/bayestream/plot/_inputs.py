@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from bayestream._core.errors import DataError, SettingError, suggestion
+from bayestream._evaluation.replay import renumbering_rows
 from bayestream._formula import values
 from bayestream._formula.columns import Column
 from bayestream._formula.kinds import Kind
@@ -43,10 +44,8 @@ def synthetic_table(columns: Mapping[str, Column], count: int) -> Iterator[Table
         for name, column in columns.items()
         if column.distinct is not None
     }
-    try:
+    with renumbering_rows(lambda _: None):
         yield Table(columns, {**columns, **coded}.__getitem__, count)
-    except DataError as error:
-        raise error.at(None) from None
 
 
 def present_in(column: Column) -> np.ndarray:

@@ -28,9 +28,9 @@ def answering(model: Any, held: Mapping[str, Any]) -> Any:
     description = interface.describe(model)
     if description.keys and all(column in held for column in description.keys):
         labels = tuple(held[column] for column in description.keys)
-        own = interface.member(model, labels if len(labels) > 1 else labels[0])
-        if own.rows >= max(description.min_rows, 1) or interface.pooled(model) is None:
-            return own
+        member = interface.member(model, labels if len(labels) > 1 else labels[0])
+        if member.rows >= max(description.min_rows, 1) or interface.pooled(model) is None:
+            return member
     return pooled(model)
 
 

@@ -41,8 +41,11 @@ def draw(ax: Axes, sweep: Sweep, stop: int | None = None) -> list[Entry]:
     if sweep.kind is Kind.CATEGORY:
         places = places + (draws[:, 1] - 0.5) * LEVEL_WIDTH * 0.7
     entries: list[Entry] = []
-    alike = sweep.alike[rows]
-    for group, name, pale in [(rows[alike], "Data", False), (rows[~alike], "Other levels", True)]:
+    matching = sweep.matching[rows]
+    for group, name, pale in [
+        (rows[matching], "Data", False),
+        (rows[~matching], "Other levels", True),
+    ]:
         if not len(group):
             continue
         if len(group) > MAX_POINTS:

@@ -15,17 +15,14 @@ from matplotlib.ticker import MaxNLocator
 
 from bayestream._core.errors import SettingError
 from bayestream._core.words import percent
-from bayestream._models.description import Cells
 from bayestream.plot import _kinds
 from bayestream.plot._canvas import INK, Entry
 
-POSTERIOR_COLOURS = LinearSegmentedColormap.from_list(
-    "posterior", ["white", "#b3d2ea", "#3a8ac4", "#08306b"]
-)
-LIKELIHOOD_COLOURS = LinearSegmentedColormap.from_list(
-    "likelihood", ["white", "#fbd3a4", "#ee8335", "#8c2d04"]
-)
+_ramp = LinearSegmentedColormap.from_list
+_POSTERIOR_COLOURS = _ramp("posterior", ["white", "#b3d2ea", "#3a8ac4", "#08306b"])
+_LIKELIHOOD_COLOURS = _ramp("likelihood", ["white", "#fbd3a4", "#ee8335", "#8c2d04"])
 _TRUTH = "#d62728"
+_CROSS: dict[str, Any] = {"color": _TRUTH, "markersize": 6, "mec": "white", "mew": 0.7, "zorder": 3}
 _OUTLINE = 0.7
 # Cells drawn along one axis: about one for each pixel.
 _MOST_CELLS = 600
@@ -42,7 +39,7 @@ class Surface:
     axes: dict[str, np.ndarray]
     mass: np.ndarray
 
-    def over(self, names: Sequence[str]) -> "Surface":
+    def marginal(self, names: Sequence[str]) -> "Surface":
         """The marginal of these axes, in this order."""
         kept = [list(self.axes).index(name) for name in names]
         mass = np.einsum(self.mass, range(self.mass.ndim), kept)
@@ -56,7 +53,7 @@ class Surface:
             density = density / widths
         return density
 
-    def hpd_edge(self, level: float) -> float:
+    def hdr_threshold(self, level: float) -> float:
         """The density at the edge of the highest-density region that holds this much mass."""
         density = self.density.ravel()
         order = np.argsort(-density)
@@ -68,48 +65,88 @@ class Surface:
         return threshold * (1 - 1e-8)
 
 
-def posterior_of(grid: Cells, warn: bool = True) -> Surface:
-    return Surface(grid.axes, grid.probabilities(warn))
+class GridView:
+    """How a grid's surfaces are drawn: on which axes, with which marks and which outline.
+
+    Args:
+        model: A `Grid`, or a `PerKey` of one.
+        parameters: The axes to draw. By default one of a single point is left out.
+        truth: Values to mark, by axis.
+        level: The mass of the region to outline. None is for likelihoods, which have no density.
+        most: How many axes there is room for.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        parameters: Sequence[str] | None,
+        truth: Mapping[str, float] | None,
+        level: float | None,
+        most: int | None = 2,
+    ) -> None:
+        self.cells, self._level = _kinds.cells_of(model), level
+        axes = self.cells.axes
+        varying = [name for name in axes if len(axes[name]) > 1] or list(axes)
+        self.names = varying[:most] if parameters is None else _kinds.chosen(parameters, list(axes))
+        if most is not None and len(self.names) > most:
+            raise SettingError(f"A panel shows one parameter or two, but got {len(self.names)}.")
+        self.labels = [*self.names, "Likelihood" if level is None else "Posterior density"][:2]
+        self._truth = _checked_truth(truth, list(axes)) if truth else {}
+
+    def posterior(self, model: Any, warn: bool = True) -> Surface:
+        probabilities = _kinds.cells_of(model).probabilities(warn)
+        return Surface(self.cells.axes, probabilities).marginal(self.names)
+
+    def limits(self, surfaces: Sequence[Surface], zoom: bool) -> Limits:
+        """The ends of each axis: the grid's, or those of where the mass and the truth lie."""
+        limits, truth = {}, self._truth
+        for name, points in surfaces[0].axes.items():
+            first, last = 0, len(points) - 1
+            if zoom:
+                sums = [np.cumsum(surface.marginal([name]).mass) for surface in surfaces]
+                ends = [np.searchsorted(held, [_TAIL, 1 - _TAIL]) for held in sums]
+                ends += [np.searchsorted(points, [truth[name]] * 2)] if name in truth else []
+                margin = _MARGIN + int(np.ptp(ends)) // 10
+                first, last = np.clip([np.min(ends) - margin, np.max(ends) + margin], first, last)
+            borders = _borders(points)
+            limits[name] = borders[first], borders[last + 1]
+        return limits
+
+    def draw(
+        self, ax: Axes, surface: Surface, limits: Limits, upright: bool = False
+    ) -> list[Entry]:
+        """A heat map of two axes, or stairs along one, which runs up the side if `upright`."""
+        names, level = list(surface.axes), self._level
+        if level is None:
+            heights, colours, threshold = surface.mass, _LIKELIHOOD_COLOURS, None
+        else:
+            heights, colours = surface.density, _POSTERIOR_COLOURS
+            threshold = surface.hdr_threshold(level)
+        borders, heights = _in_sight(surface, heights, limits)
+        if len(names) == 1:
+            handles = _stairs(ax, borders[0], heights, colours(0.7), threshold, upright)
+        else:
+            handles = _heat_map(ax, borders, heights, colours, threshold)
+        for name, axis in zip(names, [ax.yaxis] if upright else [ax.xaxis, ax.yaxis], strict=False):
+            (ax.set_xlim if axis is ax.xaxis else ax.set_ylim)(limits[name])
+            axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], min_n_ticks=3))
+        region = [(handle, f"{percent(level or 0)} region") for handle in handles]
+        if not all(name in self._truth for name in names):
+            return region
+        marks = [self._truth[name] for name in names]
+        if len(names) == 2:
+            [mark] = ax.plot(*marks, "P", **_CROSS)
+        else:
+            mark = (ax.axhline if upright else ax.axvline)(*marks, color=_TRUTH, linewidth=1)
+        return [*region, (mark, "Truth")]
 
 
-def parameters_of(
-    grid: Cells, parameters: Sequence[str] | None, most: int | None = None
-) -> list[str]:
-    """The axes to draw. By default an axis of one point is left out, as it cannot vary."""
-    names = list(grid.axes)
-    if parameters is None:
-        return ([name for name in names if len(grid.axes[name]) > 1] or names)[:most]
-    names = _kinds.chosen(parameters, names)
-    if most is not None and len(names) > most:
-        raise SettingError(f"A panel shows one parameter or two, but got {len(names)}.")
-    return names
-
-
-def checked_truth(grid: Cells, truth: Mapping[str, float] | None) -> dict[str, float]:
-    """The values to mark, each a number on one of the grid's axes."""
-    if not truth:
-        return {}
+def _checked_truth(truth: Mapping[str, float], axes: Sequence[str]) -> dict[str, float]:
     if not isinstance(truth, Mapping) or not all(
         isinstance(value, Real) and math.isfinite(value) for value in truth.values()
     ):
         raise SettingError(f"truth maps each parameter to a finite number; got {truth!r:.80}.")
-    return {name: float(truth[name]) for name in _kinds.chosen(list(truth), list(grid.axes))}
-
-
-def limits_of(surfaces: Sequence[Surface], zoom: bool, truth: Mapping[str, float]) -> Limits:
-    """The ends of each axis: the grid's, or those of where the mass and the truth lie."""
-    limits = {}
-    for name, points in surfaces[0].axes.items():
-        first, last = 0, len(points) - 1
-        if zoom:
-            sums = [np.cumsum(surface.over([name]).mass) for surface in surfaces]
-            ends = [np.searchsorted(held, [_TAIL, 1 - _TAIL]) for held in sums]
-            ends += [np.searchsorted(points, [truth[name]] * 2)] if name in truth else []
-            margin = _MARGIN + int(np.ptp(ends)) // 10
-            first, last = np.clip([np.min(ends) - margin, np.max(ends) + margin], first, last)
-        borders = _borders(points)
-        limits[name] = borders[first], borders[last + 1]
-    return limits
+    return {name: float(truth[name]) for name in _kinds.chosen(list(truth), axes)}
 
 
 def _borders(points: np.ndarray) -> np.ndarray:
@@ -118,49 +155,6 @@ def _borders(points: np.ndarray) -> np.ndarray:
         return points[0] + np.array([-0.5, 0.5]) * (abs(points[0]) or 1)
     middles = (points[:-1] + points[1:]) / 2
     return np.concatenate([2 * points[:1] - middles[:1], middles, 2 * points[-1:] - middles[-1:]])
-
-
-def draw(
-    ax: Axes,
-    surface: Surface,
-    limits: Limits,
-    truth: Mapping[str, float],
-    level: float | None,
-    upright: bool = False,
-) -> list[Entry]:
-    """A heat map of two axes or a profile of one, with the highest-density region of `level`.
-
-    Args:
-        ax: Where to draw.
-        surface: Of one or two axes.
-        limits: The ends of each axis.
-        truth: Values to mark.
-        level: The mass of the region to outline. None is for a likelihood, which has no density.
-        upright: Whether a profile's axis runs up the side.
-    """
-    if level is None:
-        heights, colours, threshold = surface.mass, LIKELIHOOD_COLOURS, None
-    else:
-        heights, colours, threshold = surface.density, POSTERIOR_COLOURS, surface.hpd_edge(level)
-    names = list(surface.axes)
-    borders, heights = _in_sight(surface, heights, limits)
-    if len(names) == 1:
-        entries = _profile(ax, borders[0], heights, colours(0.7), threshold, upright)
-    else:
-        entries = _heat_map(ax, borders, heights, colours, threshold)
-    axes = [ax.yaxis] if upright else [ax.xaxis, ax.yaxis]
-    for name, axis in zip(names, axes, strict=False):
-        (ax.set_xlim if axis is ax.xaxis else ax.set_ylim)(limits[name])
-        axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], min_n_ticks=3))
-    region = [(entry, f"{percent(level or 0)} region") for entry in entries]
-    if not all(name in truth for name in names):
-        return region
-    marks = [truth[name] for name in names]
-    if len(names) == 2:
-        [mark] = ax.plot(*marks, "P", color=_TRUTH, markersize=6, mec="white", mew=0.7, zorder=3)
-    else:
-        mark = (ax.axhline if upright else ax.axvline)(*marks, color=_TRUTH, linewidth=1)
-    return [*region, (mark, "Truth")]
 
 
 def _in_sight(
@@ -192,7 +186,7 @@ def _heat_map(
     return [Line2D([], [], color=INK, linewidth=_OUTLINE)]
 
 
-def _profile(
+def _stairs(
     ax: Axes,
     borders: np.ndarray,
     heights: np.ndarray,

@@ -129,15 +129,15 @@ def _label(factor: Column, row: int) -> str:
 
 def _places(axis: Column, atoms: Sequence[Atom], dimensions: int) -> np.ndarray:
     lower, upper = _inputs.range_of(axis)
-    own = [one for one in atoms if axis.name in columns_in(one.argument) and one.shape != "missing"]
+    atoms = [a for a in atoms if axis.name in columns_in(a.argument) and a.shape != "missing"]
     # A period is in the units of the wave's argument, which may be any function of the input.
-    waves = [one for one in own if one.shape in ("sin", "cos") and _is_time_itself(one.argument)]
-    if waves and len(waves) == len(own):
+    waves = [one for one in atoms if one.shape in ("sin", "cos") and _is_time_itself(one.argument)]
+    if waves and len(waves) == len(atoms):
         period = max(wave.parameters[0] for wave in waves)
         if upper - lower > _MOST_CYCLES * period:
             upper = period * np.floor(upper / period)
             lower = upper - period
-    bends = [(upper - lower) * wave.number / wave.parameters[0] for wave in waves] + [len(own)]
+    bends = [(upper - lower) * wave.number / wave.parameters[0] for wave in waves] + [len(atoms)]
     count = np.clip(_PLACES_A_BEND * max(bends), _PLACES, _MOST_PLACES)
     return np.linspace(lower, upper, _SIDE if dimensions > 1 else int(count))
 

@@ -58,8 +58,8 @@ class Belief(ABC):
     def log_posterior(self) -> np.ndarray:
         """Each cell's log-probability after the last row."""
 
-    def log_forecast(self) -> np.ndarray:
-        """Each cell's log-probability at the next row."""
+    def log_next_prior(self) -> np.ndarray:
+        """Each cell's log-probability at the next row, once a change has had its chance."""
         return self.log_posterior()
 
     @abstractmethod
@@ -131,10 +131,10 @@ class NormalSummary(Belief):
 
     def restored(self, arrays: Arrays) -> Self:
         twin = self.copy()
-        own = twin.arrays()
-        schema = {name: Array(*array.shape, of=FINITE) for name, array in own.items()}
+        views = twin.arrays()
+        schema = {name: Array(*view.shape, of=FINITE) for name, view in views.items()}
         for name, array in read_arrays(schema, arrays).items():
-            own[name][...] = array
+            views[name][...] = array
         return twin
 
 
@@ -193,7 +193,7 @@ class CellTable(Belief):
             return normalised(self._values - self._values.max() + self.log_prior)
         return normalised(self._values)
 
-    def log_forecast(self) -> np.ndarray:
+    def log_next_prior(self) -> np.ndarray:
         kind, keep, floor = self._rule
         if kind == updates.SUM:
             return self.log_posterior()

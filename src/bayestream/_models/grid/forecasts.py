@@ -60,7 +60,7 @@ class SameBelief(Forecasts):
 
     @cached_property
     def _logs(self) -> np.ndarray:
-        return self._belief.log_forecast()
+        return self._belief.log_next_prior()
 
     @property
     def _terms(self) -> np.ndarray:
@@ -114,11 +114,11 @@ class Replay(Forecasts):
         known = np.flatnonzero(self._status != NO_INPUT).tolist()
         rows, cells, logs, predictors, held = [], [], [], [], 0
         for row in known:
-            forecast = belief.log_forecast()
-            likely = np.flatnonzero(forecast > least_log_weight)
+            prior = belief.log_next_prior()
+            likely = np.flatnonzero(prior > least_log_weight)
             rows.append(row)
             cells.append(likely)
-            logs.append(forecast[likely])
+            logs.append(prior[likely])
             predictors.append(lattice.flat(lattice.predictor(self._matrix[row]))[likely])
             held += len(likely)
             if held >= BLOCK_COMPONENTS or row == known[-1]:

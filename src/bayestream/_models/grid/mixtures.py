@@ -139,8 +139,8 @@ class Mixtures:
         mean, std = self.moments(noise=True)[:, owners]
 
         def excess(points: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            own = points, owners[at]
-            return self.cdf(*own) - levels[at], np.exp(self.logpdf(*own))
+            rows = owners[at]
+            return self.cdf(points, rows) - levels[at], np.exp(self.logpdf(points, rows))
 
         start = np.fmin(np.fmax(mean + std * standard, lower), upper)
         return find_roots(excess, start, lower, upper, _LAST_STEP * narrowest)

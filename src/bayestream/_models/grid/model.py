@@ -24,10 +24,10 @@ from bayestream._models.description import Cells, Description, Outcome
 from bayestream._models.grid import settings as checks
 from bayestream._models.grid.beliefs import Belief, CellTable, prior_belief
 from bayestream._models.grid.coefficients import columns_of, terms_of
+from bayestream._models.grid.custom_likelihood import CustomLikelihood, Likelihood
 from bayestream._models.grid.diagnosis import warn_of_faults
 from bayestream._models.grid.forecasts import Replay, SameBelief
 from bayestream._models.grid.lattice import Lattice
-from bayestream._models.grid.own_likelihood import Likelihood, OwnRows
 from bayestream._models.grid.posterior import GridPosterior
 from bayestream._models.grid.predictive import Curve, Observations
 from bayestream._models.loading import from_bytes
@@ -166,10 +166,10 @@ class Grid(RowModel):
                 raise DataError(_IMPOSSIBLE, row=span.start + int(complete[impossible]))
         self._hold(belief)
 
-    def _own_rows(self, table: Table, y: Any) -> OwnRows:
+    def _custom(self, table: Table, y: Any) -> CustomLikelihood:
         assert callable(self._likelihood)
         target = None if y is None else read_target(self._design, table, y)
-        return OwnRows(self._likelihood, self._lattice, table, target)
+        return CustomLikelihood(self._likelihood, self._lattice, table, target)
 
     def _learn_by_function(self, table: Table, y: Any, weight: Any) -> None:
         weights = read_weights(table, weight)
@@ -182,17 +182,17 @@ class Grid(RowModel):
             self._adopt(rows.design)
             usable &= rows.status == COMPLETE
             missing |= Counter(rows.missing_by_column())
-        own, belief, learned = self._own_rows(table, y), self._belief.copy(), 0
+        custom, belief, learned = self._custom(table, y), self._belief.copy(), 0
         assert isinstance(belief, CellTable)
         for row in np.flatnonzero(usable).tolist():
-            if (logs := own.logs(row)) is not None:
+            if (logs := custom.logs(row)) is not None:
                 if not belief.learn_logs(logs, float(weights.array[row])):
                     raise DataError(_IMPOSSIBLE, row=row)
                 learned += 1
         self._hold(belief)
         self._rows += learned
         self._skipped += len(table) - learned
-        self._skipped_by_column = self._skipped_by_column + missing + own.missing
+        self._skipped_by_column = self._skipped_by_column + missing + custom.missing
 
     def _forecasts(self, rows: Rows) -> SameBelief:
         return SameBelief(self._require_family(), self._belief, self._terms(rows))
@@ -225,9 +225,9 @@ class Grid(RowModel):
         table, lattice = as_table(data), self._lattice
         logs = np.full((len(table), lattice.size), np.nan)
         if self._family is None:
-            own = self._own_rows(table, y)
+            custom = self._custom(table, y)
             for row in range(len(table)):
-                logs[row] = own.logs(row)
+                logs[row] = custom.logs(row)
         else:
             rows = self._read(table, (y, None))
             self._check(rows)
@@ -267,7 +267,7 @@ class Grid(RowModel):
         return {
             "formula": self._design.text,
             "axes": [[name, points.tolist()] for name, points in self._lattice.axes.items()],
-            "likelihood": self._likelihood if self._family else checks.OWN,
+            "likelihood": self._likelihood if self._family else checks.CUSTOM,
             "noise_std": self._lattice.noise_std,
             "degrees_of_freedom": self._family.degrees if isinstance(self._family, Student) else 4,
             "change_probability": self._change_probability,

@@ -9,9 +9,9 @@ import numpy as np
 
 from bayestream._distributions.predictive import Predictive, check_level, checked_draws
 from bayestream._distributions.search import ROUNDING
+from bayestream._models.grid.crps import crps
 from bayestream._models.grid.forecasts import Forecasts
 from bayestream._models.grid.mixtures import Mixtures
-from bayestream._models.grid.scores import crps
 
 # Takes mixtures, values, and in rising order the row of the mixtures that each value is for.
 Query = Callable[[Mixtures, np.ndarray, np.ndarray], np.ndarray]

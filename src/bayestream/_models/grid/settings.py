@@ -11,7 +11,7 @@ from bayestream._formula.expansion import LARGEST_VALUE
 from bayestream._models.grid.lattice import NOISE, Lattice
 
 # What a model file says in place of a user's function.
-OWN = "function"
+CUSTOM = "function"
 _LEAST_NOISE = 1 / LARGEST_VALUE
 
 
@@ -84,12 +84,12 @@ def check_same_likelihood(mine: Any, theirs: Any) -> None:
 
 def likelihood_to_load(saved: str, given: Any) -> Any:
     """The likelihood of a saved grid: the family that it names, or the function given again."""
-    if saved == OWN and not callable(given):
+    if saved == CUSTOM and not callable(given):
         raise SettingError(
             "This Grid has your own likelihood, and a file holds no code. Pass the function "
             "again, as in bs.load(path, likelihood=f)."
         )
-    if saved != OWN and given is not None:
+    if saved != CUSTOM and given is not None:
         raise SettingError(
             f"This Grid has the built-in likelihood {saved!r}, so it takes no function."
         )

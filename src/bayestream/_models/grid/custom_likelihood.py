@@ -65,7 +65,7 @@ def _plain(value: Any) -> Any:
     return number
 
 
-class OwnRows:
+class CustomLikelihood:
     """The log-likelihoods of a table's rows.
 
     Attributes:

@@ -1,4 +1,4 @@
-"""A copy of a model, stopped now and then as it learns."""
+"""Rows for a copy of a model to learn, with a stop for each panel or frame."""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from bayestream._core.errors import DataError, SettingError
-from bayestream._evaluation.replay import moved
+from bayestream._evaluation.replay import renumbering_rows
 from bayestream._formula.rows import read_weights
 from bayestream._formula.table import as_table
 
 
-class Stream:
+class TrainingRows:
     """A table, with any targets and weights that were given apart from it."""
 
     def __init__(self, data: Any, y: Any = None, weight: Any = None) -> None:
@@ -33,12 +33,10 @@ class Stream:
     def part(self, start: int, stop: int) -> Iterator[tuple[Any, Any]]:
         """Some rows and their targets. An error names a row by its place in the whole."""
         rows = slice(start, stop)
-        try:
+        with renumbering_rows(lambda row: start + row):
             yield self.table.take(rows), None if self.y is None else self.y.take(rows)
-        except DataError as error:
-            raise moved(error, range(start, stop)) from None
 
-    def replay(self, model: Any, stops: Sequence[int]) -> Iterator[Any]:
+    def learners(self, model: Any, stops: Sequence[int]) -> Iterator[Any]:
         """One copy of the model, each time that it has learned the rows before a stop."""
         learner = copy.deepcopy(model)
         for start, stop in pairwise([0, *stops]):
