@@ -8,13 +8,13 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bayestream as bs
-from bayestream._models.forecaster import comovement, joint
+from bayestream._models.forecaster import comovement, predictive
 from bayestream._models.forecaster.comovement import Shocks, loadings_of
 
 
 @pytest.fixture(autouse=True)
 def _fewest_draws(monkeypatch):
-    monkeypatch.setattr(joint, "_DRAWN_NUMBERS", 1)
+    monkeypatch.setattr(predictive, "_DRAWN_NUMBERS", 1)
 
 
 def new():
@@ -78,7 +78,7 @@ def test_young_and_ended_series_still_move_with_the_rest():
 
 
 def test_a_total_is_the_same_from_shards_from_a_file_and_from_its_paths(monkeypatch):
-    monkeypatch.setattr(joint, "_DRAWN_NUMBERS", 2**22)
+    monkeypatch.setattr(predictive, "_DRAWN_NUMBERS", 2**22)
     table = table_of(panel(0, quick=4))
     whole, future = new().learn(table), new().learn(table).future(3)
     shards = [new().learn(rows) for _, rows in table.groupby(table.item % 4)]

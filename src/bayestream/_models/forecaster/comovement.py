@@ -60,14 +60,14 @@ def loadings_of(residuals: np.ndarray, latest: np.ndarray) -> Loadings:
     errors = np.where(is_known, errors[:, is_used].clip(-_WORST_ERROR, _WORST_ERROR), 0.0)
     # An error that a series lacks is the step's common part, and the rest is the series' own.
     common = _common_part(errors, present)
-    errors, own = np.where(is_known, errors, common), ~is_known @ (1 - common**2).clip(0)
+    errors, idiosyncratic = np.where(is_known, errors, common), ~is_known @ (1 - common**2).clip(0)
     x = np.zeros((count, len(common) + 1))
     for step in range(len(common)):
         x[:, step + 1] = _PERSISTENCE * x[:, step] + errors[:, step]
     bands = (1 - _PERSISTENCE) * x[:, 1:], _PERSISTENCE**0.5 * np.diff(x, axis=1)
     found = []
     for band, variance in zip(bands, _band_variances(), strict=True):
-        band /= np.sqrt(np.sum(band**2, axis=1) + variance * own + 1e-12)[:, None]
+        band /= np.sqrt(np.sum(band**2, axis=1) + variance * idiosyncratic + 1e-12)[:, None]
         # With fewer series than steps, a square L has the same L L'.
         found.append(np.transpose(np.linalg.qr(band.T, "r")) if count < len(common) else band)
     return Loadings(*found)
@@ -100,15 +100,15 @@ class Shocks:
         self._both = np.hstack(loadings).astype(np.float32)
         self._seed = int(generator.integers(2**63))
         shares = [np.sum(band**2, axis=1) for band in loadings]
-        self._own = np.sqrt((1 - np.dot(_band_variances(), shares)).clip(0))
-        self._own_slow = np.sqrt((1 - shares[0]).clip(0))
+        self._idiosyncratic = np.sqrt((1 - np.dot(_band_variances(), shares)).clip(0))
+        self._idiosyncratic_slow = np.sqrt((1 - shares[0]).clip(0))
         size = max(_BLOCK_STEPS * self._both.shape[1] * draws, 1)
         self._block = lru_cache(max(_KEPT_NUMBERS // size, 4))(self._made_block)
 
-    def _with_own(self, shared: np.ndarray, own: np.ndarray) -> np.ndarray:
-        if own.max() < 1e-4:
+    def _with_idiosyncratic(self, shared: np.ndarray, std: np.ndarray) -> np.ndarray:
+        if std.max() < 1e-4:
             return shared
-        return np.asarray(shared + own[:, None] * self._generator.standard_normal(shared.shape))
+        return np.asarray(shared + std[:, None] * self._generator.standard_normal(shared.shape))
 
     def at(self, series: np.ndarray, steps: np.ndarray, stream: int) -> np.ndarray:
         """Each series' shock at its step, of shape (series, draws). Streams are independent."""
@@ -118,7 +118,7 @@ class Shocks:
             shared[places == place] = (
                 self._both[series[places == place]] @ self._block(stream, block)[within]
             )
-        return self._with_own(shared, self._own[series])
+        return self._with_idiosyncratic(shared, self._idiosyncratic[series])
 
     def lasting(self, series: np.ndarray, stream: int) -> np.ndarray:
         """Shocks that belong to no one step, and so have the slow band's correlations."""
@@ -126,7 +126,7 @@ class Shocks:
         z = np.random.default_rng([self._seed, stream]).standard_normal(
             (slow.shape[1], self._draws)
         )
-        return self._with_own(slow @ z, self._own_slow[series])
+        return self._with_idiosyncratic(slow @ z, self._idiosyncratic_slow[series])
 
     def _made_block(self, stream: int, block: int) -> np.ndarray:
         """The filtered z of both bands, of shape (steps, rank, draws). Any batch gets the same."""

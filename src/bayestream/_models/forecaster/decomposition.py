@@ -10,11 +10,12 @@ from bayestream._formula.layout import Block
 from bayestream._models.forecaster.kernels import components
 from bayestream._models.forecaster.kernels import layout as at
 from bayestream._models.forecaster.kernels.layout import Scratch
-from bayestream._models.forecaster.marginals import undone
+from bayestream._models.forecaster.marginals import back_transformed
 from bayestream._models.forecaster.outlook import Outlook
 from bayestream._models.forecaster.panel import Panel
 from bayestream._models.forecaster.plan import (
     harmonics_of,
+    input_centres,
     input_records,
     season_of_dates,
     tabled_seasons,
@@ -60,13 +61,15 @@ def _split(
     baseline, found = first_extra + components.BASELINE, np.zeros((2, 1))
     parts, unit, ceiling = 0.0, fields[:, at.FORECAST_UNIT], fields[:, at.INVERSE_CEILING]
     for scale in range(at.SCALES):
-        own = on_scales[:, scale]
-        level, whole = own[:, baseline], own[:, : baseline + 1].sum(axis=1)
-        (low, slope), (high, steep) = (undone(scale, end, whole, ceiling) for end in (level, whole))
+        on_scale = on_scales[:, scale]
+        level, whole = on_scale[:, baseline], on_scale[:, : baseline + 1].sum(axis=1)
+        (low, slope), (high, slope_at_whole) = (
+            back_transformed(scale, end, whole, ceiling) for end in (level, whole)
+        )
         is_apart = np.abs(whole - level) > 1e-6
         slope = np.where(is_apart, (high - low) / np.where(is_apart, whole - level, 1), slope)
-        parts = parts + own[:, :baseline] * (shares[:, scale] * slope * unit)[:, None]
-        spread = np.sqrt(own[:, first_extra + components.INPUT_VARIANCE]) * steep
+        parts = parts + on_scale[:, :baseline] * (shares[:, scale] * slope * unit)[:, None]
+        spread = np.sqrt(on_scale[:, first_extra + components.INPUT_VARIANCE]) * slope_at_whole
         found = found + np.array([high, spread]) * shares[:, scale] * unit
     return _Split(np.asarray(parts), found[0], found[1] ** 2)
 
@@ -84,11 +87,11 @@ def _references(panel: Panel, design: Design, outlook: Outlook) -> np.ndarray:
     by_form = [_may_be_zero(block) for block, _ in design.columns[design.has_intercept :]]
     # A moving average is at its source's reference.
     sources = np.where(outlook.plan.roles[:, at.RETENTION] > 0, columns, np.arange(len(columns)))
-    own = records[:, sources]
-    spans_zero = (own[..., at.LEAST] <= 0) & (own[..., at.MOST] >= 0)
-    is_flag = (own[..., at.LEAST] == 1) & (own[..., at.MOST] == 1)
+    recorded = records[:, sources]
+    spans_zero = (recorded[..., at.LEAST] <= 0) & (recorded[..., at.MOST] >= 0)
+    is_flag = (recorded[..., at.LEAST] == 1) & (recorded[..., at.MOST] == 1)
     is_zero = np.array([*by_form, True])[columns] | spans_zero | is_flag
-    return np.where(is_zero, 0.0, own[..., at.INPUT_MEAN])
+    return np.where(is_zero, 0.0, recorded[..., at.INPUT_MEAN])
 
 
 def names_of(panel: Panel, design: Design) -> list[str]:
@@ -101,9 +104,8 @@ def names_of(panel: Panel, design: Design) -> list[str]:
     return names
 
 
-def _owners(panel: Panel, design: Design) -> np.ndarray:
+def _columns_of(panel: Panel, design: Design) -> np.ndarray:
     """The column of `explain` for each state and table, and for the dates."""
-    assert panel.calendar is not None
     seasons, first_term = panel.seasons, _FIRST_SEASON + len(panel.seasons)
     longest = first_term - 1 if seasons else _LEVEL
     columns = np.full(panel.inputs + 1, longest)
@@ -121,12 +123,17 @@ def _owners(panel: Panel, design: Design) -> np.ndarray:
 def explained(panel: Panel, design: Design, outlook: Outlook) -> tuple[np.ndarray, np.ndarray]:
     """Each row's parts under `names_of`, and what its chance of a structural zero takes away."""
     references, names = _references(panel, design, outlook), names_of(panel, design)
-    owners, rows = np.eye(len(names))[_owners(panel, design)], np.arange(len(outlook.places))
+    to_columns, rows = (
+        np.eye(len(names))[_columns_of(panel, design)],
+        np.arange(len(outlook.places)),
+    )
     parts = np.concatenate(
         [
-            _split(outlook, own, references[outlook.slots[own]], outlook.steps.inputs[own]).parts
-            @ owners
-            for own in np.array_split(rows, len(rows) // _BATCH_ROWS + 1)
+            _split(
+                outlook, batch, references[outlook.slots[batch]], outlook.steps.inputs[batch]
+            ).parts
+            @ to_columns
+            for batch in np.array_split(rows, len(rows) // _BATCH_ROWS + 1)
         ]
     )
     parts[:, _TREND : _FIRST_SEASON + len(panel.seasons)] *= (
@@ -149,8 +156,7 @@ def difference(outlook: Outlook, settings: Settings, relative: bool) -> Differen
     lingers = plan.roles[:, at.RETENTION] > 0
     inputs[:, lingers] = inputs[:, plan.roles[lingers, at.SOURCE].astype(np.intp)]
     outlook.steps.inputs[rows] = inputs
-    centres = outlook.states[outlook.slots[0], 0, at.FACTS + at.CENTRE :: at.PER_INPUT]
-    moves = np.abs(inputs - centres[: plan.inputs])
+    moves = np.abs(inputs - input_centres(outlook.states, plan)[outlook.slots[0]])
     scope = np.where(moves[0] > moves[1], *inputs)
     found = _split(outlook, rows, inputs[::-1].copy(), np.array([scope, scope]))
     chances = 1 - outlook.forecasts[rows, at.ZERO_CHANCE]
@@ -158,14 +164,14 @@ def difference(outlook: Outlook, settings: Settings, relative: bool) -> Differen
     fields = outlook.forecasts[rows[1]].copy()
     fields[at.ZERO_CHANCE] = 0.0
     curve = Forecast(fields[None], settings)
-    # An effect goes as this power of the level, which is in doubt too: 0 if it adds, 1 if it
+    # An effect goes as this power of the level, which is uncertain too: 0 if it adds, 1 if it
     # multiplies.
     power = fields[at.WEIGHT + at.LOG] + fields[at.WEIGHT + at.ROOT] / 2
-    doubt = curve.std[0] / (abs(curve.mean[0] - settings.base) or 1.0)
+    relative_sd = curve.std[0] / (abs(curve.mean[0] - settings.base) or 1.0)
     # A slow seller's level is not the filters' alone.
     is_sparse = fields[at.FAMILY] == at.SPARSE
     level = chances[1] * fields[at.LOCATION] + settings.base if is_sparse else second
-    of_level = (first - second) * (1 - power if relative else power) * doubt
+    of_level = (first - second) * (1 - power if relative else power) * relative_sd
     spread = np.hypot(chances[0] * np.sqrt(found.variances[0]), of_level)
     divisor = level if relative else 1.0
     degrees = outlook.states[outlook.slots[0], 0, at.RECENT]

@@ -10,8 +10,8 @@ import numpy as np
 
 from bayestream._core.schema import PROBABILITY, ListOf, Range, read_json, require
 from bayestream._jit.vectors import LANES
+from bayestream._models.forecaster.frequency import DAY, WEEK, Step
 from bayestream._models.forecaster.kernels.layout import Constants
-from bayestream._models.forecaster.steps import DAY, WEEK, Step
 
 
 class Candidate(NamedTuple):
@@ -145,11 +145,11 @@ def published(format_2: bool = False) -> dict[str, dict[str, Any]]:
     text = resources.files(__package__).joinpath("hyperparameters.toml").read_text("utf-8")
     tables = tomllib.loads(text)
     shared, former = tables.pop("shared"), tables.pop("format_2")
-    for own in tables.values():
-        for family in (*own["plain"], *own["seasonal"]):
+    for values in tables.values():
+        for family in (*values["plain"], *values["seasonal"]):
             former_count = family.pop("format_2_count", family["count"])
             family["count"] = former_count if format_2 else family["count"]
-    return {name: shared | own | (former if format_2 else {}) for name, own in tables.items()}
+    return {name: shared | values | (former if format_2 else {}) for name, values in tables.items()}
 
 
 @cache

@@ -14,9 +14,10 @@ from bayestream._distributions.predictive import Predictive
 from bayestream._formula.columns import Column
 from bayestream._formula.expansion import COMPLETE
 from bayestream._formula.table import Table
-from bayestream._models.forecaster.aggregation import Aggregated
+from bayestream._models.forecaster.future import times_after
 from bayestream._models.forecaster.model import Forecaster
 from bayestream._models.forecaster.predictive import Forecast
+from bayestream._models.forecaster.resampling import Resampled, resampled
 from bayestream._models.per_key.keys import Keys, RowKeys
 from bayestream._models.per_key.members import Members
 
@@ -34,21 +35,23 @@ class Forecasters(Members[Forecaster]):
         shared._most_series = math.inf
 
     def learn(self, table: Table, y: Any, weights: Column, keys: RowKeys) -> None:
-        with (steps := self.shared._aggregated(table, y, weights, keys.codes)).located():
-            self._teach(steps, keys, False)
+        with (steps := resampled(self.shared._panel, table, y, weights, keys.codes)).located():
+            self._learn(steps, keys, False)
 
     def replay(self, table: Table, y: Any, weights: Column, keys: RowKeys) -> Predictive:
-        with (steps := self.shared._aggregated(table, y, weights, keys.codes)).located():
-            return steps.for_each_row(self._teach(steps, keys, True))
+        with (steps := resampled(self.shared._panel, table, y, weights, keys.codes)).located():
+            return steps.for_each_row(self._learn(steps, keys, True))
 
-    def _teach(self, steps: Aggregated, keys: RowKeys, replay: bool) -> Forecast:
+    def _learn(self, steps: Resampled, keys: RowKeys, replay: bool) -> Forecast:
         keys = keys if steps.sources is None else keys.take(steps.sources)
         rows = self.shared._accept(steps.table, steps.y, steps.weight)
         learned = keys.among((rows.status == COMPLETE) & (rows.weights > 0))
         self.keys.add(self.keys.newcomers(learned))
         owners = self.keys.owners(keys)
         with _naming(keys):
-            forecast = self.shared._teach(rows, owners, len(self.keys), replay, self.keys.slots)
+            forecast = self.shared._learn_series(
+                rows, owners, len(self.keys), replay, self.keys.slots
+            )
         self.shared._count(rows)
         return forecast._without(keys.codes < 0) if replay else forecast
 
@@ -65,22 +68,17 @@ class Forecasters(Members[Forecaster]):
 
     def future(self, steps: int, origin: str) -> "tuple[np.ndarray, pd.DataFrame]":
         slots = np.array([self.keys.slots[key] for key in self.keys.sorted()], dtype=np.intp)
-        times = self.shared._future(slots, steps, origin)
+        times = times_after(self.shared._panel, slots, steps, origin)
         return np.repeat(slots, steps), times
 
     def copy_of(self, slot: int) -> Forecaster:
         model = self.shared._blank()
         model._design, model._panel = self.shared._design, self.shared._panel.only(slot)
-        model._rows = int(model._panel.rows[0])
+        model._rows = int(model._panel.index.rows[0])
         return model
 
     def absorb(self, other: Self, places: np.ndarray) -> None:
-        mine, theirs = self.shared, other.shared
-        mine._adopt(mine._design.union(theirs._design))
-        mine._panel.append(theirs._panel_under(theirs._design, mine._design))
-        mine._rows += theirs._rows
-        mine._skipped += theirs._skipped
-        mine._skipped_by_column = mine._skipped_by_column + theirs._skipped_by_column
+        self.shared._merge_in(other.shared)
 
     def arrays(self) -> Arrays:
         return {}

@@ -26,10 +26,10 @@ _TRIMMED, _MOMENT_NODES = 1e-4, 16
 _CENSORED_NODES = 256
 
 
-def undone(
+def back_transformed(
     scale: int, value: np.ndarray, centre: Any, inverse_ceiling: Any
 ) -> tuple[np.ndarray, Any]:
-    """A value on one of the three scales as a raw one, in the series' units; and the slope."""
+    """The inverse of a scale's Box-Cox transformation, in the series' units; and its slope."""
     if scale == at.RAW:
         return value, 1.0
     if scale == at.ROOT:
@@ -56,13 +56,13 @@ class Blend(Predictive):
         self._is_whole = fields[at.IS_WHOLE] > 0
         self._standard = StudentT(0.0, 1.0, self._degrees)
 
-    def _curve(self, t: Any, rows: Any = slice(None)) -> tuple[np.ndarray, np.ndarray]:
+    def _transform(self, t: Any, rows: Any = slice(None)) -> tuple[np.ndarray, np.ndarray]:
         fields, height, slope = self._fields[:, rows], 0.0, 0.0
         inverse_ceiling = fields[at.INVERSE_CEILING] if self._highest < math.inf else 0.0
         for scale in range(at.SCALES):
             centre, spread = fields[at.LOCATION + scale], fields[at.SPREAD + scale]
             weight = fields[at.WEIGHT + scale] * fields[at.FORECAST_UNIT]
-            value, rate = undone(scale, centre + spread * t, centre, inverse_ceiling)
+            value, rate = back_transformed(scale, centre + spread * t, centre, inverse_ceiling)
             height, slope = height + weight * value, slope + weight * spread * rate
         return np.asarray(height), np.asarray(slope)
 
@@ -72,7 +72,7 @@ class Blend(Predictive):
     def at_scores(self, t: Any) -> np.ndarray:
         """The outcomes for values of the standard t."""
         with np.errstate(invalid="ignore", over="ignore"):
-            values = np.where(np.isinf(t), t, self._curve(t)[0])
+            values = np.where(np.isinf(t), t, self._transform(t)[0])
         return self._censored(np.where(self._is_whole, np.rint(values) + 0.0, values))
 
     def draws(self, n: int, generator: np.random.Generator) -> np.ndarray:
@@ -90,7 +90,7 @@ class Blend(Predictive):
         shape, goals, rows = goals.shape, goals.ravel(), rows.ravel()
 
         def excess(t: np.ndarray, open_rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            height, slope = self._curve(t, rows[open_rows])
+            height, slope = self._transform(t, rows[open_rows])
             gap = height - goals[open_rows]
             return np.where(np.abs(gap) <= 1e-15 * np.abs(height), 0.0, gap), slope
 
@@ -106,9 +106,9 @@ class Blend(Predictive):
         nodes, weights = np.polynomial.legendre.leggauss(_MOMENT_NODES)
         scores = nodes * special.ndtri(_TRIMMED)
         weights *= np.exp(-(scores**2) / 2)
-        median, first, second = self._censored(self._curve(0.0)[0]), 0.0, 0.0
+        median, first, second = self._censored(self._transform(0.0)[0]), 0.0, 0.0
         for q, weight in zip(special.ndtr(scores), weights / weights.sum(), strict=True):
-            gap = self._censored(self._curve(self._scores_at(q))[0]) - median
+            gap = self._censored(self._transform(self._scores_at(q))[0]) - median
             first, second = first + weight * gap, second + weight * gap * gap
         return median + first, np.sqrt(np.maximum(second - first**2, 0))
 
@@ -131,7 +131,7 @@ class Blend(Predictive):
     def _logpdf(self, y: np.ndarray) -> np.ndarray:
         t = self._scores_of(y)
         with np.errstate(all="ignore"):
-            density = self._standard.logpdf(t) - np.log(self._curve(t)[1])
+            density = self._standard.logpdf(t) - np.log(self._transform(t)[1])
             half = np.where(self._is_whole, 0.5, 0.0)
             low = np.where(y - half <= self._lowest, -math.inf, self._scores_of(y - half))
             high = np.where(y + half >= self._highest, math.inf, self._scores_of(y + half))

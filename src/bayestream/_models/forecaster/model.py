@@ -6,7 +6,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -22,30 +22,21 @@ from bayestream._formula.formula import completed
 from bayestream._formula.rows import Rows
 from bayestream._formula.table import Table, as_table
 from bayestream._models.description import Description, Timetable
-from bayestream._models.forecaster import (
-    aggregation,
-    decomposition,
-    future,
-    regressors,
-    saving,
-    timetable,
-)
-from bayestream._models.forecaster.aggregation import Aggregated
+from bayestream._models.forecaster import backtesting, decomposition, regressors, saving
+from bayestream._models.forecaster.buffering import BufferedPanel
+from bayestream._models.forecaster.frequency import DAY
+from bayestream._models.forecaster.future import times_after
 from bayestream._models.forecaster.kernels import layout as at
-from bayestream._models.forecaster.outlook import Outlook
-from bayestream._models.forecaster.panel import Panel
-from bayestream._models.forecaster.predictive import Forecast
-from bayestream._models.forecaster.reading import (
+from bayestream._models.forecaster.observations import (
+    Observations,
     Times,
-    check_inputs,
-    inputs_in,
     is_dated,
-    places_in,
-    readings_of,
+    observations_of,
 )
-from bayestream._models.forecaster.schedule import Readings
+from bayestream._models.forecaster.outlook import Outlook
+from bayestream._models.forecaster.predictive import Forecast
+from bayestream._models.forecaster.resampling import labels_of, resampled
 from bayestream._models.forecaster.settings import Settings
-from bayestream._models.forecaster.steps import DAY
 from bayestream._models.row_model import RowModel
 
 if TYPE_CHECKING:
@@ -103,8 +94,7 @@ class Forecaster(RowModel):
                 "A forecaster's formula names a target other than its time, as in 'sales' or "
                 f"'sales ~ price'; got {formula!r:.80}."
             )
-        self._panel = Panel(self._given, inputs_in(self._design))
-        self._panel.design = self._design
+        self._panel = BufferedPanel(self._given, self._design)
         self._needs_whole_tables = self._given.combine is not None
         # A `PerKey` keeps all its series in one such model.
         self._most_series = 1.0
@@ -125,7 +115,7 @@ class Forecaster(RowModel):
         `origin` matters only in a `PerKey`.
         """
         with self._lock:
-            return self._future(np.arange(self._panel.count), steps, origin)
+            return times_after(self._panel, np.arange(self._panel.count), steps, origin)
 
     def forecast(
         self,
@@ -207,47 +197,45 @@ class Forecaster(RowModel):
             found.insert(2 + len(panel.seasons), "closed", closed)
         return found
 
-    def _future(self, slots: np.ndarray, steps: int, origin: str) -> "pd.DataFrame":
-        return future.times_after(self._panel, slots, steps, origin)
-
     def _read(self, table: Table, outcome: tuple[Any, Any] | None = None) -> Rows:
-        if outcome is None and table.names:
-            check_inputs(self._design, table)
+        for name in self._design.kinds if outcome is None and table.names else ():
+            if name not in table and name != self._design.time:
+                near = suggestion(name, table.names)
+                raise DataError(
+                    f"the forecast needs this input at each time ahead.{near} Add it to the rows "
+                    "of future(steps) and call predict; on the command line, give such rows with "
+                    "--future.",
+                    name,
+                )
         return super()._read(table, outcome)
 
-    def _aggregated(self, table: Table, y: Any, weight: Any, series: Any = 0) -> Aggregated:
-        given = Aggregated(table, y, weight)
-        if self._given.combine is None:
-            return given
-        return aggregation.aggregated(self._panel, given, np.broadcast_to(series, len(table)))
-
     def _learn_table(self, table: Table, y: Any, weight: Any) -> None:
-        with (steps := self._aggregated(table, y, weight)).located():
+        with (steps := resampled(self._panel, table, y, weight)).located():
             super()._learn_table(steps.table, steps.y, steps.weight)
 
     def _replay_table(self, table: Table, y: Any, weight: Any) -> Predictive:
-        with (steps := self._aggregated(table, y, weight)).located():
+        with (steps := resampled(self._panel, table, y, weight)).located():
             return steps.for_each_row(super()._replay_table(steps.table, steps.y, steps.weight))
 
-    def _teach(
+    def _learn_series(
         self, rows: Rows, owners: np.ndarray, count: int, replay: bool, keys: Iterable[Any] = ()
     ) -> Forecast:
         """Learn rows of the first `count` series. An owner is -1 if its series is not one."""
-        readings = readings_of(rows, owners, self._given, learning=True)
-        lesson = self._panel.learn(readings, count, Times.of_rows(rows, readings), replay)
-        if len(lesson.strays.ticks):
-            self._uncount(lesson.strays, list(keys))
+        observations = observations_of(rows, owners, self._given, learning=True)
+        times = Times.of_rows(rows, observations.ticks)
+        places, forecasts, dropped = self._panel.learn(observations, count, times, replay)
+        if len(dropped.ticks):
+            self._uncount(dropped, list(keys))
         if not replay:
-            return Forecast(lesson.forecasts, self._given)
-        return self._forecast_of(rows, lesson.places, lesson.forecasts)
+            return Forecast(forecasts, self._given)
+        return self._forecast_of(rows, places, forecasts)
 
-    def _uncount(self, strays: Readings, keys: Sequence[Any]) -> None:
-        """Count rows that gave way to later ones as skipped, and say so."""
-        assert self._panel.calendar is not None
-        time, count = self._given.time, int(np.count_nonzero(strays.weights))
+    def _uncount(self, dropped: Observations, keys: Sequence[Any]) -> None:
+        """Count rows that proved to be misdated as skipped, and say so."""
+        time, count = self._given.time, int(np.count_nonzero(dropped.weights))
         self._rows, self._skipped = self._rows - count, self._skipped + count
         self._skipped_by_column = self._skipped_by_column + Counter({time: count})
-        for slot, tick in zip(strays.owners.tolist(), strays.ticks.tolist(), strict=True):
+        for slot, tick in zip(dropped.owners.tolist(), dropped.ticks.tolist(), strict=True):
             whose = f"For {keys[slot]!r:.80}, the" if keys else "The"
             message = (
                 f"{whose} row whose {time!r} is {self._panel.calendar.text(tick)} is left out, as "
@@ -255,27 +243,26 @@ class Forecaster(RowModel):
             )
             warnings.warn(message, DataWarning, stacklevel=2)
 
-    def _teach_one(self, rows: Rows, replay: bool) -> Forecast:
+    def _learn_single_series(self, rows: Rows, replay: bool) -> Forecast:
         count = int(self._panel.count > 0 or ((rows.status == COMPLETE) & (rows.weights > 0)).any())
-        return self._teach(rows, np.full(len(rows), count - 1), count, replay)
+        return self._learn_series(rows, np.full(len(rows), count - 1), count, replay)
 
     def _learn(self, rows: Rows) -> None:
-        self._teach_one(rows, False)
+        self._learn_single_series(rows, False)
 
     def _replay(self, rows: Rows) -> Forecast:
-        return self._teach_one(rows, True)
+        return self._learn_single_series(rows, True)
 
     def _look_ahead(
         self, rows: Rows, owners: np.ndarray, noise: bool
-    ) -> tuple[Panel, Outlook | None]:
-        panel = self._panel_under(self._design, rows.design)
-        readings = readings_of(rows, np.where(owners < panel.count, owners, -1), self._given)
-        if not len(readings.ticks):
+    ) -> tuple[BufferedPanel, Outlook | None]:
+        panel = self._panel.under(rows.design)
+        ahead = observations_of(rows, np.where(owners < panel.count, owners, -1), self._given)
+        if not len(ahead.ticks):
             return panel, None
-        labels = aggregation.labels_of(panel, Times.of_rows(rows, readings))
-        readings = readings._replace(ticks=labels)
-        panel = panel.ready_for(readings)
-        return panel, panel.predict(readings, noise)
+        ahead = ahead._replace(ticks=labels_of(panel, Times.of_rows(rows, ahead.ticks)))
+        panel = panel.ready_for(ahead)
+        return panel, panel.predict(ahead, noise)
 
     def _predict_series(self, rows: Rows, owners: np.ndarray, noise: bool) -> Forecast:
         if (outlook := self._look_ahead(rows, owners, noise)[1]) is None:
@@ -293,22 +280,20 @@ class Forecaster(RowModel):
         fields[places], fields[rows.status == NO_INPUT] = forecasts, math.nan
         return Forecast(fields, self._given, outlook)
 
-    def _panel_under(self, design: Design, wider: Design) -> Panel:
-        places, inputs = places_in(design, wider), inputs_in(wider)
-        is_same = np.array_equal(places, np.arange(inputs))
-        panel = self._panel if is_same else self._panel.with_inputs(places, inputs, wider)
-        panel.design = wider
-        return panel
-
     def _widen(self, design: Design) -> None:
         undo.keep_attributes(self._panel)
-        self._panel = self._panel_under(self._design, design)
+        self._panel = self._panel.under(design)
+        self._panel.design = design
+
+    def _absorb(self, other: Self) -> None:
+        """Only a `PerKey` merges forecasters, whose series are then distinct."""
+        self._panel.merge(other._panel.under(self._design))
 
     def _timetable(self, table: Table, series: np.ndarray) -> Timetable:
         """It changes this model, which is a copy, into one that takes the rows as they are."""
-        with (steps := self._aggregated(table, None, None, series)).located():
+        with (steps := resampled(self._panel, table, None, None, series)).located():
             rows = self._read(steps.table, (None, None))
-            steps, positions, seasons = timetable.laid_out(self._panel, steps, rows, series)
+            steps, positions, seasons = backtesting.laid_out(self._panel, steps, rows, series)
         absent = "unknown" if self._given.fills_zeros else self._given.absent
         self._given = self._panel.settings = self._given._replace(absent=absent, combine=None)
         return Timetable(steps.table, steps.rows, positions, seasons, self)
@@ -331,7 +316,7 @@ class Forecaster(RowModel):
         return saving.state_of(self._panel)
 
     def _set_state(self, state: Mapping[str, Any], arrays: Arrays) -> None:
-        saving.restore(self._panel, state, arrays, is_dated(self._design))
+        saving.restore(self._panel, state, arrays)
         require(self._panel.count <= self._most_series, "it holds more than one series")
 
     def _description(self) -> Description:
@@ -340,18 +325,19 @@ class Forecaster(RowModel):
         )
 
     def _estimates(self, level: float) -> dict[str, Any]:
-        calendar, seasons = self._panel.calendar, self._panel.seasons
-        if calendar is None or not self._panel.knows_step:
+        if not (panel := self._panel).knows_step:
             return {}
         return {
-            "every": calendar.step.every,
-            "seasons": ", ".join(f"{length:.5g}" for length in seasons) or "none",
-            "latest": calendar.text(self._panel.latest),
+            "every": panel.calendar.step.every,
+            "seasons": self._seasons_text() or "none",
+            "latest": panel.calendar.text(panel.latest),
         }
 
     def _repr_parts(self) -> list[str]:
-        calendar, found = self._panel.calendar, [f"time={self._given.time!r}"]
-        if calendar is not None and self._panel.knows_step:
-            seasons = ", ".join(f"{length:.5g}" for length in self._panel.seasons)
-            found += [f"every={calendar.step.every!r}", f"seasons=[{seasons}]"]
+        every, found = self._panel.calendar.step.every, [f"time={self._given.time!r}"]
+        if self._panel.knows_step:
+            found += [f"every={every!r}", f"seasons=[{self._seasons_text()}]"]
         return found
+
+    def _seasons_text(self) -> str:
+        return ", ".join(f"{length:.5g}" for length in self._panel.seasons)

@@ -17,20 +17,20 @@ def with_every_field(forecasts: np.ndarray) -> np.ndarray:
     return np.pad(forecasts, [(0, 0), (0, at.FORECAST_FIELDS - forecasts.shape[1])])
 
 
-class Insides(NamedTuple):
-    """What went into some rows' forecasts.
+class System(NamedTuple):
+    """The state-space system at some rows, and the candidates' weights.
 
     Attributes:
         regressors: Of shape (rows, states).
         entries: Of shape (rows, tables).
         weights: Of shape (rows, groups, SCALES, LANES).
-        passages: What `filters.passage` returns, of shape (rows, groups, 7, LANES).
+        transitions: What `filters.passage` returns, of shape (rows, groups, 7, LANES).
     """
 
     regressors: np.ndarray
     entries: np.ndarray
     weights: np.ndarray
-    passages: np.ndarray
+    transitions: np.ndarray
 
 
 @dataclass(eq=False)
@@ -86,10 +86,10 @@ class Outlook:
         """The states, of shape (series, vectors, LANES)."""
         return self.states[:, 0].reshape(len(self.states), -1, LANES)
 
-    def insides(self, rows: np.ndarray, spans: np.ndarray) -> Insides:
-        """For these rows, with the passage of so many steps for each."""
+    def system(self, rows: np.ndarray, spans: np.ndarray) -> System:
+        """For these rows, with the transition over so many steps for each."""
         plan, groups = self.plan, len(self.plan.sizes)
-        found = Insides(
+        found = System(
             np.empty((len(rows), plan.sizes.max())),
             np.empty((len(rows), len(plan.tables)), dtype=np.intp),
             np.empty((len(rows), groups, at.SCALES, LANES)),

@@ -15,6 +15,7 @@ from bayestream._jit.vectors import LANES
 from bayestream._models.forecaster.comovement import Shocks, loadings_of
 from bayestream._models.forecaster.kernels import layout as at
 from bayestream._models.forecaster.outlook import Outlook
+from bayestream._models.forecaster.plan import covariances_at, tables_at
 from bayestream._models.forecaster.settings import MOST_SEASONS
 
 # A series' draws are shared among this many candidates, picked by their weights.
@@ -71,7 +72,7 @@ class _Paths:
         plan, firsts, draws = outlook.plan, outlook.steps.bounds[batch], len(noise_ranks) // PICKS
         self._slots, self._series = outlook.slots[firsts][:, None], np.arange(len(firsts))[:, None]
         self._leads = np.zeros(len(firsts), dtype=np.int64)
-        weights = outlook.insides(firsts, outlook.leads[firsts]).weights.sum(axis=2)
+        weights = outlook.system(firsts, outlook.leads[firsts]).weights.sum(axis=2)
         shares = np.cumsum(weights.reshape(len(firsts), 1, -1), axis=2)
         # Exponential smoothing takes the first picks, and the filters share the rest.
         smoothing = outlook.forecasts[firsts, at.SMOOTHING_SHARE][:, None]
@@ -81,11 +82,11 @@ class _Paths:
         self._groups, self._lanes = np.divmod(picks, LANES)
         sizes, states = plan.sizes[self._groups], np.arange(plan.sizes.max())
         self._has = states < sizes[..., None]
-        triangle = plan.starts[self._groups] // LANES + at.MEANS + at.SCALES * sizes
-        self._first_entry = triangle + sizes * (sizes + 1) // 2
-        row, column = np.maximum.outer(states, states), np.minimum.outer(states, states)
-        held = self._has[..., row]
-        vectors = (triangle[..., None, None] + row * (row + 1) // 2 + column) * held
+        blocks = plan.starts[self._groups] // LANES
+        self._first_entry = blocks + tables_at(sizes)
+        held = self._has[..., None] & self._has[..., None, :]
+        pairs = covariances_at(sizes[..., None, None], states[:, None], states)
+        vectors = (blocks[..., None, None] + pairs) * held
         place = self._slots[..., None, None], vectors, self._lanes[..., None, None]
         self._covariance = outlook.vectors[place] * held
         self._means = np.zeros((*self._has.shape, draws))
@@ -106,40 +107,39 @@ class _Paths:
     def _shocks_now(self, stream: int) -> np.ndarray:
         return self._shocks.at(self._batch, self._latest + self._leads, stream)
 
-    def _own(self, table: np.ndarray) -> np.ndarray:
+    def _picked(self, table: np.ndarray) -> np.ndarray:
         """Each pick's entries in an array of shape (groups, entries, LANES)."""
-        own: np.ndarray = table[self._groups, :, self._lanes]
-        return own
+        return np.asarray(table[self._groups, :, self._lanes])
 
-    def _advance(self, passages: np.ndarray, spans: np.ndarray) -> None:
-        passage = np.moveaxis(passages[self._series, self._groups, :, self._lanes], -1, 0)
+    def _advance(self, transitions: np.ndarray, spans: np.ndarray) -> None:
+        transition = np.moveaxis(transitions[self._series, self._groups, :, self._lanes], -1, 0)
         # Two rows at one time share their states.
         still = np.array([0.0, 1, 1, 0, 0, 0, 0])[:, None, None]
-        passage = np.where(spans[:, None] > 0, passage, still)
-        reach, kept, lasting, level, both, slope, deviation = passage
+        transition = np.where(spans[:, None] > 0, transition, still)
+        slopes, slope_decay, ar_decay, level, cross, slope, deviation = transition
         means, covariance = self._means, self._covariance
         for rows in (means, covariance, covariance.swapaxes(2, 3)):
-            rows[:, :, at.LEVEL] += reach[..., None] * rows[:, :, at.SLOPE]
-            rows[:, :, at.SLOPE] *= kept[..., None]
-            rows[:, :, at.DEVIATION] *= lasting[..., None]
-        drifts = self._own(self._outlook.plan.drifts)[..., : means.shape[2]] * self._has
+            rows[:, :, at.LEVEL] += slopes[..., None] * rows[:, :, at.SLOPE]
+            rows[:, :, at.SLOPE] *= slope_decay[..., None]
+            rows[:, :, at.DEVIATION] *= ar_decay[..., None]
+        drifts = self._picked(self._outlook.plan.drifts)[..., : means.shape[2]] * self._has
         shocks = drifts * spans[:, None, None]
         shocks[..., : at.FIRST_COEFFICIENT] = np.stack([level, slope, deviation], axis=-1)
         np.einsum("...ii->...i", covariance)[...] += shocks
-        covariance[..., at.LEVEL, at.SLOPE] += both
-        covariance[..., at.SLOPE, at.LEVEL] += both
+        covariance[..., at.LEVEL, at.SLOPE] += cross
+        covariance[..., at.SLOPE, at.LEVEL] += cross
 
     def _observe(self, regressors: np.ndarray, shocks: np.ndarray) -> np.ndarray:
         """Draw a row's errors, and condition on them."""
-        noise = self._own(self._outlook.plan.dynamics)[..., at.NOISE] * self._outlook.noise
-        gains = np.einsum("spmn,sn->spm", self._covariance, regressors)
-        variance = np.einsum("spn,sn->sp", gains, regressors) + noise
+        noise = self._picked(self._outlook.plan.dynamics)[..., at.NOISE] * self._outlook.noise
+        covariances = np.einsum("spmn,sn->spm", self._covariance, regressors)
+        variance = np.einsum("spn,sn->sp", covariances, regressors) + noise
         # Without noise, a second row at one time is already known.
-        shares = gains / np.where(variance > 1e-12, variance, np.inf)[..., None]
-        surprise = self._noise(variance, shocks)
-        errors = (regressors[:, None, None] @ self._means)[:, :, 0] + surprise
-        self._means += shares[..., None] * surprise[:, :, None]
-        self._covariance -= shares[..., None] * gains[:, :, None]
+        gains = covariances / np.where(variance > 1e-12, variance, np.inf)[..., None]
+        innovation = self._noise(variance, shocks)
+        errors = (regressors[:, None, None] @ self._means)[:, :, 0] + innovation
+        self._means += gains[..., None] * innovation[:, :, None]
+        self._covariance -= gains[..., None] * covariances[:, :, None]
         return np.asarray(errors)
 
     def _from_table(self, table: int, entries: np.ndarray) -> np.ndarray:
@@ -148,13 +148,13 @@ class _Paths:
         vectors = (self._first_entry + at.PER_ENTRY * entries[:, None] + at.SCALES) * has_table
         variances = self._outlook.vectors[self._slots, vectors, self._lanes] * (last == 0)[:, None]
         cycles = np.ceil((self._leads - last) / plan.tables[table, 0])[:, None]
-        variances += cycles * self._own(plan.drifts)[..., plan.sizes.max() + table]
+        variances += cycles * self._picked(plan.drifts)[..., plan.sizes.max() + table]
         self._entries[place] += self._noise(variances * has_table, self._shocks_now(_TABLE + table))
         self._visits[place] = self._leads
         return self._entries[place]
 
     def _smoothed(self, spans: np.ndarray, shocks: np.ndarray) -> np.ndarray:
-        """Exponential smoothing's errors: a level that is in doubt and wanders, and noise."""
+        """Exponential smoothing's errors: an uncertain level that wanders, and noise."""
         gain, is_first = self._outlook.plan.constants.smoothing_gain, spans == self._leads
         wander = spans * gain**2 + is_first * gain * (1 - gain)
         self._level += self._noise(wander[:, None], self._shocks_now(_SMOOTHED_LEVEL))
@@ -165,8 +165,8 @@ class _Paths:
     def step(self, rows: np.ndarray) -> np.ndarray:
         """The scores of each series' next row, of shape (series, all draws)."""
         outlook, spans = self._outlook, self._outlook.leads[rows] - self._leads
-        found, self._leads = outlook.insides(rows, spans), outlook.leads[rows]
-        self._advance(found.passages, spans)
+        found, self._leads = outlook.system(rows, spans), outlook.leads[rows]
+        self._advance(found.transitions, spans)
         shocks = self._shocks_now(_INNOVATION)
         if (is_far := (spans == self._leads) & (spans > 1)).any():
             # A first row that is several steps ahead has the slow shocks of all of them.

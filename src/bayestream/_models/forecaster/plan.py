@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from bayestream._jit.vectors import LANES, padded
+from bayestream._models.forecaster.frequency import DAY, WEEK, YEAR, Step
 from bayestream._models.forecaster.hyperparameters import Bank, Candidate
 from bayestream._models.forecaster.kernels import layout as at
 from bayestream._models.forecaster.kernels.layout import Constants, Plan, Sections
 from bayestream._models.forecaster.regressors import Regressor
 from bayestream._models.forecaster.settings import Settings
-from bayestream._models.forecaster.steps import DAY, WEEK, YEAR, Step
 
 # A season up to this long has all its harmonics, so it can take any shape.
 _SHORT_SEASON = 13
@@ -158,7 +158,7 @@ def plan_for(
     plain_size = len(priors)
     later = bank.later_season_scale, bank.later_season_shock_scale
     for season, number, _ in harmonics:
-        numbers = {other for own, other, _ in harmonics if own == season}
+        numbers = {other for of_season, other, _ in harmonics if of_season == season}
         share = number**-bank.harmonic_decay / sum(n**-bank.harmonic_decay for n in numbers)
         size, shock = later if season else (1.0, 1.0)
         whole = each.season_sd if season in tabled else np.maximum(each.season_sd, each.table_sd)
@@ -171,7 +171,7 @@ def plan_for(
         drifts.append((shock * each.table_shock_sd) ** 2 * (count / period) ** 2)
     is_seasonal = np.arange(len(zero)) >= len(bank.plain) // LANES
     sizes = plain_size + is_seasonal * len(harmonics)
-    vectors = at.MEANS + at.SCALES * sizes + sizes * (sizes + 1) // 2
+    vectors = tables_at(sizes)
     vectors += is_seasonal * at.PER_ENTRY * int(tables[:, 1].sum())
     # Alone, a level with these variances has errors of variance 1, and keeps its gain of each.
     noise, level = 1 - each.level_gain, each.level_gain**2
@@ -182,7 +182,6 @@ def plan_for(
     first = int(cycles[0, 1]) if len(cycles) else 0
     is_short = bool(seasons) and seasons[0] <= _SHORT_SEASON
     date_span = 0 if season_of_dates(step, seasons) is None else round(step.length / DAY)
-    ceiling = math.inf if settings.ceiling is None else settings.ceiling - settings.base
     return Plan(
         constants=Constants(*map(float, bank.constants)),
         inputs=len(regressors),
@@ -208,7 +207,7 @@ def plan_for(
         ),
         short_waves=is_short * sum(season == 0 for season, _, _ in harmonics),
         date_span=date_span,
-        ceiling=_HEADROOM * ceiling if ceiling > 0 else math.inf,
+        ceiling=_HEADROOM * settings.highest if settings.highest > 0 else math.inf,
         allows_refunds=settings.floor == "auto",
         indices=indices,
     )
@@ -224,5 +223,21 @@ def pool_size(plan: Plan) -> int:
 
 def input_records(records: np.ndarray, plan: Plan) -> np.ndarray:
     """A view of shape (series, inputs, PER_RECORDED_INPUT)."""
-    own = records[:, plan.sections.inputs :]
-    return own.reshape(len(records), plan.inputs, at.PER_RECORDED_INPUT)
+    inputs = records[:, plan.sections.inputs :]
+    return inputs.reshape(len(records), plan.inputs, at.PER_RECORDED_INPUT)
+
+
+def input_centres(states: np.ndarray, plan: Plan) -> np.ndarray:
+    """Of shape (series, inputs)."""
+    return states[:, 0, at.FACTS + at.CENTRE :: at.PER_INPUT][:, : plan.inputs]
+
+
+def covariances_at(size: Any, one: Any, other: Any) -> Any:
+    """`layout.covariance_at`, for arrays."""
+    covariance_row: Any = at.covariance_row
+    return covariance_row.py_func(size, np.maximum(one, other)) + np.minimum(one, other)
+
+
+def tables_at(size: Any) -> Any:
+    """The vector at which a block's tables start, after its covariance."""
+    return covariances_at(size, size, 0)

@@ -17,9 +17,18 @@ from bayestream._formula import calendars
 from bayestream._formula.design import Design
 from bayestream._formula.expressions import Atom
 from bayestream._formula.public_holidays import Holidays
-from bayestream._models.forecaster.clocks import Calendar
+from bayestream._models.forecaster.frequency import (
+    DAY,
+    HOUR,
+    MONTH,
+    WEEK,
+    Step,
+    first_days,
+    periods_of,
+)
 from bayestream._models.forecaster.hyperparameters import Bank
-from bayestream._models.forecaster.steps import DAY, HOUR, MONTH, WEEK, Step, first_days, periods_of
+from bayestream._models.forecaster.observations import Observations
+from bayestream._models.forecaster.time_index import Calendar
 
 # The time constants of the moving averages through which a curve's effect lingers.
 _LINGERING = (4 * HOUR, 24 * HOUR)
@@ -41,8 +50,8 @@ class HolidayTerm(NamedTuple):
 class Terms(NamedTuple):
     """Which of the formula's columns are curves, and which holidays."""
 
-    curves: tuple[int, ...] = ()
-    holidays: tuple[HolidayTerm, ...] = ()
+    curves: tuple[int, ...]
+    holidays: tuple[HolidayTerm, ...]
 
 
 class Regressor(NamedTuple):
@@ -141,11 +150,11 @@ def regressors_for(columns: int, terms: Terms, step: Step, bank: Bank) -> list[R
         for naming in range(_namings(step)):
             for slot in range(_slots_of(holidays).max(initial=0) + 1):
                 family = 2 * number + naming + 1
-                own = Regressor(("holiday", family, slot), column, family=family, is_fixed=True)
+                holiday = Regressor(("holiday", family, slot), column, family=family, is_fixed=True)
                 if naming or slot:
-                    found.append(own)
+                    found.append(holiday)
                 else:
-                    found[column] = own._replace(key=column)
+                    found[column] = holiday._replace(key=column)
     if _counts_days(step, bank):
         days = Regressor("days", -1, is_fixed=True, is_lent=False, effect_sd=_MONTH_LENGTH_EFFECT)
         found.append(days._replace(prior_sd=bank.month_length_sd))
@@ -153,25 +162,24 @@ def regressors_for(columns: int, terms: Terms, step: Step, bank: Bank) -> list[R
 
 
 def expanded(
-    inputs: np.ndarray, ticks: np.ndarray, terms: Terms, calendar: Calendar, bank: Bank
+    rows: Observations, regressors: list[Regressor], terms: Terms, calendar: Calendar, bank: Bank
 ) -> np.ndarray:
-    """The rows' regressors. The kernels fill in the moving averages."""
-    step = calendar.step
-    regressors = regressors_for(inputs.shape[1], terms, step, bank)
+    """The rows' values of the regressors. The kernels fill in the moving averages."""
+    step, ticks = calendar.step, rows.ticks
     places = {regressor.key: place for place, regressor in enumerate(regressors)}
-    found = np.zeros((len(inputs), len(regressors)))
-    found[:, : inputs.shape[1]] = inputs
+    found = np.zeros((len(ticks), len(regressors)))
+    found[:, : rows.inputs.shape[1]] = rows.inputs
     for number, (column, holidays, zone) in enumerate(_holiday_terms(terms, step, bank)):
         if zone is not None:
             days = calendars.local(ticks / DAY, zone)
         else:
             days = (calendar.wall(ticks) if step.length >= DAY else ticks) / DAY
-        dates, rows = np.unique(calendars.dates(days), return_inverse=True)
+        dates, which = np.unique(calendars.dates(days), return_inverse=True)
         for naming, (firsts, ends) in enumerate(_days_in(dates, step)):
             counts = _holidays_between(holidays, firsts, ends)
             for slot in range(counts.shape[1]):
                 key = ("holiday", 2 * number + naming + 1, slot) if naming or slot else column
-                found[:, places[key]] = counts[rows, slot]
+                found[:, places[key]] = counts[which, slot]
     if _counts_days(step, bank):
         firsts, ends = _days_in((calendar.wall(ticks) // DAY).astype(np.int64), step)[0]
         found[:, -1] = ends - firsts - MONTH / DAY

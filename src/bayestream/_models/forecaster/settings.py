@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 from bayestream._core.errors import SettingError, setting
 from bayestream._formula import calendars
-from bayestream._models.forecaster.steps import checked_every
+from bayestream._models.forecaster.frequency import Step, checked_every
 
 MOST_SEASONS, LONGEST_SEASON = 4, 10**8
+# With `every` given, a time within this share of a step of one is taken for it.
+_JITTER = 1 / 3
 
 
 class Settings(NamedTuple):
@@ -72,6 +74,19 @@ class Settings(NamedTuple):
     def base(self) -> float:
         """What the series is measured from."""
         return self.floor if isinstance(self.floor, float) else 0.0
+
+    @property
+    def highest(self) -> float:
+        """The ceiling, measured from `base`."""
+        return math.inf if self.ceiling is None else self.ceiling - self.base
+
+    @property
+    def jitter(self) -> float:
+        """How far a time may be from a whole step, as a share of one."""
+        return _JITTER if self.every else 0.0
+
+    def seasons_at(self, step: Step) -> tuple[float, ...]:
+        return step.usual_seasons if self.seasons is None else self.seasons
 
 
 def _check_word(name: str, value: Any, words: tuple[str, ...]) -> None:

@@ -16,6 +16,10 @@ if TYPE_CHECKING:
 
 def groups_of(by: Any, rows: int) -> "tuple[np.ndarray, pd.Index]":
     """Each row's group, and the groups' labels, just as pandas' `groupby` has them."""
+    import pandas as pd
+
+    if by is None:
+        return np.zeros(rows, np.intp), pd.RangeIndex(1)
     labels = _as_frame(by).reset_index(drop=True)
     if len(labels) != rows:
         raise DataError(f"it has {len(labels):,} labels for {rows:,} rows.", "by")

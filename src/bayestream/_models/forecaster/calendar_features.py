@@ -1,12 +1,11 @@
-"""The dates that a row falls on, each of which may have an effect in `kernels/recurrence.py`."""
+"""The recurring dates that a row falls on, whose effects `kernels/calendar_effects.py` learns."""
 
 from functools import cache
 
 import numpy as np
 
-from bayestream._models.forecaster.clocks import weekday
+from bayestream._models.forecaster.frequency import DAY, first_days, periods_of, weekday
 from bayestream._models.forecaster.kernels import layout as at
-from bayestream._models.forecaster.steps import DAY, first_days, periods_of
 
 _MONDAY, _FRIDAY = 0, 4
 # The day of a leap year on which each month starts.
@@ -21,7 +20,7 @@ def dates_of(wall: np.ndarray, span: int) -> np.ndarray:
     month, from_start, from_end = _places_in_months(days)
     fortnightly = _coded(at.FORTNIGHT + days % at.FORTNIGHT_DAYS, at.CERTAIN)
     in_year, feasts = _coded(_MONTH_STARTS[month] + from_start, at.CERTAIN), _near_easter(days)
-    # Those that come round most often can be told soonest, so they have the first claims.
+    # Those that come round most often are learned soonest, so they explain a row first.
     if span > 1:
         dates = [fortnightly, _coded(at.YEAR_DAYS + from_start, at.CERTAIN), feasts, in_year]
     else:

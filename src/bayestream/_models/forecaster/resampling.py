@@ -1,4 +1,4 @@
-"""Temporal aggregation: the rows that fall in one step become one row.
+"""Resampling, under `combine`: the rows that fall in one step become one row.
 
 This works on the raw columns, before the formula reads them, so `log(sales)` is the log of the sum.
 """
@@ -17,13 +17,12 @@ from bayestream._formula.design import Design
 from bayestream._formula.kinds import SETTLED, Kind
 from bayestream._formula.rows import read_weights
 from bayestream._formula.table import Table
-from bayestream._models.forecaster import clocks as clock
-from bayestream._models.forecaster.arrivals import partial_steps
-from bayestream._models.forecaster.reading import Times, time_column
-from bayestream._models.forecaster.timeline import Timeline
+from bayestream._models.forecaster.buffering import BufferedPanel
+from bayestream._models.forecaster.observations import Times, time_column
+from bayestream._models.forecaster.partial_steps import partial_steps
 
 
-class Aggregated(NamedTuple):
+class Resampled(NamedTuple):
     """Rows as a forecaster learns them.
 
     Attributes:
@@ -64,23 +63,19 @@ class Aggregated(NamedTuple):
 
     def with_zeros(
         self, design: Design, times: Times, before: np.ndarray, ticks: np.ndarray
-    ) -> "Aggregated":
+    ) -> "Resampled":
         """Unweighted rows, with more of 0 at these times, each otherwise like the row before it."""
-        count, target = len(self.table), str(design.formula.target_column)
-        rows = np.append(np.arange(count), before)
-        outcomes = np.append(
-            self.table.column(target).quantities(Kind.NUMBER), np.zeros(len(ticks))
-        )
-        own = {
+        target, time = str(design.formula.target_column), str(design.time)
+        rows = np.append(np.arange(len(self.table)), before)
+        outcomes = np.pad(self.table.column(target).quantities(Kind.NUMBER), (0, len(ticks)))
+        columns = {
             target: Column(target, outcomes, Kind.NUMBER),
-            str(design.time): time_column(
-                str(design.time), np.append(times.ticks, ticks), *times[1:]
-            ),
+            time: time_column(time, np.append(times.ticks, ticks), *times[1:]),
         }
-        return Aggregated(self.table.take(rows).with_columns(own), None, None, self.rows[rows])
+        return Resampled(self.table.take(rows).with_columns(columns), None, None, self.rows[rows])
 
 
-def labels_of(panel: Timeline, times: Times) -> np.ndarray:
+def labels_of(panel: BufferedPanel, times: Times) -> np.ndarray:
     """Under `combine`, the time that names each one's step.
 
     Steps are the calendar's own, unless the times already name others, as month ends do.
@@ -89,19 +84,22 @@ def labels_of(panel: Timeline, times: Times) -> np.ndarray:
     if not (panel.settings.combine and panel.settings.every and is_known.any()):
         return ticks
     calendar = panel.calendar_for(times)
-    shown = panel.clocks[:1, clock.ORIGIN] if panel.count else np.unique(ticks[is_known])
+    shown = panel.index.origins[:1] if panel.count else np.unique(ticks[is_known])
     is_telling = len(shown) > 1 or panel.count > 0 or panel.settings.combine == "last"
-    if is_telling and calendar.are_other_labels(shown):
+    if is_telling and calendar.are_offset_labels(shown):
         return ticks
     return np.where(is_known, calendar.floor(np.nan_to_num(ticks)), np.nan)
 
 
-def aggregated(panel: Timeline, given: Aggregated, series: np.ndarray) -> Aggregated:
+def resampled(
+    panel: BufferedPanel, table: Table, y: Any, weight: Any, series: Any = 0
+) -> Resampled:
     """The caller's rows, with those of each series and step joined if `combine` says so."""
-    if not (panel.settings.combine and len(given.table)):
+    given = Resampled(table, y, weight)
+    if not (panel.settings.combine and len(table)):
         return given
     undo.keep_attributes(panel)
-    times = Times.of(panel.design, given.table)
+    times = Times.of(panel.design, table)
     labels, known = labels_of(panel, times), np.flatnonzero(~np.isnan(times.ticks))
     if not len(known):
         return given
@@ -111,18 +109,18 @@ def aggregated(panel: Timeline, given: Aggregated, series: np.ndarray) -> Aggreg
         partial, panel.arrivals = partial_steps(panel.arrivals, calendar, *rows)
         panel.left_out = np.union1d(np.setdiff1d(panel.left_out, labels), partial)
         labels = np.where(np.isin(labels, partial), np.inf, labels)
-    times = times._replace(zone=calendar.own_zone)
+    times, series = times._replace(zone=calendar.column_zone), np.broadcast_to(series, len(table))
     return _joined(given, panel.design, panel.settings.combine, series, times, labels)
 
 
 def _joined(
-    given: Aggregated,
+    given: Resampled,
     design: Design,
     how: str,
     series: np.ndarray,
     times: Times,
     labels: np.ndarray,
-) -> Aggregated:
+) -> Resampled:
     """One row for each series and label. Rows that cannot be learned follow as they are.
 
     Args:
@@ -178,4 +176,4 @@ def _joined(
     counts = np.append(
         weights.array[sources[:count]] if how == "last" else np.ones(count), weights.array[rest]
     )
-    return Aggregated(steps, None, Column(weights.name, counts, Kind.NUMBER), sources, targets)
+    return Resampled(steps, None, Column(weights.name, counts, Kind.NUMBER), sources, targets)

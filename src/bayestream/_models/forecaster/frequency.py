@@ -1,4 +1,4 @@
-"""The step between a series' rows: as the user gives it, or as the rows show it.
+"""A series' frequency: the step between its rows, as the user gives it or as their gaps show it.
 
 Times are ticks: milliseconds since 1970 for dates, and otherwise the numbers themselves.
 """
@@ -37,7 +37,7 @@ _WEEKS_OF_YEAR = {
 _MONTH_SLACK, _FISCAL_SLACK = 7.5 * DAY, 14 * DAY
 # A fiscal year of 13 periods of four weeks. A 53rd week lengthens one of them.
 FOUR_WEEKS = "13/y"
-# If this share of the gaps fit the commonest, the others are slips and not a finer step.
+# If this share of the gaps fit the commonest, the others are mistakes and not a finer step.
 _MOST = 0.9
 _FEW_GAPS = 16
 
@@ -158,6 +158,11 @@ def periods_of(ticks: np.ndarray, unit: str) -> np.ndarray:
     return days.astype(f"datetime64[{unit}]").view(np.int64)
 
 
+def weekday(ticks: np.ndarray) -> np.ndarray:
+    """From 0 for Monday."""
+    return (ticks // DAY + 3).astype(np.int64) % 7
+
+
 def _are_even(days: tuple[int, ...]) -> bool:
     """Whether days of the month divide it into periods of about one length."""
     lengths = np.diff([*days, days[0] + 30]) * len(days) / 30
@@ -214,7 +219,7 @@ def step_between(earlier: np.ndarray, later: np.ndarray, is_dated: bool) -> Step
             return Step.of_months(_common_divisor(months[fitting], counts[fitting]))
     if is_dated and sizes[0] >= DAY and 6 * DAY <= usual <= 17 * DAY and (sizes % commonest).any():
         dates = np.unique(np.append(earlier, later) // DAY * DAY)
-        for periodic in _on_days(dates):
+        for periodic in _steps_on_days(dates):
             if periodic.fits(dates, dates).all():
                 return periodic
     step = _common_divisor(sizes.astype(np.int64), counts)
@@ -223,7 +228,7 @@ def step_between(earlier: np.ndarray, later: np.ndarray, is_dated: bool) -> Step
     return Step(float(step), is_dated) if is_near else None
 
 
-def _on_days(dates: np.ndarray) -> Iterator[Step]:
+def _steps_on_days(dates: np.ndarray) -> Iterator[Step]:
     """The steps on given days that these dates might have."""
     yield from map(Step.of_days, _WEEKS_OF_YEAR.values())
     days = dates // DAY - first_days(periods_of(dates, "M"), "M") + 1

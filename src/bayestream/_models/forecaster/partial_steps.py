@@ -1,12 +1,15 @@
-"""When in their steps transactions come, which shows whether an export holds only part of one."""
+"""Whether an export of transactions starts or ends partway through a step.
+
+That shows in the *arrivals*: a histogram of when in their steps the rows have come.
+"""
 
 import warnings
 
 import numpy as np
 
 from bayestream._core.errors import DataWarning
-from bayestream._models.forecaster.clocks import Calendar, weekday
-from bayestream._models.forecaster.steps import DAY
+from bayestream._models.forecaster.frequency import DAY, weekday
+from bayestream._models.forecaster.time_index import Calendar
 
 # When in their steps rows have come is counted in so many bins: a week's hours.
 _BINS = 168
@@ -59,9 +62,9 @@ def partial_steps(
     is_whole = np.ones(len(starts), dtype=bool)
     others = with_steps((starts != starts[0]) & (starts != starts[-1]))
     for side, step, verb, pick in ((_END, -1, "end", np.max), (_START, 0, "start", np.min)):
-        own = others[days[step], side]
-        like = own if own[1].sum() >= _WEEKS_TO_TELL else others[:, side].sum(axis=0)
-        if is_whole[step] and _is_cut_short(like, outermost[side, step], _USUAL_ROWS[side]):
+        same_day = others[days[step], side]
+        usual = same_day if same_day[1].sum() >= _WEEKS_TO_TELL else others[:, side].sum(axis=0)
+        if is_whole[step] and _is_cut_short(usual, outermost[side, step], _USUAL_ROWS[side]):
             is_whole[step] = False
             warnings.warn(
                 f"The rows {verb} at {calendar.text(pick(ticks))}, partway through the step of "
