@@ -9,7 +9,12 @@ from types import SimpleNamespace
 import numpy as np
 
 from bayestream._models.adaptive.kernels import dlm, kalman, quantiles, replay, stacking, volatility
-from bayestream._models.adaptive.kernels.state import LEVELS, LOGITS, NOISE_REGRESSORS, OPENING_ROWS
+from bayestream._models.adaptive.kernels.state import (
+    LEVELS,
+    LOGITS,
+    OPENING_ROWS,
+    VOLATILITY_REGRESSORS,
+)
 
 
 def squash(value):
@@ -115,7 +120,7 @@ class Twin:
     def __init__(self, size, intercept, delay):
         self.line = Line(size, intercept)
         self.correction = Filters(12, stacking.PRIOR)
-        self.noise = Filters(NOISE_REGRESSORS + 2 * size, volatility.PRIOR)
+        self.noise = Filters(VOLATILITY_REGRESSORS + 2 * size, volatility.PRIOR)
         self.knots, self.lead, self.queue = quantiles.FIRST_KNOTS.copy(), delay + 1, deque()
         self.sizes, self.recent = np.zeros(3), np.zeros(4)
         self.learned = self.scored = self.errors = self.repeats = self.surprises = self.gaps = 0

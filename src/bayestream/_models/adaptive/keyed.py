@@ -58,7 +58,7 @@ class Adaptives(Batched[Adaptive]):
         check_room(self.keys, count, _bytes_of(self._new_states(1)))
         old = self._states.take(slice(len(self.keys)))
         if design is not self._design:
-            old, self._spare = driver.fitted(old, self._design, design), self._no_states
+            old, self._spare = driver.widened(old, self._design, design), self._no_states
         self._design, self._states = design, self._new_states(max(count, len(self.keys) * 3 // 2))
         _assign(self._states.take(slice(len(self.keys))), old)
 
@@ -66,18 +66,18 @@ class Adaptives(Batched[Adaptive]):
         results = np.full((len(rows), RESULTS), np.nan)
         copies, copied, places = self._room_to_undo(owners)
 
-        def replay_own(share: range) -> None:
-            own = np.where((places >= share.start) & (places < share.stop), owners, -1)
+        def replay_share(share: range) -> None:
+            in_share = np.where((places >= share.start) & (places < share.stop), owners, -1)
             for span, *block in rows.blocks():
-                self._advance(copies, copied, places[span], own[span], *block, results[span])
+                self._advance(copies, copied, places[span], in_share[span], *block, results[span])
 
         self.shared._filter.keep(len(rows))
-        work = len(rows) * self.shared._filter.state.correction.covariance.size
+        work = len(rows) * self.shared._filter.state.stacking.covariance.size
         count = threads.thread_count(work)
         # With the pooled model's job, that makes about two jobs for each thread.
         shares = threads.spans(len(copied), 2 * count - 1, shortest=len(copied) or 1)
         jobs: list[Any] = [partial(self.shared._replay, rows)]
-        jobs += [partial(replay_own, share) for share in shares if share]
+        jobs += [partial(replay_share, share) for share in shares if share]
         return threads.run_all(jobs, count)[0], predictive_of(results)
 
     def _room_to_undo(self, owners: np.ndarray) -> tuple[State, np.ndarray, np.ndarray]:
@@ -117,7 +117,7 @@ class Adaptives(Batched[Adaptive]):
     def _ready(self, rows: Rows, owners: np.ndarray) -> tuple[State, np.ndarray]:
         """Copies of the rows' filters, with room for new levels and no row left waiting."""
         slots = np.unique(owners[owners >= 0])
-        states = driver.fitted(self._states.take(slots), self._design, rows.design)
+        states = driver.widened(self._states.take(slots), self._design, rows.design)
         for at in range(len(slots) if states.delay else 0):
             state = states.take(at)
             _assign(state, Filter(state).current())
@@ -160,7 +160,7 @@ class Adaptives(Batched[Adaptive]):
         # Format 1 has a model for each key, with a design of its own.
         rows = np.zeros(count, np.int64)
         for slot, model in enumerate(saved_models(self.shared, count, arrays)):
-            state = driver.fitted(model._filter.state, model._design, self._design)
+            state = driver.widened(model._filter.state, model._design, self._design)
             _assign(self._states.take(slot), state)
             rows[slot] = model.rows
         return rows

@@ -116,17 +116,17 @@ class Adaptive(RowModel):
     def _new_state(self, design: Design) -> State:
         return driver.new_state(design.size, design.has_intercept, self._delay)
 
-    def _fitted_to(self, design: Design) -> Filter:
+    def _filter_under(self, design: Design) -> Filter:
         if design is self._design:
             return self._filter
-        return Filter(driver.fitted(self._filter.state, self._design, design))
+        return Filter(driver.widened(self._filter.state, self._design, design))
 
     def _widen(self, design: Design) -> None:
         if design.size > MAX_COLUMNS:
             widest = max(design.levels, key=lambda name: len(design.levels[name]), default=None)
             raise DataError(f"the formula {_too_wide(design)}", widest)
         if "_filter" in vars(self):
-            self._filter = self._fitted_to(design)
+            self._filter = self._filter_under(design)
         vars(self).pop("_reader", None)
 
     def _learn(self, rows: Rows) -> None:
@@ -142,9 +142,9 @@ class Adaptive(RowModel):
         return predictive_of(results)
 
     def _predict(self, rows: Rows, noise: bool) -> Predictive:
-        fitted, results = self._fitted_to(rows.design), np.empty((len(rows), RESULTS))
+        wider, results = self._filter_under(rows.design), np.empty((len(rows), RESULTS))
         for span, *block in rows.blocks():
-            fitted.predict(block, results[span])
+            wider.predict(block, results[span])
         return predictive_of(results, noise)
 
     def _description(self) -> Description:

@@ -11,21 +11,17 @@ from bayestream._distributions.student import StudentT
 from bayestream._models.adaptive.kernels.quantiles import (
     SQUARE_WEIGHTS,
     TAIL_SHAPE,
-    stretched,
+    WIDTHS,
+    located,
     unstretched,
 )
 from bayestream._models.adaptive.kernels.replay import CURVE_SHARE, MEAN, SCALE
 from bayestream._models.adaptive.kernels.state import KNOTS, LOGITS
 
-_WIDTHS = np.diff(LOGITS)
-
 
 def _locate(q: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The piece in which a level falls, and how far along it, from 0 to 1 unless in a tail."""
     with np.errstate(divide="ignore"):
-        position = stretched(np.log(q) - np.log1p(-q))
-    piece = np.searchsorted(LOGITS[1:-1], position)
-    return piece, (position - LOGITS[piece]) / _WIDTHS[piece]
+        return located(np.log(q) - np.log1p(-q))
 
 
 @lru_cache(maxsize=32)
@@ -67,8 +63,8 @@ class PiecewiseLogistic(Predictive):
     def _with_rows(self, rows: np.ndarray, other: Predictive) -> Predictive:
         if not isinstance(other, PiecewiseLogistic):
             return super()._with_rows(rows, other)
-        for own, theirs in zip(self.parameters(), other.parameters(), strict=True):
-            own[rows] = theirs
+        for ours, theirs in zip(self.parameters(), other.parameters(), strict=True):
+            ours[rows] = theirs
         return self
 
     def _is_bounded(self) -> np.ndarray:
@@ -96,7 +92,7 @@ class PiecewiseLogistic(Predictive):
             for knot in range(1, KNOTS - 1):
                 piece += standardised > self._knots[:, knot]
             first, rise = self._piece(piece)
-            slope = rise / _WIDTHS[piece]
+            slope = rise / WIDTHS[piece]
             logit = unstretched(LOGITS[piece] + (standardised - first) / slope)
         return np.where(np.isinf(self._scale) & ~np.isnan(y), 0.0, logit), slope
 

@@ -18,8 +18,8 @@ from bayestream._models.adaptive.kernels.state import (
     WEIGHT,
     Bank,
     State,
+    diagonal_of,
     numbers,
-    triangle,
 )
 
 _SCALE = FINITE._replace(least=0.0)
@@ -61,7 +61,8 @@ def _schema(state: State) -> dict[str, Array]:
 
 
 def _banks(state: State) -> dict[str, Bank]:
-    return {"line": state.line, "correction": state.correction, "noise": state.noise}
+    """By their names in a file."""
+    return {"line": state.dlm, "correction": state.stacking, "noise": state.volatility}
 
 
 def _opening(state: State) -> tuple[np.ndarray, np.ndarray]:
@@ -101,7 +102,7 @@ def restored(state: State, arrays: Arrays) -> State:
         bank.mean[...], bank.covariance[...] = np.split(saved[name][..., 1:, :], [size], axis=-2)
         are_chances = (chances >= 0).all() and (abs(chances.sum(axis=-1) - 1) < 1e-6).all()
         require(are_chances, f"the probabilities of its {name} are impossible")
-        diagonal = np.arange(size) if name == "noise" else triangle(np.arange(1, size + 1)) - 1
+        diagonal = np.arange(size) if name == "noise" else diagonal_of(size)
         require(bank.covariance[..., diagonal, :] >= 0, f"a variance of its {name} is negative")
     numbers(state.columns)[...], numbers(state.running)[...] = saved["columns"], saved["running"]
     require(state.columns["centre"][..., : int(state.intercept)] == 0, "its intercept has a centre")

@@ -54,7 +54,7 @@ def _split(
     on_scales = np.zeros((len(rows), at.SCALES, first_extra + components.EXTRAS))
     shares = np.zeros((len(rows), at.SCALES))
     series = outlook.states, outlook.records, outlook.pool, outlook.steps
-    given = rows, outlook.slots[rows], fields[:, at.FAMILY] == at.SPARSE, references, scopes
+    given = rows, outlook.slots[rows], fields[:, at.FAMILY] == at.INTERMITTENT, references, scopes
     components.decompose(
         plan, *series, *given, (on_scales, shares, np.zeros(states)), Scratch.of(plan)
     )
@@ -169,12 +169,12 @@ def difference(outlook: Outlook, settings: Settings, relative: bool) -> Differen
     power = fields[at.WEIGHT + at.LOG] + fields[at.WEIGHT + at.ROOT] / 2
     relative_sd = curve.std[0] / (abs(curve.mean[0] - settings.base) or 1.0)
     # A slow seller's level is not the filters' alone.
-    is_sparse = fields[at.FAMILY] == at.SPARSE
-    level = chances[1] * fields[at.LOCATION] + settings.base if is_sparse else second
+    is_intermittent = fields[at.FAMILY] == at.INTERMITTENT
+    level = chances[1] * fields[at.LOCATION] + settings.base if is_intermittent else second
     of_level = (first - second) * (1 - power if relative else power) * relative_sd
     spread = np.hypot(chances[0] * np.sqrt(found.variances[0]), of_level)
     divisor = level if relative else 1.0
-    degrees = outlook.states[outlook.slots[0], 0, at.RECENT]
+    degrees = outlook.states[outlook.slots[0], 0, at.RECENT_ROWS]
     mean, scale = float((first - second) / divisor), float(spread / abs(divisor))
     # The evidence and the noise are discounted, so the model counts as one that forgets.
     return Difference(mean, scale, float(max(degrees, 1.0)), None)

@@ -12,7 +12,7 @@ def records_for(states: np.ndarray, plan: Plan) -> np.ndarray:
     records = np.zeros((len(states), plan.sections.end))
     records[:, at.NEGATIVES] = states[:, 0, at.NEGATIVE] * states[:, 0, at.ROWS]
     records[:, at.HAS_FALLEN] = 1
-    records[:, at.SMOOTHED] = states[:, 0, at.LASTING_SIZE] / states[:, 0, at.LASTING]
+    records[:, at.SMOOTHED] = states[:, 0, at.LASTING_SIZE] / states[:, 0, at.LASTING_ROWS]
     fields = [at.INPUT_MEAN, at.LEAST, at.MOST, at.SMOOTHED_INPUT]
     input_records(records, plan)[..., fields] = input_centres(states, plan)[..., None]
     return records

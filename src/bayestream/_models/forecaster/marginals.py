@@ -22,7 +22,7 @@ _LOG_REACH = 2.0
 _LARGEST_LOG = 200.0
 # Moments leave out this much on each side, as those of `on_original_scale` do.
 _TRIMMED, _MOMENT_NODES = 1e-4, 16
-# Under a ceiling, a sparse row's moments are those of so many evenly spaced quantiles.
+# Under a ceiling, an intermittent row's moments are those of so many evenly spaced quantiles.
 _CENSORED_NODES = 256
 
 
@@ -44,7 +44,7 @@ def back_transformed(
     return grown + slope * (value - curved), slope
 
 
-class Blend(Predictive):
+class QuantileAverage(Predictive):
     """The weighted mean of the quantiles of a Student-t on each scale (Vincent's average).
 
     So the outcome is one rising function of a standard t, censored at `lowest` and `highest`.
@@ -144,7 +144,7 @@ class Blend(Predictive):
         return np.where(is_outside, -math.inf, np.where(has_mass, mass, density))
 
 
-class Sparse(Predictive):
+class Intermittent(Predictive):
     """A mean and a variance above `LOWEST`, censored at `highest`.
 
     Counts are negative binomial, and never tighter than Poisson's. Amounts, such as a day's rain,
@@ -218,7 +218,7 @@ class Sparse(Predictive):
 class Hurdle(Predictive):
     """Exactly 0 with some chance, and otherwise a draw from a distribution of 0 or more."""
 
-    def __init__(self, chance: np.ndarray, otherwise: Blend | Sparse) -> None:
+    def __init__(self, chance: np.ndarray, otherwise: QuantileAverage | Intermittent) -> None:
         self._chance, self._otherwise = chance, otherwise
 
     @property
@@ -271,3 +271,7 @@ class Unknown(Predictive):
 
     def _crps(self, y: np.ndarray) -> np.ndarray:
         return np.where(np.isnan(y), self.mean, math.inf)
+
+
+# The names in pickles of earlier predictions.
+Blend, Sparse = QuantileAverage, Intermittent

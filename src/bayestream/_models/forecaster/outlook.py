@@ -24,7 +24,7 @@ class System(NamedTuple):
         regressors: Of shape (rows, states).
         entries: Of shape (rows, tables).
         weights: Of shape (rows, groups, SCALES, LANES).
-        transitions: What `filters.passage` returns, of shape (rows, groups, 7, LANES).
+        transitions: What `filters.transition` returns, of shape (rows, groups, 7, LANES).
     """
 
     regressors: np.ndarray
@@ -95,7 +95,7 @@ class Outlook:
             np.empty((len(rows), groups, at.SCALES, LANES)),
             np.empty((len(rows), groups, 7, LANES)),
         )
-        given = rows, self.slots[rows], spans, self.forecasts[rows, at.FAMILY] == at.SPARSE
+        given = rows, self.slots[rows], spans, self.forecasts[rows, at.FAMILY] == at.INTERMITTENT
         series = self.states, self.records, self.pool, self.steps
         components.write_out(plan, *series, *given, tuple(found), Scratch.of(plan))
         return found

@@ -1,6 +1,6 @@
 """Sample paths: how errors go together over the leads, drawn from the candidates themselves.
 
-A path is simulated in the innovations form of each Kalman filter, or for a sparse series also from
+A path is simulated in the innovations form of each Kalman filter, or for a slow seller also from
 exponential smoothing's local level. The innovations of different series are correlated, as
 `comovement` has it. The paths are then standardised into the scores of a Student-t copula, so that
 each row keeps exactly its own forecast's distribution.
@@ -35,7 +35,7 @@ def joint_scores(
     `draws` is a multiple of `PICKS`.
     """
     plan, starts, lengths = outlook.plan, outlook.steps.bounds[:-1], np.diff(outlook.steps.bounds)
-    width = int(plan.sizes.max() + plan.tables[:, 1].sum())
+    width = int(plan.sizes.max() + plan.tables[:, at.ENTRIES].sum())
     # A prediction that was pickled by an earlier release has no common scale of time.
     latest = np.zeros(len(starts), dtype=np.int64) if outlook.latest is None else outlook.latest
     steps = np.unique(np.repeat(latest, lengths) + outlook.leads)
@@ -90,7 +90,7 @@ class _Paths:
         place = self._slots[..., None, None], vectors, self._lanes[..., None, None]
         self._covariance = outlook.vectors[place] * held
         self._means = np.zeros((*self._has.shape, draws))
-        entries = int(plan.tables[:, 1].sum())
+        entries = int(plan.tables[:, at.ENTRIES].sum())
         self._entries = np.zeros((len(firsts), entries, PICKS, draws))
         self._visits = np.zeros((len(firsts), entries), dtype=np.int64)
         # What a whole path shares: which candidate is right, and the true size of the noise.
@@ -112,16 +112,17 @@ class _Paths:
         return np.asarray(table[self._groups, :, self._lanes])
 
     def _advance(self, transitions: np.ndarray, spans: np.ndarray) -> None:
+        """The time update, in the terms of `filters.transition`."""
         transition = np.moveaxis(transitions[self._series, self._groups, :, self._lanes], -1, 0)
         # Two rows at one time share their states.
         still = np.array([0.0, 1, 1, 0, 0, 0, 0])[:, None, None]
         transition = np.where(spans[:, None] > 0, transition, still)
-        slopes, slope_decay, ar_decay, level, cross, slope, deviation = transition
+        a, b, c, level, cross, slope, deviation = transition
         means, covariance = self._means, self._covariance
         for rows in (means, covariance, covariance.swapaxes(2, 3)):
-            rows[:, :, at.LEVEL] += slopes[..., None] * rows[:, :, at.SLOPE]
-            rows[:, :, at.SLOPE] *= slope_decay[..., None]
-            rows[:, :, at.DEVIATION] *= ar_decay[..., None]
+            rows[:, :, at.LEVEL] += a[..., None] * rows[:, :, at.SLOPE]
+            rows[:, :, at.SLOPE] *= b[..., None]
+            rows[:, :, at.DEVIATION] *= c[..., None]
         drifts = self._picked(self._outlook.plan.drifts)[..., : means.shape[2]] * self._has
         shocks = drifts * spans[:, None, None]
         shocks[..., : at.FIRST_COEFFICIENT] = np.stack([level, slope, deviation], axis=-1)
@@ -147,7 +148,7 @@ class _Paths:
         has_table, last = plan.tabled[self._groups] > 0, self._visits[place]
         vectors = (self._first_entry + at.PER_ENTRY * entries[:, None] + at.SCALES) * has_table
         variances = self._outlook.vectors[self._slots, vectors, self._lanes] * (last == 0)[:, None]
-        cycles = np.ceil((self._leads - last) / plan.tables[table, 0])[:, None]
+        cycles = np.ceil((self._leads - last) / plan.tables[table, at.PERIOD])[:, None]
         variances += cycles * self._picked(plan.drifts)[..., plan.sizes.max() + table]
         self._entries[place] += self._noise(variances * has_table, self._shocks_now(_TABLE + table))
         self._visits[place] = self._leads

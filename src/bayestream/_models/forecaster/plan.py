@@ -22,6 +22,8 @@ _TABLED_REACH = 8
 _MOST_ENTRIES = 2016
 # The most parts of a season that have a slow seller's index each, and how many a longer one has.
 _MOST_PARTS, _MONTHS = 24, 12
+# A season within so many days of a year is one.
+_YEAR_SLACK = 5
 # The filters' vague prior for the effect of an input's first move, in units of the noise.
 _VAGUE_SD = 10.0
 # The knots of an input's curve, of that of a moving average, and of how a curve varies by the hour.
@@ -53,7 +55,7 @@ def tabled_seasons(bank: Bank, seasons: Sequence[float]) -> list[int]:
 
 
 def _tables_of(periods: Sequence[float], sizes: Sequence[float] = ()) -> np.ndarray:
-    """Each one's period, its number of entries and the entries before it."""
+    """Each one's PERIOD, ENTRIES and FIRST_ENTRY."""
     counts = np.array([min(math.floor(size + 0.5), _MOST_ENTRIES) for size in sizes or periods])
     return np.column_stack([periods, counts, np.cumsum(counts) - counts]).astype(np.float64)
 
@@ -71,6 +73,15 @@ def season_of_dates(step: Step, seasons: Sequence[float]) -> int | None:
         return None
     years = (abs(period * step.length / YEAR - 1) < 0.01 for period in seasons)
     return next((season for season, is_year in enumerate(years) if is_year), None)
+
+
+def _is_year(period: float, date_span: int) -> bool:
+    """Whether a season's indices go by the day of the year, since its steps drift through it.
+
+    That is not so of every `season_of_dates`. Half months fall on the same dates each year, so they
+    are counted, and by the day of the year two of them would share an index.
+    """
+    return abs(period * date_span - at.YEAR_DAYS) < _YEAR_SLACK
 
 
 def _curves_of(regressors: Sequence[Regressor], step: Step, bank: Bank) -> tuple[np.ndarray, Any]:
@@ -111,7 +122,7 @@ def _roles_of(regressors: Sequence[Regressor], bank: Bank) -> np.ndarray:
 def _sections_of(
     indices: np.ndarray,
     surprises: int,
-    misses: int,
+    holdout: int,
     date_span: int,
     cycles: np.ndarray,
     candidates: int,
@@ -120,12 +131,12 @@ def _sections_of(
     dates = at.PER_DATE * at.DATES if date_span == 1 else at.PER_DATE * at.WEEKS + at.NAMED_WEEKS
     lengths = (
         surprises,
-        2 * misses,
+        2 * holdout,
         dates if date_span else 0,
-        2 * cycles[:, 1].sum(),
+        2 * cycles[:, at.ENTRIES].sum(),
         1 + at.SCALES * candidates,
     )
-    start = at.SCALARS + at.PER_VISIT * len(indices) + at.PER_PART * indices[:, 1].sum()
+    start = at.SCALARS + at.PER_VISIT * len(indices) + at.PER_PART * indices[:, at.ENTRIES].sum()
     ends = np.cumsum([start, *lengths, at.PER_RECORDED_INPUT * inputs])
     return Sections(*ends.astype(int).tolist())
 
@@ -172,14 +183,14 @@ def plan_for(
     is_seasonal = np.arange(len(zero)) >= len(bank.plain) // LANES
     sizes = plain_size + is_seasonal * len(harmonics)
     vectors = tables_at(sizes)
-    vectors += is_seasonal * at.PER_ENTRY * int(tables[:, 1].sum())
+    vectors += is_seasonal * at.PER_ENTRY * int(tables[:, at.ENTRIES].sum())
     # Alone, a level with these variances has errors of variance 1, and keeps its gain of each.
     noise, level = 1 - each.level_gain, each.level_gain**2
     trend, deviation = (each.slope_shock_sd**2, each.damping), each.ar_shock_sd**2
     dynamics = noise, level, *trend, deviation, each.ar_coefficient, each.log_prior
-    waves = [(number / seasons[season], lag) for season, number, lag in harmonics]
+    cosines = [(number / seasons[season], lag) for season, number, lag in harmonics]
     cycles, indices = _tables_of(_within_reach(seasons)[: at.MOST_CYCLES]), _indices_of(seasons)
-    first = int(cycles[0, 1]) if len(cycles) else 0
+    first = int(cycles[0, at.ENTRIES]) if len(cycles) else 0
     is_short = bool(seasons) and seasons[0] <= _SHORT_SEASON
     date_span = 0 if season_of_dates(step, seasons) is None else round(step.length / DAY)
     return Plan(
@@ -191,7 +202,7 @@ def plan_for(
         dynamics=np.stack(dynamics, axis=1),
         priors=np.stack(priors, axis=1),
         drifts=np.stack(drifts, axis=1),
-        waves=np.reshape(np.array(waves, dtype=np.float64), (-1, 2)),
+        harmonics=np.reshape(np.array(cosines, dtype=np.float64), (-1, 2)),
         tables=tables,
         cycles=cycles,
         roles=_roles_of(regressors, bank),
@@ -205,11 +216,12 @@ def plan_for(
             len(candidates),
             len(regressors),
         ),
-        short_waves=is_short * sum(season == 0 for season, _, _ in harmonics),
+        short_harmonics=is_short * sum(season == 0 for season, _, _ in harmonics),
         date_span=date_span,
         ceiling=_HEADROOM * settings.highest if settings.highest > 0 else math.inf,
         allows_refunds=settings.floor == "auto",
         indices=indices,
+        are_years=tuple(_is_year(one, date_span) for one in (*seasons, 0, 0)[: at.MOST_CYCLES]),
     )
 
 

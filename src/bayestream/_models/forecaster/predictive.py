@@ -18,7 +18,7 @@ from bayestream._distributions.predictive import (
     quantile_at,
 )
 from bayestream._models.forecaster.kernels import layout as at
-from bayestream._models.forecaster.marginals import Blend, Hurdle, Sparse, Unknown
+from bayestream._models.forecaster.marginals import Hurdle, Intermittent, QuantileAverage, Unknown
 from bayestream._models.forecaster.outlook import Outlook, with_every_field
 from bayestream._models.forecaster.paths import PICKS, joint_scores
 from bayestream._models.forecaster.settings import Settings
@@ -64,14 +64,14 @@ class Forecast(Predictive):
             if alike[at.FAMILY, 0] == at.UNKNOWN:
                 return Unknown(alike.shape[1])
             is_free = (alike[at.IS_SIGNED] > 0) | (settings.floor is None)
-            found = (
-                Blend(alike, np.where(is_free, -math.inf, alike[at.LOWEST]), settings.highest)
-                if alike[at.FAMILY, 0] == at.SMOOTH
-                else Sparse(alike, alike[at.IS_WHOLE, 0] > 0, settings.highest)
-            )
+            if alike[at.FAMILY, 0] == at.SMOOTH:
+                lowest = np.where(is_free, -math.inf, alike[at.LOWEST])
+                found: Any = QuantileAverage(alike, lowest, settings.highest)
+            else:
+                found = Intermittent(alike, alike[at.IS_WHOLE, 0] > 0, settings.highest)
             return Hurdle(alike[at.ZERO_CHANCE], found) if alike[at.ZERO_CHANCE, 0] else found
 
-        are_counts = (family == at.SPARSE) & (fields[:, at.IS_WHOLE] > 0)
+        are_counts = (family == at.INTERMITTENT) & (fields[:, at.IS_WHOLE] > 0)
         kinds = 4 * family + 2 * are_counts + (fields[:, at.ZERO_CHANCE] > 0)
         parts = []
         for kind in np.unique(kinds[~np.isnan(kinds)]):
@@ -123,6 +123,11 @@ class Forecast(Predictive):
     def _take(self, rows: np.ndarray) -> "Forecast":
         return Forecast(self._fields[rows], self._settings)
 
+    def _followed_by(self, others: Sequence[Any]) -> "Forecast | None":
+        if not all(isinstance(one, Forecast) and one._settings == self._settings for one in others):
+            return None
+        return Forecast(np.concatenate([one._fields for one in (self, *others)]), self._settings)
+
     def _without(self, rows: np.ndarray) -> "Forecast":
         """With NaN for rows of no series."""
         self._fields[rows] = math.nan
@@ -134,7 +139,7 @@ class Forecast(Predictive):
         """Draws of these rows that rise with their Student-t scores, of shape (draws, rows)."""
         drawn = np.empty(scores.shape)
         for alike, part in self._parts(self._fields[rows]):
-            if isinstance(part, Blend):
+            if isinstance(part, QuantileAverage):
                 drawn[:, alike] = part.at_scores(scores[:, alike])
             else:
                 # Their quantiles are slow, so plain draws are put in the order of the scores.

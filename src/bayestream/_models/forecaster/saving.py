@@ -169,13 +169,13 @@ def _check_records(records: np.ndarray, plan: Plan) -> None:
     visits = records[:, at.SCALARS : first_part].reshape(
         len(records), len(plan.indices), at.PER_VISIT
     )
-    count = int(plan.indices[:, 1].sum())
+    count = int(plan.indices[:, at.ENTRIES].sum())
     parts = records[:, first_part : sections.surprises].reshape(len(records), count, at.PER_PART)
     sizes = [
         records[:, _SIZES],
         np.delete(visits, at.PART_SUM, axis=2),
         np.delete(parts, at.PART_SUM, axis=2),
-        records[:, sections.misses : sections.dates],
+        records[:, sections.holdout : sections.dates],
         records[:, sections.dates + at.VISITS : entries_end : at.PER_DATE],
         records[:, sections.cycles : sections.evidence + 1],
         input_records(records, plan)[..., _INPUT_SIZES],
@@ -185,7 +185,7 @@ def _check_records(records: np.ndarray, plan: Plan) -> None:
 
 
 def _check_facts(states: np.ndarray, index: TimeIndex) -> None:
-    are_counted = (states[:, 0, [at.ROWS, at.SEEN, at.LASTING]] >= 1).all()
+    are_counted = (states[:, 0, [at.ROWS, at.SEEN, at.LASTING_ROWS]] >= 1).all()
     require(are_counted and (states[..., : at.EXTREMES] >= 0).all(), "a count is impossible")
     latest = index.calendar.positions(index.latest, index.origins)
     is_in_order = (states[:, -1, at.POSITION] <= latest) & (states[:, 0, at.POSITION] == latest)

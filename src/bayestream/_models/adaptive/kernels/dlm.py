@@ -48,7 +48,7 @@ ERROR_RATE = 0.1
 @inlined
 def set_inputs(state: State, row: np.ndarray) -> None:
     for j in range(len(state.columns)):
-        state.line.inputs[j] = row[j] - state.columns[j].centre
+        state.dlm.inputs[j] = row[j] - state.columns[j].centre
 
 
 @inlined
@@ -62,21 +62,21 @@ def forecast(state: State, row: np.ndarray, steps: float, issued: Record) -> flo
     set_inputs(state, row)
     distance = novelty = 0.0
     for j in range(state.intercept, len(state.columns)):
-        offset, inverse_scale = state.line.inputs[j], state.columns[j].inverse_scale
+        offset, inverse_scale = state.dlm.inputs[j], state.columns[j].inverse_scale
         distance += (offset * inverse_scale) ** 2
         novelty += inverse_scale == 0 and offset != 0
-    lines, level = kalman.forecasts(state.line), 1.0 if state.intercept else 0.0
+    lines, level = kalman.forecasts(state.dlm), 1.0 if state.intercept else 0.0
     leverages = _discount(steps) * (
-        kalman.leverages(state.line)
+        kalman.leverages(state.dlm)
         + steps * (distance * load(SLOPE_DRIFT, 0) + level * load(LEVEL_DRIFT, 0))
     )
     store(issued.lines, 0, lines)
-    issued.line = kalman.average(state.line, lines)
-    leverage = kalman.average(state.line, leverages)
+    issued.line = kalman.average(state.dlm, lines)
+    leverage = kalman.average(state.dlm, leverages)
     # Inputs near the largest allowed can overflow to infinity, and from there to NaN.
     issued.leverage = max(leverage, 0.0) if leverage < 1e200 else 1e200
     issued.novelty = novelty
-    share = 1 - kalman.average(state.line, 1 / (1 + leverages))
+    share = 1 - kalman.average(state.dlm, 1 / (1 + leverages))
     return max(share, 0.0) if share < 1 else 1.0
 
 
@@ -87,8 +87,8 @@ def start(state: State, row: np.ndarray, target: float) -> None:
         for j in range(1, len(state.columns)):
             state.columns[j].centre = state.columns[j].last = row[j]
         for lane in range(LANES):
-            state.line.mean[0, lane] = target
-            state.line.covariance[0, lane] = LEVEL_PRIOR
+            state.dlm.mean[0, lane] = target
+            state.dlm.covariance[0, lane] = LEVEL_PRIOR
 
 
 @routine
@@ -103,7 +103,7 @@ def _set_slope_prior(covariance: np.ndarray, columns: np.ndarray, j: int, scale:
 @inlined
 def _reset_column(state: State, j: int, value: float, target: float) -> None:
     """Start afresh with a column that has moved far away for good."""
-    line, column = state.line, state.columns[j]
+    line, column = state.dlm, state.columns[j]
     effects = load(line.mean, (j, 0)) * line.inputs[j]
     error = target - kalman.average(line, kalman.forecasts(line))
     if abs(error) > abs(error + kalman.average(line, effects)):
@@ -125,12 +125,12 @@ def track_scales(state: State, row: np.ndarray, target: float) -> float:
     set_inputs(state, row)
     farthest = FAR
     for j in range(state.intercept, len(state.columns)):
-        column, offset = state.columns[j], abs(state.line.inputs[j])
+        column, offset = state.columns[j], abs(state.dlm.inputs[j])
         if column.inverse_scale == 0:
             # The square of a smaller scale would be zero.
             if offset < 1e-150:
                 continue
-            _set_slope_prior(state.line.covariance, state.columns, j, offset)
+            _set_slope_prior(state.dlm.covariance, state.columns, j, offset)
         distance = offset * column.inverse_scale
         column.far_run = column.far_run + 1 if distance > FAR else 0.0
         if column.far_run > min(column.moves, FAR_RUN):
@@ -152,20 +152,20 @@ def learn(state: State, errors: Lanes, steps: float, share: float, damping: floa
     """Learn the row that `track_scales` has set; returns what `kalman.update` does."""
     running, drift = state.running[0], steps * load(SLOPE_DRIFT, 0)
     for j in range(state.intercept, len(state.columns)):
-        kalman.add_variance(state.line, j, drift * state.columns[j].inverse_scale ** 2)
+        kalman.add_variance(state.dlm, j, drift * state.columns[j].inverse_scale ** 2)
     if state.intercept:
-        kalman.add_variance(state.line, 0, steps * load(LEVEL_DRIFT, 0))
+        kalman.add_variance(state.dlm, 0, steps * load(LEVEL_DRIFT, 0))
         drift += steps * load(LEVEL_DRIFT, 0)
     # The same recursion for a lone coefficient, whose precision is a count of rows.
     memories = load(running.line_memories, 0)
     store(running.line_memories, 0, memories / (1 + memories * drift) + share)
-    return kalman.update(state.line, _discount(steps), errors, 1 / share, damping)
+    return kalman.update(state.dlm, _discount(steps), errors, 1 / share, damping)
 
 
 @inlined
 def recentre(state: State, shrinkage: Lanes, rate: float) -> None:
     """Move the origin towards the row just learned: a change of basis that alters no forecast."""
-    line = state.line
+    line = state.dlm
     level, variance = load(line.mean, (0, 0)), load(line.covariance, (0, 0))
     stay = 1 - rate
     # The new level is `stay` of the old one and `rate` of the row's fitted value.
@@ -187,7 +187,7 @@ def recentre(state: State, shrinkage: Lanes, rate: float) -> None:
 @inlined
 def restart_diverged(state: State, errors: Lanes) -> None:
     """After a large break, a slow filter would be wrong for ages: let it start from the best."""
-    running, line = state.running[0], state.line
+    running, line = state.running[0], state.dlm
     recent = running.line_errors
     store(line.gain, (0, 0), errors)
     best = 0

@@ -24,15 +24,16 @@ from bayestream._models.adaptive.kernels.replay import (
 )
 from bayestream._models.adaptive.kernels.state import (
     COLUMN,
-    CORRECTION_REGRESSORS,
     FORECAST,
-    NOISE_REGRESSORS,
     OPENING_ROWS,
     RUNNING,
+    STACKING_REGRESSORS,
     TARGET,
     TIME,
+    VOLATILITY_REGRESSORS,
     WEIGHT,
     State,
+    diagonal_of,
     new_bank,
     numbers,
     triangle,
@@ -45,12 +46,12 @@ _COMPLETE = np.array([COMPLETE], dtype=np.int8)
 
 def new_state(size: int, intercept: bool, delay: int, *count: int) -> State:
     """The filter for `size` columns, before any row; or `count` of them."""
-    noise_size = NOISE_REGRESSORS + 2 * size
+    regressors = VOLATILITY_REGRESSORS + 2 * size
     state = State(
         intercept,
-        line=new_bank(size, triangle(size), *count),
-        correction=new_bank(CORRECTION_REGRESSORS, triangle(CORRECTION_REGRESSORS), *count),
-        noise=new_bank(noise_size, noise_size, *count),
+        dlm=new_bank(size, triangle(size), *count),
+        stacking=new_bank(STACKING_REGRESSORS, triangle(STACKING_REGRESSORS), *count),
+        volatility=new_bank(regressors, regressors, *count),
         columns=np.zeros((*count, size), COLUMN),
         running=np.zeros((*count, 1), RUNNING),
         opening=np.zeros((*count, OPENING_ROWS, size + len(_EXTRAS))),
@@ -58,9 +59,8 @@ def new_state(size: int, intercept: bool, delay: int, *count: int) -> State:
         forecasts=np.zeros((*count, delay + 2), FORECAST),
         cursor=np.zeros((*count, 1), np.intp),
     )
-    diagonal = triangle(np.arange(1, CORRECTION_REGRESSORS + 1)) - 1
-    state.correction.covariance[..., diagonal, :] = stacking.PRIOR
-    state.noise.covariance[...] = volatility.PRIOR
+    state.stacking.covariance[..., diagonal_of(STACKING_REGRESSORS), :] = stacking.PRIOR
+    state.volatility.covariance[...] = volatility.PRIOR
     state.running["knots"] = quantiles.FIRST_KNOTS
     return state
 
@@ -85,15 +85,15 @@ def rearranged(state: State, size: int, source: np.ndarray, target: np.ndarray) 
 def _by_column(state: State, columns: np.ndarray) -> list[tuple[np.ndarray, tuple[Any, ...]]]:
     """Each array, with the index of its last axes that holds all but the other columns."""
     every, (first, second) = slice(None), np.tril_indices(len(columns))
-    pairs = NOISE_REGRESSORS + 2 * columns[:, None] + np.arange(2)
-    in_noise = np.concatenate([np.arange(NOISE_REGRESSORS), pairs.ravel()]), every
+    pairs = VOLATILITY_REGRESSORS + 2 * columns[:, None] + np.arange(2)
+    in_volatility = np.concatenate([np.arange(VOLATILITY_REGRESSORS), pairs.ravel()]), every
     in_row = (np.concatenate([columns, _EXTRAS]),)
-    whole = *state.correction[:3], state.line.probability, state.noise.probability, state.cursor
+    whole = *state.stacking[:3], state.dlm.probability, state.volatility.probability, state.cursor
     return [
-        (state.line.mean, (columns, every)),
-        (state.line.covariance, (triangle(columns[first]) + columns[second], every)),
-        (state.noise.mean, in_noise),
-        (state.noise.covariance, in_noise),
+        (state.dlm.mean, (columns, every)),
+        (state.dlm.covariance, (triangle(columns[first]) + columns[second], every)),
+        (state.volatility.mean, in_volatility),
+        (state.volatility.covariance, in_volatility),
         (numbers(state.columns), (columns, every)),
         (state.opening, in_row),
         (state.waiting, in_row),
@@ -101,7 +101,7 @@ def _by_column(state: State, columns: np.ndarray) -> list[tuple[np.ndarray, tupl
     ]
 
 
-def fitted(state: State, old: Design, new: Design) -> State:
+def widened(state: State, old: Design, new: Design) -> State:
     """A copy of a filter, or of many, under a wider design."""
     places = old.positions_in(new)
     return rearranged(state, new.size, np.flatnonzero(places >= 0), places[places >= 0])
@@ -225,10 +225,10 @@ def restarted(state: State, waiting: int) -> State:
 
 def coefficients(state: State) -> np.ndarray:
     """The one line that the filters and their correction add up to, in the columns' own units."""
-    running, chances = state.running[0], state.line.probability
-    weights = state.correction.mean @ state.correction.probability
-    average = state.line.mean @ chances
-    line = average + (state.line.mean - average[:, None]) @ weights[:LANES]
+    running, chances = state.running[0], state.dlm.probability
+    weights = state.stacking.mean @ state.stacking.probability
+    average = state.dlm.mean @ chances
+    line = average + (state.dlm.mean - average[:, None]) @ weights[:LANES]
     if state.intercept:
         line[0] += weights[LANES:] @ running["recent_errors"] - line @ state.columns["centre"]
         line[0] += running["base_size"] * (quantiles.MEAN_WEIGHTS @ running["knots"])
@@ -238,5 +238,5 @@ def coefficients(state: State) -> np.ndarray:
 def effective_rows(state: State) -> float:
     """The weight that the line's filters remember, averaged by their probabilities."""
     running = state.running[0]
-    memory = float(running["line_memories"] @ state.line.probability)
+    memory = float(running["line_memories"] @ state.dlm.probability)
     return memory * math.exp(running["log_weight"])

@@ -38,19 +38,27 @@ REACH = 100.0
 # The shape of the generalised Pareto tails, which fall as Student's t with 5 degrees of freedom.
 TAIL_SHAPE = 0.2
 _MIDDLE = KNOTS // 2
+WIDTHS = np.diff(LOGITS)
 
 
-def stretched(logits: np.ndarray) -> np.ndarray:
+def _stretched(logits: np.ndarray) -> np.ndarray:
     """The axis on which quantiles are piecewise linear: the logit, drawn out in the tails."""
     inside = np.clip(logits, LOGITS[0], LOGITS[-1])
     return inside + np.copysign(np.expm1(TAIL_SHAPE * np.abs(logits - inside)) / TAIL_SHAPE, logits)
 
 
 def unstretched(positions: np.ndarray) -> np.ndarray:
-    """The inverse of `stretched`."""
+    """The inverse of `_stretched`."""
     inside = np.clip(positions, LOGITS[0], LOGITS[-1])
     beyond = np.log1p(TAIL_SHAPE * np.abs(positions - inside)) / TAIL_SHAPE
     return inside + np.copysign(beyond, positions)
+
+
+def located(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The piece in which a level falls, and how far along it, from 0 to 1 unless in a tail."""
+    positions = _stretched(logits)
+    piece = np.searchsorted(LOGITS[1:-1], positions)
+    return piece, (positions - LOGITS[piece]) / WIDTHS[piece]
 
 
 def _moment_weights() -> tuple[np.ndarray, np.ndarray]:
@@ -61,9 +69,8 @@ def _moment_weights() -> tuple[np.ndarray, np.ndarray]:
     halves = np.diff(edges)[:, None] / 2
     logits = (edges[:-1, None] + halves * (nodes + 1)).ravel()
     masses = (halves * weights).ravel() / (2 + 2 * np.cosh(logits))
-    piece = np.clip(np.searchsorted(LOGITS, logits) - 1, 0, KNOTS - 2)
-    along = ((stretched(logits) - LOGITS[piece]) / np.diff(LOGITS)[piece])[:, None]
-    basis = np.eye(KNOTS)[piece] * (1 - along) + np.eye(KNOTS)[piece + 1] * along
+    piece, along = located(logits)
+    basis = np.eye(KNOTS)[piece] * (1 - along[:, None]) + np.eye(KNOTS)[piece + 1] * along[:, None]
     return masses @ basis, basis.T @ (masses[:, None] * basis)
 
 

@@ -29,7 +29,7 @@ from bayestream._models.adaptive.kernels.state import (
 )
 
 # A row of results: the knots in units of the scale, then these. CURVE_SHARE is the share of the
-# variance that is doubt about the curve rather than noise.
+# variance that comes from the coefficients rather than the noise.
 MEAN, SCALE, CURVE_SHARE, RESULTS = range(KNOTS, KNOTS + 4)
 # What `replay` does: forecast the rows; forecast, queue and learn them; or learn the next in the
 # queue ahead of their time.
@@ -75,11 +75,8 @@ def _forecast(state: State, row: np.ndarray, time: float, issued: Record, out: n
     else:
         # No error has been seen, as the target has not yet moved.
         issued.centre = issued.mean = issued.line
-        issued.noise, issued.widening, issued.log_disagreement = (
-            volatility.least(issued.line),
-            1.0,
-            0.0,
-        )
+        issued.noise = volatility.least(issued.line)
+        issued.widening, issued.log_disagreement = 1.0, 0.0
     for k in range(KNOTS):
         out[k] = issued.knots[k]
     out[MEAN] = issued.mean
@@ -125,20 +122,19 @@ def _calibrate(state: State, issued: Record, target: float, share: float, limit:
     running.surprises = min(running.surprises + 1, _LONGEST_SURPRISE) if surprised else 0.0
     believed = issued.centre + min(max(error, -limit), limit)
     stacking.push_error(running, (believed - issued.line) / issued.widening)
-    kalman.update_probabilities(state.line, (target - load(issued.lines, 0)) / scale, evidence)
+    kalman.update_probabilities(state.dlm, (target - load(issued.lines, 0)) / scale, evidence)
     standardised = (target - issued.mean) / scale
     if running.repeats >= STUCK and issued.knots[_LOWER] <= standardised <= issued.knots[_UPPER]:
         return
     misses = target - issued.line - issued.unit * load(issued.corrections, 0)
-    kalman.update_probabilities(state.correction, misses / scale, evidence)
+    kalman.update_probabilities(state.stacking, misses / scale, evidence)
     # While the model catches up with a break, its errors follow a pattern that will not last.
     if running.surprises <= 1:
         stacking.learn(state, issued, target, evidence, max(abs(error) / limit, 1.0))
         volatility.learn(state, issued, error / scale, share / overlap, evidence)
     quantiles.learn(running, issued.knots, standardised, error / scale, share, lead)
-    volatility.update_means(
-        running, issued, min(abs(error), limit) / issued.widening, share, overlap
-    )
+    size = min(abs(error), limit) / issued.widening
+    volatility.update_means(running, issued, size, share, overlap)
 
 
 @inlined
@@ -148,7 +144,7 @@ def _error_limit(state: State, issued: Record) -> float:
     if issued.unit > 0:
         return OUTLIER * 2**running.surprises * max(issued.noise, issued.unit) * issued.widening
     # Under a long delay, many rows are forecast before any error is known.
-    recent = kalman.average(state.line, load(running.line_errors, 0))
+    recent = kalman.average(state.dlm, load(running.line_errors, 0))
     return OUTLIER**2 * recent if running.learned > OPENING_ROWS and recent > 0 else math.inf
 
 
@@ -160,9 +156,9 @@ def _learn(state: State, row: np.ndarray, issued: Record) -> None:
         dlm.start(state, row, target)
     suspicion = dlm.track_scales(state, row, target)
     limit = _error_limit(state, issued)
-    errors = target - kalman.forecasts(state.line)
+    errors = target - kalman.forecasts(state.dlm)
     # What the correction foresaw is no outlier, however far it is from the line.
-    surprise = min(abs(kalman.average(state.line, errors)), abs(target - issued.centre))
+    surprise = min(abs(kalman.average(state.dlm, errors)), abs(target - issued.centre))
     damping = suspicion * max(surprise / limit, 1.0)
     running.scored += issued.informed
     if issued.informed and suspicion == 1:
@@ -257,9 +253,9 @@ def _bank_of(banks: Bank, key: int) -> Bank:
 def _state_of(states: State, key: int) -> State:
     return State(
         states.intercept,
-        _bank_of(states.line, key),
-        _bank_of(states.correction, key),
-        _bank_of(states.noise, key),
+        _bank_of(states.dlm, key),
+        _bank_of(states.stacking, key),
+        _bank_of(states.volatility, key),
         states.columns[key],
         states.running[key],
         states.opening[key],
@@ -278,9 +274,9 @@ def _copy_bank(copy: Bank, original: Bank) -> None:
 
 @inlined
 def _copy(copy: State, state: State) -> None:
-    _copy_bank(copy.line, state.line)
-    _copy_bank(copy.correction, state.correction)
-    _copy_bank(copy.noise, state.noise)
+    _copy_bank(copy.dlm, state.dlm)
+    _copy_bank(copy.stacking, state.stacking)
+    _copy_bank(copy.volatility, state.volatility)
     copy_into(copy.columns, state.columns)
     copy_into(copy.running, state.running)
     copy_into(copy.waiting, state.waiting)

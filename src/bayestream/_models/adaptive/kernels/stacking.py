@@ -13,8 +13,8 @@ from bayestream._jit.compiler import inlined
 from bayestream._jit.vectors import LANES, load, store
 from bayestream._models.adaptive.kernels import kalman
 from bayestream._models.adaptive.kernels.state import (
-    CORRECTION_REGRESSORS,
     ERROR_REGRESSORS,
+    STACKING_REGRESSORS,
     Record,
     State,
 )
@@ -28,22 +28,22 @@ AVERAGE_RATE = 0.2
 @inlined
 def forecast(state: State, freshness: float, issued: Record) -> None:
     """Correct the line. Recent errors count for `freshness`, which is less than 1 after a gap."""
-    regressors, running = state.correction.inputs, state.running[0]
+    regressors, running = state.stacking.inputs, state.running[0]
     store(regressors, 0, (load(issued.lines, 0) - issued.line) / issued.unit)
     for lag in range(ERROR_REGRESSORS):
         regressors[LANES + lag] = freshness * running.recent_errors[lag] / issued.unit
-    for j in range(CORRECTION_REGRESSORS):
-        issued.correction_regressors[j] = regressors[j]
-    corrections = kalman.forecasts(state.correction)
+    for j in range(STACKING_REGRESSORS):
+        issued.stacking_regressors[j] = regressors[j]
+    corrections = kalman.forecasts(state.stacking)
     store(issued.corrections, 0, corrections)
-    issued.centre = issued.line + issued.unit * kalman.average(state.correction, corrections)
+    issued.centre = issued.line + issued.unit * kalman.average(state.stacking, corrections)
 
 
 @inlined
 def learn(state: State, issued: Record, target: float, share: float, damping: float) -> None:
-    filters = state.correction
-    for j in range(CORRECTION_REGRESSORS):
-        filters.inputs[j] = issued.correction_regressors[j]
+    filters = state.stacking
+    for j in range(STACKING_REGRESSORS):
+        filters.inputs[j] = issued.stacking_regressors[j]
         kalman.add_variance(filters, j, load(DRIFT, 0))
     errors = (target - issued.line) / issued.unit - kalman.forecasts(filters)
     # Halfway, on a log scale, between equal weights and inverse variances: the latter would let a

@@ -17,9 +17,9 @@ KNOTS = len(LEVELS)
 
 # The last three errors, and a moving average of them all.
 ERROR_REGRESSORS = 4
-CORRECTION_REGRESSORS = LANES + ERROR_REGRESSORS
-# The noise model has these, and then two for each column.
-NOISE_REGRESSORS = 8
+STACKING_REGRESSORS = LANES + ERROR_REGRESSORS
+# The volatility model has these, and then two for each column.
+VOLATILITY_REGRESSORS = 8
 # Rows kept at the start, until there are enough of them to tell which were outliers.
 OPENING_ROWS = 20
 # A stored row is the design's columns, then these.
@@ -78,8 +78,8 @@ FORECAST = _record(
     lines=LANES,
     corrections=LANES,
     log_noises=LANES,
-    correction_regressors=CORRECTION_REGRESSORS,
-    noise_regressors=NOISE_REGRESSORS,
+    stacking_regressors=STACKING_REGRESSORS,
+    volatility_regressors=VOLATILITY_REGRESSORS,
     knots=KNOTS,
 )
 
@@ -119,9 +119,9 @@ class State(NamedTuple):
     """
 
     intercept: bool
-    line: Bank
-    correction: Bank
-    noise: Bank
+    dlm: Bank
+    stacking: Bank
+    volatility: Bank
     columns: np.ndarray
     running: np.ndarray
     opening: np.ndarray
@@ -142,17 +142,22 @@ class State(NamedTuple):
         return (self.cursor + np.arange(1, count + 1)) % (self.delay + 1)
 
     def arrays(self) -> list[np.ndarray]:
-        return [*self.line, *self.correction, *self.noise, *self[4:]]
+        return [*self.dlm, *self.stacking, *self.volatility, *self[4:]]
 
     def take(self, keys: Any) -> "State":
         """Of many filters, one or several: views for a number or a slice, and else copies."""
-        line, correction, noise = (Bank(*(array[keys] for array in bank)) for bank in self[1:4])
-        return State(self.intercept, line, correction, noise, *(array[keys] for array in self[4:]))
+        banks = [Bank(*(array[keys] for array in bank)) for bank in self[1:4]]
+        return State._make([self.intercept, *banks, *(array[keys] for array in self[4:])])
 
 
 def triangle(size: Any) -> Any:
     """The entries in a lower triangle of this size, which is also where its next row starts."""
     return size * (size + 1) // 2
+
+
+def diagonal_of(size: int) -> np.ndarray:
+    """Where the variances are in a lower triangle."""
+    return np.asarray(triangle(np.arange(1, size + 1)) - 1)
 
 
 def new_bank(size: int, entries: int, *count: int) -> Bank:

@@ -14,7 +14,7 @@ from bayestream._jit.compiler import inlined
 from bayestream._jit.vectors import LANES, load, store
 from bayestream._models.adaptive.kernels import kalman
 from bayestream._models.adaptive.kernels.kalman import smoothing_rate, soft_clip
-from bayestream._models.adaptive.kernels.state import NOISE_REGRESSORS, Record, State
+from bayestream._models.adaptive.kernels.state import VOLATILITY_REGRESSORS, Record, State
 
 # For each filter, the prior variance of a coefficient, and the variance that a row adds to it.
 PRIOR = np.array([0.0002, 0.002, 0.02, 0.02, 0.02, 0.02, 0.2, 0.2])
@@ -48,21 +48,19 @@ def _clipped(log_noise: float) -> float:
 @inlined
 def _set_inputs(state: State, issued: Record) -> None:
     """The regressors, then for each of the line's inputs its position and its distance."""
-    inputs = state.noise.inputs
-    for j in range(NOISE_REGRESSORS):
-        inputs[j] = issued.noise_regressors[j]
+    inputs = state.volatility.inputs
+    for j in range(VOLATILITY_REGRESSORS):
+        inputs[j] = issued.volatility_regressors[j]
     for j in range(len(state.columns)):
-        position = soft_clip(state.line.inputs[j] * state.columns[j].inverse_scale) / 2
-        inputs[NOISE_REGRESSORS + 2 * j], inputs[NOISE_REGRESSORS + 2 * j + 1] = (
-            position,
-            abs(position),
-        )
+        position = soft_clip(state.dlm.inputs[j] * state.columns[j].inverse_scale) / 2
+        inputs[VOLATILITY_REGRESSORS + 2 * j] = position
+        inputs[VOLATILITY_REGRESSORS + 2 * j + 1] = abs(position)
 
 
 @inlined
 def forecast(state: State, issued: Record) -> None:
     """Set the expected absolute error, and the factor that widens it away from the data."""
-    running, regressors = state.running[0], issued.noise_regressors
+    running, regressors = state.running[0], issued.volatility_regressors
     base = max(running.base_size, LEAST_NOISE * issued.unit)
     disagreement = 0.0
     for lane in range(LANES):
@@ -78,9 +76,9 @@ def forecast(state: State, issued: Record) -> None:
     regressors[6] = issued.log_disagreement - running.mean_log_disagreement
     regressors[7] = soft_clip((math.log(1 + issued.leverage) - running.mean_log_leverage) / 2)
     _set_inputs(state, issued)
-    log_noises = kalman.forecasts(state.noise)
+    log_noises = kalman.forecasts(state.volatility)
     store(issued.log_noises, 0, log_noises)
-    issued.log_noise = _clipped(kalman.average(state.noise, log_noises))
+    issued.log_noise = _clipped(kalman.average(state.volatility, log_noises))
     issued.noise = max(
         base * math.exp(issued.log_noise), LEAST_NOISE * issued.unit, least(issued.centre)
     )
@@ -95,15 +93,15 @@ def forecast(state: State, issued: Record) -> None:
 def learn(state: State, issued: Record, standardised: float, share: float, evidence: float) -> None:
     """One step of Fisher scoring for the log scale of a Laplace distribution."""
     _set_inputs(state, issued)
-    log_noises = kalman.forecasts(state.noise)
+    log_noises = kalman.forecasts(state.volatility)
     # The step starts from where the filters are now. Under a delay, steps from where they were
     # would all make up for the same mistake.
-    log_noise = _clipped(kalman.average(state.noise, log_noises))
+    log_noise = _clipped(kalman.average(state.volatility, log_noises))
     ratio = abs(standardised) * math.exp(issued.log_noise - log_noise)
     target = log_noise + min(ratio, SCORE_CLIP) - 1
     rate = load(DRIFT, 0) / load(PRIOR, 0)
-    kalman.update_diagonal(state.noise, rate, load(PRIOR, 0), target - log_noises, 1 / share)
-    kalman.update_probabilities(state.noise, target - load(issued.log_noises, 0), evidence)
+    kalman.update_diagonal(state.volatility, rate, load(PRIOR, 0), target - log_noises, 1 / share)
+    kalman.update_probabilities(state.volatility, target - load(issued.log_noises, 0), evidence)
 
 
 @inlined

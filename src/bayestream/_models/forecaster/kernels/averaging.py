@@ -9,33 +9,33 @@ from bayestream._jit.compiler import inlined, routine, shared
 from bayestream._jit.elementary import exp, highest, larger
 from bayestream._jit.vectors import broadcast, load, store, total
 from bayestream._models.forecaster.kernels import layout as at
-from bayestream._models.forecaster.kernels.filters import look_ahead, noise_of
+from bayestream._models.forecaster.kernels.filters import forecast_ahead, noise_of
 from bayestream._models.forecaster.kernels.layout import RAW, SCALES, Plan, Scratch, get
 
-# A series is sparse, or intermittent, if this share of the rows that its filters have had are at
+# A series is intermittent if this share of the rows that its filters have had are at
 # the floor, or if it holds counts that average less than `_FEW`.
 _MANY_ZEROS, _FEW = 0.05, 3.0
 # The Student-t of such a series is all but Normal.
-SPARSE_DEGREES = 100.0
-_FIRST_DOUBT = 0.3
+INTERMITTENT_DEGREES = 100.0
+_PRIOR_NOISE = 0.3
 
 
 @inlined
-def is_sparse(series: np.ndarray) -> bool:
-    rows = series[at.LASTING]
+def is_intermittent(series: np.ndarray) -> bool:
+    rows = series[at.LASTING_ROWS]
     few = series[at.FRACTIONAL] == 0 and series[at.LASTING_SIZE] < _FEW * rows
     return bool(series[at.NEGATIVE] == 0 and (few or series[at.LASTING_ZEROS] > _MANY_ZEROS * rows))
 
 
 @inlined
 def usual_size(series: np.ndarray) -> float:
-    return float(series[at.LASTING_SIZE] / max(series[at.LASTING], 1.0))
+    return float(series[at.LASTING_SIZE] / max(series[at.LASTING_ROWS], 1.0))
 
 
 @inlined
-def first_doubt(series: np.ndarray) -> float:
+def prior_noise(series: np.ndarray) -> float:
     """The noise that is assumed until rows show it, as a share of the value. Each row halves it."""
-    return float(_FIRST_DOUBT * 0.5 ** (series[at.SEEN] - 1))
+    return float(_PRIOR_NOISE * 0.5 ** (series[at.SEEN] - 1))
 
 
 @inlined
@@ -47,9 +47,9 @@ def scales_of(series: np.ndarray) -> int:
 @inlined
 def degrees_of(plan: Plan, series: np.ndarray) -> float:
     """Those of the Student-t that scores a candidate."""
-    # Heavy tails would reward a candidate for being sure of the zeros of a sparse series.
-    most = SPARSE_DEGREES if is_sparse(series) else plan.constants.evidence_degrees
-    return float(min(series[at.RECENT], most))
+    # Heavy tails would reward a candidate for being sure of the zeros of an intermittent series.
+    most = INTERMITTENT_DEGREES if is_intermittent(series) else plan.constants.evidence_degrees
+    return float(min(series[at.RECENT_ROWS], most))
 
 
 @shared
@@ -58,7 +58,7 @@ def weigh(plan: Plan, series: np.ndarray, scales: int, scratch: Scratch) -> None
     constants, weights = plan.constants, scratch.weights
     odds = 0.0, constants.root_log_odds, constants.log_log_odds
     power, penalty, best = constants.evidence_power, 0.0, broadcast(-math.inf)
-    if is_sparse(series):
+    if is_intermittent(series):
         power, penalty = constants.intermittent_evidence_power, constants.intermittent_gain_penalty
     for group in range(len(plan.sizes)):
         block, prior = series[plan.starts[group] :], load(plan.dynamics, (group, at.LOG_PRIOR, 0))
@@ -94,18 +94,18 @@ def mean_of(plan: Plan, series: np.ndarray, scale: int, state: int, scratch: Scr
     """One state on one scale, averaged over the candidates."""
     mean = broadcast(0.0)
     for group in range(len(plan.sizes)):
-        own = get(series[plan.starts[group] :], at.MEANS + scale * plan.sizes[group] + state)
-        mean += load(scratch.weights, (group, scale, 0)) * own
+        means = get(series[plan.starts[group] :], at.MEANS + scale * plan.sizes[group] + state)
+        mean += load(scratch.weights, (group, scale, 0)) * means
     return float(total(mean) / share_of(scale, scratch))
 
 
 @routine
 def noise_on(plan: Plan, series: np.ndarray, scale: int, scratch: Scratch) -> float:
     """The noise's variance on one scale, averaged over the candidates."""
-    noise, rows = broadcast(0.0), max(series[at.RECENT], 1.0)
+    noise, rows = broadcast(0.0), at.recent_rows(series)
     for group in range(len(plan.sizes)):
-        own = noise_of(series[plan.starts[group] :], scale, rows)
-        noise += load(scratch.weights, (group, scale, 0)) * own
+        noises = noise_of(series[plan.starts[group] :], scale, rows)
+        noise += load(scratch.weights, (group, scale, 0)) * noises
     return float(total(noise) / share_of(scale, scratch))
 
 
@@ -132,9 +132,9 @@ def average(
     plan: Plan, series: np.ndarray, steps: int, noise: float, scratch: Scratch, out: np.ndarray
 ) -> None:
     """The weight, mean and variance on each scale, from the regressors and weights at hand."""
-    rows = max(series[at.RECENT], 1.0)
+    rows = at.recent_rows(series)
     for group in range(len(plan.sizes)):
-        look_ahead(plan, group, series[plan.starts[group] :], steps, noise, rows, scratch)
+        forecast_ahead(plan, group, series[plan.starts[group] :], steps, noise, rows, scratch)
     out[at.DISAGREEMENT] = 0.0
     for scale in range(SCALES):
         share, mean, within, between = moments(scale, scratch)
@@ -148,9 +148,9 @@ def average(
 def average_next(plan: Plan, series: np.ndarray, scratch: Scratch) -> None:
     """Fill in `averages` from the one-step `means` and `variances` of a row about to be learned."""
     weigh(plan, series, scales_of(series), scratch)
-    only_raw = is_sparse(series)
+    only_raw = is_intermittent(series)
     for scale in range(SCALES):
-        own = scratch.averages[scale]
-        share, own[at.MEAN], within, between = moments(scale, scratch)
-        own[at.SHARE] = (1.0 if scale == RAW else 0.0) if only_raw else share
-        own[at.VARIANCE] = within + plan.constants.between_model_share * between + 1e-300
+        average = scratch.averages[scale]
+        share, average[at.MEAN], within, between = moments(scale, scratch)
+        average[at.SHARE] = (1.0 if scale == RAW else 0.0) if only_raw else share
+        average[at.VARIANCE] = within + plan.constants.between_model_share * between + 1e-300

@@ -4,7 +4,13 @@ import numpy as np
 
 from bayestream._jit.compiler import kernel, routine
 from bayestream._jit.vectors import broadcast, load, store, total
-from bayestream._models.forecaster.kernels import averaging, filters, inputs, priors, recurrence
+from bayestream._models.forecaster.kernels import (
+    averaging,
+    calendar_effects,
+    filters,
+    inputs,
+    priors,
+)
 from bayestream._models.forecaster.kernels import layout as at
 from bayestream._models.forecaster.kernels.layout import SCALES, Plan, Scratch, Steps, get
 
@@ -23,12 +29,12 @@ def write_out(
     rows: np.ndarray,
     slots: np.ndarray,
     spans: np.ndarray,
-    is_sparse: np.ndarray,
+    is_intermittent: np.ndarray,
     out: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
     scratch: Scratch,
 ) -> None:
-    """For some rows: the regressors, the entries, the weights, and the `passage` of their spans."""
-    regressors, entries, weights, passages = out
+    """For some rows: the regressors, entries and weights, and the `transition` of their spans."""
+    regressors, entries, weights, transitions = out
     for place in range(len(rows)):
         series, values = states[slots[place], 0], steps.inputs[rows[place]]
         inputs.set_time(plan, steps, rows[place], scratch)
@@ -36,7 +42,7 @@ def write_out(
         inputs.set_inputs(plan, series, records[slots[place]], values, scratch)
         priors.borrow_evidence(plan, series, records[slots[place]], pool, scratch)
         averaging.weigh(
-            plan, series, 1 if is_sparse[place] else averaging.scales_of(series), scratch
+            plan, series, 1 if is_intermittent[place] else averaging.scales_of(series), scratch
         )
         for state in range(regressors.shape[1]):
             regressors[place, state] = scratch.regressors[state]
@@ -45,9 +51,9 @@ def write_out(
         for group in range(len(plan.sizes)):
             for scale in range(SCALES):
                 store(weights, (place, group, scale, 0), load(scratch.weights, (group, scale, 0)))
-            passage = filters.passage(plan.dynamics[group], spans[place])
-            for part in range(len(passage)):
-                store(passages, (place, group, part, 0), passage[part])
+            transition = filters.transition(plan.dynamics[group], spans[place])
+            for part in range(len(transition)):
+                store(transitions, (place, group, part, 0), transition[part])
 
 
 @routine
@@ -68,29 +74,29 @@ def _split(
     for group in range(len(plan.sizes)):
         block, size = series[plan.starts[group] :], plan.sizes[group]
         weight, means = load(scratch.weights, (group, scale, 0)) / share, at.MEANS + scale * size
-        passage = filters.passage(plan.dynamics[group], lead)
-        out[at.SLOPE] += total(weight * passage[0] * get(block, means + at.SLOPE))
-        level = get(block, means + at.LEVEL) + passage[2] * get(block, means + at.DEVIATION)
+        slopes, _, decay = filters.transition(plan.dynamics[group], lead)[:3]
+        out[at.SLOPE] += total(weight * slopes * get(block, means + at.SLOPE))
+        level = get(block, means + at.LEVEL) + decay * get(block, means + at.DEVIATION)
         effect, variance = broadcast(0.0), broadcast(0.0)
         for state in range(at.FIRST_COEFFICIENT, size):
             usual = reference[state] if state < end else 0.0
-            own = get(block, means + state) * (x[state] - usual)
-            out[state] += total(weight * own)
+            part = get(block, means + state) * (x[state] - usual)
+            out[state] += total(weight * part)
             level += get(block, means + state) * usual
             if state < end and x[state] != usual:
-                effect += own
+                effect += part
                 for other in range(at.FIRST_COEFFICIENT, end):
                     product = (x[state] - usual) * (x[other] - reference[other])
                     variance += get(block, at.covariance_at(size, state, other)) * product
         for table in range(plan.tabled[group]):
-            first, count, mean = int(plan.tables[table, 2]), int(plan.tables[table, 1]), 0.0 * level
-            for entry in range(first, first + count):
+            count, mean = plan.tables[table, at.ENTRIES], 0.0 * level
+            for entry in at.entries_of(plan.tables[table]):
                 mean += get(block, filters.entry_at(plan, group, entry) + scale) / count
-            own = get(block, filters.entry_at(plan, group, scratch.entries[table]) + scale)
-            out[states + table] += total(weight * (own - mean))
+            part = get(block, filters.entry_at(plan, group, scratch.entries[table]) + scale)
+            out[states + table] += total(weight * (part - mean))
             level += mean
         extras[BASELINE] += total(weight * level)
-        noise = filters.noise_of(block, scale, max(series[at.RECENT], 1.0))
+        noise = filters.noise_of(block, scale, at.recent_rows(series))
         store(scratch.means, (group, scale, 0), effect)
         store(scratch.variances, (group, scale, 0), variance * noise)
     _, _, within, between = averaging.moments(scale, scratch)
@@ -106,7 +112,7 @@ def decompose(
     steps: Steps,
     rows: np.ndarray,
     slots: np.ndarray,
-    is_sparse: np.ndarray,
+    is_intermittent: np.ndarray,
     references: np.ndarray,
     scopes: np.ndarray,
     out: tuple[np.ndarray, np.ndarray, np.ndarray],
@@ -132,9 +138,9 @@ def decompose(
         is_stale = place == 0 or slots[place] != slots[place - 1]
         if priors.apply(plan, series, record, pool, scopes[place], is_stale, scratch):
             series = scratch.conditioned
-        recurrence.set_effects(plan, record, scratch)
+        calendar_effects.set_effects(plan, record, scratch)
         averaging.weigh(
-            plan, series, 1 if is_sparse[place] else averaging.scales_of(series), scratch
+            plan, series, 1 if is_intermittent[place] else averaging.scales_of(series), scratch
         )
         lead = steps.positions[row] - int(series[at.POSITION])
         for scale in range(SCALES):

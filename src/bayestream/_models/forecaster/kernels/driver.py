@@ -77,10 +77,10 @@ def run(
                 out = forecasts[row]
                 _forecast_row(plan, series, record, pool, steps, row, noise, is_fresh, out, scratch)
             if weights[row] > 0:
-                position, own = steps.positions[row], steps.inputs[row]
+                position, row_inputs = steps.positions[row], steps.inputs[row]
                 follows = position == series[at.POSITION] + 1
                 learning.learn_row(
-                    plan, copies, record, position, own, values[row], weights[row], scratch
+                    plan, copies, record, position, row_inputs, values[row], weights[row], scratch
                 )
                 if lends and follows and is_replay:
                     priors.add_to_pool(plan, record, pool, -1.0)

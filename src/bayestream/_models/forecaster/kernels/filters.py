@@ -32,6 +32,7 @@ from bayestream._models.forecaster.kernels.layout import (
     MEANS,
     NOISE,
     PER_ENTRY,
+    PERIOD,
     PERSISTENCE,
     SCALES,
     SLOPE,
@@ -42,6 +43,7 @@ from bayestream._models.forecaster.kernels.layout import (
     Triple,
     covariance_at,
     covariance_row,
+    entries_of,
     get,
     put,
 )
@@ -53,34 +55,37 @@ LEAST_NOISE = 1e-24
 
 
 @routine
-def passage(dynamics: np.ndarray, steps: int) -> tuple[Any, ...]:
-    """What so many steps do to the level, the slope and the deviation, by repeated doubling.
+def transition(dynamics: np.ndarray, steps: int) -> tuple[Any, ...]:
+    """The transition G^k over k steps, and its covariance Σ G^j W G^j', by repeated doubling.
 
-    Returns how many slopes the level gains; the shares of the slope and of the deviation that are
-    left; and the variances that are added: the level's, the level's with the slope, the slope's
-    and the deviation's.
+    On the level, the slope and the deviation,
+
+        G^k = [[1, a, 0], [0, b, 0], [0, 0, c]],    a = φ + … + φ^k,    b = φ^k,    c = ρ^k.
+
+    Returns a, b and c; then the variance that is added to the level, to its covariance with the
+    slope, to the slope and to the deviation.
     """
     damping, persistence = load(dynamics, (DAMPING, 0)), load(dynamics, (PERSISTENCE, 0))
     level_shock, slope_shock = load(dynamics, (LEVEL_SHOCK, 0)), load(dynamics, (SLOPE_SHOCK, 0))
     deviation_shock = load(dynamics, (DEVIATION_SHOCK, 0))
-    reach, kept, lasting = damping, damping, persistence
-    level, both, slope, deviation = level_shock, broadcast(0.0), slope_shock, deviation_shock
+    a, b, c = damping, damping, persistence
+    level, cross, slope, deviation = level_shock, broadcast(0.0), slope_shock, deviation_shock
     bit = 1
     while 2 * bit <= steps:
         bit *= 2
     while bit > 1:
         bit //= 2
-        level = 2.0 * level + reach * (2.0 * both + reach * slope)
-        both = both + kept * (both + reach * slope)
-        slope, deviation = slope + kept * kept * slope, deviation + lasting * lasting * deviation
-        reach, kept, lasting = reach + reach * kept, kept * kept, lasting * lasting
+        level = 2.0 * level + a * (2.0 * cross + a * slope)
+        cross = cross + b * (cross + a * slope)
+        slope, deviation = slope + b * b * slope, deviation + c * c * deviation
+        a, b, c = a + a * b, b * b, c * c
         if steps & bit:
-            level = level + damping * (2.0 * both + damping * slope) + level_shock
-            both = damping * (both + damping * slope)
+            level = level + damping * (2.0 * cross + damping * slope) + level_shock
+            cross = damping * (cross + damping * slope)
             slope = damping * damping * slope + slope_shock
             deviation = persistence * persistence * deviation + deviation_shock
-            reach, kept, lasting = reach + damping * kept, kept * damping, lasting * persistence
-    return reach, kept, lasting, level, both, slope, deviation
+            a, b, c = a + damping * b, b * damping, c * persistence
+    return a, b, c, level, cross, slope, deviation
 
 
 @inlined
@@ -91,9 +96,9 @@ def entry_at(plan: Plan, group: int, entry: int) -> int:
 
 @inlined
 def table_drift(plan: Plan, group: int, table: int, steps: int) -> Any:
-    """An entry drifts once for each time that its turn has come."""
+    """An entry gets one shock for each cycle since the last row."""
     drift = load(plan.drifts, (group, plan.sizes[group] + table, 0))
-    return drift * math.ceil(steps / plan.tables[table, 0])
+    return drift * math.ceil(steps / plan.tables[table, PERIOD])
 
 
 @inlined
@@ -102,7 +107,7 @@ def noise_of(block: np.ndarray, scale: int, rows: float) -> Any:
 
 
 @routine
-def look_ahead(
+def forecast_ahead(
     plan: Plan,
     group: int,
     block: np.ndarray,
@@ -111,63 +116,63 @@ def look_ahead(
     rows: float,
     scratch: Scratch,
 ) -> None:
-    """Fill in the group's `means` and `variances`. So many rows have shown its noise."""
+    """Fill in the group's `means` and `variances` so many steps ahead, changing no state."""
     size, x = plan.sizes[group], scratch.regressors
-    reach, _, lasting, level, _, _, deviation = passage(plan.dynamics[group], steps)
+    a, _, c, level, _, _, deviation = transition(plan.dynamics[group], steps)
     row, damping = covariance_row(size, 0), load(plan.dynamics, (group, DAMPING, 0))
     variance = level + deviation + noise * load(plan.dynamics, (group, NOISE, 0)) + get(block, row)
-    variance += reach * (2.0 * get(block, row + 1) + reach * get(block, row + 2))
-    with_deviation = get(block, row + 3) + reach * get(block, row + 4)
-    variance += lasting * (2.0 * with_deviation + lasting * get(block, row + 5))
+    variance += a * (2.0 * get(block, row + 1) + a * get(block, row + 2))
+    with_deviation = get(block, row + 3) + a * get(block, row + 4)
+    variance += c * (2.0 * with_deviation + c * get(block, row + 5))
     for state in range(FIRST_COEFFICIENT, size):
         if x[state] == 0:
             continue
         row = covariance_row(size, state)
-        cross = get(block, row) + reach * get(block, row + 1) + lasting * get(block, row + 2)
+        cross = get(block, row) + a * get(block, row + 1) + c * get(block, row + 2)
         for other in range(FIRST_COEFFICIENT, state):
             cross += get(block, row + other) * x[other]
-        own = get(block, row + state) + steps * load(plan.drifts, (group, state, 0))
-        variance += x[state] * (2.0 * cross + x[state] * own)
+        diagonal = get(block, row + state) + steps * load(plan.drifts, (group, state, 0))
+        variance += x[state] * (2.0 * cross + x[state] * diagonal)
     for table in range(plan.tabled[group]):
         variance += get(block, entry_at(plan, group, scratch.entries[table]) + SCALES)
         variance += table_drift(plan, group, table, steps)
     for scale in range(SCALES):
         at = MEANS + scale * size
-        mean = get(block, at) + reach * get(block, at + 1) + lasting * get(block, at + 2)
+        mean = get(block, at) + a * get(block, at + 1) + c * get(block, at + 2)
         for state in range(FIRST_COEFFICIENT, size):
             mean += get(block, at + state) * x[state]
         for table in range(plan.tabled[group]):
             mean += get(block, entry_at(plan, group, scratch.entries[table]) + scale)
         store(scratch.means, (group, scale, 0), mean)
-        # A smooth trend seems sure to go on, up to the moment when it turns.
-        turn = plan.constants.trend_sd * (reach - damping) * get(block, at + SLOPE)
-        own = larger(variance, broadcast(0.0)) * noise_of(block, scale, rows)
-        store(scratch.variances, (group, scale, 0), own + turn * turn)
+        # The filter is too sure of a smooth trend, whose turns it has not yet seen.
+        turn = plan.constants.trend_sd * (a - damping) * get(block, at + SLOPE)
+        spread = larger(variance, broadcast(0.0)) * noise_of(block, scale, rows)
+        store(scratch.variances, (group, scale, 0), spread + turn * turn)
 
 
 @routine
-def advance(plan: Plan, group: int, block: np.ndarray, steps: int, scratch: Scratch) -> None:
-    """Let time pass, up to the row at hand."""
+def predict(plan: Plan, group: int, block: np.ndarray, steps: int, scratch: Scratch) -> None:
+    """The time update, m <- G m and P <- G P G' + W, over the steps up to the row at hand."""
     size = plan.sizes[group]
-    reach, kept, lasting, level, both, slope, deviation = passage(plan.dynamics[group], steps)
+    a, b, c, level, cross, slope, deviation = transition(plan.dynamics[group], steps)
     for scale in range(SCALES):
         at = MEANS + scale * size
-        put(block, at + LEVEL, get(block, at + LEVEL) + reach * get(block, at + SLOPE))
-        put(block, at + SLOPE, kept * get(block, at + SLOPE))
-        put(block, at + DEVIATION, lasting * get(block, at + DEVIATION))
+        put(block, at + LEVEL, get(block, at + LEVEL) + a * get(block, at + SLOPE))
+        put(block, at + SLOPE, b * get(block, at + SLOPE))
+        put(block, at + DEVIATION, c * get(block, at + DEVIATION))
     row = covariance_row(size, 0)
-    moved = get(block, row + 1) + reach * get(block, row + 2)
-    put(block, row, get(block, row) + reach * (get(block, row + 1) + moved) + level)
-    put(block, row + 1, kept * moved + both)
-    put(block, row + 2, kept * kept * get(block, row + 2) + slope)
-    put(block, row + 3, lasting * (get(block, row + 3) + reach * get(block, row + 4)))
-    put(block, row + 4, lasting * kept * get(block, row + 4))
-    put(block, row + 5, lasting * lasting * get(block, row + 5) + deviation)
+    moved = get(block, row + 1) + a * get(block, row + 2)
+    put(block, row, get(block, row) + a * (get(block, row + 1) + moved) + level)
+    put(block, row + 1, b * moved + cross)
+    put(block, row + 2, b * b * get(block, row + 2) + slope)
+    put(block, row + 3, c * (get(block, row + 3) + a * get(block, row + 4)))
+    put(block, row + 4, c * b * get(block, row + 4))
+    put(block, row + 5, c * c * get(block, row + 5) + deviation)
     for state in range(FIRST_COEFFICIENT, size):
         row = covariance_row(size, state)
-        put(block, row + LEVEL, get(block, row + LEVEL) + reach * get(block, row + SLOPE))
-        put(block, row + SLOPE, kept * get(block, row + SLOPE))
-        put(block, row + DEVIATION, lasting * get(block, row + DEVIATION))
+        put(block, row + LEVEL, get(block, row + LEVEL) + a * get(block, row + SLOPE))
+        put(block, row + SLOPE, b * get(block, row + SLOPE))
+        put(block, row + DEVIATION, c * get(block, row + DEVIATION))
         drift = steps * load(plan.drifts, (group, state, 0))
         put(block, row + state, get(block, row + state) + drift)
     for table in range(plan.tabled[group]):
@@ -176,8 +181,8 @@ def advance(plan: Plan, group: int, block: np.ndarray, steps: int, scratch: Scra
 
 
 @routine
-def expect(plan: Plan, group: int, block: np.ndarray, weight: float, scratch: Scratch) -> Any:
-    """Fill in `means` and `gains` once time has passed, and return the row's variance."""
+def predict_row(plan: Plan, group: int, block: np.ndarray, weight: float, scratch: Scratch) -> Any:
+    """After the time update, fill in `means` with x'm and `gains` with Px. Returns q."""
     size, x, gains = plan.sizes[group], scratch.regressors, scratch.gains[group]
     for state in range(size):
         row = covariance_row(size, state)
@@ -236,7 +241,7 @@ def squared_errors(
 
 
 @inlined
-def widen(
+def inflate(
     plan: Plan, group: int, block: np.ndarray, state: int, shock: Any, scratch: Scratch
 ) -> None:
     """Add this much to the row's variance, by way of one state's."""
@@ -246,20 +251,20 @@ def widen(
 
 
 @shared
-def widen_season(plan: Plan, group: int, block: np.ndarray, scratch: Scratch) -> None:
+def inflate_season(plan: Plan, group: int, block: np.ndarray, scratch: Scratch) -> None:
     """Add the variance in `spare` to the first season's effect at this step of it, and no other.
 
     With a full set of harmonics, that step's dummy is a fixed mix of them and of the level.
     """
     size, x, gains = plan.sizes[group], scratch.regressors, scratch.gains[group]
-    first, shock, mix = size - len(plan.waves), get(scratch.spare, 0), scratch.spare[LANES:]
+    first, shock, mix = size - len(plan.harmonics), get(scratch.spare, 0), scratch.spare[LANES:]
     whole = 1.0
-    for wave in range(plan.short_waves):
-        mix[wave] = x[first + wave] * (2.0 if plan.waves[wave, 0] < 0.5 else 1.0)
+    for wave in range(plan.short_harmonics):
+        mix[wave] = x[first + wave] * (2.0 if plan.harmonics[wave, 0] < 0.5 else 1.0)
         whole += mix[wave] * x[first + wave]
-    widen(plan, group, block, LEVEL, shock / whole**2, scratch)
+    inflate(plan, group, block, LEVEL, shock / whole**2, scratch)
     put(gains, LEVEL, get(gains, LEVEL) + shock * ((whole - 1.0) / whole**2))
-    for wave in range(plan.short_waves):
+    for wave in range(plan.short_harmonics):
         row, share = covariance_row(size, first + wave), shock * (mix[wave] / whole**2)
         put(gains, first + wave, get(gains, first + wave) + share * whole)
         put(block, row + LEVEL, get(block, row + LEVEL) + share)
@@ -268,7 +273,7 @@ def widen_season(plan: Plan, group: int, block: np.ndarray, scratch: Scratch) ->
 
 
 @routine
-def correct(
+def update(
     plan: Plan,
     group: int,
     block: np.ndarray,
@@ -278,7 +283,7 @@ def correct(
     rows: float,
     scratch: Scratch,
 ) -> None:
-    """Kalman's update, by the `means` and `gains` that `expect` left.
+    """The measurement update, by the `means` and `gains` that `predict_row` left.
 
     A value can be far wilder on one scale than on another. So on each, `caps` limits the squared
     standardised error that moves the states, and that which is added to the noise.
@@ -288,15 +293,15 @@ def correct(
         error = targets[scale] - load(scratch.means, (group, scale, 0))
         noise = noise_of(block, scale, rows)
         square = error * error * precision
-        pull = error * precision * smaller(caps[0] * noise / (square + 1e-300), broadcast(1.0))
+        step = error * precision * smaller(caps[0] * noise / (square + 1e-300), broadcast(1.0))
         squares = plan.constants.variance_discount * get(block, SQUARES + scale)
         put(block, SQUARES + scale, squares + smaller(square, caps[1] * noise))
         for state in range(size):
             at = MEANS + scale * size + state
-            put(block, at, get(block, at) + get(gains, state) * pull)
+            put(block, at, get(block, at) + get(gains, state) * step)
         for table in range(plan.tabled[group]):
             at = entry_at(plan, group, scratch.entries[table])
-            put(block, at + scale, get(block, at + scale) + get(block, at + SCALES) * pull)
+            put(block, at + scale, get(block, at + scale) + get(block, at + SCALES) * step)
     downdate(block, size, gains, precision)
     for table in range(plan.tabled[group]):
         at = entry_at(plan, group, scratch.entries[table]) + SCALES
@@ -305,7 +310,7 @@ def correct(
 
 @routine
 def downdate(block: np.ndarray, size: int, gains: np.ndarray, precision: Any) -> None:
-    """Take from the covariance what one observation has settled."""
+    """P <- P - Px x'P / q, where `gains` is Px and `precision` is 1 / q."""
     for state in range(size):
         row, share = covariance_row(size, state), get(gains, state) * precision
         for other in range(state + 1):
@@ -313,7 +318,7 @@ def downdate(block: np.ndarray, size: int, gains: np.ndarray, precision: Any) ->
 
 
 @routine
-def start(
+def diffuse_start(
     plan: Plan,
     group: int,
     block: np.ndarray,
@@ -334,8 +339,8 @@ def start(
     for scale in range(SCALES):
         put(block, MEANS + scale * size + LEVEL, broadcast(targets[scale]))
     for table in range(plan.tabled[group]):
-        first, prior = int(plan.tables[table, 2]), load(plan.priors, (group, size + table, 0))
-        for entry in range(first, first + int(plan.tables[table, 1])):
+        prior = load(plan.priors, (group, size + table, 0))
+        for entry in entries_of(plan.tables[table]):
             # The first row's own entry is 0 by definition, which tells a table from the level.
             known = entry == scratch.entries[table]
             put(block, entry_at(plan, group, entry) + SCALES, prior * (0.0 if known else 1.0))

@@ -8,10 +8,10 @@ from bayestream._jit.compiler import routine, shared
 from bayestream._jit.vectors import load, total
 from bayestream._models.forecaster.kernels import (
     averaging,
+    calendar_effects,
     holdout,
     hurdle,
     intermittent,
-    recurrence,
     running_totals,
 )
 from bayestream._models.forecaster.kernels import layout as at
@@ -37,11 +37,11 @@ def _average(
     # No candidate is the truth, and the farther the lead, the more that shows.
     constants, beyond = plan.constants, min((steps - 1) / series[at.SEEN], 1.0)
     inflation = constants.variance_inflation * (1.0 + constants.inflation_by_lead * beyond)
-    inflation *= holdout.miss_ratio(plan, series, record, steps, scratch) ** 2
+    inflation *= holdout.error_ratio(plan, series, record, steps, scratch) ** 2
     for scale in range(SCALES):
-        own = scratch.averages[scale]
-        out[at.LOCATION + scale] += own[at.DATE_EFFECT]
-        out[at.SPREAD + scale] = out[at.SPREAD + scale] * inflation + own[at.DATE_VARIANCE]
+        average = scratch.averages[scale]
+        out[at.LOCATION + scale] += average[at.DATE_EFFECT]
+        out[at.SPREAD + scale] = out[at.SPREAD + scale] * inflation + average[at.DATE_VARIANCE]
 
 
 @shared
@@ -57,25 +57,26 @@ def forecast(
 ) -> None:
     """The forecast of the row whose regressors are at hand. `steps` is its lead."""
     unit = series[at.UNIT] or 1.0
-    out[at.DEGREES] = min(max(series[at.RECENT], _LEAST_DEGREES), plan.constants.forecast_degrees)
+    degrees = max(series[at.RECENT_ROWS], _LEAST_DEGREES)
+    out[at.DEGREES] = min(degrees, plan.constants.forecast_degrees)
     out[at.FORECAST_UNIT], out[at.IS_SIGNED] = unit, series[at.NEGATIVE]
     out[at.IS_WHOLE] = noise * (not series[at.FRACTIONAL])
     out[at.INVERSE_CEILING] = unit / plan.ceiling
     if record[at.HAS_HURDLE] and not series[at.NEGATIVE]:
         out[at.ZERO_CHANCE] = hurdle.chance_of_zero(plan, series, record, inputs, scratch)
     if plan.date_span:
-        recurrence.set_effects(plan, record, scratch)
-    is_total = running_totals.is_one(record)
-    if averaging.is_sparse(series) and not is_total:
+        calendar_effects.set_effects(plan, record, scratch)
+    is_total = running_totals.is_running_total(record)
+    if averaging.is_intermittent(series) and not is_total:
         _average(plan, series, record, 1, steps, noise, scratch, out)
-        plain = total(load(scratch.weights, (0, RAW, 0))) if len(plan.waves) else 1.0
+        plain = total(load(scratch.weights, (0, RAW, 0))) if len(plan.harmonics) else 1.0
         if intermittent.adjust(plan, series, record, inputs, steps, noise, plain, scratch, out):
             return
     _average(plan, series, record, averaging.scales_of(series), steps, noise, scratch, out)
     out[at.FAMILY], size = at.SMOOTH, averaging.usual_size(series) / unit
-    doubt = averaging.first_doubt(series) * size * steps**0.25
+    assumed = averaging.prior_noise(series) * size * steps**0.25
     for scale in range(SCALES):
-        on_scale = doubt / (1.0 + size) ** (scale / 2)
+        on_scale = assumed / (1.0 + size) ** (scale / 2)
         out[at.SPREAD + scale] = math.sqrt(out[at.SPREAD + scale] + on_scale**2)
     if is_total:
         running_totals.adjust(series, record, steps, out)

@@ -18,6 +18,8 @@ from bayestream._jit.compiler import inlined, routine, shared
 from bayestream._models.forecaster.kernels import layout as at
 from bayestream._models.forecaster.kernels.layout import Plan, Scratch, input_at, sigmoid
 
+# A context's counts. Only those of a flag's value have the third, their log Bayes factor.
+_ZEROS, _ROWS, _EVIDENCE = range(3)
 # So many positive values tell how far from 0 they stay. Their moments follow at most the second.
 POSITIVES_TO_TELL, _MOST_POSITIVES = 4, 100.0
 # Amounts stay far from 0 if their logs' deviation is under the first number; and counts, if so
@@ -40,14 +42,15 @@ _SELDOM_OPEN, _SHUT_EVIDENCE = 0.15, 7.0
 @inlined
 def _share(counts: np.ndarray, parent: float) -> float:
     """From the zeros and the rows. A single zero among other rows is an accident."""
-    zeros = counts[0] if counts[0] > 1 or counts[0] == counts[1] else 0.0
-    return float((zeros + _PARENT_ROWS * parent) / (counts[1] + _PARENT_ROWS))
+    zeros = counts[_ZEROS] if counts[_ZEROS] > 1 or counts[_ZEROS] == counts[_ROWS] else 0.0
+    return float((zeros + _PARENT_ROWS * parent) / (counts[_ROWS] + _PARENT_ROWS))
 
 
 @inlined
 def _count(counts: np.ndarray, discount: float, is_zero: bool, weight: float) -> None:
     kept = 1.0 - weight * (1.0 - discount)
-    counts[0], counts[1] = kept * counts[0] + weight * is_zero, kept * counts[1] + weight
+    counts[_ZEROS] = kept * counts[_ZEROS] + weight * is_zero
+    counts[_ROWS] = kept * counts[_ROWS] + weight
 
 
 @inlined
@@ -71,23 +74,23 @@ def _cycle_at(plan: Plan, cycle: int, scratch: Scratch) -> int:
 
 @inlined
 def _is_seldom_open(counts: np.ndarray) -> bool:
-    return bool(counts[0] > 1 and counts[0] >= (1 - _SELDOM_OPEN) * counts[1])
+    return bool(counts[_ZEROS] > 1 and counts[_ZEROS] >= (1 - _SELDOM_OPEN) * counts[_ROWS])
 
 
 @routine
 def _is_shut(plan: Plan, record: np.ndarray, cycle: int, scratch: Scratch) -> bool:
     """For a step that is seldom open."""
-    own = record[_cycle_at(plan, cycle, scratch) :]
+    step = record[_cycle_at(plan, cycle, scratch) :]
     # One more zero among the open steps keeps their share above 0, and at 1 if there are none.
     zeros = rows = 1.0
-    _, entries, before = plan.cycles[cycle]
-    for entry in range(int(before), int(before + entries)):
+    for entry in at.entries_of(plan.cycles[cycle]):
         counts = record[plan.sections.cycles + 2 * entry :]
         if not _is_seldom_open(counts):
-            zeros, rows = zeros + counts[0], rows + counts[1]
-    share, usual = min(own[0] / own[1], 1 - _LEAST_CHANCE), min(zeros / rows, 1 - _LEAST_CHANCE)
-    evidence = own[0] * math.log(share / usual)
-    evidence += (own[1] - own[0]) * math.log((1 - share) / (1 - usual))
+            zeros, rows = zeros + counts[_ZEROS], rows + counts[_ROWS]
+    share = min(step[_ZEROS] / step[_ROWS], 1 - _LEAST_CHANCE)
+    usual = min(zeros / rows, 1 - _LEAST_CHANCE)
+    evidence = step[_ZEROS] * math.log(share / usual)
+    evidence += (step[_ROWS] - step[_ZEROS]) * math.log((1 - share) / (1 - usual))
     return bool(share > usual and evidence > _SHUT_EVIDENCE)
 
 
@@ -98,7 +101,7 @@ def _flag_at(plan: Plan, column: int, value: float) -> int:
 
 @inlined
 def comes_near_zero(series: np.ndarray, record: np.ndarray) -> bool:
-    """Whether the positive values are known to, so that a zero may be one more of them."""
+    """Whether the positive values are known to come so near 0 that a zero may be one of them."""
     if record[at.POSITIVES] < POSITIVES_TO_TELL:
         return False
     deviation = math.sqrt(record[at.LOG_VARIANCE])
@@ -140,8 +143,8 @@ def chance_of_zero(
             if inputs[column] == 0 or inputs[column] == 1:
                 counts = record[_flag_at(plan, column, inputs[column]) :]
                 share = _share(counts, chance)
-                if counts[2] > 0 and int(share > 0.5) == closes:
-                    chance = _refined(chance, share, counts[2])
+                if counts[_EVIDENCE] > 0 and int(share > 0.5) == closes:
+                    chance = _refined(chance, share, counts[_EVIDENCE])
     return chance if chance > _LEAST_CHANCE else 0.0
 
 
@@ -160,7 +163,8 @@ def _observe(
         if inputs[column] == 0 or inputs[column] == 1:
             # A zero that a flag explains says nothing of the seasons.
             counts = record[_flag_at(plan, column, inputs[column]) :]
-            weight *= 1.0 - _refined(0.0, _share(counts, 0.0), counts[2]) * (counts[2] > 0)
+            evidence = counts[_EVIDENCE]
+            weight *= 1.0 - _refined(0.0, _share(counts, 0.0), evidence) * (evidence > 0)
     _count(record[at.BASE_RATE :], _BASE_DISCOUNT, is_structural, weight)
     for cycle in range(len(plan.cycles)):
         counts, place = record[_cycle_at(plan, cycle, scratch) :], at.CYCLE_EVIDENCE + cycle
@@ -174,8 +178,8 @@ def _observe(
         has_been_on = record[input_at(plan, column) + at.MOST] > 0
         if (inputs[column] == 0 and has_been_on) or inputs[column] == 1:
             counts = record[_flag_at(plan, column, inputs[column]) :]
-            share = _share(counts, chance) if counts[1] else 0.5
-            counts[2] = _with_evidence(counts[2], share, chance, is_structural)
+            share = _share(counts, chance) if counts[_ROWS] else 0.5
+            counts[_EVIDENCE] = _with_evidence(counts[_EVIDENCE], share, chance, is_structural)
             _count(counts, _CONTEXT_DISCOUNT, is_structural, 1.0)
 
 
@@ -209,7 +213,7 @@ def learn(
             return False, True, 0.0
         return False, False, 0.0
     chance = chance_of_zero(plan, series, record, inputs, scratch)
-    record[at.RUN_LOG_CHANCE] += math.log(max(chance, 1.0 / (series[at.LASTING] + 2)))
+    record[at.RUN_LOG_CHANCE] += math.log(max(chance, 1.0 / (series[at.LASTING_ROWS] + 2)))
     if record[at.RUN_LOG_CHANCE] < _IMPLAUSIBLE_RUN:
         return False, False, chance
     _observe(plan, record, inputs, True, not is_near, scratch)

@@ -36,57 +36,55 @@ _BLUR = 0.05
 _EXTRAPOLATION = 0.15
 # In an input's moments, a value counts as at most this many deviations out.
 _WILD = 6.0
-# A season within so many days of a year is one.
-_YEAR_SLACK = 5
 
 
 @inlined
 def move_of(series: np.ndarray, column: int, value: float) -> float:
     """How far an input is from its centre. A move that rounding could make is none."""
-    centre = series[at.FACTS + at.PER_INPUT * column + at.CENTRE]
+    centre = series[at.scaling_at(column) + at.CENTRE]
     return float(value - centre) if abs(value - centre) > 1e-12 * abs(centre) else 0.0
 
 
 @inlined
 def entry_of(phase: float, table: np.ndarray) -> int:
-    """The entry of a table, given as its period, its size and the entries before it."""
-    return int(table[2]) + math.floor(phase * (table[1] / table[0]) + 0.5 + 1e-6) % int(table[1])
+    period, entries, first = table
+    return int(first) + math.floor(phase * (entries / period) + 0.5 + 1e-6) % int(entries)
 
 
 @inlined
-def _wave(turns: float) -> float:
+def _cosine(turns: float) -> float:
     return math.cos(math.tau * (turns - round(turns)))
 
 
 @inlined
-def _part_of(plan: Plan, season: np.ndarray, phase: float, scratch: Scratch) -> int:
+def _part_of(plan: Plan, season: int, phase: float, scratch: Scratch) -> int:
     """A season's parts start at the series' first step, but a year's go by the calendar."""
-    period, count, before = season
-    if abs(period * plan.date_span - at.YEAR_DAYS) < _YEAR_SLACK:
+    period, count, before = plan.indices[season]
+    if plan.are_years[season]:
         for date in scratch.dates:
             if 0 <= date < at.PLACEMENTS * at.YEAR_DAYS:
                 return int(before + (date // at.PLACEMENTS + 0.5) * count / at.YEAR_DAYS)
-    return entry_of(phase - (period / count - 1) / 2, season)
+    return entry_of(phase - (period / count - 1) / 2, plan.indices[season])
 
 
 @inlined
 def set_time(plan: Plan, steps: Steps, row: int, scratch: Scratch) -> None:
     x, phase = scratch.regressors, steps.phases[row]
     x[at.LEVEL], x[at.SLOPE], x[at.DEVIATION] = 1.0, 0.0, 1.0
-    first = len(x) - len(plan.waves)
-    for wave in range(len(plan.waves)):
-        x[first + wave] = _wave(phase * plan.waves[wave, 0] - plan.waves[wave, 1])
+    first = len(x) - len(plan.harmonics)
+    for wave in range(len(plan.harmonics)):
+        x[first + wave] = _cosine(phase * plan.harmonics[wave, 0] - plan.harmonics[wave, 1])
     for table in range(len(plan.tables)):
         scratch.entries[table] = entry_of(phase, plan.tables[table])
     for cycle in range(len(plan.cycles)):
         scratch.cycle_entries[cycle] = entry_of(phase, plan.cycles[cycle])
     for curve in range(len(plan.curves)):
-        own = plan.curves[curve]
-        scratch.modulation[curve] = _wave(phase * own[at.CURVE_FREQUENCY] - own[at.CURVE_LAG])
+        turns = phase * plan.curves[curve, at.CURVE_FREQUENCY] - plan.curves[curve, at.CURVE_LAG]
+        scratch.modulation[curve] = _cosine(turns)
     for date in range(steps.dates.shape[1] if plan.date_span else 0):
         scratch.dates[date] = steps.dates[row, date]
     for season in range(len(plan.indices)):
-        scratch.index_entries[season] = _part_of(plan, plan.indices[season], phase, scratch)
+        scratch.index_entries[season] = _part_of(plan, season, phase, scratch)
 
 
 @inlined
@@ -98,10 +96,10 @@ def set_moving_averages(
     gap = steps.positions[row] - (steps.positions[row - 1] if follows else int(series[at.POSITION]))
     for column in range(plan.inputs):
         if plan.roles[column, at.RETENTION] > 0:
-            own = record[input_at(plan, column) :]
+            seen = record[input_at(plan, column) :]
             value = inputs[row, int(plan.roles[column, at.SOURCE])]
-            last = inputs[row - 1, column] if follows else own[at.LAST_INPUT]
-            kept = plan.roles[column, at.RETENTION] ** gap if own[at.INPUT_ROWS] else 0.0
+            last = inputs[row - 1, column] if follows else seen[at.LAST_INPUT]
+            kept = plan.roles[column, at.RETENTION] ** gap if seen[at.INPUT_ROWS] else 0.0
             inputs[row, column] = value + kept * (last - value)
 
 
@@ -117,7 +115,7 @@ def _place_among(value: float, first: float, last: float, knots: int) -> tuple[i
 def set_units(plan: Plan, series: np.ndarray, inputs: np.ndarray, scratch: Scratch) -> None:
     """An input that has never moved takes this row's move for its unit."""
     for column in range(plan.inputs):
-        first_move = series[at.FACTS + at.PER_INPUT * column + at.FIRST_MOVE]
+        first_move = series[at.scaling_at(column) + at.FIRST_MOVE]
         scratch.units[column] = first_move or abs(move_of(series, column, inputs[column])) or 1.0
 
 
@@ -131,39 +129,40 @@ def set_inputs(
         x[at.FIRST_COEFFICIENT + column] = min(max(move, -1e30), 1e30)
     for curve in range(len(plan.curves)):
         column, state, knots = _curve_at(plan, curve)
-        own = record[input_at(plan, column) :]
+        seen = record[input_at(plan, column) :]
         for knot in range(knots):
             x[state + knot] = 0.0
-        if own[at.LAST_KNOT] > own[at.FIRST_KNOT]:
-            knot, share = _place_among(inputs[column], own[at.FIRST_KNOT], own[at.LAST_KNOT], knots)
+        first, last = seen[at.FIRST_KNOT], seen[at.LAST_KNOT]
+        if last > first:
+            knot, share = _place_among(inputs[column], first, last, knots)
             x[state + knot] = (1 - share) * scratch.modulation[curve]
             x[state + knot + 1] = share * scratch.modulation[curve]
 
 
 @inlined
 def _curve_at(plan: Plan, curve: int) -> tuple[int, int, int]:
-    own = plan.curves[curve]
-    return int(own[at.CURVE_INPUT]), int(own[at.CURVE_STATE]), int(own[at.CURVE_KNOTS])
+    fields = plan.curves[curve]
+    return int(fields[at.CURVE_INPUT]), int(fields[at.CURVE_STATE]), int(fields[at.CURVE_KNOTS])
 
 
 @inlined
 def note_moves(plan: Plan, series: np.ndarray, inputs: np.ndarray) -> None:
     """Settle the centres and units in which the filters are about to learn a row."""
     for column in range(plan.inputs):
-        own = series[at.FACTS + at.PER_INPUT * column :]
+        scaling = series[at.scaling_at(column) :]
         if plan.roles[column, at.IS_FIXED]:
-            own[at.FIRST_MOVE], own[at.WIDEST] = 1.0, max(own[at.WIDEST], 1.0)
+            scaling[at.FIRST_MOVE], scaling[at.WIDEST] = 1.0, max(scaling[at.WIDEST], 1.0)
         elif series[at.SEEN] == 0 and inputs[column] != 1:
             # A flag is measured from 0, whichever way it starts.
-            own[at.CENTRE] = inputs[column]
+            scaling[at.CENTRE] = inputs[column]
         move = abs(move_of(series, column, inputs[column]))
-        if move > min(_NEW_RANGE * own[at.WIDEST], _WIDEST_RANGE) * own[at.FIRST_MOVE]:
-            own[at.FIRST_MOVE], own[at.WIDEST] = move, 1.0
+        if move > min(_NEW_RANGE * scaling[at.WIDEST], _WIDEST_RANGE) * scaling[at.FIRST_MOVE]:
+            scaling[at.FIRST_MOVE], scaling[at.WIDEST] = move, 1.0
             for group in range(len(plan.sizes)):
                 block = series[plan.starts[group] :]
                 filters.forget_coefficient(plan, group, block, at.FIRST_COEFFICIENT + column)
         elif move > 0:
-            own[at.WIDEST] = max(own[at.WIDEST], move / own[at.FIRST_MOVE])
+            scaling[at.WIDEST] = max(scaling[at.WIDEST], move / scaling[at.FIRST_MOVE])
 
 
 @inlined
@@ -172,32 +171,32 @@ def note_values(
 ) -> bool:
     """Add a learned row to its inputs' records. Says whether any knots have moved."""
     for column in range(plan.inputs):
-        own, value = record[input_at(plan, column) :], inputs[column]
-        is_first = own[at.INPUT_ROWS] == 0
-        own[at.LEAST] = value if is_first else min(own[at.LEAST], value)
-        own[at.MOST] = value if is_first else max(own[at.MOST], value)
-        own[at.LAST_INPUT], gap = value, value - own[at.INPUT_MEAN]
-        if own[at.LAST_KNOT] > own[at.FIRST_KNOT]:
-            reach = _WILD * math.sqrt(own[at.INPUT_VARIANCE])
+        seen, value = record[input_at(plan, column) :], inputs[column]
+        is_first = seen[at.INPUT_ROWS] == 0
+        seen[at.LEAST] = value if is_first else min(seen[at.LEAST], value)
+        seen[at.MOST] = value if is_first else max(seen[at.MOST], value)
+        seen[at.LAST_INPUT], gap = value, value - seen[at.INPUT_MEAN]
+        if seen[at.LAST_KNOT] > seen[at.FIRST_KNOT]:
+            reach = _WILD * math.sqrt(seen[at.INPUT_VARIANCE])
             gap = min(max(gap, -reach), reach)
-        own[at.INPUT_ROWS] += 1
-        gain = 1.0 / own[at.INPUT_ROWS]
-        own[at.INPUT_MEAN] += gain * gap
-        own[at.INPUT_VARIANCE] = (1 - gain) * (own[at.INPUT_VARIANCE] + gain * gap * gap)
+        seen[at.INPUT_ROWS] += 1
+        gain = 1.0 / seen[at.INPUT_ROWS]
+        seen[at.INPUT_MEAN] += gain * gap
+        seen[at.INPUT_VARIANCE] = (1 - gain) * (seen[at.INPUT_VARIANCE] + gain * gap * gap)
     has_moved = False
     for curve in range(len(plan.curves)):
         column = _curve_at(plan, curve)[0]
-        own = record[input_at(plan, column) :]
-        reach = _KNOT_REACH * math.sqrt(own[at.INPUT_VARIANCE])
-        first = max(own[at.INPUT_MEAN] - reach, own[at.LEAST])
-        last = min(own[at.INPUT_MEAN] + reach, own[at.MOST])
-        old = own[at.FIRST_KNOT], own[at.LAST_KNOT]
+        seen = record[input_at(plan, column) :]
+        reach = _KNOT_REACH * math.sqrt(seen[at.INPUT_VARIANCE])
+        first = max(seen[at.INPUT_MEAN] - reach, seen[at.LEAST])
+        last = min(seen[at.INPUT_MEAN] + reach, seen[at.MOST])
+        old = seen[at.FIRST_KNOT], seen[at.LAST_KNOT]
         is_outgrown = max(abs(first - old[0]), abs(last - old[1])) > _OUTGROWN * (old[1] - old[0])
-        if is_outgrown and own[at.INPUT_ROWS] >= _ROWS_FOR_KNOTS and last > first:
+        if is_outgrown and seen[at.INPUT_ROWS] >= _ROWS_FOR_KNOTS and last > first:
             for other in range(len(plan.curves)):
                 if _curve_at(plan, other)[0] == column and old[1] > old[0]:
                     _move_knots(plan, series, other, old, (first, last), scratch)
-            own[at.FIRST_KNOT], own[at.LAST_KNOT], has_moved = first, last, True
+            seen[at.FIRST_KNOT], seen[at.LAST_KNOT], has_moved = first, last, True
     return has_moved
 
 
@@ -217,14 +216,14 @@ def _move_knots(
         block, size = series[plan.starts[group] :], plan.sizes[group]
         # The lines past the states are the scales' means.
         for line in range(size + SCALES):
-            is_own = first <= line < first + knots
-            into = (line - first + 1) * knots if is_own else 0
+            is_knot = first <= line < first + knots
+            into = (line - first + 1) * knots if is_knot else 0
             for knot in range(knots):
                 left, share = _place_among(new[0] + knot * spacing, old[0], old[1], knots)
                 low = get(block, _vector_at(size, line, first + left))
                 high = get(block, _vector_at(size, line, first + left + 1))
                 put(spare, into + knot, low + share * (high - low))
-            for knot in range(0 if is_own else knots):
+            for knot in range(0 if is_knot else knots):
                 put(block, _vector_at(size, line, first + knot), get(spare, knot))
         for knot in range(knots):
             value = new[0] + knot * spacing

@@ -15,7 +15,7 @@ import numpy as np
 from bayestream._jit.compiler import inlined, routine
 from bayestream._models.forecaster.kernels import layout as at
 from bayestream._models.forecaster.kernels import smoothing
-from bayestream._models.forecaster.kernels.averaging import SPARSE_DEGREES, usual_size
+from bayestream._models.forecaster.kernels.averaging import INTERMITTENT_DEGREES, usual_size
 from bayestream._models.forecaster.kernels.layout import RAW, Plan, Scratch
 
 # The most dispersion, in usual sales. With more, nearly all of the distribution would be at 0.
@@ -39,15 +39,15 @@ _ROWS_TO_TELL, _STEADY, _LEAST_STEADY_MEAN = 12, 0.55, 0.3
 @inlined
 def _sales(series: np.ndarray) -> float:
     """The discounted number of rows above the floor."""
-    return float(max(series[at.LASTING] - series[at.LASTING_ZEROS], 0.0))
+    return float(max(series[at.LASTING_ROWS] - series[at.LASTING_ZEROS], 0.0))
 
 
 @inlined
-def _off_the_floor(series: np.ndarray, mean: float) -> float:
+def _with_prior(series: np.ndarray, mean: float) -> float:
     """The prior only raises a mean, as it says nothing of how large counts may be."""
     if not series[at.FRACTIONAL]:
         prior = _PRIOR_MEAN * (1.0 if series[at.LASTING_SIZE] else _CHANCE_OF_LAUNCH)
-        mean += max(prior - mean, 0.0) / (series[at.LASTING] + 1)
+        mean += max(prior - mean, 0.0) / (series[at.LASTING_ROWS] + 1)
     return max(mean, _LEAST_MEAN * usual_size(series), 1e-50)
 
 
@@ -57,7 +57,7 @@ def _unless_stopped(series: np.ndarray, mean: float, variance: float) -> tuple[f
 
     The filters alone would keep a discontinued item's seasons and noise for years.
     """
-    between_sales = series[at.LASTING] / max(_sales(series), 1.0)
+    between_sales = series[at.LASTING_ROWS] / max(_sales(series), 1.0)
     lengths = series[at.LULL] / max(series[at.LONGEST_LULL] + 1, between_sales)
     if lengths <= PATIENCE:
         return mean, variance
@@ -81,7 +81,7 @@ def adjust(
     scratch: Scratch,
     out: np.ndarray,
 ) -> bool:
-    """Turn the raw scale's forecast into a sparse one, and say so, if the row is near the floor.
+    """Make the raw scale's forecast an intermittent one, and say so, if it is near the floor.
 
     `plain` is the weight of the candidates without seasons.
     """
@@ -89,8 +89,8 @@ def adjust(
     mean, variance, share = smoothing.averaged(
         plan, series, record, inputs, steps, noise, plain, scratch, out
     )
-    mean = _off_the_floor(series, mean)
-    recent = _off_the_floor(series, series[at.RECENT_SIZE] / max(series[at.RECENT], 1.0))
+    mean = _with_prior(series, mean)
+    recent = _with_prior(series, series[at.RECENT_SIZE] / at.recent_rows(series))
     dispersion = variance / recent
     # Only the filters can take over a row that is clear of the floor, so their errors count too.
     # And the curve is near the floor wherever its rows are.
@@ -100,9 +100,11 @@ def adjust(
     widest = max(dispersion, of_filters / recent)
     is_steady = is_count and noise > 0 and widest < _STEADY
     if is_count and noise > 0:
-        doubt = plan.constants.dispersion_sales
-        dispersion += doubt / (doubt + _sales(series) or 1.0) * (_PRIOR_DISPERSION - dispersion)
-    sale = max(mean * series[at.LASTING] / max(_sales(series), 1.0), math.exp(record[at.LOG_MEAN]))
+        prior_sales = plan.constants.dispersion_sales
+        prior_share = prior_sales / (prior_sales + _sales(series) or 1.0)
+        dispersion += prior_share * (_PRIOR_DISPERSION - dispersion)
+    sale = mean * series[at.LASTING_ROWS] / max(_sales(series), 1.0)
+    sale = max(sale, math.exp(record[at.LOG_MEAN]))
     variance = max(min(dispersion, _MOST_DISPERSION * sale) * mean, (_LEAST_STD * usual) ** 2)
     # If the filters still expect an ordinary row, an input such as a closure explains the lull.
     if not smoothing.has_inputs(plan) or mean < usual / 2:
@@ -116,6 +118,7 @@ def adjust(
         return False
     out[at.LOCATION + RAW], out[at.SPREAD + RAW] = mean, max(math.sqrt(variance), mean / NEAR)
     # The row has its own tails, so the scores that join such rows into paths need none.
-    out[at.FAMILY], out[at.DEGREES], out[at.SMOOTHING_SHARE] = at.SPARSE, SPARSE_DEGREES, share
+    out[at.FAMILY], out[at.DEGREES] = at.INTERMITTENT, INTERMITTENT_DEGREES
+    out[at.SMOOTHING_SHARE] = share
     out[at.DISAGREEMENT] *= 1 - share
     return True

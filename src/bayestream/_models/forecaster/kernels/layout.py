@@ -28,15 +28,15 @@ ROWS, POSITION, NEGATIVE, FRACTIONAL = range(4)
 SELDOM_NEGATIVE, OFTEN_NEGATIVE = 0.5, 1.0
 # These, and all that follows, are since its filters last started.
 UNIT, SEEN, VARIES = range(4, 7)
-# Sums in which old rows fade: at the pace of the noise, and slowly.
-RECENT, RECENT_SIZE, LASTING, LASTING_ZEROS, LASTING_SIZE = range(7, 12)
-# How far off its own forecasts were, at leads of 1, 4, 16 and 64 steps.
+# Discounted sums of rows, zeros and absolute values: by `variance_discount`, and more slowly.
+RECENT_ROWS, RECENT_SIZE, LASTING_ROWS, LASTING_ZEROS, LASTING_SIZE = range(7, 12)
+# The holdout's absolute standardised errors and their number, at leads of 1, 4, 16 and 64 steps.
 LEADS = 4
-MISSES, TRIALS = 12, 12 + LEADS
+HOLDOUT_ERRORS, HOLDOUT_ROWS = 12, 12 + LEADS
 # A lull is a run of rows under this share of the series' mean.
 QUIET = 0.1
 # The rows of the present one, their recent mean, and the rows of the longest that has ended.
-LULL, LULL_SIZE, LONGEST_LULL = range(TRIALS + LEADS, TRIALS + LEADS + 3)
+LULL, LULL_SIZE, LONGEST_LULL = range(HOLDOUT_ROWS + LEADS, HOLDOUT_ROWS + LEADS + 3)
 # The lowest and highest of its first few values, and then of the next few.
 EXTREMES = LONGEST_LULL + 1
 FACTS = EXTREMES + 4
@@ -64,17 +64,17 @@ DRIFT_GAINS = (0.02, 0.1, 0.3)
 # From here to the hurdle's tables, all is since the filters last started. First, the exponentially
 # smoothed value, the rows scored, and its squared errors beside the filters'.
 SMOOTHED, SMOOTHED_ROWS, SMOOTHED_LOSS, FILTER_LOSS = range(DRIFTS + 6, DRIFTS + 10)
-# For `recurrence`: discounted rows, their squared excesses and their outliers; the steps for which
-# the level has been displaced, and by how much on each scale.
+# For `calendar_effects`: discounted rows, their squared excesses and their outliers; the steps
+# for which the level has been displaced, and by how much on each scale.
 EXCESS_ROWS, EXCESS_SQUARES, OUTLIERS, DISPLACED_STEPS, DISPLACEMENT = range(
     FILTER_LOSS + 1, FILTER_LOSS + 6
 )
 # The largest value, which fades.
 LARGEST, SCALARS = DISPLACEMENT + SCALES, DISPLACEMENT + SCALES + 1
 
-# For `indices`, each season's present visit follows: its rows, their sum, and the part that it is
-# to. Then each part has its rows, their sum, the sum over visits of sum² / rows, its visits, and
-# its weight in the smoothed value.
+# For `seasonal_indices`, each season's present visit follows: its rows, their sum, and its part.
+# Then each part has its rows, their sum, the sum over visits of sum² / rows, its visits, and its
+# weight in the smoothed value.
 PART_ROWS, PART_SUM, VISITED_PART, PER_VISIT = range(4)
 PART_SQUARES, PART_VISITS, PART_WEIGHT, PER_PART = range(2, 6)
 
@@ -118,18 +118,22 @@ SOURCE, RETENTION, HOLIDAY_FAMILY, IS_FIXED, IS_LENT, EFFECT_SD, ROLE_FIELDS = r
 CURVE_INPUT, CURVE_STATE, CURVE_KNOTS, CURVE_FREQUENCY, CURVE_LAG, CURVE_FIELDS = range(6)
 MOST_KNOTS = 12
 
+# A table of seasonal dummies, or of another season's entries: its period, its number of entries,
+# and the entries of the tables before it.
+PERIOD, ENTRIES, FIRST_ENTRY = range(3)
+
 # The states. The inputs' coefficients follow these, then the curves', and then the harmonics'.
 LEVEL, SLOPE, DEVIATION, FIRST_COEFFICIENT = range(4)
 
-# The vectors that open a block.
-SQUARES, SCORES, SURPRISE = 0, SCALES, 2 * SCALES
-MEANS = SURPRISE + 1
+# The vectors that open a block: on each scale the discounted squared innovations, which estimate
+# the noise, and the discounted log score; then the signed cumulative sum of surprises.
+SQUARES, SCORES, CUSUM = 0, SCALES, 2 * SCALES
+MEANS = CUSUM + 1
 # An entry of a table has a mean on each scale, and then a variance.
 PER_ENTRY = SCALES + 1
 
 # A candidate's dynamics. Variances are in units of its noise, which the rows reveal.
 NOISE, LEVEL_SHOCK, SLOPE_SHOCK, DAMPING, DEVIATION_SHOCK, PERSISTENCE, LOG_PRIOR = range(7)
-DYNAMICS = 7
 
 # A forecast: on each scale a weight, a centre and a spread; then what holds for all three.
 WEIGHT, LOCATION, SPREAD = 0, SCALES, 2 * SCALES
@@ -138,10 +142,10 @@ FORECAST_UNIT, DEGREES, DISAGREEMENT, FAMILY, IS_WHOLE, IS_SIGNED = range(
 )
 # The least outcome, unless it is signed; the chance of a structural zero; and unit / ceiling.
 LOWEST, ZERO_CHANCE, INVERSE_CEILING = range(IS_SIGNED + 1, IS_SIGNED + 4)
-# The weight that exponential smoothing has in a sparse row, and what each seasonal index adds.
+# Exponential smoothing's weight in an intermittent row, and what each seasonal index adds.
 SMOOTHING_SHARE, INDEX_EFFECTS = INVERSE_CEILING + 1, INVERSE_CEILING + 2
 FORECAST_FIELDS = INDEX_EFFECTS + MOST_CYCLES
-UNKNOWN, SMOOTH, SPARSE = range(3)
+UNKNOWN, SMOOTH, INTERMITTENT = range(3)
 
 # The candidates' average forecast of one row, on each scale: the scale's share, the mean, its
 # variance and the AR deviation; then the effect of the date, with its variance.
@@ -168,7 +172,7 @@ class Constants(NamedTuple):
         intermittent_evidence_power: `evidence_power` for a series that is often at its floor.
         intermittent_gain_penalty: What such a series takes from the log odds of a gain of 1.
         full_weight_threshold: That past which a row counts for less, if this is lower.
-        trend_sd: The doubt that a trend goes on, as a share of what it adds to a forecast.
+        trend_sd: The uncertainty of a trend's going on, as a share of what it adds to a forecast.
         effect_sd: The prior of an input's largest effect, on the log scale; or 0 for none.
         recurrence_log_odds: The prior log odds that a date has an effect of its own.
         smoothing_gain: That of the exponential smoothing that an intermittent series also runs.
@@ -176,7 +180,7 @@ class Constants(NamedTuple):
         smoothing_evidence_power: The power to which its evidence is raised.
         smoothing_least_share: Its least weight, where the filters have found no season.
         lent_rows: For how many of a series' own rows the others' evidence counts.
-        dispersion_sales: For how many sales the prior of a sparse count's dispersion counts.
+        dispersion_sales: For how many sales the prior of an intermittent count's dispersion counts.
         volatility_discount: Unused, but files and pickles of format 3 have it.
         volatility_power: The same.
         surprise_memory: What a row that is no outlier keeps of a run of surprises.
@@ -217,7 +221,7 @@ class Sections(NamedTuple):
 
     Attributes:
         surprises: For each step of a short season, the side on which it last surprised.
-        misses: For each step of the first season, the holdout's misses and their number.
+        holdout: For each step of the first season, the holdout's errors and their number.
         dates: The entries of the dates that may have effects.
         cycles: The hurdle's zeros and rows, for each step of its seasons.
         evidence: The rows that it lends, and their log score under each candidate and scale.
@@ -226,7 +230,7 @@ class Sections(NamedTuple):
     """
 
     surprises: int = SCALARS
-    misses: int = SCALARS
+    holdout: int = SCALARS
     dates: int = SCALARS
     cycles: int = SCALARS
     evidence: int = SCALARS
@@ -243,21 +247,22 @@ class Plan(NamedTuple):
         starts: Where each group's block starts, and at last where the series ends.
         sizes: Each group's number of states. One without seasons has no harmonics.
         tabled: How many of the tables each group has: all or none.
-        dynamics: Of shape (groups, DYNAMICS, LANES).
+        dynamics: Of shape (groups, 7, LANES), from NOISE to LOG_PRIOR.
         priors: The first variance of each state and then of each table's entries, of shape
             (groups, states + tables, LANES).
         drifts: What is added to those: to a state at each step, to an entry at each cycle.
-        waves: For each harmonic state, its cycles a step and its lag in cycles.
-        tables: For each table, its period, its number of entries and the entries before it.
+        harmonics: For each of those states, its cycles a step and its lag in cycles.
+        tables: For each table of dummies, its PERIOD, ENTRIES and FIRST_ENTRY.
         cycles: The same for each season of the hurdle.
         roles: Of shape (inputs, ROLE_FIELDS).
         curves: Of shape (curves, CURVE_FIELDS).
         sections: The parts of a record.
-        short_waves: How many harmonic states the first season has, if it has them all; or 0.
+        short_harmonics: How many harmonic states the first season has, if it has them all; or 0.
         date_span: How many days a step covers, if dates have effects; or 0.
         ceiling: The most that the series can be, measured from its floor.
         allows_refunds: Whether a rare negative count leaves the floor in place.
         indices: As `tables`, for the parts of each season that has indices.
+        are_years: For each of those, whether its parts go by the day of the year.
     """
 
     constants: Constants
@@ -268,17 +273,18 @@ class Plan(NamedTuple):
     dynamics: np.ndarray
     priors: np.ndarray
     drifts: np.ndarray
-    waves: np.ndarray
+    harmonics: np.ndarray
     tables: np.ndarray
     cycles: np.ndarray = np.zeros((0, 3))
     roles: np.ndarray = np.zeros((0, ROLE_FIELDS))
     curves: np.ndarray = np.zeros((0, CURVE_FIELDS))
     sections: Sections = Sections()
-    short_waves: int = 0
+    short_harmonics: int = 0
     date_span: int = 0
     ceiling: float = math.inf
     allows_refunds: bool = False
     indices: np.ndarray = np.zeros((0, 3))
+    are_years: tuple[bool, ...] = (False,) * MOST_CYCLES
 
 
 class Steps(NamedTuple):
@@ -290,7 +296,7 @@ class Steps(NamedTuple):
         positions: Each row's step on its series' clock.
         phases: The same on the wall clock, which the seasons follow.
         inputs: Of shape (rows, inputs).
-        dates: If dates have effects, those of each row, in the order of their claims to an effect.
+        dates: If dates have effects, those of each row, in the order in which they explain it.
             Each is its entry times `PLACEMENTS`, plus the placement that the row would be for it.
     """
 
@@ -396,6 +402,23 @@ def covariance_at(size: int, one: int, other: int) -> int:
 
 
 @inlined
+def entries_of(table: np.ndarray) -> range:
+    return range(int(table[FIRST_ENTRY]), int(table[FIRST_ENTRY] + table[ENTRIES]))
+
+
+@inlined
+def scaling_at(column: int) -> int:
+    """Where an input's centre and units start in a state."""
+    return FACTS + PER_INPUT * column
+
+
+@inlined
+def recent_rows(series: np.ndarray) -> float:
+    """The discounted number of rows from which the noise is estimated, and at least 1."""
+    return float(max(series[RECENT_ROWS], 1.0))
+
+
+@inlined
 def date_at(plan: Plan, place: int) -> int:
     """Where a date's entry starts in a record."""
     return plan.sections.dates + PER_DATE * place
@@ -411,6 +434,11 @@ def input_at(plan: Plan, column: int) -> int:
 def moments_at(plan: Plan, column: int, measure: int) -> int:
     """Where one set of an input's moments starts in the pool."""
     return plan.sections.inputs - plan.sections.evidence + (column * MEASURES + measure) * MOMENTS
+
+
+@inlined
+def discounted_count(discount: float, rows: float) -> float:
+    return float((1 - discount**rows) / (1 - discount))
 
 
 @inlined

@@ -13,14 +13,14 @@ import numpy as np
 
 from bayestream._jit.compiler import inlined, shared
 from bayestream._jit.elementary import larger, smaller, where_less
-from bayestream._jit.vectors import LANES, broadcast, load, store
+from bayestream._jit.vectors import LANES, broadcast, copy_into, load, store
 from bayestream._models.forecaster.kernels import (
     averaging,
+    calendar_effects,
     filters,
     holdout,
     hurdle,
     inputs,
-    recurrence,
     restarts,
     running_totals,
     smoothing,
@@ -73,9 +73,9 @@ def _on_scales(value: float, inverse_ceiling: float) -> tuple[Triple, Triple]:
 @inlined
 def _less_dates(plan: Plan, value: float, unit: float, scratch: Scratch) -> tuple[Triple, Triple]:
     """`_on_scales`, less the effect of the row's date."""
-    whole, jacobians = _on_scales(value / unit, unit / plan.ceiling)
+    whole, log_jacobians = _on_scales(value / unit, unit / plan.ceiling)
     dates = scratch.averages[:, at.DATE_EFFECT]
-    return (whole[0] - dates[0], whole[1] - dates[1], whole[2] - dates[2]), jacobians
+    return (whole[0] - dates[0], whole[1] - dates[1], whole[2] - dates[2]), log_jacobians
 
 
 @inlined
@@ -98,15 +98,15 @@ def _unless_refund(plan: Plan, series: np.ndarray, record: np.ndarray, value: fl
 def _note_size(plan: Plan, series: np.ndarray, size: float) -> None:
     if series[at.SEEN]:
         discount = plan.constants.variance_discount
-        series[at.RECENT] = discount * series[at.RECENT] + 1
+        series[at.RECENT_ROWS] = discount * series[at.RECENT_ROWS] + 1
         series[at.RECENT_SIZE] = discount * series[at.RECENT_SIZE] + size
-    if size * series[at.LASTING] < at.QUIET * series[at.LASTING_SIZE]:
+    if size * series[at.LASTING_ROWS] < at.QUIET * series[at.LASTING_SIZE]:
         series[at.LULL] += 1
         series[at.LULL_SIZE] += (size - series[at.LULL_SIZE]) / min(series[at.LULL], _LULL_ROWS)
     else:
         series[at.LONGEST_LULL] = max(series[at.LONGEST_LULL], series[at.LULL])
         series[at.LULL] = series[at.LULL_SIZE] = 0.0
-    series[at.LASTING] = _LASTING_DISCOUNT * series[at.LASTING] + 1
+    series[at.LASTING_ROWS] = _LASTING_DISCOUNT * series[at.LASTING_ROWS] + 1
     series[at.LASTING_ZEROS] = _LASTING_DISCOUNT * series[at.LASTING_ZEROS] + (size == 0)
     series[at.LASTING_SIZE] = _LASTING_DISCOUNT * series[at.LASTING_SIZE] + size
     series[at.SEEN] += 1
@@ -115,11 +115,11 @@ def _note_size(plan: Plan, series: np.ndarray, size: float) -> None:
 @inlined
 def _predict(plan: Plan, series: np.ndarray, steps: int, weight: float, scratch: Scratch) -> None:
     """Let time pass, and fill in the one-step `means`, `variances` and `averages`."""
-    rows = max(series[at.RECENT], 1.0)
+    rows = at.recent_rows(series)
     for group in range(len(plan.sizes)):
         block = series[plan.starts[group] :]
-        filters.advance(plan, group, block, steps, scratch)
-        variance = filters.expect(plan, group, block, weight, scratch)
+        filters.predict(plan, group, block, steps, scratch)
+        variance = filters.predict_row(plan, group, block, weight, scratch)
         store(scratch.row_variances, (group, 0), variance)
         for scale in range(SCALES):
             noise = filters.noise_of(block, scale, rows)
@@ -132,7 +132,7 @@ def _novel_input(plan: Plan, series: np.ndarray, scratch: Scratch) -> int:
     """The state of a flag that is on for the first time, if any; or 0."""
     for column in range(plan.inputs):
         state = at.FIRST_COEFFICIENT + column
-        is_flag = series[at.FACTS + at.PER_INPUT * column + at.CENTRE] == 0
+        is_flag = series[at.scaling_at(column) + at.CENTRE] == 0
         share = scratch.gains[0, state * LANES] / scratch.row_variances[0, 0]
         if is_flag and scratch.regressors[state] == 1 and share > _NOVEL:
             return state
@@ -144,7 +144,7 @@ def _update(
     plan: Plan,
     series: np.ndarray,
     targets: Triple,
-    jacobians: Triple,
+    log_jacobians: Triple,
     last_season: float,
     of_date: float,
     was_closed: bool,
@@ -153,17 +153,18 @@ def _update(
     """Score and correct each candidate.
 
     Args:
-        jacobians: They put all scales' densities on the raw one.
+        log_jacobians: They put all scales' densities on the raw one.
         last_season: The side on which this step of the season last surprised, or 0.
         of_date: The variance of the date's effect, in units of the noise.
         was_closed: Whether its zeros are closures, and so do not make it a slow seller.
     """
-    constants, rows, degrees = plan.constants, series[at.RECENT], averaging.degrees_of(plan, series)
+    constants, rows = plan.constants, series[at.RECENT_ROWS]
+    degrees = averaging.degrees_of(plan, series)
     zero, one, no_cap = broadcast(0.0), broadcast(1.0), broadcast(_NO_CAP)
     # The rare sales of a slow seller are not outliers, and few rows cannot tell one.
-    is_robust = series[at.VARIES] and (was_closed or not averaging.is_sparse(series))
+    is_robust = series[at.VARIES] and (was_closed or not averaging.is_intermittent(series))
     limit = constants.outlier_threshold * (1 + 8 / rows) ** 2 if is_robust else _NO_CAP
-    full_weight, longest = limit, plan.tables[-1, 0] if len(plan.tables) else 0.0
+    full_weight, longest = limit, plan.tables[-1, at.PERIOD] if len(plan.tables) else 0.0
     # Until the tables are learned, their errors would pass for heavy tails, and be ignored.
     if series[at.SEEN] > _CYCLES_TO_LEARN * longest:
         full_weight *= min(constants.full_weight_threshold / constants.outlier_threshold, 1.0)
@@ -180,32 +181,32 @@ def _update(
                 second = broadcast(filters.SECOND_SURPRISE * constants.outlier_threshold)
                 recurs = where_less(second, side * least * last_season, one, zero)
                 put(scratch.spare, 0, recurs * shock)
-                filters.widen_season(plan, group, block, scratch)
+                filters.inflate_season(plan, group, block, scratch)
             for scale in range(SCALES):
                 error = targets[scale] - load(scratch.means, (group, scale, 0))
-                # A candidate that has a season saw this coming, if not its size.
+                # A seasonal candidate expected a surprise that recurs, though not its size.
                 spread = variance * filters.noise_of(block, scale, rows) * (1.0 + recurs * least)
-                score = filters.log_density(error, spread, degrees) + jacobians[scale]
+                score = filters.log_density(error, spread, degrees) + log_jacobians[scale]
                 past = constants.evidence_discount * get(block, at.SCORES + scale)
                 put(block, at.SCORES + scale, past + score)
             surprise = smaller((least * (1 / limit) - _SLACK) * (1 / (1 - _SLACK)), one)
-            run = larger(larger(side * get(block, at.SURPRISE), zero) + surprise, zero)
-            shifts = where_less(broadcast(_SHIFT), run * (1.0 - recurs), one, zero)
-            filters.widen(plan, group, block, at.LEVEL, shifts * shock, scratch)
+            cusum = larger(larger(side * get(block, at.CUSUM), zero) + surprise, zero)
+            shifts = where_less(broadcast(_SHIFT), cusum * (1.0 - recurs), one, zero)
+            filters.inflate(plan, group, block, at.LEVEL, shifts * shock, scratch)
             changes, outlies = recurs + shifts, where_less(broadcast(limit), least, one, zero)
             if novel:
                 reveals = outlies * (1.0 - changes)
-                filters.widen(plan, group, block, novel, reveals * shock, scratch)
+                filters.inflate(plan, group, block, novel, reveals * shock, scratch)
                 changes += reveals
-            kept = larger(outlies, constants.surprise_memory * run)
-            put(block, at.SURPRISE, side * kept * (1.0 - changes))
+            kept = larger(outlies, constants.surprise_memory * cusum)
+            put(block, at.CUSUM, side * kept * (1.0 - changes))
             outlying = variance * larger(least / full_weight, one)
             variance = where_less(changes, one, outlying, variance + shock)
             caps = (
                 where_less(changes, outlies, broadcast(limit), no_cap),
                 where_less(zero, outlies + changes, broadcast(limit), no_cap),
             )
-        filters.correct(plan, group, block, targets, variance, caps, max(rows, 1.0), scratch)
+        filters.update(plan, group, block, targets, variance, caps, max(rows, 1.0), scratch)
     series[at.VARIES] = series[plan.starts[0] + at.SQUARES] > filters.LEAST_NOISE
 
 
@@ -219,12 +220,13 @@ def _mean_levels(plan: Plan, series: np.ndarray, scratch: Scratch) -> Triple:
 
 
 @inlined
-def _standardised(targets: Triple, scratch: Scratch) -> float:
+def _standardised_error(targets: Triple, scratch: Scratch) -> float:
     residual = 0.0
     for scale in range(SCALES):
-        own = scratch.averages[scale]
-        deviation = math.sqrt(own[at.VARIANCE] + own[at.DATE_VARIANCE])
-        residual += own[at.SHARE] * min(max((targets[scale] - own[at.MEAN]) / deviation, -1e9), 1e9)
+        average = scratch.averages[scale]
+        deviation = math.sqrt(average[at.VARIANCE] + average[at.DATE_VARIANCE])
+        error = (targets[scale] - average[at.MEAN]) / deviation
+        residual += average[at.SHARE] * min(max(error, -1e9), 1e9)
     return residual
 
 
@@ -235,12 +237,12 @@ def _learn_dates(
     """Returns the variance of the date's effect, in units of the noise."""
     variance = 0.0
     for scale in range(SCALES):
-        own = scratch.averages[scale]
-        own[at.MEAN_DEVIATION] = averaging.mean_of(plan, series, scale, at.DEVIATION, scratch)
-        if own[at.DATE_VARIANCE]:
+        average = scratch.averages[scale]
+        average[at.MEAN_DEVIATION] = averaging.mean_of(plan, series, scale, at.DEVIATION, scratch)
+        if average[at.DATE_VARIANCE]:
             noise = averaging.noise_on(plan, series, scale, scratch)
-            variance += own[at.SHARE] * min(own[at.DATE_VARIANCE] / noise, _LARGEST_SHOCK)
-    recurrence.learn(plan, record, targets, scratch)
+            variance += average[at.SHARE] * min(average[at.DATE_VARIANCE] / noise, _LARGEST_SHOCK)
+    calendar_effects.learn(plan, record, targets, scratch)
     return variance
 
 
@@ -250,16 +252,16 @@ def _filter(
     series: np.ndarray,
     record: np.ndarray,
     targets: Triple,
-    tamed: tuple[Triple, Triple],
+    capped: tuple[Triple, Triple],
     scratch: Scratch,
 ) -> float:
     """Learn a row that has been predicted. Returns its standardised error, or 0 if it has none.
 
-    The filters get the `tamed` targets and jacobians. The dates see it whole, in case it recurs.
+    The filters get the `capped` targets and Jacobians. The dates get it uncapped, as it may recur.
     """
-    residual = _standardised(targets, scratch) if series[at.VARIES] else 0.0
+    residual = _standardised_error(targets, scratch) if series[at.VARIES] else 0.0
     last_season, of_date, has_dates = 0.0, 0.0, plan.date_span > 0 and series[at.VARIES] > 0
-    if plan.short_waves:
+    if plan.short_harmonics:
         place = plan.sections.surprises + scratch.cycle_entries[0]
         is_surprise = residual**2 > filters.SECOND_SURPRISE * plan.constants.outlier_threshold
         last_season, record[place] = record[place], math.copysign(1.0, residual) * is_surprise
@@ -268,11 +270,11 @@ def _filter(
         of_date = _learn_dates(plan, series, record, targets, scratch)
         before = _mean_levels(plan, series, scratch)
     was_closed = record[at.HAS_HURDLE] > 0 and not hurdle.comes_near_zero(series, record)
-    _update(plan, series, tamed[0], tamed[1], last_season, of_date, was_closed, scratch)
+    _update(plan, series, capped[0], capped[1], last_season, of_date, was_closed, scratch)
     if has_dates:
         after = _mean_levels(plan, series, scratch)
         moves = after[0] - before[0], after[1] - before[1], after[2] - before[2]
-        recurrence.displace(plan, record, moves, scratch)
+        calendar_effects.displace(plan, record, moves, scratch)
     return residual
 
 
@@ -292,7 +294,7 @@ def learn_row(
     """Learn a row whose time is at hand. `values` are its inputs."""
     series, frozen = copies[0], copies[-1]
     steps, lead = position - int(series[at.POSITION]), position - int(frozen[at.POSITION])
-    wildest = smoothing.note_sale(series, record, value)
+    largest_excess = smoothing.note_sale(series, record, value)
     running_totals.learn(series, record, steps, value)
     value = _unless_refund(plan, series, record, value)
     is_withheld, is_misled, chance = hurdle.learn(plan, series, record, values, value, scratch)
@@ -302,12 +304,12 @@ def learn_row(
         series[at.UNIT] = max(_UNIT_SHARE * abs(value), 1e-40)
     unit = series[at.UNIT] or 1.0
     if plan.date_span:
-        recurrence.set_effects(plan, record, scratch)
-    targets, jacobians = _less_dates(plan, value, unit, scratch)
+        calendar_effects.set_effects(plan, record, scratch)
+    targets, log_jacobians = _less_dates(plan, value, unit, scratch)
     if len(copies) > 1 and frozen[at.VARIES] and not is_withheld:
         inputs.set_units(plan, frozen, values, scratch)
         inputs.set_inputs(plan, frozen, record, values, scratch)
-        holdout.score(plan, series, frozen, record, lead, targets, jacobians, scratch)
+        holdout.score(plan, series, frozen, record, lead, targets, log_jacobians, scratch)
     if not is_withheld:
         inputs.note_moves(plan, series, values)
     inputs.set_units(plan, series, values, scratch)
@@ -316,25 +318,26 @@ def learn_row(
     if series[at.SEEN] == 0:
         smoothing.start(plan, record, values, value)
         for group in range(len(plan.sizes)):
-            filters.start(plan, group, series[plan.starts[group] :], targets, weight, scratch)
+            block = series[plan.starts[group] :]
+            filters.diffuse_start(plan, group, block, targets, weight, scratch)
     else:
         _predict(plan, series, steps, weight, scratch)
         if not is_withheld:
-            raw, tamed = scratch.averages[RAW], (targets, jacobians)
+            raw, capped = scratch.averages[RAW], (targets, log_jacobians)
             filtered = max(raw[at.MEAN] + raw[at.DATE_EFFECT], 0.0) * unit
-            most = filtered + wildest * max(math.sqrt(scratch.row_variances[0, 0]), 1.0)
+            most = filtered + largest_excess * max(math.sqrt(scratch.row_variances[0, 0]), 1.0)
             if value > most:
-                size, tamed = most, _less_dates(plan, most, unit, scratch)
+                size, capped = most, _less_dates(plan, most, unit, scratch)
             kept = min(value, most)
             smoothing.learn(plan, series, record, values, kept, value - kept, filtered, scratch)
-            residual = _filter(plan, series, record, targets, tamed, scratch)
+            residual = _filter(plan, series, record, targets, capped, scratch)
         elif chance < 0.5:
             # A closure that the hurdle did not expect may start a lull, or come with its date.
             series[at.LULL] += 1
             if plan.date_span and series[at.VARIES]:
                 _learn_dates(plan, series, record, targets, scratch)
     if not is_withheld:
-        if residual**2 > plan.constants.outlier_threshold and not averaging.is_sparse(series):
+        if residual**2 > plan.constants.outlier_threshold and not averaging.is_intermittent(series):
             size = min(size, _WILDEST * averaging.usual_size(series))
         _note_size(plan, series, size)
     for back in range(min(steps, at.RESIDUALS) if series[at.ROWS] else 0):
@@ -344,5 +347,4 @@ def learn_row(
     # The frozen copy's curves would be on the old knots.
     has_new_knots = inputs.note_values(plan, series, record, values, scratch)
     if len(copies) > 1 and (lead >= plan.constants.holdout_steps or has_new_knots):
-        for number in range(len(series)):
-            frozen[number] = series[number]
+        copy_into(frozen, series)

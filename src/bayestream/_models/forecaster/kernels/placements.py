@@ -2,7 +2,7 @@
 
 If the 25th is a Sunday, wages may come then, on the Friday, on the Monday or not at all. And in a
 month of five Fridays, the fourth is not the last. Each such *placement* has a log Bayes factor, as
-a date has in `recurrence`, and gets the effect times its posterior probability.
+a date has in `calendar_effects`, and gets the effect times its posterior probability.
 
 A week holds a date for seven of the days on which it can start, and nothing says which seven. So
 each day of the year or month keeps the excess of the last week that was named for it. Between two
@@ -51,8 +51,8 @@ def probability(plan: Plan, record: np.ndarray, place: int, placement: int) -> f
 def add_evidence(
     plan: Plan, record: np.ndarray, place: int, placement: int, evidence: float
 ) -> None:
-    own = _placements_at(plan, place) + placement
-    record[own] = min(max(record[own] + evidence, -_MOST_EVIDENCE), _MOST_EVIDENCE)
+    cell = _placements_at(plan, place) + placement
+    record[cell] = min(max(record[cell] + evidence, -_MOST_EVIDENCE), _MOST_EVIDENCE)
 
 
 @inlined

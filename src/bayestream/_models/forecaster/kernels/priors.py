@@ -27,7 +27,7 @@ import numpy as np
 
 from bayestream._jit.compiler import inlined, kernel, routine, shared
 from bayestream._jit.elementary import highest, larger, smaller
-from bayestream._jit.vectors import LANES, broadcast, load, store, total
+from bayestream._jit.vectors import LANES, broadcast, copy_into, load, store, total
 from bayestream._models.forecaster.kernels import averaging, filters
 from bayestream._models.forecaster.kernels import layout as at
 from bayestream._models.forecaster.kernels.inputs import move_of
@@ -44,7 +44,7 @@ from bayestream._models.forecaster.kernels.layout import (
 )
 
 _COUNT, _W, _WB, _WBB, _WW, _WS, _WWS = range(at.MOMENTS)
-# A series lends an effect once it has had so many rows, and has lost this share of its prior doubt.
+# An effect is lent after so many rows, once it has lost this share of its prior variance.
 _ROWS_TO_LEND, _INFORMED = 5, 0.1
 # Effects differ by these shares of the noise's variance: in the weights, and at least in a prior.
 _NOMINAL_SPREAD, _LEAST_SPREAD = 0.25, 0.1
@@ -74,21 +74,21 @@ def _slope_at(series: np.ndarray, scale: int) -> float:
 
 @inlined
 def _reference_scale(series: np.ndarray) -> int:
-    return RAW if series[at.NEGATIVE] or averaging.is_sparse(series) else LOG
+    return RAW if series[at.NEGATIVE] or averaging.is_intermittent(series) else LOG
 
 
 @routine
 def _relative_noise(plan: Plan, series: np.ndarray, scratch: Scratch) -> float:
     """The noise's variance, as a share of the squared size. It fills in the `weights`."""
     averaging.weigh(plan, series, averaging.scales_of(series), scratch)
-    scale, rows, spent = _reference_scale(series), max(series[at.RECENT], 1.0), 0.0
+    scale, rows, spent = _reference_scale(series), at.recent_rows(series), 0.0
     # Under a vague prior, the row that first shows an effect says nothing of the noise.
     for column in range(plan.inputs):
-        spent += 1.0 - _unsettled(plan, series, scale, column, scratch)
+        spent += 1.0 - _unlearned(plan, series, scale, column, scratch)
     spent *= min(rows / series[at.SEEN], 1.0)
     noise = averaging.noise_on(plan, series, scale, scratch) / _slope_at(series, scale) ** 2
-    doubt = averaging.first_doubt(series)
-    return float(noise * rows / max(rows - spent, 0.25 * rows) + doubt**2 + 1e-20)
+    assumed = averaging.prior_noise(series)
+    return float(noise * rows / max(rows - spent, 0.25 * rows) + assumed**2 + 1e-20)
 
 
 @routine
@@ -99,8 +99,8 @@ def _covariance(
     mean = broadcast(0.0)
     for group in range(len(plan.sizes)):
         states = at.FIRST_COEFFICIENT + one, at.FIRST_COEFFICIENT + other
-        own = get(series[plan.starts[group] :], covariance_at(plan.sizes[group], *states))
-        mean += load(scratch.weights, (group, scale, 0)) * own
+        covariance = get(series[plan.starts[group] :], covariance_at(plan.sizes[group], *states))
+        mean += load(scratch.weights, (group, scale, 0)) * covariance
     return float(total(mean) / averaging.share_of(scale, scratch))
 
 
@@ -110,7 +110,8 @@ def _vague_prior(plan: Plan, column: int) -> float:
 
 
 @inlined
-def _unsettled(plan: Plan, series: np.ndarray, scale: int, column: int, scratch: Scratch) -> float:
+def _unlearned(plan: Plan, series: np.ndarray, scale: int, column: int, scratch: Scratch) -> float:
+    """A coefficient's posterior variance, as a share of its vague prior's."""
     return _covariance(plan, series, scale, column, column, scratch) / _vague_prior(plan, column)
 
 
@@ -133,13 +134,13 @@ def _shares_evidence(series: np.ndarray) -> bool:
 @routine
 def _note_evidence(plan: Plan, series: np.ndarray, record: np.ndarray, scratch: Scratch) -> None:
     """Each candidate's log score for a row, less the best's, times the rows that are lent."""
-    own, best = record[plan.sections.evidence :], broadcast(-math.inf)
+    evidence, best = record[plan.sections.evidence :], broadcast(-math.inf)
     is_lender = series[at.SEEN] >= _ROWS_TO_LEND and _shares_evidence(series)
-    own[0] = min(series[at.SEEN], _MOST_ROWS_LENT) * is_lender
+    evidence[0] = min(series[at.SEEN], _MOST_ROWS_LENT) * is_lender
     discount, settled = min(plan.constants.evidence_discount, 1 - 1e-6), 0.0
-    rows, recent = (1 - discount ** series[at.SEEN]) / (1 - discount), max(series[at.RECENT], 1.0)
+    rows, recent = at.discounted_count(discount, series[at.SEEN]), at.recent_rows(series)
     for column in range(plan.inputs):
-        settled += 1.0 - _unsettled(plan, series, LOG, column, scratch)
+        settled += 1.0 - _unlearned(plan, series, LOG, column, scratch)
     settled = min(max(settled, 0.0), plan.inputs) * discount ** series[at.SEEN]
     for group in range(len(plan.sizes)):
         block = series[plan.starts[group] :]
@@ -148,11 +149,11 @@ def _note_evidence(plan: Plan, series: np.ndarray, record: np.ndarray, scratch: 
             noise = filters.noise_of(block, scale, recent) / _slope_at(series, scale) ** 2
             noise = smaller(larger(noise, broadcast(1e-30)), broadcast(1e30))
             score = get(block, at.SCORES + scale) + settled / 2 * filters.log(noise)
-            store(own, 1 + (group * SCALES + scale) * LANES, score)
+            store(evidence, 1 + (group * SCALES + scale) * LANES, score)
             best = larger(best, score)
     for place in range(1, 1 + len(plan.sizes) * SCALES * LANES, LANES):
-        gap = (load(own, place) - highest(best)) / rows
-        store(own, place, own[0] * larger(broadcast(-1.0), smaller(gap, broadcast(0.0))))
+        gap = (load(evidence, place) - highest(best)) / rows
+        store(evidence, place, evidence[0] * larger(broadcast(-1.0), smaller(gap, broadcast(0.0))))
 
 
 @shared
@@ -160,15 +161,17 @@ def borrow_evidence(
     plan: Plan, series: np.ndarray, record: np.ndarray, pool: np.ndarray, scratch: Scratch
 ) -> None:
     """Fill in `lent_log_odds`. An empty pool clears them."""
-    own, best, power = record[plan.sections.evidence :], broadcast(-math.inf), 0.0
-    if len(pool) and pool[0] - own[0] > 0.5 and _shares_evidence(series):
-        power = min(plan.constants.lent_rows / (pool[0] - own[0]), _BORROWED_SHARE)
+    evidence, best, power = record[plan.sections.evidence :], broadcast(-math.inf), 0.0
+    if len(pool) and pool[0] - evidence[0] > 0.5 and _shares_evidence(series):
+        power = min(plan.constants.lent_rows / (pool[0] - evidence[0]), _BORROWED_SHARE)
     for group in range(len(plan.sizes)):
         for scale in range(SCALES):
             place, odds = 1 + (group * SCALES + scale) * LANES, broadcast(0.0)
             if power:
                 odds = (
-                    (load(pool, place) - load(own, place)) * power * plan.constants.evidence_power
+                    (load(pool, place) - load(evidence, place))
+                    * power
+                    * plan.constants.evidence_power
                 )
             store(scratch.lent_log_odds, (group, scale, 0), odds)
             best = larger(best, odds)
@@ -188,15 +191,15 @@ def note_effects(plan: Plan, series: np.ndarray, record: np.ndarray, scratch: Sc
     # A share of its size means nothing for a series that may be near 0 on average.
     record[at.LENDS_EFFECTS] = not series[at.NEGATIVE]
     for column in range(plan.inputs):
-        own, moves = record[input_at(plan, column) :], series[at.FACTS + at.PER_INPUT * column :]
-        own[at.LENT_WEIGHT] = own[at.LENT_EFFECT] = own[at.LENT_VARIANCE] = 0.0
-        own[at.LENT_MEAN] = own[at.INPUT_MEAN]
-        unit, has_rows = moves[at.FIRST_MOVE], series[at.SEEN] >= _ROWS_TO_LEND
+        lent, scaling = record[input_at(plan, column) :], series[at.scaling_at(column) :]
+        lent[at.LENT_WEIGHT] = lent[at.LENT_EFFECT] = lent[at.LENT_VARIANCE] = 0.0
+        lent[at.LENT_MEAN] = lent[at.INPUT_MEAN]
+        unit, has_rows = scaling[at.FIRST_MOVE], series[at.SEEN] >= _ROWS_TO_LEND
         # These bounds keep the sums of squared weights finite.
         if not (plan.roles[column, at.IS_LENT] and has_rows and 1e-20 < unit < 1e20):
             continue
         if (
-            _unsettled(plan, series, scale, column, scratch) > 1 - _INFORMED
+            _unlearned(plan, series, scale, column, scratch) > 1 - _INFORMED
             or not series[at.VARIES]
         ):
             continue
@@ -208,25 +211,26 @@ def note_effects(plan: Plan, series: np.ndarray, record: np.ndarray, scratch: Sc
             sampling -= noise * shared_part / _vague_prior(plan, other)
         if abs(effect) < 1e20 and variance < 1e40 and 0 < noise < 1e40:
             nominal = (_NOMINAL_SPREAD * noise + _LEAST_NOMINAL) / max(
-                min(moves[at.WIDEST], 1e10), 1.0
+                min(scaling[at.WIDEST], 1e10), 1.0
             ) ** 2
-            own[at.LENT_WEIGHT] = unit**2 / (variance + nominal)
-            own[at.LENT_EFFECT], own[at.LENT_VARIANCE] = effect / unit, max(sampling, 0.0) / unit**2
+            lent[at.LENT_WEIGHT] = unit**2 / (variance + nominal)
+            lent[at.LENT_EFFECT] = effect / unit
+            lent[at.LENT_VARIANCE] = max(sampling, 0.0) / unit**2
 
 
 @inlined
-def _measure_of(own: np.ndarray, measure: int) -> float:
+def _measure_of(lent: np.ndarray, measure: int) -> float:
     """Series may agree on the effect of one unit of an input, or on its elasticity."""
-    size = abs(own[at.LENT_MEAN]) if measure else 1.0
+    size = abs(lent[at.LENT_MEAN]) if measure else 1.0
     return float(size) if 1e-20 < size < 1e20 else 0.0
 
 
 @routine
-def _add(sums: np.ndarray, own: np.ndarray, size: float, sign: float) -> None:
+def _add(sums: np.ndarray, lent: np.ndarray, size: float, sign: float) -> None:
     """Add an input's estimate, for a move of this size, to a set of moments; or take it away."""
-    if own[at.LENT_WEIGHT] > 0 and size > 0:
-        weight, effect = own[at.LENT_WEIGHT] / size**2, own[at.LENT_EFFECT] * size
-        variance, signed = own[at.LENT_VARIANCE] * size**2, sign * weight
+    if lent[at.LENT_WEIGHT] > 0 and size > 0:
+        weight, effect = lent[at.LENT_WEIGHT] / size**2, lent[at.LENT_EFFECT] * size
+        variance, signed = lent[at.LENT_VARIANCE] * size**2, sign * weight
         sums[_COUNT] += sign
         sums[_W] += signed
         sums[_WB] += signed * effect
@@ -241,9 +245,10 @@ def add_to_pool(plan: Plan, record: np.ndarray, pool: np.ndarray, sign: float) -
     for number in range(plan.sections.inputs - plan.sections.evidence):
         pool[number] += sign * record[plan.sections.evidence + number]
     for column in range(plan.inputs if record[at.LENDS_EFFECTS] else 0):
-        own = record[input_at(plan, column) :]
+        lent = record[input_at(plan, column) :]
         for measure in range(at.MEASURES):
-            _add(pool[at.moments_at(plan, column, measure) :], own, _measure_of(own, measure), sign)
+            sums = pool[at.moments_at(plan, column, measure) :]
+            _add(sums, lent, _measure_of(lent, measure), sign)
 
 
 @kernel
@@ -270,12 +275,12 @@ def _borrowed(
     plan: Plan, record: np.ndarray, pool: np.ndarray, column: int, least: float, sums: np.ndarray
 ) -> tuple[float, float]:
     """The prior from the other series, in whichever measure they agree better."""
-    own, best, agreement = record[input_at(plan, column) :], (0.0, math.inf), -1.0
+    lent, best, agreement = record[input_at(plan, column) :], (0.0, math.inf), -1.0
     for measure in range(at.MEASURES):
-        size, whole = _measure_of(own, measure), pool[at.moments_at(plan, column, measure) :]
+        size, whole = _measure_of(lent, measure), pool[at.moments_at(plan, column, measure) :]
         for moment in range(at.MOMENTS):
             sums[moment] = whole[moment]
-        _add(sums, own, size * record[at.LENDS_EFFECTS], -1.0)
+        _add(sums, lent, size * record[at.LENDS_EFFECTS], -1.0)
         # Beside a series that outweighs them so, the others' sums are only rounding.
         if size > 0 and sums[_WW] > 1e-9 * whole[_WW]:
             mean, variance = _random_effect(sums, least * size**2)
@@ -313,7 +318,7 @@ def _prior_for(
     move = min(abs(move_of(series, column, value)) / unit, 1e30)
     if role[at.HOLIDAY_FAMILY] and move == 0:
         return 0.0, 0.0
-    widest = series[at.FACTS + at.PER_INPUT * column + at.WIDEST]
+    widest = series[at.scaling_at(column) + at.WIDEST]
     reach, mean, variance = max(widest, move, 1.0), 0.0, math.inf
     if move > 0:
         largest = _SIGNED_EFFECT * noise if series[at.NEGATIVE] else role[at.EFFECT_SD] ** 2
@@ -327,11 +332,11 @@ def _prior_for(
             lent = _borrowed(plan, record, pool, column, least, scratch.moments)
         if lent[1] * unit**2 < variance:
             mean, variance = lent[0] * unit, lent[1] * unit**2
-    effect, doubt = _estimate(plan, series, column, noise, scratch)
-    contradiction = max((effect - mean) ** 2 - _CONTRADICTION * doubt - 4 * variance, 0.0)
+    effect, sampling = _estimate(plan, series, column, noise, scratch)
+    contradiction = max((effect - mean) ** 2 - _CONTRADICTION * sampling - 4 * variance, 0.0)
     variance += contradiction * min(_TRUSTED_RANGE * widest / reach, 1.0) ** 2
     is_sound = 1e-100 < variance / noise < 1e100 and abs(mean) < 1e100
-    return (mean, variance) if is_sound and doubt > _NEGLIGIBLE * variance else (0.0, 0.0)
+    return (mean, variance) if is_sound and sampling > _NEGLIGIBLE * variance else (0.0, 0.0)
 
 
 @routine
@@ -340,7 +345,7 @@ def _condition(plan: Plan, series: np.ndarray, column: int, noise: float, scratc
     vague = _vague_prior(plan, column)
     state = at.FIRST_COEFFICIENT + column
     reference = _reference_scale(series)
-    rows = max(series[at.RECENT], 1.0)
+    rows = at.recent_rows(series)
     average = averaging.noise_on(plan, series, reference, scratch)
     for group in range(len(plan.sizes)):
         block, size = scratch.conditioned[plan.starts[group] :], plan.sizes[group]
@@ -360,14 +365,14 @@ def _condition(plan: Plan, series: np.ndarray, column: int, noise: float, scratc
             means = at.MEANS + scale * size
             error = mean * _slope_at(series, scale) - get(block, means + state)
             for other in range(size):
-                pull = get(gains, other) * error / whole
-                put(block, means + other, get(block, means + other) + pull)
+                step = get(gains, other) * error / whole
+                put(block, means + other, get(block, means + other) + step)
             if series[at.VARIES]:
                 # By Bayes' rule, the noise and the evidence are those under the new prior too.
-                own = filters.noise_of(block, scale, rows)
-                square = smaller(error * error / whole, plan.constants.outlier_threshold * own)
+                on_scale = filters.noise_of(block, scale, rows)
+                square = smaller(error * error / whole, plan.constants.outlier_threshold * on_scale)
                 put(block, at.SQUARES + scale, get(block, at.SQUARES + scale) + square)
-                change = square / own + filters.log(whole / (variance + vague))
+                change = square / on_scale + filters.log(whole / (variance + vague))
                 put(block, at.SCORES + scale, get(block, at.SCORES + scale) - 0.5 * change)
         filters.downdate(block, size, gains, 1.0 / whole)
 
@@ -399,8 +404,7 @@ def apply(
         is_stale |= wanted[column, 0] != held[column, 0] or wanted[column, 1] != held[column, 1]
         held[column, 0], held[column, 1] = wanted[column, 0], wanted[column, 1]
     if is_needed and is_stale:
-        for number in range(len(series)):
-            scratch.conditioned[number] = series[number]
+        copy_into(scratch.conditioned, series)
         for column in range(plan.inputs):
             if held[column, 1] > 0:
                 _condition(plan, series, column, noise, scratch)

@@ -21,9 +21,9 @@ _DIVERGED = 1e12
 def _started_falsely(series: np.ndarray, value: float) -> bool:
     """Note one of the opening values. At the last, says whether one of the first was wild."""
     seen, extremes = series[at.SEEN], series[at.EXTREMES :]
-    own, is_new = 2 * (seen >= _FIRST_ROWS), seen == 0 or seen == _FIRST_ROWS
-    extremes[own] = value if is_new else min(extremes[own], value)
-    extremes[own + 1] = value if is_new else max(extremes[own + 1], value)
+    pair, is_new = 2 * (seen >= _FIRST_ROWS), seen == 0 or seen == _FIRST_ROWS
+    extremes[pair] = value if is_new else min(extremes[pair], value)
+    extremes[pair + 1] = value if is_new else max(extremes[pair + 1], value)
     low, high = extremes[2], extremes[3]
     # Among zeros, a large value is a slow seller's sale.
     if seen < _FIRST_ROWS + _NEXT_ROWS - 1 or low == 0 or high == 0:

@@ -13,8 +13,8 @@ from bayestream._models.forecaster.kernels.intermittent import NEAR
 from bayestream._models.forecaster.kernels.layout import DRIFT_GAINS, RAW, SCALES
 
 _DISCOUNT = 0.99
-# A series is a running total once it has risen so often, and never fallen. Growth can keep up a
-# long run of rises, but among as many flat steps each rise is a new toss of a coin, so few will do.
+# A series is a running total once it has risen so often, and never fallen. Steady growth can give
+# a long run of rises too. Rises scattered among flat steps are independent evidence: few will do.
 _RISES_TO_TELL, _SCATTERED_RISES_TO_TELL = 24, 5
 # A faster gain has to earn its wider band, with at most this share of the squared errors.
 _CLEARLY_BETTER = 0.95
@@ -27,15 +27,15 @@ def learn(series: np.ndarray, record: np.ndarray, steps: int, value: float) -> N
         record[at.HAS_FALLEN] = rise < 0
         record[at.RISES] += rise > 0
         for choice in range(len(DRIFT_GAINS)):
-            own = record[at.DRIFTS + 2 * choice :]
-            error = rise - own[0]
-            own[0] += max(DRIFT_GAINS[choice], 1.0 / series[at.ROWS]) * error
-            own[1] = _DISCOUNT * own[1] + error * error * steps * (series[at.ROWS] > 1)
+            drift = record[at.DRIFTS + 2 * choice :]
+            error = rise - drift[0]
+            drift[0] += max(DRIFT_GAINS[choice], 1.0 / series[at.ROWS]) * error
+            drift[1] = _DISCOUNT * drift[1] + error * error * steps * (series[at.ROWS] > 1)
     record[at.LAST_VALUE] = value
 
 
 @inlined
-def is_one(record: np.ndarray) -> bool:
+def is_running_total(record: np.ndarray) -> bool:
     # Zeros before a launch are no flat steps.
     are_scattered = record[at.POSITIVES] > 2 * record[at.RISES]
     enough = _SCATTERED_RISES_TO_TELL if are_scattered else _RISES_TO_TELL
@@ -49,10 +49,10 @@ def _rise_over(series: np.ndarray, record: np.ndarray, steps: int) -> tuple[floa
     for choice in range(1, len(DRIFT_GAINS)):
         if losses[2 * choice] < _CLEARLY_BETTER * losses[2 * best]:
             best = choice
-    own, gain = record[at.DRIFTS + 2 * best :], max(DRIFT_GAINS[best], 1.0 / series[at.ROWS])
-    rows = (1 - _DISCOUNT ** (series[at.ROWS] - 2)) / (1 - _DISCOUNT)
+    drift, gain = record[at.DRIFTS + 2 * best :], max(DRIFT_GAINS[best], 1.0 / series[at.ROWS])
+    rows = at.discounted_count(_DISCOUNT, series[at.ROWS] - 2)
     growth = 1 + gain * (steps - 1) * (1 + gain * (2 * steps - 1) / 6)
-    return own[0] * steps, own[1] / rows * steps * growth
+    return drift[0] * steps, drift[1] / rows * steps * growth
 
 
 @routine
@@ -64,7 +64,7 @@ def adjust(series: np.ndarray, record: np.ndarray, steps: int, out: np.ndarray) 
     if rise <= max(out[at.LOCATION + RAW] * unit - last, 0.0):
         return
     if rise**2 < NEAR**2 * variance:
-        out[at.FAMILY], out[at.LOCATION + RAW] = at.SPARSE, rise
+        out[at.FAMILY], out[at.LOCATION + RAW] = at.INTERMITTENT, rise
         out[at.SPREAD + RAW] = math.sqrt(variance)
         return
     for scale in range(SCALES):

@@ -14,9 +14,9 @@ import math
 import numpy as np
 
 from bayestream._jit.compiler import inlined, routine
-from bayestream._models.forecaster.kernels import indices
 from bayestream._models.forecaster.kernels import layout as at
-from bayestream._models.forecaster.kernels.averaging import is_sparse, mean_of
+from bayestream._models.forecaster.kernels import seasonal_indices
+from bayestream._models.forecaster.kernels.averaging import is_intermittent, mean_of
 from bayestream._models.forecaster.kernels.hurdle import POSITIVES_TO_TELL
 from bayestream._models.forecaster.kernels.layout import RAW, Plan, Scratch, input_at, sigmoid
 
@@ -40,7 +40,7 @@ def note_sale(series: np.ndarray, record: np.ndarray, value: float) -> float:
     """
     largest = record[at.LARGEST]
     record[at.LARGEST] = max(_LARGEST_DISCOUNT * largest, value)
-    if record[at.POSITIVES] < POSITIVES_TO_TELL or not is_sparse(series):
+    if record[at.POSITIVES] < POSITIVES_TO_TELL or not is_intermittent(series):
         return math.inf
     deviation = max(math.sqrt(record[at.LOG_VARIANCE]), _LEAST_LOG_STD)
     usual = math.exp(min(record[at.LOG_MEAN] + _WILD_DEVIATIONS * deviation, 700.0))
@@ -72,7 +72,7 @@ def _effect_of_seasons(
 ) -> float:
     """What the indices add, for the share of a forecast that has no season of its own."""
     effects = out[at.INDEX_EFFECTS :]
-    whole = indices.expected(plan, record, scratch, effects) - record[at.SMOOTHED]
+    whole = seasonal_indices.expected(plan, record, scratch, effects) - record[at.SMOOTHED]
     for season in range(len(plan.indices)):
         effects[season] *= share
     return float(share * whole)
@@ -109,8 +109,8 @@ def learn(
     """
     smoothed, of_inputs = record[at.SMOOTHED], 0.0
     of_date = _effect_of_date(series, record, scratch)
-    if is_sparse(series):
-        smoothed = indices.expected(plan, record, scratch, scratch.spare)
+    if is_intermittent(series):
+        smoothed = seasonal_indices.expected(plan, record, scratch, scratch.spare)
     if has_inputs(plan):
         # Far from the inputs seen, the effect is a guess, whose error is no part of the noise.
         trust = min(_TRUSTED_VARIANCE / scratch.row_variances[0, 0], 1.0)
@@ -129,12 +129,12 @@ def learn(
         record[place] += gain * (inputs[column] - record[place])
     # The zeros before a launch say nothing of the seasons.
     if series[at.LASTING_SIZE] or value:
-        indices.learn(plan, record, undated + one_off - of_inputs, gain, scratch)
+        seasonal_indices.learn(plan, record, undated + one_off - of_inputs, gain, scratch)
 
 
 @inlined
 def rows_scored(record: np.ndarray) -> float:
-    return float(max((1 - _DISCOUNT ** record[at.SMOOTHED_ROWS]) / (1 - _DISCOUNT), 1.0))
+    return max(at.discounted_count(_DISCOUNT, record[at.SMOOTHED_ROWS]), 1.0)
 
 
 @inlined
@@ -173,9 +173,9 @@ def averaged(
     # Smoothing knows nothing of curves.
     if len(plan.curves):
         return mean, variance, 0.0
-    share, own_variance = _weight(plan, record, steps, noise, plain)
+    share, of_smoothing = _weight(plan, record, steps, noise, plain)
     effects = _effect_of_inputs(plan, series, record, inputs, scratch)
     effects += _effect_of_date(series, record, scratch)
     mean += share * (max(record[at.SMOOTHED] + effects, 0.0) - mean)
     mean += _effect_of_seasons(plan, record, share + (1 - share) * plain, scratch, out)
-    return mean, variance + share * (own_variance - variance), share
+    return mean, variance + share * (of_smoothing - variance), share

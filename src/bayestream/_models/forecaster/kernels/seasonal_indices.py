@@ -40,8 +40,7 @@ def _part_at(plan: Plan, entry: int) -> int:
 def learn(plan: Plan, record: np.ndarray, value: float, gain: float, scratch: Scratch) -> None:
     for season in range(len(plan.indices)):
         visit, entry = record[at.SCALARS + at.PER_VISIT * season :], scratch.index_entries[season]
-        _, count, before = plan.indices[season]
-        for other in range(int(before), int(before + count)):
+        for other in at.entries_of(plan.indices[season]):
             place = _part_at(plan, other) + at.PART_WEIGHT
             # A weight that only faded would become subnormal, and slow.
             record[place] += gain * (max(other == entry, 1e-30) - record[place])
@@ -62,9 +61,8 @@ def learn(plan: Plan, record: np.ndarray, value: float, gain: float, scratch: Sc
 @inlined
 def _variances(plan: Plan, record: np.ndarray, season: int) -> tuple[float, float]:
     """m and s² / τ². The second is infinite if the parts do not clearly differ."""
-    _, count, before = plan.indices[season]
     rows = total = squared_rows = between = within = visits = parts = 0.0
-    for entry in range(int(before), int(before + count)):
+    for entry in at.entries_of(plan.indices[season]):
         part = record[_part_at(plan, entry) :]
         if part[at.PART_ROWS]:
             explained = part[at.PART_SUM] ** 2 / part[at.PART_ROWS]
@@ -83,20 +81,19 @@ def _variances(plan: Plan, record: np.ndarray, season: int) -> tuple[float, floa
 
 
 @routine
-def _index(plan: Plan, record: np.ndarray, season: int, own: int) -> tuple[float, float, float]:
+def _index(plan: Plan, record: np.ndarray, season: int, wanted: int) -> tuple[float, float, float]:
     """One part's index; the smoothed index; and m."""
     mean, ratio = _variances(plan, record, season)
     if not mean:
         return 1.0, 1.0, 0.0
-    _, count, before = plan.indices[season]
     found = exposure = weight = 0.0
-    for entry in range(int(before), int(before + count)):
+    for entry in at.entries_of(plan.indices[season]):
         part, index = record[_part_at(plan, entry) :], 1.0
         if part[at.PART_ROWS]:
             excess = max(part[at.PART_SUM], 0.0) / mean - part[at.PART_ROWS]
             index += excess / (part[at.PART_ROWS] + ratio)
         exposure, weight = exposure + part[at.PART_WEIGHT] * index, weight + part[at.PART_WEIGHT]
-        if entry == own:
+        if entry == wanted:
             # A peak that came once may not return.
             found = index if part[at.PART_VISITS] > _LEAST_VISITS else min(index, 1.0)
     return found, exposure / (weight or 1.0), mean
@@ -107,8 +104,9 @@ def expected(plan: Plan, record: np.ndarray, scratch: Scratch, effects: np.ndarr
     """The level times the indices of the row at hand. `effects` gets what each of those adds."""
     exposure, usual = 1.0, 0.0
     for season in range(len(plan.indices)):
-        effects[season], own, mean = _index(plan, record, season, scratch.index_entries[season])
-        exposure, usual = exposure * own, mean or usual
+        part = scratch.index_entries[season]
+        effects[season], smoothed, mean = _index(plan, record, season, part)
+        exposure, usual = exposure * smoothed, mean or usual
     lacking = max(_LEAST_EXPOSURE - exposure, 0.0)
     level = (record[at.SMOOTHED] + lacking * usual) / (exposure + lacking)
     for season in range(len(plan.indices)):

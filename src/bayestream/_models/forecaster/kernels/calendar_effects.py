@@ -51,7 +51,8 @@ _FADING, _MOST_FADING, _LARGE, _LONGEST_PEAK = 0.1, 0.2, 2.0, 27
 
 
 @inlined
-def _chance(plan: Plan, entry: np.ndarray) -> float:
+def _inclusion(plan: Plan, entry: np.ndarray) -> float:
+    """The posterior probability that a date has an effect."""
     log_odds = plan.constants.recurrence_log_odds + entry[at.EVIDENCE]
     return sigmoid(log_odds) if log_odds > _LEAST_LOG_ODDS else 0.0
 
@@ -65,23 +66,23 @@ def _reach(plan: Plan, place: int) -> int:
 @inlined
 def _effect_of(plan: Plan, record: np.ndarray, date: int) -> tuple[int, float, float]:
     """The entry that gives a row its effect, and the mean and variance of what multiplies that."""
-    own, placement = divmod(date, at.PLACEMENTS)
-    best, largest, reach = (own, 0.0, 0.0), 0.0, _reach(plan, own)
+    day, placement = divmod(date, at.PLACEMENTS)
+    best, largest, reach = (day, 0.0, 0.0), 0.0, _reach(plan, day)
     for gap in range(-reach, reach + 1):
-        place = placements.day_beside(own, gap)
+        place = placements.day_beside(day, gap)
         entry = record[date_at(plan, place) :]
-        chance = _chance(plan, entry)
+        chance = _inclusion(plan, entry)
         if not (chance and entry[ROOT]):
             continue
         if reach:
-            share, doubt = placements.share_of_week(plan, record, own, entry[ROOT])
+            share, variance = placements.share_of_week(plan, record, day, entry[ROOT])
         else:
             share = placements.probability(plan, record, place, placement)
-            doubt = share * (1 - share)
+            variance = share * (1 - share)
         size = chance * share * abs(entry[ROOT])
         if share > _LEAST_CHANCE and size > largest:
-            doubt += share**2 * (1 - chance + _EFFECT_NOISE**2)
-            best, largest = (place, chance * share, chance * doubt), size
+            variance += share**2 * (1 - chance + _EFFECT_NOISE**2)
+            best, largest = (place, chance * share, chance * variance), size
     return best
 
 
@@ -116,13 +117,13 @@ def _inflation(record: np.ndarray) -> float:
 
 @inlined
 def _rarity(record: np.ndarray) -> float:
-    """Less the log of the chance that a row is an outlier."""
+    """Minus the log of the chance that a row is an outlier."""
     return math.log((record[at.EXCESS_ROWS] + 30.0) / (record[at.OUTLIERS] + 0.1))
 
 
 @inlined
 def _first_evidence(plan: Plan, record: np.ndarray, excess: np.ndarray, scratch: Scratch) -> float:
-    """An outlier counts as far as they are rare, but never enough to bring its effect back."""
+    """A first visit's: more the rarer outliers are, but never enough to give it an effect."""
     if excess[ROOT] ** 2 < _OUTLIER * scratch.averages[ROOT, at.VARIANCE]:
         return 0.0
     most = _LEAST_LOG_ODDS - plan.constants.recurrence_log_odds - _MARGIN
@@ -130,7 +131,7 @@ def _first_evidence(plan: Plan, record: np.ndarray, excess: np.ndarray, scratch:
 
 
 @inlined
-def _weigh(
+def _log_bayes_factor(
     record: np.ndarray, entry: np.ndarray, excess: np.ndarray, scratch: Scratch
 ) -> tuple[float, float]:
     """A row's log Bayes factor for an entry's mean, and its squared distance from that mean."""
@@ -155,13 +156,14 @@ def _visit(
     plan: Plan, record: np.ndarray, place: int, placement: int, excess: np.ndarray, scratch: Scratch
 ) -> None:
     entry = record[date_at(plan, place) :]
-    evidence, distance = _weigh(record, entry, excess, scratch)
+    evidence, distance = _log_bayes_factor(record, entry, excess, scratch)
     if placement != at.CERTAIN:
         placements.add_evidence(plan, record, place, placement, evidence)
         if placements.probability(plan, record, place, placement) < 0.5:
             return
     entry[at.EVIDENCE] = min(entry[at.EVIDENCE] + evidence, _MOST_EVIDENCE)
-    if entry[at.EVIDENCE] < _LEAST_EVIDENCE or (distance > _OUTLIER and not _chance(plan, entry)):
+    is_refuted = distance > _OUTLIER and not _inclusion(plan, entry)
+    if entry[at.EVIDENCE] < _LEAST_EVIDENCE or is_refuted:
         entry[at.EVIDENCE] = entry[at.VISITS] = distance = 0.0
         placements.forget(plan, record, place)
     # Other dates come round sooner, or seldom have effects.
@@ -185,25 +187,25 @@ def _learn_date(
     plan: Plan, record: np.ndarray, date: int, excess: np.ndarray, scratch: Scratch
 ) -> None:
     """It learns what the other dates leave, so that no effect is counted twice."""
-    own, placement = divmod(date, at.PLACEMENTS)
-    reach = _reach(plan, own)
+    day, placement = divmod(date, at.PLACEMENTS)
+    reach = _reach(plan, day)
     _add_effect(plan, record, date, 1.0, excess)
     for gap in range(-reach, reach + 1):
-        _visit(plan, record, placements.day_beside(own, gap), placement, excess, scratch)
+        _visit(plan, record, placements.day_beside(day, gap), placement, excess, scratch)
     if reach:
-        placements.note_week(plan, record, own, excess[ROOT])
+        placements.note_week(plan, record, day, excess[ROOT])
     _add_effect(plan, record, date, -1.0, excess)
 
 
 @shared
 def learn(plan: Plan, record: np.ndarray, targets: Triple, scratch: Scratch) -> None:
-    """Visit the row's dates. The targets are already less their effects."""
+    """Visit the row's dates. Their effects have already been taken from the targets."""
     excess, square = scratch.spare, 0.0
     for scale in range(SCALES):
-        own = scratch.averages[scale]
-        excess[scale] = targets[scale] - own[at.MEAN] + own[at.MEAN_DEVIATION]
+        average = scratch.averages[scale]
+        excess[scale] = targets[scale] - average[at.MEAN] + average[at.MEAN_DEVIATION]
         displaced = excess[scale] + record[at.DISPLACEMENT + scale]
-        square += own[at.SHARE] * min(displaced**2 / own[at.VARIANCE], 1e100)
+        square += average[at.SHARE] * min(displaced**2 / average[at.VARIANCE], 1e100)
     # The first is the day of the fortnight, which would come round again within one displacement.
     _learn_date(plan, record, scratch.dates[0], excess, scratch)
     for scale in range(SCALES):
