@@ -277,3 +277,10 @@ def test_a_lazy_table_is_combined_whole():
     table = orders(days=28, each=3000).sample(frac=1, random_state=0).assign(item=1)
     reader = pa.Table.from_pandas(table).to_reader(max_chunksize=1000)
     assert many(every="1d", combine="sum").learn(reader).rows == 28
+
+
+def test_a_prediction_does_not_settle_the_kind_of_the_times_that_are_combined():
+    table = pd.DataFrame({"t": pd.date_range("2024-01-01", periods=40, freq="12h"), "y": 5.0})
+    asked, fresh = one(every="1d", combine="mean"), one(every="1d", combine="mean")
+    asked.predict({"t": [3]})
+    assert_frame_equal(asked.learn(table).forecast(1), fresh.learn(table).forecast(1))
