@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from bayestream._models.forecaster.frequency import DAY, first_days, periods_of, weekday
+from bayestream._models.forecaster.frequency import DAY, periods_of, places_in_months, weekday
 from bayestream._models.forecaster.kernels import layout as at
 
 _MONDAY, _FRIDAY = 0, 4
@@ -17,7 +17,7 @@ _LAST_DAYS = 2
 def dates_of(wall: np.ndarray, span: int) -> np.ndarray:
     """`Steps.dates`, for times on the wall clock whose steps cover so many days."""
     days, rows = np.unique((wall // DAY).astype(np.int64), return_inverse=True)
-    month, from_start, from_end = _places_in_months(days)
+    month, from_start, from_end = places_in_months(days)
     fortnightly = _coded(at.FORTNIGHT + days % at.FORTNIGHT_DAYS, at.CERTAIN)
     in_year, feasts = _coded(_MONTH_STARTS[month] + from_start, at.CERTAIN), _near_easter(days)
     # Those that come round most often are learned soonest, so they explain a row first.
@@ -38,15 +38,9 @@ def _coded(entries: np.ndarray, placements: np.ndarray | int) -> np.ndarray:
     return np.asarray(at.PLACEMENTS * entries + placements)
 
 
-def _places_in_months(days: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each day's month, and its distance from that month's first day and last, all from 0."""
-    months = periods_of(days * DAY, "M")
-    return months % 12, days - first_days(months, "M"), first_days(months + 1, "M") - days - 1
-
-
 def _days_of_month(days: np.ndarray, placements: np.ndarray) -> np.ndarray:
     """Two dates for each day, counted from the month's start and from its end."""
-    _, from_start, from_end = _places_in_months(days)
+    _, from_start, from_end = places_in_months(days)
     forward = _coded(at.YEAR_DAYS + from_start, placements)
     backward = _coded(at.YEAR_DAYS + at.MONTH_DAYS + from_end, placements)
     backward[from_end >= at.MONTH_END_DAYS] = at.NO_DATE

@@ -1,4 +1,4 @@
-"""The records of series from files that lack some or all of them."""
+"""What the files and pickled predictions of earlier releases lack, filled in."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from bayestream._models.forecaster.plan import input_centres, input_records
 
 
 def records_for(states: np.ndarray, plan: Plan) -> np.ndarray:
-    """Format 2 kept none. These say what its states show, and the rest is learned from now on."""
+    """Format 2 kept no records. These have what its states show, and learn the rest from now."""
     records = np.zeros((len(states), plan.sections.end))
     records[:, at.NEGATIVES] = states[:, 0, at.NEGATIVE] * states[:, 0, at.ROWS]
     records[:, at.HAS_FALLEN] = 1
@@ -19,8 +19,11 @@ def records_for(states: np.ndarray, plan: Plan) -> np.ndarray:
 
 
 def with_every_section(records: np.ndarray, plan: Plan) -> np.ndarray:
-    """The first files of format 3 had no seasonal indices and no smoothed inputs; and of the dates,
-    only the days of the year, and if daily of the month."""
+    """Saved records in today's layout.
+
+    The first files of format 3 had no seasonal indices and no smoothed inputs. Of the dates they
+    had only the days of the year, and at daily steps those of the month.
+    """
     entries = at.MOVING_FEASTS if plan.date_span == 1 else at.YEAR_DAYS * (plan.date_span > 1)
     start, is_kept = plan.sections.dates + at.PER_DATE * entries, np.ones(plan.sections.end, bool)
     is_kept[at.SCALARS : plan.sections.surprises] = is_kept[start : plan.sections.cycles] = False
@@ -35,3 +38,8 @@ def with_every_section(records: np.ndarray, plan: Plan) -> np.ndarray:
         weeks = slice(plan.sections.cycles - at.NAMED_WEEKS, plan.sections.cycles - at.MONTH_DAYS)
         records[:, weeks] = records[:, plan.sections.dates + at.ROOT : start : at.PER_DATE]
     return records
+
+
+def with_every_field(forecasts: np.ndarray) -> np.ndarray:
+    """Forecasts that an earlier release pickled, with 0 in the fields that it lacked."""
+    return np.pad(forecasts, [(0, 0), (0, at.FORECAST_FIELDS - forecasts.shape[1])])

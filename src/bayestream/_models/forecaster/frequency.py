@@ -158,6 +158,18 @@ def periods_of(ticks: np.ndarray, unit: str) -> np.ndarray:
     return days.astype(f"datetime64[{unit}]").view(np.int64)
 
 
+def places_in_months(days: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each day's month, and its distance from that month's first day and last, all from 0."""
+    months = periods_of(days * DAY, "M")
+    return months % 12, days - first_days(months, "M"), first_days(months + 1, "M") - days - 1
+
+
+def day_of_month(ticks: np.ndarray) -> np.ndarray:
+    """With 31 for the last day of any month."""
+    _, from_start, from_end = places_in_months((ticks // DAY).astype(np.int64))
+    return np.where(from_end, from_start + 1, 31)
+
+
 def weekday(ticks: np.ndarray) -> np.ndarray:
     """From 0 for Monday."""
     return (ticks // DAY + 3).astype(np.int64) % 7
@@ -186,13 +198,6 @@ def checked_every(every: Any) -> str | float | None:
         f"{setting('every')} must be a step such as '30min', '1h', '1d', '1w', '1mo', '1q', "
         f"'1y' or '1,16/mo', or a positive number; got {every!r:.80}."
     )
-
-
-def day_of_month(ticks: np.ndarray) -> np.ndarray:
-    """With 31 for the last day of any month."""
-    days, months = (ticks // DAY).astype(np.int64), periods_of(ticks, "M")
-    is_last = days + 1 == first_days(months + 1, "M")
-    return np.where(is_last, 31, days - first_days(months, "M") + 1)
 
 
 def step_between(earlier: np.ndarray, later: np.ndarray, is_dated: bool) -> Step | None:
@@ -231,7 +236,7 @@ def step_between(earlier: np.ndarray, later: np.ndarray, is_dated: bool) -> Step
 def _steps_on_days(dates: np.ndarray) -> Iterator[Step]:
     """The steps on given days that these dates might have."""
     yield from map(Step.of_days, _WEEKS_OF_YEAR.values())
-    days = dates // DAY - first_days(periods_of(dates, "M"), "M") + 1
+    days = places_in_months(dates // DAY)[1] + 1
     ends = days[days >= 28].astype(int).tolist()
     # The 28th to the 31st are one rule: the month's last day, or else the latest of them.
     last = 31 if (day_of_month(dates)[days >= 28] == 31).all() else max(ends)

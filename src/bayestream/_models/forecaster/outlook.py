@@ -7,14 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayestream._jit.vectors import LANES
+from bayestream._models.forecaster.former_formats import with_every_field
 from bayestream._models.forecaster.kernels import components
 from bayestream._models.forecaster.kernels import layout as at
 from bayestream._models.forecaster.kernels.layout import Plan, Scratch, Steps
-
-
-def with_every_field(forecasts: np.ndarray) -> np.ndarray:
-    """Forecasts that an earlier release pickled, with 0 in the fields that it lacked."""
-    return np.pad(forecasts, [(0, 0), (0, at.FORECAST_FIELDS - forecasts.shape[1])])
 
 
 class System(NamedTuple):

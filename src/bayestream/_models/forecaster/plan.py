@@ -155,13 +155,18 @@ def plan_for(
         candidates += [one._replace(curve_sd=scale * one.curve_sd) for one in bank.seasonal]
     each: Any = Candidate(*np.array(candidates).T.reshape(len(Candidate._fields), -1, LANES))
     harmonics, tabled = harmonics_of(seasons, bank.harmonics), tabled_seasons(bank, seasons)
-    zero, (curves, knots) = np.zeros_like(each.level_gain), _curves_of(regressors, step, bank)
+    zero, (curves, curve_shares) = (
+        np.zeros_like(each.level_gain),
+        _curves_of(regressors, step, bank),
+    )
+    # Each state's prior variance and drift, in order: the trend and the deviation, the inputs, the
+    # curves' knots, the harmonics, and last the entries of each table.
     stationary = each.ar_shock_sd**2 / (1 - each.ar_coefficient**2)
     priors = [zero, each.slope_sd**2, stationary]
     priors += [zero + (one.prior_sd or _VAGUE_SD) ** 2 for one in regressors]
     drifts = [zero] * len(priors)
     days = min(step.length, WEEK) / DAY if step.is_dated else 1.0
-    for share in knots:
+    for share in curve_shares:
         priors.append((share * each.curve_sd) ** 2)
         drifts.append(
             days * (bank.knot_shock_scale**2 * priors[-1] if share else each.curve_shock_sd**2)
@@ -184,13 +189,13 @@ def plan_for(
     sizes = plain_size + is_seasonal * len(harmonics)
     vectors = tables_at(sizes)
     vectors += is_seasonal * at.PER_ENTRY * int(tables[:, at.ENTRIES].sum())
-    # Alone, a level with these variances has errors of variance 1, and keeps its gain of each.
+    # With these, a local level has this steady-state gain, and innovations of variance 1.
     noise, level = 1 - each.level_gain, each.level_gain**2
     trend, deviation = (each.slope_shock_sd**2, each.damping), each.ar_shock_sd**2
     dynamics = noise, level, *trend, deviation, each.ar_coefficient, each.log_prior
     cosines = [(number / seasons[season], lag) for season, number, lag in harmonics]
     cycles, indices = _tables_of(_within_reach(seasons)[: at.MOST_CYCLES]), _indices_of(seasons)
-    first = int(cycles[0, at.ENTRIES]) if len(cycles) else 0
+    first_entries = int(cycles[0, at.ENTRIES]) if len(cycles) else 0
     is_short = bool(seasons) and seasons[0] <= _SHORT_SEASON
     date_span = 0 if season_of_dates(step, seasons) is None else round(step.length / DAY)
     return Plan(
@@ -209,8 +214,8 @@ def plan_for(
         curves=curves,
         sections=_sections_of(
             indices,
-            first * is_short,
-            first * (bank.constants.holdout_steps > 0),
+            first_entries * is_short,
+            first_entries * (bank.constants.holdout_steps > 0),
             date_span,
             cycles,
             len(candidates),

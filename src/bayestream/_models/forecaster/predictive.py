@@ -17,9 +17,10 @@ from bayestream._distributions.predictive import (
     crps,
     quantile_at,
 )
+from bayestream._models.forecaster.former_formats import with_every_field
 from bayestream._models.forecaster.kernels import layout as at
 from bayestream._models.forecaster.marginals import Hurdle, Intermittent, QuantileAverage, Unknown
-from bayestream._models.forecaster.outlook import Outlook, with_every_field
+from bayestream._models.forecaster.outlook import Outlook
 from bayestream._models.forecaster.paths import PICKS, joint_scores
 from bayestream._models.forecaster.settings import Settings
 from bayestream._models.forecaster.totals import LabelledTotals, Totals, groups_of
