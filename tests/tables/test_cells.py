@@ -67,6 +67,11 @@ READ_AS = {
     "13.01.2024 23:00 - 14.01.2024 00:00 (CET)": ["2024-01-13T22:00:00"],
     "2024-01-01/2024-01-07|1 Jan 2024 to 7 Jan 2024": ["2024-01-01"] * 2,
     "2024-01-13 08:00-09:00|2024-01-13 23:30-00:00": ["2024-01-13T08:00:00", "2024-01-13T23:30:00"],
+    "2024-01-12|2024-01-13 13:00-14:00|2024-01-14 07:00-08:00": [
+        "2024-01-12",
+        "2024-01-13T13:00:00",
+        "2024-01-14T07:00:00",
+    ],
     "2024-01-13 04:00-05:00|2024-01-13 05:00-05:00": ["2024-01-13T09:00:00", "2024-01-13T10:00:00"],
     "2024-01-13 06:00-14:00|2024-01-13 22:00-06:00": ["2024-01-13T06:00:00", "2024-01-13T22:00:00"],
     "13/01/2024 08:00-10:00|13/01/2024 10:00-12:00": ["2024-01-13T08:00:00", "2024-01-13T10:00:00"],
@@ -126,6 +131,7 @@ def test_refused(cells, read):
 
 WARNED = {
     "13/01/24|01/02/70": ("two-digit years", ["2024-01-13", "1970-02-01"]),
+    "13/01/2024|14/01/45": ("'14/01/45' is 2045-01-14", ["2024-01-13", "2045-01-14"]),
     "24/01/13": ("'24/01/13' is 2013-01-24", ["2013-01-24"]),
     "2024-01-13 04:00-05:00": ("read as a range's start", ["2024-01-13T04:00:00"]),
     "007|012": (r"C\(x\)", [7, 12]),
@@ -170,12 +176,20 @@ def test_a_doubtful_reading_is_warned_of(cells, read):
         ("2024-01-13 06:00:00", {"date_format": checked_format("%F %T")}, ["2024-01-13T06:00:00"]),
         ("1710374400|1710374400000|1.7103744e18", {"date_format": "%s"}, ["2024-03-14"] * 3),
         ("1710374400.25", {"date_format": "%s"}, ["2024-03-14T00:00:00.250000"]),
+        ("1:30 PM|13:30 PM", {"date_format": "%H:%M %p"}, [13.5 / 24] * 2),
+        ("2024-01-13 12:30", {"date_format": checked_format("%F %I:%M")}, ["2024-01-13T12:30:00"]),
         ("43:12", {"date_format": "%M:%S"}, [0.03]),
         ("18.00.00", {"date_format": "%H.%M.%S"}, [0.75]),
     ],
 )
 def test_options_settle_a_reading(cells, options, expected, read):
     assert read(column(cells), **options)["x"] == expected
+
+
+def test_a_range_far_below_plain_times_is_not_taken_for_an_offset(read):
+    with pytest.warns(DataWarning, match="read as a range's start"):
+        found = read(column("2024-01-12 07:00|" * 100 + "2024-01-13 08:00-09:00"))["x"]
+    assert found[-1] == "2024-01-13T08:00:00"
 
 
 def test_a_date_that_breaks_the_given_format_is_refused(read):
@@ -213,6 +227,12 @@ def test_a_week_that_the_year_lacks_is_refused(read):
 @pytest.mark.parametrize("text", ["%d/%m", "dd/mm/yyyy", "%Y%Y", "%Q", ""])
 def test_a_format_that_gives_no_time_is_refused(text):
     with pytest.raises(ValueError, match="strptime format"):
+        checked_format(text)
+
+
+@pytest.mark.parametrize("text", ["%Y-%M-%d", "%d/%M/%y", "%Y%M", "%Y-%M-%d %H:%M"])
+def test_minutes_in_place_of_the_month_are_refused(text):
+    with pytest.raises(ValueError, match="A month is %m"):
         checked_format(text)
 
 

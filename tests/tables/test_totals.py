@@ -6,7 +6,7 @@ from bayestream import DataWarning
 from bayestream._formula.kinds import Kind
 from bayestream._tables.converter import Converter
 from bayestream._tables.delimited import Layout, parse_delimited
-from bayestream._tables.options import ReadOptions, Request
+from bayestream._tables.options import Known, ReadOptions, Request, Series
 
 ROWS = "k,x,y\na,1,10\nb,2,30\nc,4,20\nd,8,50\n"
 EXPECTED = {"x": [1, 2, 4, 8], "y": [10, 30, 20, 50]}
@@ -33,6 +33,13 @@ EXPECTED = {"x": [1, 2, 4, 8], "y": [10, 30, 20, 50]}
 def test_left_out_with_a_warning(text, read):
     with pytest.warns(DataWarning, match="left out"):
         assert read(text) == EXPECTED
+
+
+def test_a_wide_table_loses_the_whole_of_a_row_that_says_total_among_its_numbers(read):
+    kinds, known = {"t": Kind.DATE, "k": Kind.CATEGORY, "y": Kind.NUMBER}, Series("y", "t", ("k",))
+    text = "k,2024-01,2024-02\na,1,2\nb,3,4\n,Total,6\n"
+    with pytest.warns(DataWarning, match="row 4: the totals row 'Total' is left out"):
+        assert read(text, kinds, wide=True, known=Known(series=known))["y"] == [1, 3, 2, 4]
 
 
 def test_sums_run_across_blocks(read, small_blocks):

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from bayestream._core.errors import suggestion
+from bayestream._formula.kinds import MONTH_NAMES
 from bayestream._formula.values import DAY, EPOCH, moment
 
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
-_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 # Each category's levels in order, with the number that each is in arithmetic, as in Python.
 LEVELS = {
     "hour": {str(hour): hour for hour in range(24)},
     "weekday": {name: number for number, name in enumerate(_WEEKDAYS)},
     "day": {str(day): day for day in range(1, 32)},
-    "month": {name: number for number, name in enumerate(_MONTHS, 1)},
+    "month": {name[:3].title(): number for number, name in enumerate(MONTH_NAMES, 1)},
 }
 
 _MILLISECONDS_A_DAY = 86_400_000

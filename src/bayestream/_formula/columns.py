@@ -12,16 +12,18 @@ import numpy as np
 from bayestream._core.errors import DataError, DataWarning
 from bayestream._formula import values, zones
 from bayestream._formula.coding import (
+    LARGEST_EXACT,
+    Coded,
     arrow_numbers,
     as_objects,
     distinct_values,
     factorise,
     factorise_objects,
+    looked_up,
 )
 from bayestream._formula.expressions import quoted
 from bayestream._formula.kinds import Kind, resembles_date, resembles_number, resembles_period
 
-_EXACT_IN_FLOAT = 2**53
 _PLAIN_NUMBERS = frozenset([float, int, bool, type(None), np.float64])
 _POLARS_ONLY = ("Int128", "UInt128", "Object")
 
@@ -104,22 +106,18 @@ class Column:
     def quantities(self, kind: Kind) -> np.ndarray:
         """The column as float64 numbers or days, with NaN where it is missing."""
         if self.distinct is not None:
-            codes, distinct = self.coded()
-            convert = values.days if kind is Kind.DATE else values.number
-            return np.array([*self._converted(codes, distinct, convert), math.nan])[codes]
+            return looked_up(*self._converted(values.days if kind is Kind.DATE else values.number))
         if (self.declared is Kind.DATE) != (kind is Kind.DATE) and not _all_missing(self.array):
             wanted, found = ("dates", "numbers") if kind is Kind.DATE else ("numbers", "dates")
             row = int(np.argmax(self.array == self.array))
             raise DataError(f"expected {wanted}, but found {found}.", self.name, row)
         return np.require(self.array, np.float64, ["ALIGNED"])
 
-    def category_levels(self, known: Container[str]) -> tuple[np.ndarray, list[str | None]]:
+    def category_levels(self, known: Container[str]) -> Coded:
         """`levels` for a formula's category, which has had these levels so far."""
         return self.levels(partial(values.level_among, known))
 
-    def levels(
-        self, convert: Callable[[Any], str | None] = values.level
-    ) -> tuple[np.ndarray, list[str | None]]:
+    def levels(self, convert: Callable[[Any], str | None] = values.level) -> Coded:
         """Codes, with -1 or a code for None where missing, and the labels that they stand for.
 
         Args:
@@ -129,14 +127,12 @@ class Column:
             is_float = self.array.dtype.kind == "f"
             codes, used = factorise(self.array.astype(np.int64) if is_float else self.array)
             return codes, list(map(repr, used))
-        codes, distinct = self.coded()
-        if values.are_levels(distinct):
-            return codes, distinct
-        return codes, self._converted(codes, distinct, convert)
+        coded = self.coded()
+        return coded if values.are_levels(coded[1]) else self._converted(convert, coded)
 
-    def _converted(
-        self, codes: np.ndarray, distinct: list[Any], convert: Callable[[Any], Any]
-    ) -> list[Any]:
+    def _converted(self, convert: Callable[[Any], Any], coded: Coded | None = None) -> Coded:
+        """`coded`, with each value converted once. A ValueError is placed at its first row."""
+        codes, distinct = coded or self.coded()
         converted: list[Any] = []
         causes: dict[int, str] = {}
         for code, value in enumerate(distinct):
@@ -147,9 +143,9 @@ class Column:
         if causes:
             row = int(np.argmax(np.isin(codes, list(causes))))
             raise DataError(causes[codes[row]], self.name, row)
-        return converted
+        return codes, converted
 
-    def coded(self) -> tuple[np.ndarray, list[Any]]:
+    def coded(self) -> Coded:
         """Codes into the distinct values that these rows really hold."""
         if self.distinct is not None:
             codes, held = distinct_values(self.array)
@@ -165,12 +161,12 @@ class Column:
 def _are_whole(array: np.ndarray) -> bool:
     if array.dtype != float:
         return array.dtype.kind in "iu"
-    return bool(((array == np.rint(array)) & (abs(array) < _EXACT_IN_FLOAT)).all())
+    return bool(((array == np.rint(array)) & (abs(array) < LARGEST_EXACT)).all())
 
 
 def _may_be_rounded(floats: np.ndarray) -> bool:
     """Large whole numbers may be identifiers, which must not be rounded into each other."""
-    return bool((abs(floats) >= _EXACT_IN_FLOAT).any())
+    return bool((abs(floats) >= LARGEST_EXACT).any())
 
 
 def _all_missing(array: np.ndarray) -> bool:
@@ -264,13 +260,13 @@ def _from_arrow(name: str, source: Any) -> Column:
     if isinstance(source, pa.ChunkedArray):
         source = source.chunk(0) if source.num_chunks == 1 else source.combine_chunks()
     if types.is_floating(kind) or types.is_integer(kind):
-        numbers = arrow_numbers(source, math.nan)
+        numbers = arrow_numbers(source)
         is_widened = types.is_integer(kind) and source.null_count
         if not (is_widened and _may_be_rounded(numbers)):
             return Column(name, numbers, Kind.NUMBER)
     if types.is_timestamp(kind) or types.is_date(kind):
         ticks = source.cast(pa.timestamp("us", getattr(kind, "tz", None)), safe=False)
-        day = arrow_numbers(ticks.view(pa.int64()), math.nan) / (values.DAY.total_seconds() * 1e6)
+        day = arrow_numbers(ticks) / values.MICROSECONDS_A_DAY
         return Column(name, day, Kind.DATE, zone=getattr(kind, "tz", None))
     is_narrow_decimal = types.is_decimal(kind) and kind.bit_width < 128
     is_extension = isinstance(kind, pa.BaseExtensionType)
@@ -279,8 +275,8 @@ def _from_arrow(name: str, source: Any) -> Column:
         return _from_objects(name, source.to_pylist())
     declared = Kind.CATEGORY if types.is_dictionary(kind) else None
     coded = source if declared else source.dictionary_encode()
-    codes = arrow_numbers(coded.indices, -1).astype(np.intp)
+    codes = arrow_numbers(coded.indices.cast(pa.int64()), -1)
     labels = coded.dictionary
     if types.is_floating(labels.type):
-        return Column(name, codes, declared, as_objects(arrow_numbers(labels, math.nan)))
+        return Column(name, codes, declared, as_objects(arrow_numbers(labels)))
     return _coded_column(name, codes, declared, labels.to_pylist())

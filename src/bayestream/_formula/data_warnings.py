@@ -2,28 +2,30 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayestream._core.errors import DataWarning
-from bayestream._formula import outliers, targets, values
+from bayestream._formula import calendars, outliers, targets, values, zones
 from bayestream._formula.arithmetic import evaluate
-from bayestream._formula.clock_warnings import clock_terms
 from bayestream._formula.design import Design
 from bayestream._formula.expansion import COMPLETE, NO_INPUT
 from bayestream._formula.expressions import (
+    CALENDAR,
     Expression,
     columns_in,
     number_text,
+    parts_of,
     quoted,
     render,
 )
+from bayestream._formula.formula import Formula
 from bayestream._formula.kinds import Kind
 from bayestream._formula.rows import Rows
 
@@ -44,12 +46,12 @@ def muted() -> Iterator[None]:
 
 
 class _Watched(NamedTuple):
-    """The numbers to keep an eye on.
+    """The numbers that are checked for sentinels and outliers.
 
     Attributes:
         expressions: What the terms are functions of, and then the target.
         columns: Where each is in the matrix, or -1.
-        gaps: What makes a value of each an outlier.
+        gaps: For each, the gap that makes a value an outlier, as a multiple of the range.
     """
 
     expressions: tuple[Expression, ...]
@@ -89,7 +91,7 @@ class DataChecks:
         Args:
             rows: With their targets.
             learned_before: The model's count of rows, which takes in those before it was saved.
-            needs_targets: Whether a row without one is a loss. In a replay it is still predicted.
+            needs_targets: Whether a row without one counts as skipped. A replay still predicts it.
         """
         if _is_muted.get() or not len(rows):
             return self
@@ -97,9 +99,9 @@ class DataChecks:
         after = replace(self, learned=max(self.learned, learned_before) + len(rows) - skipped)
         found = dict(_clock_warnings(rows, self.warned))
         if skipped and "skipped" not in self.warned:
-            after = _with_losses(after, rows, needs_targets)
+            after = _with_skipped_rows(after, rows, needs_targets)
             if after.skipped > max(after.learned, outliers.FEWEST_ROWS // 2):
-                found["skipped"] = _loss_warning(after, rows.design)
+                found["skipped"] = _skipping_warning(after, rows.design)
         if skipped < len(rows):
             after = _with_values(after, rows, found)
         for message in found.values():
@@ -107,7 +109,7 @@ class DataChecks:
         return replace(after, warned=self.warned.union(found)) if found else after
 
 
-def _with_losses(checks: DataChecks, rows: Rows, needs_targets: bool) -> DataChecks:
+def _with_skipped_rows(checks: DataChecks, rows: Rows, needs_targets: bool) -> DataChecks:
     lost = rows.status != COMPLETE if needs_targets else rows.status == NO_INPUT
     if not lost.any():
         return checks
@@ -118,7 +120,7 @@ def _with_losses(checks: DataChecks, rows: Rows, needs_targets: bool) -> DataChe
     return replace(checks, skipped=total, skipped_by_column=checks.skipped_by_column + by_column)
 
 
-def _loss_warning(checks: DataChecks, design: Design) -> str:
+def _skipping_warning(checks: DataChecks, design: Design) -> str:
     worst = checks.skipped_by_column.most_common(3)
     listed = ", ".join(f"{name!r} in {count:,}" for name, count in worst)
     advice = "Check that this is the right column."
@@ -141,7 +143,7 @@ def _watched(design: Design, of_knots: bool) -> _Watched:
         for atom in block.powers:
             if atom.shape in ("plain", "spline"):
                 gaps[atom.argument] = outliers.OUTLIER_GAP
-                # A missing number is 0 in the matrix, which is none of its own values.
+                # A missing number is 0 in the matrix, which would spoil that column's extremes.
                 is_whole = design.gaps.isdisjoint(columns_in(atom.argument))
                 if atom.shape == "plain" and block.degree == 1 and is_whole:
                     columns[atom.argument] = design.starts.get(block.identity, -1)
@@ -150,7 +152,7 @@ def _watched(design: Design, of_knots: bool) -> _Watched:
     formula = design.formula
     if not targets.is_derived(formula.target):
         target = ("column", formula.target_column)
-        # Far targets are the noise, so only codes are looked for.
+        # An extreme target may just be noise, so it is checked only for sentinels.
         gaps[target] = np.inf
         if formula.target in (None, target) and not design.has_offset:
             columns[target] = design.size
@@ -163,17 +165,16 @@ def _with_values(checks: DataChecks, rows: Rows, found: dict[object, str]) -> Da
     watched, known = _watched(rows.design, checks.of_knots), rows.known
     if watched.expressions != checks.expressions:
         count = len(watched.expressions)
-        blank = np.empty((0, count)), np.full((2, count), [[np.inf], [-np.inf]])
-        checks = replace(
-            checks, expressions=watched.expressions, sample=blank[0], extremes=blank[1]
-        )
-    own = rows.extremes()[:, watched.columns]
+        sample, extremes = np.empty((0, count)), np.full((2, count), [[np.inf], [-np.inf]])
+        checks = replace(checks, expressions=watched.expressions, sample=sample, extremes=extremes)
+    latest = rows.extremes()[:, watched.columns]
     for at in np.flatnonzero(watched.columns < 0):
         numbers = evaluate(watched.expressions[at], known)
-        own[:, at] = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
-    extremes = np.array([np.fmin(own[0], checks.extremes[0]), np.fmax(own[1], checks.extremes[1])])
-    is_young = len(checks.sample) < outliers.FEWEST_ROWS
-    is_new = (extremes != checks.extremes) | is_young
+        latest[:, at] = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
+    least, greatest = checks.extremes
+    extremes = np.array([np.fmin(latest[0], least), np.fmax(latest[1], greatest)])
+    has_few_rows = len(checks.sample) < outliers.FEWEST_ROWS
+    is_new = (extremes != checks.extremes) | has_few_rows
     if not watched.expressions or (len(checks.sample) >= _SAMPLE_ROWS and not is_new.any()):
         return checks
     step = -(-len(rows) // _SAMPLE_ROWS)
@@ -188,7 +189,7 @@ def _with_values(checks: DataChecks, rows: Rows, found: dict[object, str]) -> Da
             if expression in checks.warned or expression in found:
                 continue
             learned = evaluate(expression, known)[(rows.status == COMPLETE) & (rows.weights > 0)]
-            earlier = [checks.sample[:, at], checks.extremes[:, at][: 2 * (not is_young)]]
+            earlier = [checks.sample[:, at], checks.extremes[:, at][: 2 * (not has_few_rows)]]
             numbers = np.concatenate([learned, *earlier])
             numbers, value = numbers[np.isfinite(numbers)], float(extremes[side, at])
             if message := _value_warning(rows, expression, value, numbers, watched.gaps[at]):
@@ -222,6 +223,54 @@ def _value_warning(
         f"it is a mistake, mend it or make it missing (--na on the command line). If it is real, "
         f"use log1p({quoted(name) if is_column else name}), or cap it with min() or max()."
     )
+
+
+class ClockTerm(NamedTuple):
+    """A term that reads a column's clock in UTC. A Fourier term's phase absorbs a fixed offset."""
+
+    name: str
+    column: str
+    is_fourier: bool
+
+    def for_zone(self, zone: str, days: np.ndarray) -> str | None:
+        """The warning for times in a named zone, if they need one."""
+        months = np.fmax.reduce(days[: zones.SAMPLE]) + np.arange(0.0, 365, 30)
+        offsets = calendars.local(months, zone) - months
+        if not abs(offsets - self.is_fourier * offsets[0]).max() > 1e-6:
+            return None
+        why = "which has daylight saving" if self.is_fourier else "whose clocks are not UTC's"
+        return self._message(f"is in the zone {zone}, {why}", zone)
+
+    def for_offsets(self, times: Sequence[Any]) -> str | None:
+        """The warning for times that each give their own offset, if they need one."""
+        some = (times[at] for at in zones.spread_over(len(times)))
+        offsets = sorted(set(filter(None, map(zones.offset_of, some))))
+        if set(offsets) <= {"+00:00", "-00:00", "UTC"} or (self.is_fourier and len(offsets) == 1):
+            return None
+        cause = f"has times at {' and '.join(offsets[:2])}"
+        return f"{self._message(cause, 'Europe/Paris')[:-1]}, with the name of your own zone."
+
+    def _message(self, cause: str, zone: str) -> str:
+        return (
+            f"Column {self.column!r} {cause}, but {self.name} follows UTC. For the wall clock, "
+            f"write local({quoted(self.column)}, {zone!r}) in its place."
+        )
+
+
+@lru_cache(maxsize=64)
+def clock_terms(formula: Formula) -> Mapping[str, ClockTerm]:
+    """For each column whose clock is read in UTC, a term that does; a calendar function first."""
+    found = {}
+    for factor in formula.factors:
+        if factor.basis == "fourier" and factor.argument[0] == "column":
+            period, harmonics = factor.parameters
+            cycles_a_day = np.arange(1, harmonics + 1) / period
+            if np.isclose(cycles_a_day, np.maximum(cycles_a_day.round(), 1), atol=0).any():
+                found[factor.argument[1]] = ClockTerm(factor.name, factor.argument[1], True)
+    for part in parts_of(*formula.expressions):
+        if part[0] in CALENDAR and part[0] != "local" and part[1][0] == "column":
+            found[part[1][1]] = ClockTerm(render(part), part[1][1], False)
+    return found
 
 
 def _clock_warnings(rows: Rows, warned: frozenset[object]) -> Iterator[tuple[object, str]]:

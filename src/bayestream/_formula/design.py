@@ -1,6 +1,8 @@
 """A formula, with what the rows have settled about its columns."""
 
 import bisect
+import itertools
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,18 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from bayestream._core.errors import (
-    DataError,
-    MergeError,
-)
+from bayestream._core.errors import DataError, MergeError
 from bayestream._core.schema import VALUE, ListOf, MapOf, Maybe, Range, opening, read_json, require
 from bayestream._formula import calendars, public_holidays, targets
 from bayestream._formula.column_layout import ColumnLayout
 from bayestream._formula.expansion import Program
 from bayestream._formula.expressions import Expression, columns_in, label, quoted
 from bayestream._formula.factors import MAX_COLUMNS
+from bayestream._formula.formula import implied_kinds
 from bayestream._formula.groups import groups_of
-from bayestream._formula.implied_kinds import implied_kinds
 from bayestream._formula.inputs import MISSING, OFFSET, Inputs
 from bayestream._formula.kinds import SETTLED, Kind, warn_of_case_twins
 from bayestream._formula.knots import Span, covering
@@ -78,11 +77,11 @@ class Design(Specification, ColumnLayout):
         object.__setattr__(self, "levels", levels)
         object.__setattr__(self, "gaps", self.gaps - self.categories)
         if self.smoothed:
-            finest = self._structure.fineness(levels, bool(self.groups))
+            finest = self._structure.limits.finest(levels, bool(self.groups))
             object.__setattr__(self, "fineness", self.fineness.within(finest))
         self._check_slopes()
-        if max(self.size, self.noise.size if self.noise else 0) > MAX_COLUMNS:
-            raise self._too_wide()
+        if (size := max(self.size, self.noise.size if self.noise else 0)) > MAX_COLUMNS:
+            raise self._too_wide(size)
 
     def _check_slopes(self) -> None:
         for name in (factor.bare_column for factor in self.formula.slopes if self.groups):
@@ -97,8 +96,7 @@ class Design(Specification, ColumnLayout):
                     name,
                 )
 
-    def _too_wide(self) -> DataError:
-        size = max(self.size, self.noise.size if self.noise else 0)
+    def _too_wide(self, size: int) -> DataError:
         limit = f"would make {size:,} columns, and the limit is {MAX_COLUMNS:,}."
         widest = max(self.levels, key=lambda name: len(self.levels[name]), default=None)
         levelled = sum(block.size(self.levels) for block in self.blocks if block.categories)
@@ -170,7 +168,13 @@ class Design(Specification, ColumnLayout):
     @cached_property
     def blocks(self) -> tuple[Block, ...]:
         """In the order of the matrix. The intercept, if there is one, is column 0."""
-        return self._structure.blocks_over(self.spans, self.fineness)
+        if not self.smoothed:
+            return self._structure.blocks
+        knots = self._structure.limits.knots
+        return tuple(
+            replace(block, knots=knots(block, self.spans, self.fineness)) if block.smooth else block
+            for block in self._structure.blocks
+        )
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:
@@ -180,7 +184,17 @@ class Design(Specification, ColumnLayout):
     @cached_property
     def smooths(self) -> tuple[Smooth, ...]:
         """Each curve and surface, in the order of `terms`."""
-        return self._structure.smooths(self, self.spans, self.fineness) if self.smoothed else ()
+        limits, smooths = self._structure.limits, []
+        for term in self.terms if self.smoothed else ():
+            for block in (block for block in term.blocks if block.smooth):
+                size = math.prod(knots.size for knots in block.knots)
+                knots = block.knots, limits.knots(block, self.spans, COARSE)
+                traits = limits.is_fine(block, self.fineness), limits.is_named(block)
+                cells = itertools.product(*(self.levels[name] for name in block.categories))
+                for start, cell in zip(itertools.count(self.starts[block.identity], size), cells):
+                    columns = slice(start, start + size)
+                    smooths.append(Smooth(block.name(cell), term.name, columns, *knots, *traits))
+        return tuple(smooths)
 
     @property
     def smoothed(self) -> Mapping[str, Expression]:
@@ -279,8 +293,8 @@ class Design(Specification, ColumnLayout):
                 )
         if mine.holidays != theirs.holidays and theirs.settled:
             if mine.settled:
-                for place, own in mine.holidays.items():
-                    own.warn_if_unlike(theirs.holidays[place])
+                for place, table in mine.holidays.items():
+                    table.warn_if_unlike(theirs.holidays[place])
             else:
                 # Having seen no rows, it has learned nothing under its own holidays.
                 mine = replace(mine, saved_holidays=theirs.holidays)
@@ -307,7 +321,7 @@ class Design(Specification, ColumnLayout):
     def outline(self) -> dict[str, Any]:
         """The `state` of a design that takes each column as this one does, but has no rows."""
         outline = {"dot": self.dot, "kinds": dict(sorted(self.settled.items())), "levels": {}}
-        holidays = {place: own.state() for place, own in self.holidays.items()}
+        holidays = {place: table.state() for place, table in self.holidays.items()}
         return outline | ({"holidays": holidays} if holidays else {})
 
     def restored(self, state: Any) -> "Design":
@@ -338,7 +352,7 @@ def _restored(design: Design, state: Mapping[str, Any]) -> Design:
     design = design.with_spans({name: (float(a), float(b)) for name, (a, b) in spans.items()})
     if holidays := state.get("holidays"):
         require(set(holidays) == set(design.formula.holiday_places), "its holidays are another's")
-        tables = {place: public_holidays.restored(place, own) for place, own in holidays.items()}
+        tables = {place: public_holidays.restored(place, one) for place, one in holidays.items()}
         design = replace(design, saved_holidays=tables)
     require(design.yes_no or not state.get("yes"), "it has a word for yes, but no yes/no target")
     return design.with_yes(state.get("yes"))

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
+from bayestream._core.errors import FormulaError
+from bayestream._formula.kinds import Kind
+
 # ("column", name), ("number", value), ("text", value), (function, *arguments), (operator, left,
 # right), or ("list", *expressions). The operator "is" tests a column for a label.
 Expression: TypeAlias = tuple[Any, ...]
@@ -28,7 +31,7 @@ LABEL_TESTS = ("is", "is not")
 DERIVED = (*CALENDAR, *LABEL_TESTS)
 _LEAVES = ("column", "number", "text")
 PLAIN_NAME = re.compile(r"[^\W\d][\w.]*")
-_BINDING = {"+": 1, "-": 1, "*": 2, "/": 2, "negative": 3, "^": 4}
+_PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, "negative": 3, "^": 4}
 _SIGNS = {"is": "==", "is not": "!="} | {sign: sign for sign in COMPARISONS}
 
 
@@ -65,8 +68,8 @@ def label_tests_in(*expressions: Expression | None) -> list[Expression]:
     return [part for part in parts_of(*expressions) if part[0] in LABEL_TESTS]
 
 
-def render(expression: Expression, binding: int = 0) -> str:
-    """An expression as text, in brackets if an operator of this binding would tear it."""
+def render(expression: Expression, outer: int = 0) -> str:
+    """An expression as text, in brackets if it binds less tightly than the `outer` operator."""
     head, *parts = expression
     if head == "column":
         return str(parts[0])
@@ -80,15 +83,15 @@ def render(expression: Expression, binding: int = 0) -> str:
         return f"{head}({', '.join(map(render, parts))})"
     if head in _SIGNS:
         text = f"{render(parts[0], 1)} {_SIGNS[head]} {render(parts[1], 1)}"
-        return f"({text})" if binding else text
-    own = _BINDING[head]
+        return f"({text})" if outer else text
+    precedence = _PRECEDENCE[head]
     if head == "negative":
-        text = f"-{render(parts[0], own)}"
+        text = f"-{render(parts[0], precedence)}"
     elif head == "^":
-        text = f"{render(parts[0], own + 1)}^{render(parts[1], own)}"
+        text = f"{render(parts[0], precedence + 1)}^{render(parts[1], precedence)}"
     else:
-        text = f"{render(parts[0], own)} {head} {render(parts[1], own + 1)}"
-    return f"({text})" if own < binding else text
+        text = f"{render(parts[0], precedence)} {head} {render(parts[1], precedence + 1)}"
+    return f"({text})" if precedence < outer else text
 
 
 def label(expression: Expression) -> str:
@@ -181,3 +184,33 @@ def powers_of(factor: Factor) -> list[tuple[Atom, int]]:
         waves = [(wave, number) for number in numbers for wave in ("sin", "cos")]
         return [(Atom(wave, argument, parameters[:1], number), 1) for wave, number in waves]
     return [(Atom(factor.basis, argument, parameters, number), 1) for number in numbers]
+
+
+def kinds_in(*uses: Factor | Expression | None) -> dict[str, Kind]:
+    """The kind of each column, as far as the ways in which it is used show that."""
+    kinds: dict[str, Kind] = {}
+    for name, kind in (pair for use in filter(None, uses) for pair in _implied_kinds(use)):
+        both = {kinds.get(name, kind), kind} - {Kind.UNKNOWN} or {Kind.UNKNOWN}
+        if len(both) > 1 and Kind.CATEGORY in both:
+            raise FormulaError(
+                f"Column {name!r} is used both as a category and as a number; copy it to a second "
+                "column to use it both ways."
+            )
+        kinds[name] = Kind.DATE if Kind.DATE in both else both.pop()
+    return kinds
+
+
+def _implied_kinds(use: Factor | Expression) -> Iterator[tuple[str, Kind]]:
+    if isinstance(use, Factor):
+        if use.bare_column or use.basis == "s.":
+            kind = Kind.CATEGORY if use.basis == "C" else Kind.UNKNOWN
+            yield from ((name, kind) for name in columns_in(use.argument))
+        else:
+            yield from _implied_kinds(use.argument)
+    elif use[0] == "column":
+        yield use[1], Kind.QUANTITY
+    elif use[0] in DERIVED and use[1][0] == "column":
+        yield use[1][1], Kind.CATEGORY if use[0] in LABEL_TESTS else Kind.DATE
+    elif use[0] not in _LEAVES:
+        for part in use[1:]:
+            yield from _implied_kinds(part)

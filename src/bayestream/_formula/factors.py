@@ -1,6 +1,7 @@
 """The grammar inside a formula's functions: arithmetic, and the arguments of each basis."""
 
 import math
+from collections.abc import Callable
 from typing import NoReturn
 
 import numpy as np
@@ -74,108 +75,96 @@ _INSTEAD = {
 }
 
 
-def read_factor(tokens: Tokens) -> Factor:
-    """A column, a function of columns or a basis."""
-    if tokens.function() in _BASES:
-        return _read_basis(tokens)
-    if tokens.peek().kind not in ("name", "quoted"):
-        tokens.unexpected("a column or a function")
-    return Factor("plain", _reading_columns(tokens, _Arithmetic(tokens).operand()))
+class FactorParser(Tokens):
+    """Reads factors by recursive descent, with the usual precedence in their arithmetic."""
 
+    def factor(self) -> Factor:
+        """A column, a function of columns or a basis."""
+        if self.function() in _BASES:
+            return self._basis()
+        if self.peek().kind not in ("name", "quoted"):
+            self.unexpected("a column or a function")
+        return Factor("plain", self._with_column(self._arithmetic(self._primary)))
 
-def read_smooth(tokens: Tokens, dot: tuple[str, ...]) -> Factor:
-    """`s(a, b)`, or `s(.)` over the columns in `dot`."""
-    tokens.take()
-    tokens.expect("(")
-    if tokens.accept("."):
-        if tokens.at("-"):
-            tokens.refuse("To leave a column out, write s(.) - id.")
-        tokens.expect(")")
-        return Factor("s.", ("list", *(("column", name) for name in dot)))
-    arguments: list[Expression] = []
-    while not arguments or tokens.accept(","):
-        start = tokens.peek()
-        arguments.append(_Arithmetic(tokens).whole())
-        if tokens.at("=") or not columns_in(arguments[-1]):
-            tokens.refuse(
-                "s() takes only columns, or functions of them: its knots and smoothness are "
-                "learned. For a curve for each level of g, write s(x):g.",
-                start,
-            )
-    tokens.expect(")")
-    return Factor("s", ("list", *dict.fromkeys(arguments)))
+    def smooth(self, dot: tuple[str, ...]) -> Factor:
+        """`s(a, b)`, or `s(.)` over the columns in `dot`."""
+        self.take()
+        self.expect("(")
+        if self.accept("."):
+            if self.at("-"):
+                self.refuse("To leave a column out, write s(.) - id.")
+            self.expect(")")
+            return Factor("s.", ("list", *(("column", name) for name in dot)))
+        arguments: list[Expression] = []
+        while not arguments or self.accept(","):
+            start = self.peek()
+            arguments.append(self._arithmetic(self._comparison))
+            if self.at("=") or not columns_in(arguments[-1]):
+                self.refuse(
+                    "s() takes only columns, or functions of them: its knots and smoothness are "
+                    "learned. For a curve for each level of g, write s(x):g.",
+                    start,
+                )
+        self.expect(")")
+        return Factor("s", ("list", *dict.fromkeys(arguments)))
 
+    def offset(self) -> Expression:
+        self.take()
+        if self.at(")", ahead=1):
+            self.refuse("Write offset(x), as in offset(log(exposure)).")
+        return self._with_column(self._arithmetic(self._primary))
 
-def read_offset(tokens: Tokens) -> Expression:
-    tokens.take()
-    if tokens.at(")", ahead=1):
-        tokens.refuse("Write offset(x), as in offset(log(exposure)).")
-    return _reading_columns(tokens, _Arithmetic(tokens).operand())
+    def _with_column(self, expression: Expression) -> Expression:
+        if not columns_in(expression):
+            self.refuse("A term must use a column; write 1 for the intercept.")
+        return expression
 
+    def _basis(self) -> Factor:
+        basis = self.take().text
+        usage = f"{basis}({', '.join(_BASES[basis])})"
+        self.expect("(")
+        arguments = [self._with_column(self._arithmetic(self._comparison))]
+        while self.accept(","):
+            if self.peek().kind == "text" and basis == "fourier":
+                self.refuse(
+                    f"In {usage}, the period is a number. For dates it is in days: 1, 7, 365.25."
+                )
+            arguments.append(self._arithmetic(self._comparison))
+        if len(arguments) != len(_BASES[basis]) or self.at("="):
+            self.refuse(f"Write {usage}, with just those arguments, in order and without names.")
+        parameters = tuple(map(_constant, arguments[1:]))
+        if not all(map(math.isfinite, parameters)):
+            self.refuse(f"In {usage}, every argument after the first must be a finite number.")
+        if basis == "C":
+            if arguments[0][0] not in ("column", *CALENDAR_CATEGORIES):
+                self.refuse("C() takes the name of one column.")
+        else:
+            least, most = _COUNTS[basis]
+            if not (least <= parameters[-1] <= most and parameters[-1].is_integer()):
+                self.refuse(
+                    f"In {usage}, {_BASES[basis][-1]} must be a whole number from {least} to the "
+                    f"limit of {most:,}."
+                )
+        if basis == "fourier" and parameters[0] <= 0:
+            self.refuse(f"In {usage}, the period must be above 0.")
+        if basis in ("spline", "rbf") and parameters[0] >= parameters[1]:
+            self.refuse(f"In {usage}, lower must be below upper.")
+        self.expect(")")
+        return Factor(basis, arguments[0], parameters)
 
-def _reading_columns(tokens: Tokens, expression: Expression) -> Expression:
-    if not columns_in(expression):
-        tokens.refuse("A term must use a column; write 1 for the intercept.")
-    return expression
+    def _arithmetic(self, read: Callable[[], Expression]) -> Expression:
+        """Read an outermost expression, whose tokens are counted from here."""
+        self._start = self.taken
+        return read()
 
-
-def _read_basis(tokens: Tokens) -> Factor:
-    basis = tokens.take().text
-    usage = f"{basis}({', '.join(_BASES[basis])})"
-    tokens.expect("(")
-    arguments = [_reading_columns(tokens, _Arithmetic(tokens).whole())]
-    while tokens.accept(","):
-        if tokens.peek().kind == "text" and basis == "fourier":
-            tokens.refuse(
-                f"In {usage}, the period is a number. For dates it is in days: 1, 7, 365.25."
-            )
-        arguments.append(_Arithmetic(tokens).whole())
-    if len(arguments) != len(_BASES[basis]) or tokens.at("="):
-        tokens.refuse(f"Write {usage}, with just those arguments, in order and without names.")
-    parameters = tuple(map(_constant, arguments[1:]))
-    if not all(map(math.isfinite, parameters)):
-        tokens.refuse(f"In {usage}, every argument after the first must be a finite number.")
-    if basis == "C":
-        if arguments[0][0] not in ("column", *CALENDAR_CATEGORIES):
-            tokens.refuse("C() takes the name of one column.")
-    else:
-        least, most = _COUNTS[basis]
-        if not (least <= parameters[-1] <= most and parameters[-1].is_integer()):
-            tokens.refuse(
-                f"In {usage}, {_BASES[basis][-1]} must be a whole number from {least} to the "
-                f"limit of {most:,}."
-            )
-    if basis == "fourier" and parameters[0] <= 0:
-        tokens.refuse(f"In {usage}, the period must be above 0.")
-    if basis in ("spline", "rbf") and parameters[0] >= parameters[1]:
-        tokens.refuse(f"In {usage}, lower must be below upper.")
-    tokens.expect(")")
-    return Factor(basis, arguments[0], parameters)
-
-
-def _constant(expression: Expression) -> float:
-    """The value of arithmetic on numbers and `pi`; NaN for any other expression."""
-    if derived_in(expression) or not set(columns_in(expression)) <= {"pi"}:
-        return math.nan
-    return float(evaluate(expression, {("column", "pi"): np.asarray(math.pi)}))
-
-
-class _Arithmetic:
-    """Reads one arithmetic expression, with the usual precedence."""
-
-    def __init__(self, tokens: Tokens) -> None:
-        self._tokens = tokens
-        self._start = tokens.taken
-
-    def whole(self) -> Expression:
+    def _comparison(self) -> Expression:
         """A sum, or a comparison of two."""
-        tokens = self._tokens
         left = self._side()
-        if not (sign := tokens.accept(*COMPARISONS)):
+        if not (sign := self.accept(*COMPARISONS)):
             return left if not isinstance(left, Token) else self._refuse_label(left)
         right = self._side()
-        if tokens.at(*COMPARISONS):
-            tokens.refuse("Compare two things at a time, as in I((a < x) * (x < b)).")
+        if self.at(*COMPARISONS):
+            self.refuse("Compare two things at a time, as in I((a < x) * (x < b)).")
         if isinstance(right, Token):
             return self._label_test(sign, left, right)
         if isinstance(left, Token):
@@ -184,26 +173,26 @@ class _Arithmetic:
 
     def _side(self) -> Expression | Token:
         """One side of a comparison: a sum, or a label."""
-        token = self._tokens.peek()
+        token = self.peek()
         is_label = token.kind == "text" and _date(token.text) is None
-        return self._tokens.take() if is_label else self._sum()
+        return self.take() if is_label else self._sum()
 
     def _label_test(self, sign: str, subject: Expression, token: Token) -> Expression:
         if sign not in ("==", "!=") or subject[0] not in ("column", *CALENDAR_CATEGORIES):
             self._refuse_label(token)
         text = text_label(token.text)
         if not text:
-            self._tokens.refuse("A blank label is a missing value, which equals nothing.", token)
+            self.refuse("A blank label is a missing value, which equals nothing.", token)
         if subject[0] == "column":
             return ("is" if sign == "==" else "is not", subject, ("text", text))
         names = calendars.LEVELS[subject[0]]
         if text not in names:
             listed = ", ".join(names.keys())
-            self._tokens.refuse(f"The levels of {subject[0]}() are {listed}.", token)
+            self.refuse(f"The levels of {subject[0]}() are {listed}.", token)
         return (sign, subject, ("number", float(names[text])))
 
     def _refuse_label(self, token: Token) -> NoReturn:
-        self._tokens.refuse(
+        self.refuse(
             f"{token.text!r} is not a finite number or an ISO date. A label can only be compared "
             "with a column, by == or !=, and a column's name goes in backticks.",
             token,
@@ -211,88 +200,93 @@ class _Arithmetic:
 
     def _sum(self) -> Expression:
         expression = self._product()
-        while sign := self._tokens.accept("+", "-"):
+        while sign := self.accept("+", "-"):
             expression = (sign, expression, self._product())
         return expression
 
     def _product(self) -> Expression:
         expression = self._power()
-        while sign := self._tokens.accept("*", "/"):
+        while sign := self.accept("*", "/"):
             expression = (sign, expression, self._power())
         return expression
 
     def _power(self) -> Expression:
-        with self._tokens.nested():
-            if sign := self._tokens.accept("-", "+"):
+        with self.nested():
+            if sign := self.accept("-", "+"):
                 return ("negative", self._power()) if sign == "-" else self._power()
-            base = self.operand()
-            return ("^", base, self._power()) if self._tokens.accept("^", "**") else base
+            base = self._primary()
+            return ("^", base, self._power()) if self.accept("^", "**") else base
 
-    def operand(self) -> Expression:
-        tokens = self._tokens
-        if tokens.taken - self._start > MAX_ARITHMETIC_TOKENS:
-            tokens.refuse(f"One term is longer than the limit of {MAX_ARITHMETIC_TOKENS} tokens.")
-        kind, text, _ = tokens.peek()
-        if tokens.function():
+    def _primary(self) -> Expression:
+        if self.taken - self._start > MAX_ARITHMETIC_TOKENS:
+            self.refuse(f"One term is longer than the limit of {MAX_ARITHMETIC_TOKENS} tokens.")
+        kind, text, _ = self.peek()
+        if self.function():
             return self._call()
         if kind in ("name", "quoted"):
-            return ("column", tokens.take().text)
+            return ("column", self.take().text)
         if kind in ("number", "text"):
             value = float(text) if kind == "number" else _date(text)
             if value is None:
-                self._refuse_label(tokens.peek())
+                self._refuse_label(self.peek())
             if not math.isfinite(value):
-                tokens.refuse(f"{text} is not a finite number or an ISO date.")
-            tokens.take()
+                self.refuse(f"{text} is not a finite number or an ISO date.")
+            self.take()
             return ("number", value)
-        if not tokens.accept("("):
-            tokens.unexpected("a column, a number or a function")
-        expression = self.whole()
-        tokens.expect(")")
+        if not self.accept("("):
+            self.unexpected("a column, a number or a function")
+        expression = self._comparison()
+        self.expect(")")
         return expression
 
     def _call(self) -> Expression:
-        tokens = self._tokens
-        name, known = tokens.peek().text, (*FUNCTIONS, "I", *_OUTERMOST)
+        name, known = self.peek().text, (*FUNCTIONS, "I", *_OUTERMOST)
         if name in _OUTERMOST:
-            tokens.refuse(f"{name}() cannot stand inside another function, or as the target.")
+            self.refuse(f"{name}() cannot stand inside another function, or as the target.")
         if name in _INSTEAD:
-            tokens.refuse(f"There is no function {name!r}. {_INSTEAD[name]}")
+            self.refuse(f"There is no function {name!r}. {_INSTEAD[name]}")
         if name not in known:
             bare = name.removeprefix("np.")
             nearest = suggestion(_OTHER_SPELLINGS.get(bare, bare), known)
-            tokens.refuse(
+            self.refuse(
                 f"There is no function {name!r}.{nearest} The functions are "
                 f"{', '.join(known)}; a column name with brackets goes in backticks.",
                 suggests_backticks=not nearest,
             )
-        tokens.take()
+        self.take()
         if name == "I":
-            return self.operand()
+            return self._primary()
         usage = f"Write {name}({', '.join(FUNCTIONS[name])})."
-        tokens.expect("(")
-        arguments = [self.whole()]
+        self.expect("(")
+        arguments = [self._comparison()]
         if name in CALENDAR:
-            _reading_columns(tokens, arguments[0])
+            self._with_column(arguments[0])
         for _ in FUNCTIONS[name][1:]:
-            if not tokens.accept(","):
-                tokens.refuse(usage)
-            arguments.append(self._place(name, usage) if name in CALENDAR else self.whole())
-        if tokens.at(","):
-            tokens.refuse(usage)
-        tokens.expect(")")
+            if not self.accept(","):
+                self.refuse(usage)
+            arguments.append(self._place(name, usage) if name in CALENDAR else self._comparison())
+        if self.at(","):
+            self.refuse(usage)
+        self.expect(")")
         return (name, *arguments)
 
     def _place(self, function: str, usage: str) -> Expression:
         """The time zone of `local`, or the country of `holiday`."""
-        token = self._tokens.take()
+        token = self.take()
         if token.kind != "text":
-            self._tokens.refuse(f"{usage} The second argument goes in quotes.", token)
+            self.refuse(f"{usage} The second argument goes in quotes.", token)
         try:
             (calendars.zone if function == "local" else public_holidays.empty_calendar)(token.text)
         except ValueError as error:
-            self._tokens.refuse(str(error), token)
+            self.refuse(str(error), token)
         return ("text", token.text)
+
+
+def _constant(expression: Expression) -> float:
+    """The value of arithmetic on numbers and `pi`; NaN for any other expression."""
+    if derived_in(expression) or not set(columns_in(expression)) <= {"pi"}:
+        return math.nan
+    return float(evaluate(expression, {("column", "pi"): np.asarray(math.pi)}))
 
 
 def _date(text: str) -> float | None:

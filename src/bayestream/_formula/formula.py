@@ -14,10 +14,12 @@ from bayestream._formula.expressions import (
     Expression,
     Factor,
     columns_in,
+    kinds_in,
     parts_of,
 )
-from bayestream._formula.factors import MAX_COLUMNS, read_factor, read_offset, read_smooth
-from bayestream._formula.tokens import Token, Tokens
+from bayestream._formula.factors import MAX_COLUMNS, FactorParser
+from bayestream._formula.kinds import Kind
+from bayestream._formula.tokens import Token
 
 MAX_FACTORS = 12
 # Terms built while parsing, kept or not: bounds the time that a formula can take.
@@ -155,6 +157,17 @@ def _parse(text: str, dot: tuple[str, ...]) -> Formula:
     return _Parser(text, tuple(n for n in dot if n not in taken), parser.subtracted).formula()
 
 
+@lru_cache(maxsize=64)
+def implied_kinds(formula: Formula, time: str | None) -> dict[str, Kind]:
+    """The kind of each column that a prediction needs, as far as it is known without rows."""
+    parts = [part for group in formula.groups for part in group.factor]
+    functions = [part for part in parts if part[0] != "column"]
+    timing = None if time is None else ("column", time)
+    kinds = kinds_in(*formula.factors, *functions, formula.offset, timing)
+    # Values of any kind can name groups, as in `year + (1 | year)`.
+    return kinds | {name: Kind.CATEGORY for name in columns_in(*parts) if name not in kinds}
+
+
 def completed(text: str) -> str:
     """A formula that is only a target, such as `sales`, as `sales ~ 1`; any other as it is."""
     if not isinstance(text, str) or "~" in text:
@@ -166,11 +179,13 @@ def _terms(terms: Iterable[Product]) -> _Terms:
     return {frozenset(term): term for term in terms}
 
 
-class _Parser:
+class _Parser(FactorParser):
+    """Reads the terms, in which +, -, * and : work on sets of them."""
+
     def __init__(self, text: str, dot: tuple[str, ...], unsmoothed: Collection[str] = ()) -> None:
         if "~" not in text:
             raise FormulaError(f"A formula needs a ~, as in 'y ~ a + b'; got {text[:80]!r}.")
-        self._tokens = Tokens(text)
+        super().__init__(text)
         self._dot = dot
         self._has_dot = False
         self._steps = 0
@@ -181,12 +196,11 @@ class _Parser:
         self.subtracted: set[str] = set()
 
     def formula(self) -> Formula:
-        tokens = self._tokens
-        target = None if tokens.at("~") else self._target()
-        tokens.expect("~")
-        terms = self._sum(_terms([()]))
-        if tokens.peek().kind != "end":
-            tokens.unexpected("+, -, * or :")
+        target = None if self.at("~") else self._target()
+        self.expect("~")
+        terms = self._term_sum(_terms([()]))
+        if self.peek().kind != "end":
+            self.unexpected("+, -, * or :")
         if not terms and not self._has_dot:
             raise FormulaError("The formula has no terms left, not even an intercept.")
         if sum(math.prod(factor.width for factor in term) for term in terms) > MAX_COLUMNS:
@@ -203,30 +217,30 @@ class _Parser:
         return formula
 
     def _target(self) -> Expression:
-        if self._tokens.peek().kind == "number":
-            self._tokens.refuse(
+        if self.peek().kind == "number":
+            self.refuse(
                 "The target is a column, not a number. To count rows, add up a column of ones. A "
                 "column whose name is a number goes in backticks."
             )
-        factor = read_factor(self._tokens)
-        if factor.basis != "plain" or self._tokens.at("+", "-", "*", "/"):
-            self._tokens.refuse(
+        factor = self.factor()
+        if factor.basis != "plain" or self.at("+", "-", "*", "/"):
+            self.refuse(
                 "The target is one column, a function such as log(y), or arithmetic such as "
                 "I(successes / trials). A column name with signs in it goes in backticks.",
                 suggests_backticks=True,
             )
-        if self._tokens.at(*COMPARISONS):
-            self._tokens.refuse('A comparison goes inside I(), as in I(status == "bad") ~ x.')
+        if self.at(*COMPARISONS):
+            self.refuse('A comparison goes inside I(), as in I(status == "bad") ~ x.')
         return factor.argument
 
-    def _sum(self, terms: _Terms) -> _Terms:
-        tokens = self._tokens
-        sign = tokens.accept("+", "-") or "+"
+    def _term_sum(self, terms: _Terms) -> _Terms:
+        sign = self.accept("+", "-") or "+"
         while sign:
-            if tokens.accept_number("0"):
+            if self.accept_number("0"):
                 operand, sign = _terms([()]), "-" if sign == "+" else "+"
             else:
-                operand = self._product() if sign == "+" else self._plain(self._product)
+                read = self._term_product
+                operand = read() if sign == "+" else self._without_groups(read)
             for key, term in operand.items():
                 if sign == "+":
                     terms.setdefault(key, term)
@@ -235,35 +249,35 @@ class _Parser:
                     if len(term) == 1 and term[0].bare_column:
                         self.subtracted.add(term[0].bare_column)
             self._spend(len(operand), len(terms))
-            sign = tokens.accept("+", "-") or ""
+            sign = self.accept("+", "-") or ""
         return terms
 
     @property
-    def _standing_alone(self) -> int:
-        """The groups and offsets read so far, which cannot be crossed or subtracted."""
+    def _groups_and_offsets(self) -> int:
+        """How many have been read so far. They cannot be crossed or subtracted."""
         return len(self._groups) + len(self._offsets)
 
-    def _plain(self, read: Callable[[], _Terms]) -> _Terms:
+    def _without_groups(self, read: Callable[[], _Terms]) -> _Terms:
         """Read terms among which no group or offset may be."""
-        before, start = self._standing_alone, self._tokens.peek()
+        before, start = self._groups_and_offsets, self.peek()
         terms = read()
-        if self._standing_alone > before:
-            self._tokens.refuse(_ALONE, start)
+        if self._groups_and_offsets > before:
+            self.refuse(_ALONE, start)
         return terms
 
-    def _product(self) -> _Terms:
+    def _term_product(self) -> _Terms:
         """Operands joined by `*`, each of which is operands joined by `:`."""
         return self._joined("*", lambda: self._joined(":", self._operand))
 
     def _joined(self, sign: str, read: Callable[[], _Terms]) -> _Terms:
-        before, start = self._standing_alone, self._tokens.peek()
+        before, start = self._groups_and_offsets, self.peek()
         terms = read()
-        while self._tokens.accept(sign):
+        while self.accept(sign):
             right = read()
             main_effects = _terms([*terms.values(), *right.values()]) if sign == "*" else {}
             terms = main_effects | self._cross(terms, right)
-            if self._standing_alone > before:
-                self._tokens.refuse(_ALONE, start)
+            if self._groups_and_offsets > before:
+                self.refuse(_ALONE, start)
         return terms
 
     def _cross(self, left: _Terms, right: _Terms) -> _Terms:
@@ -274,76 +288,77 @@ class _Parser:
             for second in right.values():
                 term = tuple(dict.fromkeys(first + second))
                 if len(term) > MAX_FACTORS:
-                    self._tokens.refuse(f"A term is past the limit of {MAX_FACTORS} factors.")
+                    self.refuse(f"A term is past the limit of {MAX_FACTORS} factors.")
                 if sum(factor.is_smooth for factor in term) > 1:
-                    self._tokens.refuse("Smooths do not multiply. For a surface, write s(a, b).")
+                    self.refuse("Smooths do not multiply. For a surface, write s(a, b).")
                 crossed.setdefault(frozenset(term), term)
         return crossed
 
     def _spend(self, steps: int, terms: int) -> None:
         self._steps += steps
         if terms > MAX_COLUMNS or self._steps > _MAX_STEPS:
-            self._tokens.refuse(f"The formula expands past the limit of {MAX_COLUMNS:,} columns.")
+            self.refuse(f"The formula expands past the limit of {MAX_COLUMNS:,} columns.")
 
     def _operand(self) -> _Terms:
-        tokens, call = self._tokens, self._tokens.function()
+        call = self.function()
         terms: _Terms = {}
-        if tokens.accept("("):
-            with tokens.nested():
-                if tokens.holds_bar():
+        if self.accept("("):
+            with self.nested():
+                if self.holds_bar():
                     self._group()
                 else:
-                    terms = self._sum({})
-            tokens.expect(")")
+                    terms = self._term_sum({})
+            self.expect(")")
         elif call == "offset":
-            self._offsets.append(read_offset(tokens))
+            self._offsets.append(self.offset())
         elif call == "s":
-            smooth = read_smooth(tokens, self._smoothed)
+            smooth = self.smooth(self._smoothed)
             self._has_dot |= smooth.basis == "s."
             terms = _terms([(smooth,)])
-        elif tokens.accept("."):
+        elif self.accept("."):
             self._has_dot = True
             terms = _terms((Factor("plain", ("column", name)),) for name in self._dot)
-        elif tokens.accept_number("1"):
+        elif self.accept_number("1"):
             terms = _terms([()])
         else:
-            terms = _terms([(read_factor(tokens),)])
-        if tokens.at(*_REFUSED) and not (self._before_bar and tokens.at("|", "||")):
-            tokens.refuse(_REFUSED[tokens.peek().text])
+            terms = _terms([(self.factor(),)])
+        if self.at(*_REFUSED) and not (self._before_bar and self.at("|", "||")):
+            self.refuse(_REFUSED[self.peek().text])
         return terms
 
     def _group(self) -> None:
         """The inside of `(1 + x | a/b)`. As in lme4, it has an intercept unless that is removed."""
-        tokens, start = self._tokens, self._tokens.peek()
+        start = self.peek()
         had_dot, self._has_dot, self._before_bar = self._has_dot, False, True
-        terms = tuple(sorted(self._plain(lambda: self._sum(_terms([()]))).values(), key=bool))
+        slopes = self._without_groups(lambda: self._term_sum(_terms([()])))
+        terms = tuple(sorted(slopes.values(), key=bool))
         self._check_slopes(terms, start)
         self._has_dot, self._before_bar = had_dot, False
-        if not (bar := tokens.accept("|", "||")):
-            tokens.unexpected("+, -, *, : or |")
+        if not (bar := self.accept("|", "||")):
+            self.unexpected("+, -, *, : or |")
         factor: list[Expression] = []
         sign: str | None = ":"
         while sign:
-            part = read_factor(tokens)
+            part = self.factor()
             if not (part.bare_column or part.is_calendar_category):
                 kinds = ", ".join(f"{name}()" for name in CALENDAR_CATEGORIES)
-                tokens.refuse(f"After the | comes a column of labels, or one of {kinds}.")
+                self.refuse(f"After the | comes a column of labels, or one of {kinds}.")
             factor.append(part.argument)
             if len(factor) > MAX_FACTORS:
-                tokens.refuse(f"A group is past the limit of {MAX_FACTORS} factors.")
-            if (sign := tokens.accept(":", "/")) != ":":
+                self.refuse(f"A group is past the limit of {MAX_FACTORS} factors.")
+            if (sign := self.accept(":", "/")) != ":":
                 self._groups.append(GroupTerm(terms, tuple(dict.fromkeys(factor)), bar == "|"))
-        if tokens.at("+", "*", ","):
-            tokens.refuse("Write (1 | a) + (1 | b) for crossed groups, or (1 | a/b) for nested.")
+        if self.at("+", "*", ","):
+            self.refuse("Write (1 | a) + (1 | b) for crossed groups, or (1 | a/b) for nested.")
 
     def _check_slopes(self, terms: tuple[Product, ...], start: Token) -> None:
         factors = [factor for term in terms for factor in term]
         if self._has_dot or not terms:
-            self._tokens.refuse("Name what differs by group, as in (1 | g) or (1 + x | g).", start)
+            self.refuse("Name what differs by group, as in (1 | g) or (1 + x | g).", start)
         if any(factor.is_smooth for factor in factors):
-            self._tokens.refuse("For a curve for each level of g, write s(x):g.", start)
+            self.refuse("For a curve for each level of g, write s(x):g.", start)
         if any(factor.basis == "C" or factor.is_calendar_category for factor in factors):
-            self._tokens.refuse(
+            self.refuse(
                 "A group's slopes are of numbers. For a category c, write (1 | g) + (1 | g:c), or "
                 "a test such as (1 + I(c == 'b') | g).",
                 start,

@@ -19,8 +19,8 @@ def joined(parts: Sequence[Rows], design: Design) -> Rows:
     """The rows under a design that has their levels, in memory of their own."""
     parts = [part if part.design is design else _under(part, design) for part in parts]
     inputs = [
-        Column(own[0].name, np.concatenate([column.array for column in own]), own[0].declared)
-        for own in zip(*(part.inputs for part in parts), strict=True)
+        Column(pieces[0].name, np.concatenate([one.array for one in pieces]), pieces[0].declared)
+        for pieces in zip(*(part.inputs for part in parts), strict=True)
     ]
     for group in range(len(design.groups)):
         index, position = LevelIndex(), design.inputs.positions["group", group]
@@ -41,9 +41,9 @@ def under_knots_of(rows: Rows, design: Design) -> Rows:
     """The rows with their own levels, and with the design's knots."""
     if rows.design is design:
         return rows
-    own = rows.design.with_knots_of(design)
+    moved = rows.design.with_knots_of(design)
     # The design itself has compiled its programs already.
-    return Rows(design if own.state() == design.state() else own, rows.inputs, len(rows))
+    return Rows(design if moved.state() == design.state() else moved, rows.inputs, len(rows))
 
 
 def without_knots(design: Design) -> Design:
@@ -64,7 +64,7 @@ def restored(design: Design, arrays: Arrays, prefix: str, count: int) -> Rows:
     schema = {"inputs": Array(len(names), count, of=Range(-np.inf, np.inf, nan=True))}
     numbers = read_arrays(schema, arrays, prefix)["inputs"]
     inputs = [Column(name, array, None) for name, array in zip(names, numbers, strict=True)]
-    sizes = {design.inputs.position_of_codes(name): len(own) for name, own in design.levels.items()}
+    sizes = {design.inputs.position_of_codes(name): len(one) for name, one in design.levels.items()}
     for group in range(len(design.groups)):
         labels = LevelIndex.from_array(arrays[f"{prefix}levels{group}"]).labels
         position = design.inputs.positions["group", group]

@@ -8,10 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from bayestream._core.errors import DataWarning
+from bayestream._formula.coding import looked_up
 from bayestream._formula.expressions import Expression, columns_in, derived_in, label
 from bayestream._formula.formula import Formula
 from bayestream._formula.groups import Group
-from bayestream._formula.kinds import folded
+from bayestream._formula.kinds import BOOLEANS, folded
 
 # The level of a missing label, when being missing has an effect of its own.
 MISSING = "(missing)"
@@ -19,8 +20,6 @@ MISSING = "(missing)"
 UNSEEN = " "
 OFFSET: Expression = ("offset",)
 CLUSTER: Expression = ("cluster",)
-# Booleans are the levels 0 and 1, and files have them as words.
-_TRUTHS = {"true": "1", "false": "0"}
 
 
 class Inputs:
@@ -90,7 +89,7 @@ def passes(test: Expression, level: str | None) -> float:
     if level is None:
         return math.nan
     head, _, (_, text) = test
-    same = _TRUTHS.get(level.lower(), level) == _TRUTHS.get(text.lower(), text)
+    same = BOOLEANS.get(level.lower(), level) == BOOLEANS.get(text.lower(), text)
     return float(same == (head == "is"))
 
 
@@ -106,7 +105,7 @@ def tested(test: Expression, codes: np.ndarray, levels: Sequence[str | None]) ->
             "differs in case, spacing or a full stop, and so does not match. Spell them alike."
         )
         warnings.warn(message, DataWarning, stacklevel=2)
-    return np.array([*results, math.nan])[codes]
+    return looked_up(codes, results)
 
 
 def mixed_level(levels: Sequence[str]) -> str:

@@ -23,14 +23,19 @@ class Kind(StrEnum):
 
 SETTLED = (Kind.NUMBER, Kind.DATE, Kind.CATEGORY)
 
+# Booleans are the levels 0 and 1, and files have them as words.
+BOOLEANS = {"true": "1", "false": "0"}
+MONTH_NAMES = (
+    *("january", "february", "march", "april", "may", "june", "july"),
+    *("august", "september", "october", "november", "december"),
+)
+CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹]|USD|EUR|GBP|CHF|JPY)"
+
 _WHOLE_WITH_POINT = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
 _AMOUNT = r"(?:\d[\d,.'’ \u00a0\u202f]*|[.,]\d+)(?:[eE][-+]?\d+)?"
 _UNIT = r"(?:[%‰°$€£¥₹]\w?|\s[^\W\d]{1,4}(?:/\w{1,3})?[²³]?|\s[%‰°$€£¥₹]\w?|[kmc]?[gml]|km|lbs?)"
-_NUMBER_LIKE = re.compile(
-    rf"[(<>~≈]?\s?[-+−–]?(?:[A-Z]{{0,2}}[$€£¥₹]\s?|(?:USD|EUR|GBP|CHF|JPY)\s?)?[-+−–]?{_AMOUNT}"
-    rf"{_UNIT}?[-)]?"
-)
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_NUMBER_LIKE = re.compile(rf"[(<>~≈]?\s?[-+−–]?(?:{CURRENCY}\s?)?[-+−–]?{_AMOUNT}{_UNIT}?[-)]?")
+_MONTH = rf"(?:{'|'.join(name[:3] for name in MONTH_NAMES)})[a-z]*\.?"
 _DATE_LIKE = re.compile(
     rf"(?:[a-z]+day,?\s|[a-z]{{3}},\s)?(?:\d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}}"
     rf"|\d{{4}}[-/]\d{{1,2}}|\d{{1,2}}/\d{{4}}|\d{{1,2}}:\d\d(?::\d\d)?"

@@ -90,10 +90,8 @@ class Knots:
 
     def basis(self, x: np.ndarray) -> np.ndarray:
         """A row for each value, with all the columns."""
-        x, (scales, reaches) = (
-            np.asarray(x, dtype=float)[..., None],
-            np.reshape(self.scales, (-1, 2)).T,
-        )
+        x = np.asarray(x, dtype=float)[..., None]
+        scales, reaches = np.reshape(self.scales, (-1, 2)).T
         splines = _spline((x - self.start) / self.spacing, self.pieces, np.arange(self.splines) - 1)
         return np.concatenate([splines, _spline(x / scales, reaches, 0)], axis=-1)
 

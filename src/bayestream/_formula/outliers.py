@@ -7,13 +7,13 @@ import numpy as np
 
 FEWEST_ROWS = 20
 # A value is an outlier if the gap before it is this many times the range of all the rest. A smooth
-# minds sooner, since the rest are then left with few of its knots.
+# has a lower threshold, since the rest are then left with few of its knots.
 OUTLIER_GAP, OUTLIER_GAP_FOR_SMOOTH = 20, 5
 # A smooth has finer knots towards 0, so values that gather there can bear a far wider gap.
 _OUTLIER_GAP_NEAR_ZERO = 10_000
 _NINES = [10.0**digits - 1 for digits in range(2, 10)] + [99.9, 99.99, 999.9, 999.99, 9999.9]
 _SENTINELS = np.array([*_NINES, *(-nines for nines in _NINES), -32768, 32767, 65535])
-# More than this share of far values are a long tail, and not slips.
+# More than this share of far values are a long tail, and not mistakes.
 _MOST_OUTLYING = 0.01
 
 
@@ -23,20 +23,18 @@ def suspects(sample: np.ndarray, extremes: np.ndarray, gaps: np.ndarray, rows: i
     Args:
         sample: Some rows, with NaN for what is missing.
         extremes: The least and the greatest of each column, in all the rows.
-        gaps: What makes a value of each column an outlier.
+        gaps: For each column, the gap that makes a value an outlier, as a multiple of the range.
         rows: How many have been learned.
     """
     ordered, counts = np.sort(sample, axis=0), (sample == sample).sum(axis=0)
     trimmed = -(-counts // FEWEST_ROWS)
-    low, high = np.take_along_axis(
-        ordered, np.array([trimmed, counts - 1 - trimmed]) % len(sample), 0
-    )
+    ranks = np.array([trimmed, counts - 1 - trimmed]) % len(sample)
+    low, high = np.take_along_axis(ordered, ranks, 0)
     width, distances = high - low, np.array([low - extremes[0], extremes[1] - high])
-    # A line hardly feels a value that has only a small share of its column's variance.
-    felt = np.where(gaps == OUTLIER_GAP, np.maximum(gaps, np.sqrt(rows) / 10), gaps)
-    found = (distances > felt * width) & (width > 0) | (extremes[..., None] == _SENTINELS).any(
-        axis=-1
-    )
+    # A value with only a small share of its column's variance has little leverage on a line.
+    least_gap = np.where(gaps == OUTLIER_GAP, np.maximum(gaps, np.sqrt(rows) / 10), gaps)
+    is_code = (extremes[..., None] == _SENTINELS).any(axis=-1)
+    found = is_code | ((distances > least_gap * width) & (width > 0))
     alone_below_zero = ((sample < 0) == (sample == extremes[0])).all(axis=0)
     found[0] |= alone_below_zero & (extremes[0] <= -9) & (extremes[0] == np.floor(extremes[0]))
     return np.asarray(found)

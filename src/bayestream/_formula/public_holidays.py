@@ -25,7 +25,7 @@ SCHEMA = {"years": [_YEAR, _YEAR], "days": MapOf(str)}
 
 _PLACE = re.compile(r"([A-Z]{2,3})(?:-([\w ]+))?")
 _ADVICE = "Write a country's ISO code, with a region's if need be: 'US', 'GB-ENG' or 'AU-VIC'."
-_GAPS = re.compile(r"-?\d{1,5}(?: [1-9]\d{0,4})*", re.ASCII)
+_DELTAS = re.compile(r"-?\d{1,5}(?: [1-9]\d{0,4})*", re.ASCII)
 # Such as "(estimated)" or "(substituted from 01/04/2020)", which would split one holiday into many.
 _REMARK = re.compile(r" \((?!observed)[^)]*\)|, estimated(?=\))")
 
@@ -37,16 +37,16 @@ class Holidays:
     Attributes:
         place: As the formula names it.
         years: The first and the last for which they are known.
-        gaps: Each holiday's name, and as text its first day since 1970 and the gaps to its others.
+        deltas: Each holiday's name, and its days since 1970, delta-encoded as text.
     """
 
     place: str
     years: tuple[int, int]
-    gaps: tuple[tuple[str, str], ...]
+    deltas: tuple[tuple[str, str], ...]
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        return tuple(name for name, _ in self.gaps)
+        return tuple(name for name, _ in self.deltas)
 
     @cached_property
     def _first_day(self) -> int:
@@ -55,8 +55,8 @@ class Holidays:
     @cached_property
     def _code_of_day(self) -> np.ndarray:
         codes = np.full(_new_year(self.years[1] + 1) - self._first_day, -1, dtype=np.int32)
-        for code, (_, gaps) in enumerate(self.gaps):
-            places = np.cumsum(np.array(gaps.split(), dtype=np.int64)) - self._first_day
+        for code, (_, deltas) in enumerate(self.deltas):
+            places = np.cumsum(np.array(deltas.split(), dtype=np.int64)) - self._first_day
             require((places >= 0) & (places < len(codes)), "a holiday lies outside its years")
             codes[places] = code
         return codes
@@ -102,7 +102,7 @@ class Holidays:
             warnings.warn(message, DataWarning, stacklevel=2)
 
     def state(self) -> dict[str, Any]:
-        return {"years": self.years, "days": dict(self.gaps)}
+        return {"years": self.years, "days": dict(self.deltas)}
 
 
 def _new_year(year: int) -> int:
@@ -119,7 +119,7 @@ def restored(place: str, state: Any) -> Holidays:
 # Each key's model brings the same table, which is then checked and held only once.
 @lru_cache(maxsize=64)
 def _checked(holidays: Holidays) -> Holidays:
-    is_sound = all(_GAPS.fullmatch(gaps) for _, gaps in holidays.gaps)
+    is_sound = all(_DELTAS.fullmatch(deltas) for _, deltas in holidays.deltas)
     require(is_sound and holidays.years[0] <= holidays.years[1], "its holidays are impossible")
     holidays.codes(np.empty(0))
     return holidays
@@ -139,8 +139,8 @@ def _tabled(place: str, years: tuple[int, int], names: dict[int, str]) -> Holida
     days_of = defaultdict(list)
     for day, name in sorted(names.items()):
         days_of[name].append(day)
-    gaps = {name: " ".join(map(str, np.diff(days, prepend=0))) for name, days in days_of.items()}
-    return Holidays(place, years, tuple(sorted(gaps.items())))
+    deltas = {name: " ".join(map(str, np.diff(days, prepend=0))) for name, days in days_of.items()}
+    return Holidays(place, years, tuple(sorted(deltas.items())))
 
 
 @lru_cache(maxsize=64)

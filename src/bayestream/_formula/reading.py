@@ -1,14 +1,13 @@
 """From a table's columns to a design's inputs, and to a design with room for them."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
 
 import numpy as np
 
 from bayestream._core.errors import DataError
 from bayestream._formula import calendars
 from bayestream._formula.arithmetic import evaluate
-from bayestream._formula.coding import factorise
+from bayestream._formula.coding import Coded, factorise, looked_up
 from bayestream._formula.columns import Column
 from bayestream._formula.design import Design
 from bayestream._formula.expressions import LABEL_TESTS, Expression, columns_in, label
@@ -24,9 +23,6 @@ from bayestream._formula.inputs import (
 )
 from bayestream._formula.kinds import SETTLED, Kind
 from bayestream._formula.table import Table
-
-# Each row's code, and the label of each code. None, or the code -1, is missing.
-Coded: TypeAlias = tuple[np.ndarray, Sequence[str | None]]
 
 
 def read_inputs(design: Design, table: Table, every_level: bool) -> tuple[Design, list[Column]]:
@@ -56,23 +52,23 @@ def read_inputs(design: Design, table: Table, every_level: bool) -> tuple[Design
             old = design.codes[name]
             seen[name] = [text if text is None or text in old else UNSEEN for text in seen[name]]
     for name in coded.keys() - design.categories:
-        # Of a label that has no column in the matrix, the kernel sees only whether it is missing.
+        # For a label with no column in the matrix, the kernel needs only whether it is missing.
         codes, texts = coded[name]
-        known["column", name] = _looked_up(codes, [np.nan if one is None else 0.0 for one in texts])
+        known["column", name] = looked_up(codes, [np.nan if one is None else 0.0 for one in texts])
     gaps = design.indicated - design.categories - design.gaps
     gaps = frozenset(name for name in gaps if np.isnan(known["column", name]).any())
     design = design.with_levels({}, seen, gaps)
     for name, labels in seen.items():
         positions = [design.codes[name].get(text or "", np.nan) for text in labels]
         key = design.inputs.keys[design.inputs.position_of_codes(name)]
-        known[key] = _looked_up(coded[name][0], positions)
+        known[key] = looked_up(coded[name][0], positions)
     inputs = [_input(columns[name], name, known["column", name], kinds[name]) for name in kinds]
     for key in design.inputs.keys[len(inputs) :]:
         if key[0] == "group":
             inputs.append(_group_column(design, key[1], columns, coded, known))
             continue
         if key == CLUSTER:
-            # Until rows that are to be learned have theirs filled in.
+            # A placeholder, which `read_rows` fills in for rows that are to be learned.
             known[key] = np.broadcast_to(0.0, len(table))
         elif key[0] in LABEL_TESTS:
             known[key] = tested(key, *coded[key[1][1]])
@@ -85,10 +81,6 @@ def read_inputs(design: Design, table: Table, every_level: bool) -> tuple[Design
 def _input(given: Column, name: str, numbers: np.ndarray, kind: Kind) -> Column:
     written = given.distinct if given.zone else None
     return Column(name, numbers, kind, zone=given.zone, written=written or ())
-
-
-def _looked_up(codes: np.ndarray, numbers: Sequence[float]) -> np.ndarray:
-    return np.array([*numbers, np.nan])[codes]
 
 
 def _with_missing_level(coded: Coded) -> Coded:
@@ -139,27 +131,27 @@ def _group_column(
     parts = []
     for part in group.factor:
         if label(part) in coded:
-            own = coded[label(part)]
+            levels = coded[label(part)]
         elif part[0] == "column":
-            own = columns[part[1]].levels()
+            levels = columns[part[1]].levels()
         else:
-            own = _calendar_levels(design, part, known)
+            levels = _calendar_levels(design, part, known)
         is_indicated = design.indicated.issuperset(columns_in(part))
-        parts.append(_with_missing_level(own) if is_indicated else own)
+        parts.append(_with_missing_level(levels) if is_indicated else levels)
     codes, labels = parts[0] if len(parts) == 1 else _mixed(parts)
     if None not in labels and codes.min(initial=0) >= 0:
         return Column(group.name, codes.astype(float), Kind.CATEGORY, labels)
     numbers = [np.nan if text is None else code for code, text in enumerate(labels)]
     named = [text or "" for text in labels]
-    return Column(group.name, _looked_up(codes, numbers), Kind.CATEGORY, named)
+    return Column(group.name, looked_up(codes, numbers), Kind.CATEGORY, named)
 
 
 def _mixed(parts: Sequence[Coded]) -> Coded:
     """A level for each mix of the parts' levels that a row has."""
     codes = np.zeros(len(parts[0][0]), dtype=np.intp)
     mixes: list[tuple[str | None, ...]] = [()]
-    for own, labels in parts:
+    for part_codes, labels in parts:
         names = [None, *labels]
-        codes, used = factorise(codes * len(names) + own + 1)
+        codes, used = factorise(codes * len(names) + part_codes + 1)
         mixes = [(*mixes[code // len(names)], names[code % len(names)]) for code in used]
     return codes, [None if None in mix else mixed_level(list(map(str, mix))) for mix in mixes]

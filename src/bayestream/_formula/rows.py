@@ -307,7 +307,7 @@ class Rows:
         needed = (column for column in self._given if column.name not in self.design.gaps)
         counts = {column.name: int(np.isnan(column.array).sum()) for column in needed}
         if self._learning and self.design.cluster is not None:
-            # Such a row has lost its weight only so that it is not learned.
+            # `read_rows` skips a row with no cluster by a NaN weight. Count it under the cluster.
             lacking = int(np.isnan(self.clusters).sum())
             counts[self.inputs[-1].name] -= lacking
             counts[self.design.cluster] = lacking

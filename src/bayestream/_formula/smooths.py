@@ -6,13 +6,18 @@ made coarser and never finer, so the `Fineness` of a design only falls as it wid
 """
 
 import itertools
-from collections.abc import Collection
+import math
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from bayestream._formula.expressions import Expression, Factor
+from bayestream._formula.expressions import Factor, render
+from bayestream._formula.factors import MAX_COLUMNS
 from bayestream._formula.formula import Product
-from bayestream._formula.knots import CURVE_PIECES, Knots
+from bayestream._formula.inputs import UNSEEN
+from bayestream._formula.knots import CURVE_PIECES, Knots, Span
+from bayestream._formula.layout import Block, Levels
 
 
 class Fineness(NamedTuple):
@@ -25,7 +30,7 @@ class Fineness(NamedTuple):
         return Fineness(min(self.curve, other.curve), min(self.side, other.side))
 
 
-# No finer than the coarse knots, which is what format 2 had.
+# Just the coarse knots. Files of format 2 have no others.
 COARSE = Fineness(CURVE_PIECES, 0)
 _LADDER = [
     Fineness(*pieces)
@@ -80,39 +85,69 @@ class Smooth:
     is_named: bool
 
 
-def side_pieces(surfaces: int) -> int:
-    """The most coarse pieces along each side of a surface, in a formula with this many."""
-    return next((pieces for most, pieces in _SIDE_PIECES.items() if surfaces <= most), 2)
+class KnotLimits:
+    """How many knots each smooth of a formula may have.
 
-
-def curve_octaves(curves: int, by_level: bool) -> int:
-    """How many octaves a curve has on each side of zero, in a formula with this many curves."""
-    return min(_OCTAVES_BY_LEVEL if by_level else _OCTAVES, _OCTAVES_IN_ALL // curves)
-
-
-def fineness_for(curves: int, surfaces: int, spare_columns: int, has_groups: bool) -> Fineness:
-    """The finest knots that this many fine curves and surfaces have room for."""
-    room = min(_FINE_COLUMNS // (1 + has_groups), spare_columns)
-    for rung in _LADDER:
-        curve, side = found = rung.within(_FINEST_WITH_GROUPS) if has_groups else rung
-        if curves * (curve - CURVE_PIECES) + surfaces * side * (side + 4) <= room:
-            return found
-    return COARSE
-
-
-def named_smooths(terms: tuple[Product, ...]) -> frozenset[Expression]:
-    """The argument lists of the curves and surfaces that the terms name."""
-    factors = (factor for term in terms for factor in term if factor.basis == "s")
-    return frozenset(piece.argument for factor in factors for piece in _pieces(factor, (), False))
-
-
-def has_narrow_dot(terms: tuple[Product, ...]) -> bool:
-    """Whether any `s(.)` has so few columns that its smooths get fine knots, as named ones do.
-
-    Categories count too, since what a column holds may show only in a later chunk.
+    Args:
+        blocks: All the formula's blocks.
+        terms: Its terms as they were parsed.
     """
-    dots = (factor for term in terms for factor in term if factor.basis == "s.")
-    return all(len(factor.argument[1:]) <= _FEW_COLUMNS for factor in dots)
+
+    def __init__(self, blocks: Sequence[Block], terms: tuple[Product, ...]) -> None:
+        factors = [factor for term in terms for factor in term]
+        named = (piece for one in factors if one.basis == "s" for piece in _pieces(one, (), False))
+        # Each curve or surface goes by the list of its arguments.
+        smooths = {block.smooth.argument for block in blocks if block.smooth}
+        self._blocks, self._named = blocks, {piece.argument for piece in named}
+        self._surfaces = sum(len(arguments) > 2 for arguments in smooths)
+        self._curves = len(smooths) - self._surfaces
+        # Categories count too, since what a column holds may show only in a later chunk.
+        is_narrow = all(
+            len(one.argument[1:]) <= _FEW_COLUMNS for one in factors if one.basis == "s."
+        )
+        self._fine = smooths if is_narrow else self._named
+
+    def _limits(self, block: Block, fineness: Fineness) -> list[tuple[int, int]]:
+        """The most pieces and the octaves of each argument of the block's smooth, if it has one."""
+        if block.smooth is None:
+            return []
+        curve, side = fineness if block.smooth.argument in self._fine else COARSE
+        if len(block.smooth.argument) > 2:
+            coarse = next((n for most, n in _SIDE_PIECES.items() if self._surfaces <= most), 2)
+            return [(max(side, coarse), 0)] * 2
+        octaves = _OCTAVES_BY_LEVEL if block.categories else _OCTAVES
+        return [(curve, min(octaves, _OCTAVES_IN_ALL // self._curves))]
+
+    def finest(self, levels: Levels, has_groups: bool) -> Fineness:
+        """The finest knots that there is room for, whatever the spans may become."""
+        spare, fine = MAX_COLUMNS, Counter[int]()
+        for block in self._blocks:
+            # A row that is only predicted must not coarsen anything.
+            cells = math.prod(len(levels[c]) - (UNSEEN in levels[c]) for c in block.categories)
+            limits = self._limits(block, COARSE)
+            spare -= cells * math.prod(pieces + 3 + 2 * octaves for pieces, octaves in limits)
+            if block.smooth and block.smooth.argument in self._fine:
+                fine[len(limits)] += cells
+        room = min(_FINE_COLUMNS // (1 + has_groups), spare)
+        for rung in _LADDER:
+            curve, side = found = rung.within(_FINEST_WITH_GROUPS) if has_groups else rung
+            if fine[1] * (curve - CURVE_PIECES) + fine[2] * side * (side + 4) <= room:
+                return found
+        return COARSE
+
+    def knots(
+        self, block: Block, spans: Mapping[str, Span], fineness: Fineness
+    ) -> tuple[Knots, ...]:
+        """Those of each argument of the block's smooth, if it has one."""
+        arguments = block.smooth.argument[1:] if block.smooth else ()
+        pairs = zip(arguments, self._limits(block, fineness), strict=True)
+        return tuple(Knots.over(spans.get(render(part)), *limits) for part, limits in pairs)
+
+    def is_fine(self, block: Block, fineness: Fineness) -> bool:
+        return self._limits(block, fineness) != self._limits(block, COARSE)
+
+    def is_named(self, block: Block) -> bool:
+        return block.smooth is not None and block.smooth.argument in self._named
 
 
 def with_smooths_expanded(

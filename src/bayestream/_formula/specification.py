@@ -5,16 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from bayestream._core.errors import (
-    FormulaError,
-    SettingError,
-    setting,
-)
+from bayestream._core.errors import FormulaError, SettingError, setting
 from bayestream._formula import targets
-from bayestream._formula.expressions import label, label_tests_in
+from bayestream._formula.expressions import kinds_in, label, label_tests_in
 from bayestream._formula.formula import Formula, parse
 from bayestream._formula.groups import Group, groups_of
-from bayestream._formula.implied_kinds import kinds_in
 from bayestream._formula.kinds import Kind
 
 

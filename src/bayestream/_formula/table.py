@@ -36,7 +36,7 @@ class Table:
         self.names = [f"x{key}" if positional else str(key) for key in keys]
         self.positional = positional
         self._keys = dict(zip(self.names, keys, strict=True))
-        self._has_twins = len(self._keys) < len(self.names)
+        self._has_duplicates = len(self._keys) < len(self.names)
         self.aside = [name for name in aside if name not in self._keys]
         self._keys.update(zip(self.aside, self.aside, strict=True))
         # The first pandas index among the columns, which the others should share.
@@ -63,7 +63,7 @@ class Table:
                     f"{', '.join(self.names[:12]) or 'none'}{', …' * (len(self.names) > 12)}.",
                     name,
                 )
-            if self._has_twins and Counter(self.names)[name] > 1:
+            if self._has_duplicates and Counter(self.names)[name] > 1:
                 raise DataError("the data has more than one column of this name.", name)
             self._read[name] = self.beside(name, self._fetch(self._keys[name]))
         return self._read[name]

@@ -1,7 +1,7 @@
 """The target as numbers: given so, as yes or no, or worked out from labels, dates and columns."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,11 +14,11 @@ from bayestream._formula.expressions import (
     Expression,
     columns_in,
     derived_in,
+    kinds_in,
     label,
     label_tests_in,
     quoted,
 )
-from bayestream._formula.implied_kinds import kinds_in
 from bayestream._formula.inputs import tested
 from bayestream._formula.kinds import Kind
 from bayestream._formula.public_holidays import Holidays
@@ -63,10 +63,8 @@ def derived(
     known = {test: tested(test, *columns[test[1][1]].levels()) for test in tests}
     for other, kind in kinds_in(expression).items():
         if kind is not Kind.CATEGORY:
-            column = columns[other]
-            known["column", other] = column.quantities(
-                kind if kind is Kind.DATE else column.kind(kind)
-            )
+            settled = kind if kind is Kind.DATE else columns[other].kind(kind)
+            known["column", other] = columns[other].quantities(settled)
     result = evaluate(expression, known, holidays)
     is_undefined = ~np.isfinite(result) & ~np.isnan(list(known.values())).any(axis=0)
     if (wrong := is_undefined & (weights != 0)).any():
@@ -97,19 +95,16 @@ def binary(column: Column, yes: str | None) -> Target:
         return Target(column.name, column.quantities(Kind.NUMBER), Kind.NUMBER)
     codes, distinct = column.coded()
     numbers = np.full(len(distinct) + 1, math.nan)
-    for code, row in _first_rows(codes):
+    # In the order of the rows, since the first word settles the pair.
+    first_rows = np.full(len(distinct), len(codes))
+    np.minimum.at(first_rows, codes, np.arange(len(codes)))
+    for code in np.argsort(first_rows).tolist():
         try:
             numbers[code], yes = binary_value(distinct[code], yes)
         except ValueError:
-            raise DataError(_why_not(column.name, distinct[code], yes), column.name, row) from None
+            cause = _why_not(column.name, distinct[code], yes)
+            raise DataError(cause, column.name, int(first_rows[code])) from None
     return Target(column.name, numbers[codes], Kind.NUMBER, yes=yes)
-
-
-def _first_rows(codes: np.ndarray) -> Iterable[tuple[int, int]]:
-    """Each code with the first row that has it, in the order of those rows."""
-    first = np.full(codes.max(initial=-1) + 1, len(codes))
-    np.minimum.at(first, codes, np.arange(len(codes)))
-    return sorted(enumerate(first.tolist()), key=lambda pair: pair[1])
 
 
 def _why_not(name: str, value: object, yes: str | None) -> str:

@@ -18,6 +18,7 @@ from bayestream._formula.kinds import text_label
 
 EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 DAY = dt.timedelta(days=1)
+MICROSECONDS_A_DAY = 86_400_000_000
 ISO_DATE = re.compile(r"\s*\d{4}-\d\d-\d\d(?:[T ]\d.*)?\s*")
 ISO_MONTH = re.compile(r"\s*\d{4}-\d\d\s*")
 # Finds, in labels joined by newlines, any that may need respelling: `3.0`, or a date with a time.
@@ -163,7 +164,7 @@ def level_among(known: Container[str], value: Any) -> str | None:
 
 def _other_spellings(value: Any) -> Iterator[str]:
     if isinstance(value, (*_DURATION_TYPES, Enum)) or _is_period(value):
-        # As format 1 had it.
+        # Files of format 1 have such a label as its `str`.
         yield str(value)
     elif isinstance(value, float | np.floating):
         # Python has no float32, so a data frame's 0.1 becomes 0.10000000149011612 in a dict.

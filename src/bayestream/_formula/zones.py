@@ -15,7 +15,16 @@ from bayestream._formula import calendars, values
 
 # Enough to meet both summer and winter, if the times have them.
 SAMPLE = 128
-_OFFSET = re.compile(r":\d\d(?:[.,]\d+)? ?(?:Z|(?:UTC|GMT)?([-+]\d\d):?(\d\d)?)\s*$")
+# Hours ahead of UTC. CST, IST and BST are absent, since each names several zones.
+ABBREVIATIONS = {
+    **{"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3},
+    **{"est": -5, "edt": -4, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7},
+    **{"jst": 9, "kst": 9, "aest": 10, "aedt": 11, "nzst": 12, "nzdt": 13},
+}
+ABBREVIATION = rf"\(?({'|'.join(ABBREVIATIONS)})\)?"
+_OFFSET = re.compile(
+    rf":\d\d(?:[.,]\d+)? ?(?:[ap]m ?)?(?:{ABBREVIATION}|(?:utc|gmt)?([-+]\d\d):?(\d\d)?)\s*$"
+)
 # One for each set of rules for daylight saving that many people live under.
 _WITH_DAYLIGHT_SAVING = (
     *("America/New_York", "America/Chicago", "America/Denver", "America/Los_Angeles"),
@@ -34,9 +43,11 @@ def is_offset(zone: str | None) -> bool:
 
 
 def offset_of(time: Any) -> str | None:
-    """The offset that a time is written with, such as `+01:00`; `UTC` for Z; or None."""
-    found = _OFFSET.search(str(time)) if isinstance(time, str | dt.datetime) else None
-    return found and (f"{found[1]}:{found[2] or '00'}" if found[1] else "UTC")
+    """The offset that a time is written with, such as `+01:00` for CET, or `UTC`; or None."""
+    found = _OFFSET.search(str(time).lower()) if isinstance(time, str | dt.datetime) else None
+    if found and found[1]:
+        return f"{hours:+03}:00" if (hours := ABBREVIATIONS[found[1]]) else "UTC"
+    return found and f"{found[2]}:{found[3] or '00'}"
 
 
 def zone_of(value: Any) -> str | None:

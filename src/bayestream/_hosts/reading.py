@@ -4,13 +4,13 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-from bayestream._formula.clock_warnings import clock_terms
+from bayestream._formula.data_warnings import clock_terms
 from bayestream._formula.design import Design
-from bayestream._formula.kinds import Kind
+from bayestream._formula.kinds import BOOLEANS, Kind
 from bayestream._formula.tokens import Tokens
 from bayestream._models import interface
 from bayestream._models.interface import describe
-from bayestream._tables.conventions import BOOLEANS, Spellings
+from bayestream._tables.conventions import Spellings
 from bayestream._tables.options import Known, ReadOptions, Request, Series
 
 

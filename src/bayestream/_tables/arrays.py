@@ -12,8 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-# Past this, a float cannot tell one whole number from the next.
-LARGEST_EXACT = 2**53
+from bayestream._formula.coding import LARGEST_EXACT, arrow_numbers
 
 
 def _bitmap(mask: np.ndarray) -> pa.Buffer:
@@ -55,19 +54,7 @@ def literal(text: str | None) -> pa.Scalar:
 
 def to_mask(flags: pa.Array) -> np.ndarray:
     """Booleans as a NumPy array, false where null."""
-    return to_numpy(flags.cast(pa.uint8()), np.uint8, missing=0).view(bool)
-
-
-def to_numpy(array: pa.Array, dtype: type, missing: float) -> np.ndarray:
-    """An array whose values are stored as `dtype`, with `missing` for null. It may be a view."""
-    if array.null_count == len(array):
-        return np.full(len(array), missing, dtype)
-    values: np.ndarray = np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))
-    values = values[array.offset :]
-    if array.null_count:
-        values = values.copy()
-        values[to_mask(array.is_null())] = missing
-    return values
+    return arrow_numbers(flags.cast(pa.uint8()), 0).view(bool)
 
 
 def whole(column: pa.ChunkedArray) -> pa.Array:
@@ -88,6 +75,14 @@ def with_plain_strings(array: pa.Array) -> pa.Array:
     return array.cast(pa.string()) if is_other_text else array
 
 
+def decoded(column: pa.Array) -> pa.Array:
+    """The column's values, if it holds codes for them. UUIDs are labels, and so text."""
+    if getattr(column.type, "extension_name", None) == "arrow.uuid":
+        return from_texts([value and str(value) for value in column.to_pylist()])
+    is_coded = pa.types.is_dictionary(column.type)
+    return with_plain_strings(column.dictionary_decode()) if is_coded else column
+
+
 def characters(text: pa.Array) -> bytes:
     """The bytes of all the cells, end to end: a quick way to rule a character out."""
     if text.null_count == len(text):
@@ -100,6 +95,20 @@ def characters(text: pa.Array) -> bytes:
 def matches(text: pa.Array, pattern: str) -> np.ndarray:
     """Which cells contain the regular expression, in any letter case."""
     return to_mask(pc.match_substring_regex(text, pattern, ignore_case=True))
+
+
+_value_set = lru_cache(maxsize=32)(from_texts)
+
+
+def is_among(text: pa.Array, words: tuple[str, ...]) -> np.ndarray:
+    """Which of the cells are one of the words, exactly."""
+    return to_mask(pc.is_in(text, value_set=_value_set(words)))
+
+
+def is_empty(column: pa.Array) -> np.ndarray:
+    """Which cells hold nothing but spaces."""
+    empty = to_mask(column.is_null())
+    return empty | is_among(pc.utf8_trim_whitespace(column), ("",)) if is_text(column) else empty
 
 
 def nulled(cells: pa.Array, mask: np.ndarray) -> pa.Array:
@@ -116,7 +125,7 @@ def respelled(text: pa.Array, words: Mapping[str, str]) -> pa.Array:
 def distinct(text: pa.Array) -> tuple[list[str], np.ndarray]:
     """The different cells in order of appearance, and each row's place among them (-1: null)."""
     encoded = text.dictionary_encode()
-    return encoded.dictionary.to_pylist(), to_numpy(encoded.indices, np.int32, missing=-1)
+    return encoded.dictionary.to_pylist(), arrow_numbers(encoded.indices, -1)
 
 
 def try_cast(array: pa.Array, target: pa.DataType) -> pa.Array | None:

@@ -13,7 +13,7 @@ from bayestream._core.errors import DataError
 from bayestream._formula.table import Table
 from bayestream._tables.arrays import from_numpy
 from bayestream._tables.conventions import Spellings
-from bayestream._tables.problems import FileError
+from bayestream._tables.problems import FileError, place
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,10 @@ class Block:
         columns = [column.filter(kept) for column in self.columns]
         return replace(self, columns=columns, rows=self.rows[~dropped])
 
+    def place(self, position: int | None = None, column: str | None = None) -> str:
+        """Where a row or a column is, in words."""
+        return place(self.source, None if position is None else int(self.rows[position]), column)
+
     def cells(self, position: int) -> list[str]:
         """One row as trimmed text."""
         values = (column[position].as_py() for column in self.columns)
@@ -85,6 +89,17 @@ class Batch:
     def table(self) -> Table:
         """The data as a table, which knows its length even if a model reads no column."""
         return Table(self.data, self.data.__getitem__, len(self))
+
+    def without(self, dropped: np.ndarray) -> "Batch":
+        """The batch less the rows where the mask is true."""
+        if not dropped.any():
+            return self
+        kept = from_numpy(~dropped)
+        data = {
+            name: values[~dropped] if isinstance(values, np.ndarray) else values.filter(kept)
+            for name, values in self.data.items()
+        }
+        return Batch(data, self.block.without(dropped), self.spellings)
 
     def located(self) -> AbstractContextManager[None]:
         """Restate a `DataError` about these rows with the file's name and row number."""

@@ -6,13 +6,11 @@ sense. The column can be read as soon as the conventions that remain agree on it
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayestream._tables.arrays import from_texts, nulled, to_mask
+from bayestream._tables.arrays import is_among, nulled
 
 DECIMAL_MARKS = (".", ",")
 DATE_ORDERS = ("dmy", "mdy", "ymd")
@@ -35,9 +33,6 @@ QUANTITY_MARKERS = (
     *("none", "nil", "missing", "unknown", "undefined", "nat", "n/d", "n.d.", "-nan"),
     *("-", "–", "—", "---", ".", "..", "...", "…", ":", "0000-00-00"),
 )
-BOOLEANS = {"true": 1.0, "false": 0.0}
-
-_value_set = lru_cache(maxsize=32)(from_texts)
 
 
 @dataclass
@@ -71,12 +66,9 @@ def first_ambiguous(cells: Sequence[str], possible: Sequence[str], read: Reading
     return None
 
 
-def is_among(text: pa.Array, markers: tuple[str, ...]) -> np.ndarray:
-    """Which of the cells are one of the markers, exactly."""
-    return to_mask(pc.is_in(text, value_set=_value_set(markers)))
-
-
-def without_markers(text: pa.Array, usual: tuple[str, ...], given: tuple[str, ...]) -> pa.Array:
+def without_markers(
+    text: pa.Array, given: tuple[str, ...], usual: tuple[str, ...] = QUANTITY_MARKERS
+) -> pa.Array:
     """The cells trimmed, and null where they are empty or a marker.
 
     The usual markers count in any letter case, and those that the user has given as written.

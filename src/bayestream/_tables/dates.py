@@ -7,24 +7,19 @@ from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from bayestream._formula.coding import arrow_numbers
+from bayestream._formula.kinds import MONTH_NAMES, resembles_date
 from bayestream._formula.values import EPOCH
-from bayestream._tables.arrays import to_numpy, try_cast
+from bayestream._formula.zones import ABBREVIATION, ABBREVIATIONS
+from bayestream._tables.arrays import try_cast
 from bayestream._tables.conventions import DATE_ORDERS, OFFSETS, RANGES
 
-MICROSECONDS_A_DAY = 86_400_000_000
-# Hours ahead of UTC. CST, IST and BST are absent, since each names several zones.
-ZONES = {
-    **{"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3},
-    **{"est": -5, "edt": -4, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7},
-    **{"jst": 9, "kst": 9, "aest": 10, "aedt": 11, "nzst": 12, "nzdt": 13},
-}
 # How many hours a zone can be behind UTC, and ahead of it.
 _MOST_BEHIND, _MOST_AHEAD = 12, 14
 _SECONDS = r"[0-5]\d(?:[.,]\d+)?"
 _TIME = re.compile(
-    rf"(\d\d?)(?::([0-5]\d)(?::({_SECONDS}))?)?\s*(?:([ap])\.?m\.?)?\s*(?:\(?({'|'.join(ZONES)})\)?)?"
+    rf"(\d\d?)(?::([0-5]\d)(?::({_SECONDS}))?)?\s*(?:([ap])\.?m\.?)?\s*(?:{ABBREVIATION})?"
     # Java and JavaScript name the zone after its offset.
     r"\s*(?:([-+])(\d\d?):?([0-5]\d)?(?:\s*[(\[].*[)\]])?)?"
 )
@@ -50,12 +45,8 @@ NO_TIME = np.iinfo(np.int64).min
 """How NumPy stores a missing time."""
 # As in POSIX: 69 is 1969, and 68 is 2068.
 _FIRST_SHORT_YEAR = 1969
-_MONTH_NAMES = (
-    *("january", "february", "march", "april", "may", "june", "july"),
-    *("august", "september", "october", "november", "december"),
-)
 _MONTHS = {
-    name[:length]: number for number, name in enumerate(_MONTH_NAMES, 1) for length in (3, 4, 9)
+    name[:length]: number for number, name in enumerate(MONTH_NAMES, 1) for length in (3, 4, 9)
 }
 _QUARTER, _WEEK = r"(?:q|qtr|quarter) ?([1-4])", r"(?:w|wk|week|kw) ?(\d\d?)"
 # Other spellings of a day, in lower case, and how each is rewritten for `_DAY` or `_PERIOD`.
@@ -76,7 +67,7 @@ _DAY_SPELLINGS = {
 }
 _PERIOD = re.compile(r"(\d\d(?=-q)|\d{4})-([qhw])(\d\d?)(?:-(\d))?")
 _MONTHS_IN = {"q": 3, "h": 6}
-# Other spellings of a day with its time, and how each is rewritten for `_DAY_AND_TIME`.
+# Other spellings of a day with its time, and how each is rewritten for `DAY_AND_TIME`.
 _MOMENT_SPELLINGS = {
     r"^(\d{8})[T_ -]?(\d\d)(\d\d)(\d\d(?:Z|[-+]\d{4})?)$": r"\1 \2:\3:\4",
     r"^(.*\d{4}.* \d\d?)\.(\d\d)\.(\d\d)$": r"\1:\2:\3",
@@ -87,13 +78,14 @@ _MOMENT_SPELLINGS = {
 }
 _RANGE = re.compile(
     r"(?P<start>.{4,}?)(?:\s+(?:-|to)\s+|\s*[–—]\s*|/(?=\d{4}-))(?P<end>.{4,}?)"
-    rf"(?P<zone> \(?(?:{'|'.join(ZONES)})\)?)?",
+    rf"(?P<zone> {ABBREVIATION})?",
     re.IGNORECASE,
 )
 _TIGHT_RANGE = re.compile(r"(?P<start>(?P<day>.* )?(\d\d?):(\d\d))-(\d\d?):(\d\d)")
+RANGE_OR_OFFSET = r" \d\d?:\d\d-\d\d?:\d\d$"
 _LONGEST_CELL = 100
 _DAY = re.compile(r"([a-z]{3,9}|\d{1,4})[-/., ]+([a-z]{3,9}|\d\d?|\d{4})(?:[-/., ]+(\d{1,4}))?\.?")
-_DAY_AND_TIME = (
+DAY_AND_TIME = (
     r"(?s)^(?P<day>.*?)(?:(?:[T_]|,?\s+(?:at |- )?)(?P<time>\d{1,2}(?::\d\d| ?[AaPp][Mm]).*))?$"
 )
 SHORT_YEAR = re.compile(r"(?!.*\d{4}).*\d\d")
@@ -124,15 +116,15 @@ def read_time(cell: str) -> int | None:
     if not match:
         return None
     hours, minutes, seconds, half, zone, sign, zone_hours, zone_minutes = match.groups(default="")
-    hour = int(hours)
+    hour, zone_ahead = int(hours), ABBREVIATIONS.get(zone, 0)
     past_hour = int(minutes or 0) * 60 + float(seconds.replace(",", ".") or 0)
-    if hour > (12 if half else 24) or (hour == 24 and past_hour) or (sign and ZONES.get(zone)):
+    if hour > (12 if half else 24) or (hour == 24 and past_hour) or (sign and zone_ahead):
         return None
     if sign and int(zone_hours) > (_MOST_BEHIND if sign == "-" else _MOST_AHEAD):
         return None
     if half:
         hour = hour % 12 + (12 if half == "p" else 0)
-    ahead = int(zone_hours or ZONES.get(zone, 0)) * 3600 + int(zone_minutes or 0) * 60
+    ahead = int(zone_hours or zone_ahead) * 3600 + int(zone_minutes or 0) * 60
     return round((hour * 3600 + past_hour + (ahead if sign == "-" else -ahead)) * 1e6)
 
 
@@ -158,7 +150,7 @@ def read_iso_dates(text: pa.Array) -> np.ndarray | None:
         kind = pa.timestamp("us", zone)
         # A cast that fails is slow, so the first cell is tried alone.
         if try_cast(text[:1], kind) is not None and (times := try_cast(text, kind)) is not None:
-            return to_numpy(times, np.int64, NO_TIME)
+            return arrow_numbers(times, NO_TIME)
     return None
 
 
@@ -170,23 +162,17 @@ def plain_moment(cell: str, clock_style: str | None = None) -> str:
         # After a date, ISO 8601 writes an offset from UTC in just this way.
         is_offset = tight["day"] and (clock_style or ranges_or_offsets([cell])) == OFFSETS
         return cell if is_offset else tight["start"]
-    if (span := _RANGE.fullmatch(cell)) and _has(span["start"]) == _has(span["end"]):
+    if (span := _RANGE.fullmatch(cell)) and _form_of(span["start"]) == _form_of(span["end"]):
         return span["start"] + (span["zone"] or "") * (not span["start"].endswith(")"))
     for spelling, plain in _MOMENT_SPELLINGS.items():
         cell = re.sub(spelling, plain, cell)
     return cell
 
 
-def has_range_or_offset(cell: str) -> bool:
-    """Whether the cell is like `2024-01-13 08:00-10:00`."""
-    tight = _TIGHT_RANGE.fullmatch(cell) if len(cell) <= _LONGEST_CELL else None
-    return bool(tight and tight["day"])
-
-
 def ranges_or_offsets(cells: Iterable[str]) -> str | None:
-    """Which such cells hold. None if that is in doubt, as they would be short ranges."""
+    """Which cells like `2024-01-13 08:00-10:00` hold; None if they may as well be short ranges."""
     ends, lengths = set(), set()
-    for tight in filter(None, map(_TIGHT_RANGE.fullmatch, filter(has_range_or_offset, cells))):
+    for tight in filter(None, map(_TIGHT_RANGE.fullmatch, cells)):
         start_hour, start_minute, hour, minute = map(int, tight.groups()[2:])
         ends.add((hour, minute))
         lengths.add(((hour - start_hour) * 60 + minute - start_minute) % (24 * 60))
@@ -196,7 +182,7 @@ def ranges_or_offsets(cells: Iterable[str]) -> str | None:
     return None if all(0 < minutes <= 60 for minutes in lengths) else OFFSETS
 
 
-def _has(end: str) -> tuple[bool, bool]:
+def _form_of(end: str) -> tuple[bool, bool]:
     """Whether one end of a range has a time, and AM or PM. The ends must be alike in that."""
     return ":" in end, bool(re.search(r"\d ?[ap]\.?m\b", end, re.IGNORECASE))
 
@@ -213,14 +199,13 @@ def is_date(cell: str) -> bool:
     """Whether the cell starts with a day that can be read in some order."""
     if len(cell) > _LONGEST_CELL:
         return False
-    day = re.sub(_DAY_AND_TIME, r"\g<day>", plain_moment(cell))
+    day = re.sub(DAY_AND_TIME, r"\g<day>", plain_moment(cell))
     return any(read_day(day, order) is not None for order in DATE_ORDERS)
 
 
-def split_day_and_time(text: pa.Array) -> tuple[pa.Array, pa.Array]:
-    """Each cell's day and its time of day. Apart, each repeats, and is read only once."""
-    day, time = pc.extract_regex(text, _DAY_AND_TIME).flatten()
-    return day, time
+def may_be_date(cell: str) -> bool:
+    """Whether a person would take the cell for a date, even if it cannot be read as it is."""
+    return is_date(cell) or resembles_date(cell) or bool(MONTH_AND_NUMBER.fullmatch(cell))
 
 
 @lru_cache(maxsize=1 << 16)
@@ -289,7 +274,12 @@ def checked_format(text: str) -> str:
     spelled = re.sub(r"%-?(.)", lambda code: _SHORTHANDS.get(f"%{code[1]}", f"%{code[1]}"), text)
     if "%V" in spelled:
         spelled = spelled.replace("%Y", "%G")
-    is_whole = is_time_only(spelled) or re.search("%[YyGcx]", spelled)
+    # Without AM or PM, `strptime` would read noon as midnight.
+    spelled = spelled if "%p" in spelled else spelled.replace("%I", "%H")
+    has_year = re.search("%[YyGcx]", spelled)
+    if has_year and "%M" in spelled and not re.search("%[mbBjUWVcx]", spelled):
+        raise ValueError(f"in {text!r}, %M stands for minutes. A month is %m.")
+    is_whole = has_year or is_time_only(spelled)
     if is_whole and read_formatted(_EXAMPLE.strftime(spelled), spelled) is not None:
         return spelled
     raise ValueError(
@@ -303,7 +293,7 @@ def is_time_only(date_format: str) -> bool:
     return bool(re.fullmatch(r"[^%]*(?:%[HIMSfp][^%]*)+", date_format))
 
 
-def order_of(date_format: str) -> str | None:
+def date_order_of(date_format: str) -> str | None:
     """The order of a format that starts with day and month, such as `%d/%m/%Y`; else None."""
     start = re.match(r"%([dm])\W%([dm])\W%[yY]", date_format)
     return f"{start[1]}{start[2]}y" if start and start[1] != start[2] else None
@@ -311,6 +301,13 @@ def order_of(date_format: str) -> str | None:
 
 def read_formatted(cell: str, date_format: str) -> int | None:
     """Microseconds since 1970, or since midnight if there is no date; None if it does not fit."""
+    if not date_format:
+        return None
+    # `strptime` ignores PM beside %H. Some programs do write 13:30 PM, so %H is tried second.
+    if "%p" in date_format and "%H" in date_format:
+        time = read_formatted(cell, date_format.replace("%H", "%I"))
+        if time is not None:
+            return time
     try:
         if date_format == UNIX_TIME:
             return _unix_time(float(cell))

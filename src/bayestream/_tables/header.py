@@ -2,14 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 
 from bayestream._core.errors import suggestion
-from bayestream._formula.kinds import resembles_date, resembles_number
-from bayestream._tables.conventions import BOOLEANS
+from bayestream._formula.kinds import BOOLEANS, resembles_date, resembles_number
 from bayestream._tables.dates import is_date
 from bayestream._tables.options import ReadOptions, Series
-from bayestream._tables.problems import FileError, quoted
+from bayestream._tables.problems import FileError, excerpt
 
 # Titles and notes above a header; instruments write dozens of lines of them.
 HEADER_SEARCH_ROWS = 200
@@ -18,7 +17,7 @@ _GAPS = re.compile(r"[\s_-]+")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f"))
 
 
-def folded(name: str) -> str:
+def folded_name(name: str) -> str:
     """A name without the differences of case and spacing that people don't mean."""
     plain = unicodedata.normalize("NFKC", name).translate(_INVISIBLE).casefold()
     # NumPy and many instruments write the header as a comment.
@@ -27,7 +26,7 @@ def folded(name: str) -> str:
 
 def folded_names(names: Iterable[str]) -> set[str]:
     """The names folded, with one that joins columns, as `Date+Time` does, as its parts."""
-    return {part for name in names for part in folded(name).split("+") if part}
+    return {part for name in names for part in folded_name(name).split("+") if part}
 
 
 def header_rank(cells: Sequence[str], wanted: Collection[str]) -> tuple[int, bool, bool]:
@@ -103,11 +102,11 @@ def match_columns(names: Sequence[str], wanted: Collection[str], source: str) ->
     """
     by_folded: dict[str, list[int]] = {}
     for position, name in enumerate(names):
-        by_folded.setdefault(folded(name), []).append(position)
+        by_folded.setdefault(folded_name(name), []).append(position)
     exact_names = set(wanted)
     positions = {}
     for name in wanted:
-        alike = by_folded.get(folded(name), [])
+        alike = by_folded.get(folded_name(name), [])
         found = [position for position in alike if names[position].strip() == name] or [
             # `X` does not stand in for `x` when the formula has both.
             position
@@ -126,7 +125,7 @@ def match_columns(names: Sequence[str], wanted: Collection[str], source: str) ->
 
 def joined_columns(names: Sequence[str], name: str, source: str) -> list[int]:
     """The positions of the columns that a name such as `Date+Time` joins, if it does."""
-    if "+" not in name or folded(name) in map(folded, names):
+    if "+" not in name or folded_name(name) in map(folded_name, names):
         return []
     parts = [part.strip() for part in name.split("+")]
     found = match_columns(names, parts, source)
@@ -141,18 +140,24 @@ def miscounted_names(names: int, cells: int, source: str) -> FileError:
     return FileError(f"{cause} Name every column, in order, with --names A,B,C.", source)
 
 
-def absent_column(
-    name: str, names: Sequence[str], source: str, series: Series | None = None
-) -> FileError:
-    """The error for a column that the header lacks."""
+def require_columns(
+    wanted: Iterable[str],
+    found: Container[str],
+    names: Sequence[str],
+    source: str,
+    series: Series | None = None,
+) -> None:
+    """Raise for the first wanted column that was not found among the header's names."""
+    if (name := next((one for one in wanted if one not in found), None)) is None:
+        return
     named = [cell.strip() for cell in names if cell.strip()]
-    listed = ", ".join(map(quoted, named[:_NAMES_LISTED])) or "none"
+    listed = ", ".join(map(excerpt, named[:_NAMES_LISTED])) or "none"
     if len(named) > _NAMES_LISTED:
         listed += f" and {len(named) - _NAMES_LISTED} more"
     # A header often adds a unit, as in "Mass (g)".
-    longer = [cell for cell in named if folded(cell.partition("(")[0]) == folded(name)]
+    longer = [cell for cell in named if folded_name(cell.partition("(")[0]) == folded_name(name)]
     hint = f" Did you mean `{longer[0]}`?" if longer else suggestion(name, named)
-    if folded(name) in map(folded, named):
+    if folded_name(name) in map(folded_name, named):
         hint = " It is asked for in two spellings; use one throughout the formula and options."
     elif series and not hint and (wide := _wide_advice(name, named, series)):
         hint = wide
@@ -160,7 +165,7 @@ def absent_column(
         hint += " The file needs a header row that names its columns, or --names A,B,C."
     elif len(named) == 1 and not hint:
         hint = " If that is misread, give --delimiter or --skip-rows."
-    return FileError(f"there is no column {name!r}. The columns are {listed}.{hint}", source)
+    raise FileError(f"there is no column {name!r}. The columns are {listed}.{hint}", source)
 
 
 def _has_dates_across(names: Sequence[str]) -> bool:

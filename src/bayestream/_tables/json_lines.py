@@ -9,17 +9,16 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import json as arrow_json
 
+from bayestream._formula.coding import LARGEST_EXACT, arrow_numbers
 from bayestream._tables.arrays import (
-    LARGEST_EXACT,
     as_json,
     column_of,
     parser_input,
-    to_numpy,
     whole,
 )
 from bayestream._tables.blocks import Block
 from bayestream._tables.delimited import MOST_COLUMNS
-from bayestream._tables.header import folded
+from bayestream._tables.header import folded_name
 from bayestream._tables.problems import FileError, not_text
 
 
@@ -55,7 +54,7 @@ def _parse_flat_lines(data: bytes, lines: int) -> pa.Table | None:
     except pa.ArrowInvalid:
         return None
     floats = (whole(column) for column in table.columns if column.type == pa.float64())
-    if any((abs(to_numpy(column, np.float64, 0)) > LARGEST_EXACT).any() for column in floats):
+    if any((abs(arrow_numbers(column)) > LARGEST_EXACT).any() for column in floats):
         return None
     if any(table[key].null_count for keys in _alike(table.column_names) for key in keys):
         return None
@@ -66,7 +65,7 @@ def _alike(keys: Iterable[str]) -> list[list[str]]:
     """The groups of keys that differ only in letter case or spacing."""
     groups: dict[str, list[str]] = {}
     for key in keys:
-        groups.setdefault(folded(key), []).append(key)
+        groups.setdefault(folded_name(key), []).append(key)
     return [group for group in groups.values() if len(group) > 1]
 
 

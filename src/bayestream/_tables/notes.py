@@ -7,16 +7,14 @@ from itertools import islice, takewhile
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from bayestream._formula.kinds import resembles_date
-from bayestream._tables.arrays import from_numpy, is_text, to_mask
+from bayestream._tables.arrays import from_numpy, is_among, is_empty, is_text
 from bayestream._tables.blocks import Block
-from bayestream._tables.conventions import QUANTITY_MARKERS, is_among
-from bayestream._tables.header import folded, is_comment, is_value
+from bayestream._tables.conventions import QUANTITY_MARKERS
+from bayestream._tables.header import folded_name, is_comment, is_value
 from bayestream._tables.numbers import is_amount
-from bayestream._tables.problems import Remarks, place, quoted
+from bayestream._tables.problems import LayoutError, Remarks, excerpt, place
 
 _PROSE = re.compile(r"[^\W\d]{2}.*[\s:]|\s.*[^\W\d]{2}|^[#*`\x1a]")
 _DASHES = ("-", "–", "—")
@@ -26,25 +24,19 @@ _ROWS_BELOW_UNITS = 5
 _MOST_UNIT_ROWS = 6
 # How far above a header its titles, and the last rows of the first table, are looked for.
 _ROWS_ABOVE = 24
-# With more gaps than this in a block, or more cells that repeat a name, those say nothing.
+# More gaps than this in a block, or more cells that repeat a name, are no sign of a second table.
 _MOST_CANDIDATES = 256
-
-
-def is_empty(column: pa.Array) -> np.ndarray:
-    """Which cells hold nothing but spaces."""
-    empty = to_mask(column.is_null())
-    return empty | is_among(pc.utf8_trim_whitespace(column), ("",)) if is_text(column) else empty
 
 
 def without_notes(
     block: Block,
     read: Collection[int],
     quantities: Collection[int],
+    remarks: Remarks,
     *,
     is_start: bool,
     is_end: bool,
     learning: bool,
-    remarks: Remarks,
 ) -> Block:
     """The block less the rows that are not data.
 
@@ -52,19 +44,18 @@ def without_notes(
         block: Rows from below a header.
         read: The positions of the columns that are read.
         quantities: Those of them that may be numbers or dates.
+        remarks: Where to warn of a row with something in it that is left out.
         is_start: Whether no row of data has come before the block.
         is_end: Whether the table may end with the block.
         learning: Whether the rows are to be learned.
-        remarks: Where to warn of a row with something in it that is left out.
     """
     block = block.without(_empty_rows(block) | _repeated_headers(block))
     dropped = np.zeros(len(block), dtype=bool)
     if is_start and (count := _rows_of_units(block, read, quantities)):
         dropped[:count] = True
-        where = place(block.source, int(block.rows[0]))
         more = f" So is each down to row {block.rows[count - 1]}." * (count > 1)
         message = f"left out, as a row of units or other words under the header.{more}"
-        remarks.warn("units", where, message)
+        remarks.warn("units", block.place(0), message)
     # A row to predict stays, with no prediction, unless its text is where a quantity must be.
     if is_end and len(block.names) > 1 and (learning or 0 in quantities):
         for position in reversed(range(len(block))):
@@ -72,8 +63,8 @@ def without_notes(
             if any(others) or not _PROSE.search(first) or is_amount(first) or resembles_date(first):
                 break
             dropped[position] = True
-            where = place(block.source, int(block.rows[position]))
-            remarks.warn("note", where, f"{quoted(first)} is left out, as a note below the table.")
+            where = block.place(position)
+            remarks.warn("note", where, f"{excerpt(first)} is left out, as a note below the table.")
     return block.without(dropped)
 
 
@@ -90,13 +81,13 @@ def _empty_rows(block: Block) -> np.ndarray:
 def _repeated_headers(block: Block) -> np.ndarray:
     """The headers that joining files end to end leaves among the rows."""
     first = next((at for at, name in enumerate(block.names) if name.strip()), 0)
-    repeated = _holds_own_name(block, first) & (len(block.names) > 1)
+    repeated = _repeats_name(block, first) & (len(block.names) > 1)
     for position in np.flatnonzero(repeated).tolist():
         repeated[position] = _is_header(block.cells(position), block)
     return repeated
 
 
-def _holds_own_name(block: Block, at: int) -> np.ndarray:
+def _repeats_name(block: Block, at: int) -> np.ndarray:
     """Which cells of a column repeat its name, perhaps after a joined file's byte order mark."""
     name, column = block.names[at], block.columns[at]
     if not (name and is_text(column)):
@@ -105,7 +96,7 @@ def _holds_own_name(block: Block, at: int) -> np.ndarray:
 
 
 def _is_header(cells: list[str], block: Block) -> bool:
-    return list(map(folded, cells)) == list(map(folded, block.names))
+    return list(map(folded_name, cells)) == list(map(folded_name, block.names))
 
 
 def _rows_of_units(block: Block, read: Collection[int], quantities: Collection[int]) -> int:
@@ -133,13 +124,6 @@ def _is_units(
     return len(units) > (0 if words <= units else 1) and is_in_the_way
 
 
-class _SecondTable(NamedTuple):
-    """The numbers of its first row, which may be a title, and of its header."""
-
-    start: int
-    header: int
-
-
 class _Row(NamedTuple):
     number: int
     cells: list[str]
@@ -152,7 +136,8 @@ class Stacking:
     or keep one of the first header's names in its place. With both, its names may be years.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, remarks: Remarks) -> None:
+        self._remarks = remarks
         self._earlier: deque[Block] = deque(maxlen=_ROWS_ABOVE)
 
     def passed(self, block: Block) -> None:
@@ -161,14 +146,17 @@ class Stacking:
         while sum(map(len, self._earlier)) - len(self._earlier[0]) >= _ROWS_ABOVE:
             self._earlier.popleft()
 
-    def find(self, block: Block, *, by_gaps: bool) -> _SecondTable | None:
-        """The first such table in the block. Without `by_gaps`, only a kept name shows one."""
+    def start_of_second(self, block: Block, goes_on: bool) -> int | None:
+        """The first row of a second table, which may be its title, if one begins in the block.
+
+        In a table that `goes_on`, only a kept name shows one, and it is an error.
+        """
         if len(block.names) == 1 or not len(block):
             return None
-        keeps_name = _holds_own_name(block, 0) | _holds_own_name(block, 1)
+        keeps_name = _repeats_name(block, 0) | _repeats_name(block, 1)
         named = np.flatnonzero(keeps_name).tolist()
         named = named if len(named) <= _MOST_CANDIDATES else []
-        for position in sorted({*named, *(_after_gaps(block) if by_gaps else ())}):
+        for position in sorted({*named, *(() if goes_on else _after_gaps(block))}):
             header = _Row(int(block.rows[position]), block.cells(position))
             words = [cell for cell in header.cells if cell.lower() not in ("", *QUANTITY_MARKERS)]
             are_names = len(words) > 1 and not any(map(is_value, words))
@@ -178,9 +166,20 @@ class Stacking:
             titles = list(takewhile(lambda row: _is_title(row.cells), reversed(rows)))
             table = rows[: len(rows) - len(titles)]
             is_apart = bool(table) and table[-1].number + len(titles) + 1 < header.number
-            if are_names + is_apart + int(keeps_name[position]) > 1 and _is_unlike(header, table):
-                return _SecondTable((titles or [header])[-1].number, header.number)
+            if are_names + is_apart + int(keeps_name[position]) > 1 and _cannot_continue(
+                header, table
+            ):
+                self._announce(block.source, header.number, goes_on)
+                return (titles or [header])[-1].number
         return None
+
+    def _announce(self, source: str, header: int, goes_on: bool) -> None:
+        where, advice = "another table begins here", f"give --skip-rows {header - 1}"
+        if goes_on:
+            cause = f"{where}, with other columns. Move it to a file of its own."
+            raise LayoutError(cause, source, header)
+        message = f"{where}, and is left out with all below it. To read that one, {advice}."
+        self._remarks.warn("stacked", place(source, header), message)
 
     def _rows_above(self, block: Block, number: int) -> list[_Row]:
         """The nearest rows that have something in them."""
@@ -209,8 +208,8 @@ def _is_title(cells: list[str]) -> bool:
     return is_comment(cells) or not (any(cells[1:]) or is_value(cells[0]))
 
 
-def _is_unlike(header: _Row, table: list[_Row]) -> bool:
-    """Whether a row cannot be just one more of a table, with a mistake in it."""
+def _cannot_continue(header: _Row, table: list[_Row]) -> bool:
+    """Whether a supposed header cannot be just the table's next row, with a mistake in it."""
     is_spaced_out = len(table) > 1 and table[-2].number + 1 < table[-1].number
     columns = zip(*(row.cells for row in table), strict=True)
     pairs = [(cell, column) for cell, column in zip(header.cells, columns, strict=False) if cell]

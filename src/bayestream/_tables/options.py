@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from bayestream._formula.kinds import Kind
 
 if TYPE_CHECKING:
-    from bayestream._formula.clock_warnings import ClockTerm
+    from bayestream._formula.data_warnings import ClockTerm
 
 
 class Series(NamedTuple):
@@ -57,6 +57,11 @@ class ReadOptions:
     keep_rows: range | None = None
     wide: bool = False
     known: Known = field(default_factory=Known)
+
+    @property
+    def format_of_dates(self) -> str:
+        """The `date_format` given now, or else when the model was fitted; empty if neither."""
+        return self.date_format or self.known.date_format or ""
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,11 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from bayestream._tables.arrays import literal, to_numpy, with_plain_strings
+from bayestream._formula.coding import arrow_numbers
+from bayestream._tables.arrays import literal, with_plain_strings
 from bayestream._tables.blocks import Block
 from bayestream._tables.dates import NO_TIME
-from bayestream._tables.header import absent_column, folded_names, match_columns
+from bayestream._tables.header import folded_names, match_columns, require_columns
 from bayestream._tables.options import Request, Series
 from bayestream._tables.problems import FileError
 
@@ -139,7 +140,7 @@ def _plain(column: pa.Array, field: pa.Field) -> pa.Array:
         return with_plain_strings(column)
     import pandas as pd
 
-    periods = pd.arrays.PeriodArray(to_numpy(column, np.int64, NO_TIME), pd.PeriodDtype(frequency))
+    periods = pd.arrays.PeriodArray(arrow_numbers(column, NO_TIME), pd.PeriodDtype(frequency))
     return pa.array(periods.start_time)
 
 
@@ -150,9 +151,7 @@ def _worth_decoding(
     # pandas stores an unnamed index under such a name.
     names = [name for name in stored if not name.startswith("__index_level_")]
     positions = match_columns(names + added, request.kinds, source)
-    for name in request.kinds:
-        if name not in positions:
-            raise absent_column(name, names + added, source, series)
+    require_columns(request.kinds, positions, names + added, source, series)
     if request.every_column or not request.learning:
         return names
     wanted = folded_names(request.kinds)

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Iterable
 
 from bayestream._core.errors import DataWarning, Error
-from bayestream._formula.kinds import Kind
 
 STANDARD_INPUT = "-"
 # Enough of a cell to recognise it, without flooding the terminal.
@@ -50,17 +49,13 @@ class LayoutError(FileError):
 
 
 class AmbiguityError(FileError):
-    """A cell can be read in two ways. Later rows may tell which: see `Converter.settle`."""
+    """A cell can be read in two ways. Later rows may tell which: see `Converter`."""
 
     is_about_a_row = False
 
-    cell: str
 
-    def __init__(
-        self, cause: str, source: str, row: int, column: str, kind: Kind, cell: str
-    ) -> None:
-        super().__init__(cause, source, row, column, cell)
-        self.kind = kind
+class AmbiguousDateError(AmbiguityError):
+    """It is the order of day and month that is in doubt, and not the decimal mark."""
 
 
 def name_of(path: str) -> str:
@@ -79,7 +74,7 @@ def place(source: str, row: int | None = None, column: str | None = None) -> str
     return ", ".join(parts + ([] if column is None else [f"column {column!r}"]))
 
 
-def quoted(cell: str) -> str:
+def excerpt(cell: str) -> str:
     """A cell for a message: shortened, and with control characters spelled out."""
     return repr(cell if len(cell) <= _LONGEST_QUOTE else cell[:_LONGEST_QUOTE] + "…")
 

@@ -19,7 +19,7 @@ from bayestream._tables.converter import Converter
 from bayestream._tables.delimited import Columns, block_of, parse_even_rows
 from bayestream._tables.feeds import FileFeed, Format, is_pipe
 from bayestream._tables.options import ReadOptions, Request
-from bayestream._tables.problems import AmbiguityError, FileError
+from bayestream._tables.problems import FileError
 from bayestream._tables.text import Position, TextReader
 from bayestream._tables.wide import melted
 
@@ -84,21 +84,20 @@ class _Source:
         """Convert each block. To settle an ambiguous cell, search the rest of the input."""
         blocks = self.blocks(request) if self.size is None else _read_ahead(self.blocks(request))
         held: deque[Block] = deque()
+
+        def later() -> Iterator[Block]:
+            if self.size is None:
+                return _holding(blocks, held)
+            return _Source(self._path, self._options).blocks(request)
+
         for first in blocks:
             held.append(first)
             while held:
-                try:
-                    batch = converter.convert(held[0])
-                except AmbiguityError as ambiguity:
-                    again = _Source(self._path, self._options).blocks(request)
-                    later = _holding(blocks, held) if self.size is None else again
-                    if not converter.settle(ambiguity, later):
-                        raise
-                else:
-                    held.popleft()
-                    if not self._options.wide:
-                        self._numbers = converter.plain_numbers()
-                    yield batch
+                batch = converter.convert(held[0], later)
+                held.popleft()
+                if not self._options.wide:
+                    self._numbers = converter.plain_numbers()
+                yield batch
             if converter.decisions.end_row is not None:
                 return
 

@@ -20,16 +20,16 @@ from bayestream._tables.blocks import Batch, Block
 from bayestream._tables.converter import Converter
 from bayestream._tables.delimited import LONGEST_RECORD, split_records, unclosed_quote
 from bayestream._tables.feeds import Feed, FileFeed
-from bayestream._tables.header import HEADER_SEARCH_ROWS, absent_column, match_columns
+from bayestream._tables.header import HEADER_SEARCH_ROWS, match_columns, require_columns
 from bayestream._tables.options import ReadOptions, Request
-from bayestream._tables.problems import AmbiguityError, FileError, Remarks, place
+from bayestream._tables.problems import FileError, Remarks, place
 from bayestream._tables.text import BLANK, BLOCK_BYTES, Position, TextReader
 
 Result = TypeVar("Result")
 
 # A pipe's rows must all be dealt with before a stop, so fewer are read ahead.
 _PIPE_BYTES = 1 << 20
-# No block enters the last of the bytes read until it is known whether the table ends in them.
+# The last bytes read are held back until it is known whether the table ends in them.
 _TAIL_BYTES = 4 << 10
 _POLL_SECONDS = 0.02
 # After this long, lines that do not name the model's columns are no longer taken for a title.
@@ -70,8 +70,8 @@ class StreamReader(TextReader):
         wanted, id = list(request.kinds), self._id
         # What the first rows may lack. Further down, JSON may lack anything.
         self._optional = wanted if id and is_trained else [*self._outcome, *filter(None, [id])]
-        spared = self._optional if is_trained else self._outcome * bool(id)
-        self._required = [name for name in wanted if name == id or name not in spared]
+        excused = self._optional if is_trained else self._outcome * bool(id)
+        self._required = [name for name in wanted if name == id or name not in excused]
         self._is_file = isinstance(feed, FileFeed)
         self._read_ahead = BLOCK_BYTES if self._is_file else _PIPE_BYTES
         self._last_arrival = time.monotonic()
@@ -165,10 +165,9 @@ class StreamReader(TextReader):
             if not ((lines > 0 or is_final) and (layout := self._layout_of(head))):
                 return False
             found = match_columns(layout.names, self._request.kinds, feed.name)
-            absent = [column for column in self._required if column not in found]
-            if absent and is_final:
-                raise absent_column(absent[0], layout.names, feed.name)
-            if absent or not head[layout.header_bytes :].strip():
+            if is_final:
+                require_columns(self._required, found, layout.names, feed.name)
+            if not (found.keys() >= set(self._required) and head[layout.header_bytes :].strip()):
                 return False
             self._pass_header(layout)
         self._has_header = bool(head)
@@ -264,41 +263,33 @@ class StreamReader(TextReader):
 
     def _remark_on_absent(self, block: Block, names: Collection[str], result: str) -> None:
         for name in _absent(block, names):
-            where = place(block.source, int(block.rows[0]))
-            self._remarks.warn(name, where, f"there is no {name!r}. Such rows are {result}.")
+            self._remarks.warn(
+                name, block.place(0), f"there is no {name!r}. Such rows are {result}."
+            )
 
     def _typed(self, converter: Converter, block: Block, *, goes_on: bool) -> Batch:
-        """Convert a block. To settle an ambiguous cell, search all that has arrived."""
+        """Convert a block, with missing values for the columns that it may lack."""
         absent = _absent(block, self.position.decisions.kinds or self._optional)
         empty = [pa.nulls(len(block), pa.string())] * len(absent)
         block = replace(block, names=[*block.names, *absent], columns=[*block.columns, *empty])
-        while True:
-            try:
-                return converter.convert(block, goes_on=goes_on)
-            except AmbiguityError as ambiguity:
-                with closing(self._rest()) as rest:
-                    if not converter.settle(ambiguity, self._blocks_in(rest)):
-                        raise
+        return converter.convert(block, self._later_blocks, goes_on=goes_on)
 
-    def _rest(self) -> Feed:
-        """A second feed of all that has arrived from the position on."""
-        feed = self.feed
-        if isinstance(feed, FileFeed):
-            again = FileFeed(feed.path, feed.encoding)
-            self.position.mark.is_reached_by(again.take)
-            return again
-        while feed.fill(LONGEST_RECORD, _LULL_SECONDS):
-            pass
-        return Feed(feed.name, pending=bytes(feed.pending))
-
-    def _blocks_in(self, feed: Feed) -> Iterator[Block]:
-        """What can be parsed of a feed."""
-        feed.fill(BLOCK_BYTES)
-        while some := records.first_records(feed.pending, self.delimiter, _SURVEY_LINES):
-            with suppress(FileError):
-                yield self._despite_faults(some, self.parse)[0]
-            feed.take(sum(map(len, some)))
+    def _later_blocks(self) -> Iterator[Block]:
+        """What can be parsed of all that has arrived from the position on, by a second feed."""
+        if isinstance(self.feed, FileFeed):
+            feed: Feed = FileFeed(self.feed.path, self.feed.encoding)
+            self.position.mark.is_reached_by(feed.take)
+        else:
+            while self.feed.fill(LONGEST_RECORD, _LULL_SECONDS):
+                pass
+            feed = Feed(self.feed.name, pending=bytes(self.feed.pending))
+        with closing(feed):
             feed.fill(BLOCK_BYTES)
+            while some := records.first_records(feed.pending, self.delimiter, _SURVEY_LINES):
+                with suppress(FileError):
+                    yield self._despite_faults(some, self.parse)[0]
+                feed.take(sum(map(len, some)))
+                feed.fill(BLOCK_BYTES)
 
 
 def _absent(block: Block, names: Collection[str]) -> list[str]:

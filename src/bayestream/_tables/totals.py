@@ -3,16 +3,15 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
-from bayestream._tables.arrays import characters, from_numpy, is_text, matches
+from bayestream._tables.arrays import characters, from_numpy, is_empty, is_text, matches
 from bayestream._tables.blocks import Block
-from bayestream._tables.notes import is_empty
-from bayestream._tables.problems import Remarks, place, quoted
+from bayestream._tables.problems import Remarks, excerpt
 
 _TOTAL = r"(?:grand|sub)?[- ]?(?:totals?|sum)|totale|totaal|totaux|summe|(?:ins)?gesamt|合[計计]"
 _PLAIN_LABEL = re.compile(rf"\W*(?:{_TOTAL})\W*", re.IGNORECASE)
@@ -32,6 +31,9 @@ _FOOT_ROWS = 3
 _ROWS_ABOVE = 8
 # How many such labels are remembered, so that memory stays bounded.
 _MOST_LABELS = 100
+_LEFT_OUT = "the totals row {} is left out, as are any others."
+
+_Numbers = Mapping[str, np.ndarray]
 
 
 @dataclass
@@ -50,7 +52,7 @@ class Tally:
     subtotals: dict[str, float] = field(default_factory=dict)
     labels: list[str] = field(default_factory=list)
 
-    def add(self, numbers: Mapping[str, np.ndarray], start: int, stop: int) -> None:
+    def add(self, numbers: _Numbers, start: int, stop: int) -> None:
         """Count a run of rows as data."""
         self.rows += stop - start
         with np.errstate(all="ignore"):
@@ -58,8 +60,8 @@ class Tally:
                 run = values[start:stop]
                 total = float(run.sum())
                 total = total if math.isfinite(total) else float(run[np.isfinite(run)].sum())
-                self.sums[name] = self.sums.get(name, 0.0) + total
-                self.subtotals[name] = self.subtotals.get(name, 0.0) + total
+                for sums in (self.sums, self.subtotals):
+                    sums[name] = sums.get(name, 0.0) + total
 
 
 def is_total(label: str) -> bool:
@@ -83,41 +85,33 @@ def _has_letters(text: pa.Array) -> bool:
     return bool(np.frombuffer(characters(text), np.uint8).max(initial=0) >= ord("A"))
 
 
-def without_labelled_quantities(
-    block: Block, quantities: Collection[int], remarks: Remarks
-) -> Block:
-    """The block less the rows that say "Total" where a number or a date belongs."""
-    dropped = np.zeros(len(block), dtype=bool)
-    for position, label in _labelled_rows(block, quantities).items():
-        dropped[position] = True
-        _left_out(block, position, label, remarks)
-    return block.without(dropped)
+def totals_among_quantities(block: Block, quantities: Iterable[int], remarks: Remarks) -> list[int]:
+    """The numbers of the rows that say "Total" where a number or a date belongs."""
+    labels = _labelled_rows(block, quantities)
+    for position, label in labels.items():
+        remarks.warn("totals", block.place(position), _LEFT_OUT.format(excerpt(label)))
+    return [int(block.rows[position]) for position in labels]
 
 
 def find_totals(
     block: Block,
-    numbers: Mapping[str, np.ndarray],
-    label_columns: Iterable[int],
+    numbers: _Numbers,
+    labelled: list[int],
     tally: Tally,
     remarks: Remarks,
-    *,
     goes_on: bool,
 ) -> np.ndarray:
-    """Which rows are totals. The others are added to the tally.
+    """Which rows are totals, by their numbers and their `labelled` columns. The rest are tallied.
 
     A label that comes once marks a total if it plainly says so, or if the row adds up. One that
-    comes again and again marks totals only if its rows add up; otherwise it is a level. In a table
-    that `goes_on`, nothing is known to come once or last, so a total must both say so and add up.
+    comes again and again marks totals only if its rows add up; otherwise it is a level. In a
+    table that `goes_on`, nothing is known to come once or last, so a total must do both.
     """
-    totals = np.zeros(len(block), dtype=bool)
-    labels = _labelled_rows(block, label_columns)
-    counts = Counter(labels.values())
-    levels = set()
-    start = 0
+    totals, labels = np.zeros(len(block), dtype=bool), _labelled_rows(block, labelled)
+    counts, levels, start = Counter(labels.values()), set(), 0
     for position, label in labels.items():
         is_plain = is_total(label)
-        may_be_total = is_plain if goes_on else label not in levels
-        if not may_be_total:
+        if not (is_plain if goes_on else label not in levels):
             continue
         tally.add(numbers, start, position)
         start = position
@@ -128,73 +122,62 @@ def find_totals(
         agree = sums | means if is_lone else sums
         if 2 * agree.sum() > len(agree) or (is_lone and (is_plain or sums.any())):
             totals[position], start, tally.subtotals = True, position + 1, {}
-            _left_out(block, position, label, remarks, "To learn such rows, give --keep-totals.")
+            message = f"{_LEFT_OUT.format(excerpt(label))} To learn such rows, give --keep-totals."
+            remarks.warn("totals", block.place(position), message)
             continue
         levels.add(label)
         if is_plain or (is_lone and position == len(block) - 1 and _STARTS_PLAINLY.match(label)):
-            where = place(block.source, int(block.rows[position]))
-            message = f"rows labelled {quoted(label)} are learned. If they are totals, remove them."
-            remarks.warn(f"level {label}", where, message)
+            message = (
+                f"rows labelled {excerpt(label)} are learned. If they are totals, remove them."
+            )
+            remarks.warn(f"level {label}", block.place(position), message)
     foot = len(block) if goes_on else max(start, len(block) - _FOOT_ROWS)
     tally.add(numbers, start, foot)
     for position in range(foot, len(block)):
-        totals[position] = _is_bare_total(block, position, numbers, tally, totals, remarks)
+        follows_total = bool(totals[:position][-1:].any())
+        totals[position] = _is_bare_total(block, numbers, position, tally, remarks, follows_total)
         if not totals[position]:
             tally.add(numbers, position, position + 1)
     return totals
 
 
-def _is_near(value: float, total: float) -> bool:
-    return total != 0 and abs(value - total) <= _TOLERANCE * abs(total)
-
-
-def _compared(
-    numbers: Mapping[str, np.ndarray], position: int, tally: Tally
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each number that a row has, whether it is a sum of those above, and whether a mean."""
-    flags = [
-        (
-            _is_near(value, tally.sums.get(name, 0))
-            or _is_near(value, tally.subtotals.get(name, 0)),
-            _is_near(value * tally.rows, tally.sums.get(name, 0)),
-        )
-        for name, values in numbers.items()
-        if tally.rows > 1 and not math.isnan(value := float(values[position]))
-    ]
-    sums, means = np.array(flags, dtype=bool).reshape(-1, 2).T
-    return sums, means
+def _compared(numbers: _Numbers, position: int, tally: Tally) -> np.ndarray:
+    """For each number that a row has, whether it is a sum of those above; then, a mean."""
+    flags = []
+    for name, values in numbers.items():
+        if tally.rows > 1 and not math.isnan(value := float(values[position])):
+            total, subtotal = tally.sums.get(name, 0), tally.subtotals.get(name, 0)
+            is_sum = _is_near(value, total) or _is_near(value, subtotal)
+            flags.append((is_sum, _is_near(value * tally.rows, total)))
+    return np.array(flags, dtype=bool).reshape(-1, 2).T
 
 
 def _is_bare_total(
     block: Block,
+    numbers: _Numbers,
     position: int,
-    numbers: Mapping[str, np.ndarray],
     tally: Tally,
-    totals: np.ndarray,
     remarks: Remarks,
+    follows_total: bool,
 ) -> bool:
     """Whether a row at the foot sums up those above, with an empty cell in place of a label."""
     sums, means = _compared(numbers, position, tally)
     agree = sums | means
-    follows_total = bool(totals[:position][-1:].any())
     if tally.rows < _FEWEST_SUMMED or not (agree if follows_total else sums).any():
         return False
-    where = place(block.source, int(block.rows[position]))
     above = [is_empty(column[: position + 1][-_ROWS_ABOVE - 1 :]) for column in block.columns]
     lacks_label = any(
         empty[-1] and len(empty) > 1 and not empty[: -1 - follows_total].any() for empty in above
     )
     if lacks_label and agree.all():
         message = "left out, as the sum of the rows above. To learn it, give --keep-totals."
-        remarks.warn("sum", where, message)
+        remarks.warn("sum", block.place(position), message)
         return True
     if lacks_label or 2 * agree.sum() > len(agree):
         message = "this row is the sum of those above, and is learned. If it is a total, remove it."
-        remarks.warn("learned sum", where, message)
+        remarks.warn("learned sum", block.place(position), message)
     return False
 
 
-def _left_out(block: Block, position: int, label: str, remarks: Remarks, advice: str = "") -> None:
-    where = place(block.source, int(block.rows[position]))
-    message = f"the totals row {quoted(label)} is left out, as are any others. {advice}"
-    remarks.warn("totals", where, message.strip())
+def _is_near(value: float, total: float) -> bool:
+    return total != 0 and abs(value - total) <= _TOLERANCE * abs(total)

@@ -1,6 +1,5 @@
 """Melting a wide table, with a column for each date or for each series, into a long one."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -8,16 +7,24 @@ import numpy as np
 import pyarrow as pa
 
 from bayestream._core.words import listed
-from bayestream._tables.arrays import as_text, from_numpy, from_texts, is_text, matches
+from bayestream._formula.kinds import resembles_number
+from bayestream._tables.arrays import (
+    as_text,
+    decoded,
+    from_numpy,
+    from_texts,
+    is_empty,
+    is_text,
+    matches,
+)
 from bayestream._tables.blocks import Block
-from bayestream._tables.conventions import QUANTITY_MARKERS, without_markers
-from bayestream._tables.dates import MONTH_AND_NUMBER, is_date, read_formatted
-from bayestream._tables.header import absent_column, is_value, joined_columns, match_columns
-from bayestream._tables.notes import is_empty, without_notes
+from bayestream._tables.conventions import without_markers
+from bayestream._tables.dates import may_be_date, read_formatted
+from bayestream._tables.header import joined_columns, match_columns, require_columns
+from bayestream._tables.notes import without_notes
 from bayestream._tables.options import ReadOptions, Request, Series
-from bayestream._tables.problems import FileError, Remarks, quoted
+from bayestream._tables.problems import FileError, Remarks, excerpt
 from bayestream._tables.totals import is_total
-from bayestream._tables.typed_columns import decoded
 
 
 def melted(blocks: Iterable[Block], request: Request, options: ReadOptions) -> Iterator[Block]:
@@ -33,7 +40,7 @@ def melted(blocks: Iterable[Block], request: Request, options: ReadOptions) -> I
         spread = _spread(block, others, heading == series.time, options, remarks)
         if block.from_sheet:
             ends = {"is_start": is_start, "is_end": True, "learning": True}
-            block = without_notes(block, [*kept, *spread], spread, remarks=remarks, **ends)
+            block = without_notes(block, [*kept, *spread], spread, remarks, **ends)
         is_start = False
         yield _long(block, sorted(kept), spread, heading, series.target)
 
@@ -47,9 +54,8 @@ def _heading(lacking: Sequence[str], series: Series, block: Block) -> str:
         )
         raise FileError(cause, block.source)
     heading = series.time if series.time in lacking else lacking[0]
-    for name in lacking:
-        if name != heading or name not in (series.time, *series.keys):
-            raise absent_column(name, block.names, block.source)
+    is_spread = heading in (series.time, *series.keys)
+    require_columns(lacking, [heading] if is_spread else [], block.names, block.source)
     return heading
 
 
@@ -73,7 +79,7 @@ def _spread(
         if not spread:
             raise FileError("it has no column but the time, so it has no series.", block.source)
     if left_out:
-        shown = listed([quoted(names[at]) for at in left_out])
+        shown = listed([excerpt(names[at]) for at in left_out])
         remarks.warn("wide", block.source, f"left out the column {shown}, as {what}.")
     return spread
 
@@ -82,15 +88,12 @@ def _holds_words(column: pa.Array) -> bool:
     """Whether a column has words, and not one digit."""
     if not is_text(column) or matches(column, r"\d").any():
         return False
-    return bool(matches(without_markers(column, QUANTITY_MARKERS, ()), r"\pL").any())
+    return bool(matches(without_markers(column, ()), r"\pL").any())
 
 
 def _is_time(name: str, options: ReadOptions) -> bool:
-    date_format = options.date_format or options.known.date_format
-    if date_format and read_formatted(name, date_format) is not None:
-        return True
-    is_dated = is_date(name) or MONTH_AND_NUMBER.fullmatch(name)
-    return bool(is_dated or (is_value(name) and re.search(r"\d", name)))
+    is_formatted = read_formatted(name, options.format_of_dates) is not None
+    return is_formatted or may_be_date(name) or resembles_number(name)
 
 
 def _long(block: Block, kept: list[int], spread: list[int], heading: str, target: str) -> Block:

@@ -19,7 +19,7 @@ from bayestream._tables.blocks import Block
 from bayestream._tables.header import (
     HEADER_SEARCH_ROWS,
     find_start,
-    folded,
+    folded_name,
     folded_names,
     miscounted_names,
 )
@@ -183,7 +183,7 @@ def _member_of(archive: zipfile.ZipFile, name: str) -> str:
 
 
 def _named_sheet(names: list[str], asked: str, source: str) -> str:
-    alike = [name for name in names if folded(name) == folded(asked)]
+    alike = [name for name in names if folded_name(name) == folded_name(asked)]
     if alike:
         return asked if asked in alike else alike[0]
     if asked.isdecimal() and 1 <= int(asked) <= len(names):

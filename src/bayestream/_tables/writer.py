@@ -29,8 +29,8 @@ from bayestream._tables.arrays import (
     try_cast,
 )
 from bayestream._tables.blocks import Block
-from bayestream._tables.conventions import QUANTITY_MARKERS, without_markers
-from bayestream._tables.header import folded, match_columns
+from bayestream._tables.conventions import without_markers
+from bayestream._tables.header import folded_name, match_columns
 from bayestream._tables.options import ReadOptions
 from bayestream._tables.problems import FileError
 
@@ -87,7 +87,7 @@ class Writer:
         """A sheet's column of plain numbers as numbers, for a format that has types."""
         if not (block.from_sheet and is_text(column)):
             return column
-        text = without_markers(column, QUANTITY_MARKERS, self._options.na)
+        text = without_markers(column, self._options.na)
         count = len(text) - text.null_count
         if count and matches(text, _WHOLE).sum() == count:
             return text.cast(pa.int64())
@@ -168,8 +168,10 @@ class _ParquetWriter(Writer):
     def _write(self, block: Block, added: dict[str, pa.Array]) -> None:
         names = _distinct_names(block.names)
         # A later file's `Price` is the earlier `price`.
-        earlier = {folded(name): name for name in self._types if name not in names}
-        names = [name if name in self._types else earlier.pop(folded(name), name) for name in names]
+        earlier = {folded_name(name): name for name in self._types if name not in names}
+        names = [
+            name if name in self._types else earlier.pop(folded_name(name), name) for name in names
+        ]
         for name, column in zip(names, block.columns, strict=True):
             types = self._types.setdefault(name, set())
             is_blank = column.null_count == len(column) and column.type in (pa.string(), pa.null())
@@ -201,7 +203,7 @@ class _ParquetWriter(Writer):
         if field.type == pa.string():
             return as_text(column)
         if is_text(column):
-            column = without_markers(column, QUANTITY_MARKERS, self._options.na)
+            column = without_markers(column, self._options.na)
         return column.cast(field.type, safe=False)
 
 
