@@ -36,6 +36,8 @@ def results():
     if hasattr(bs, "Forecaster"):
         found["glm"] = bs.evaluate(bs.GLM("sold ~ x", likelihood="bernoulli"), table)
         found["forecaster"] = bs.evaluate(bs.Forecaster("y", time="t"), table)
+        rare = table.assign(orders=(orders := rng.poisson(0.7, ROWS)), rain=y * (orders > 0))
+        found |= {n: bs.evaluate(bs.Forecaster(n, time="t"), rare) for n in ("orders", "rain")}
         shops = bs.PerKey(bs.Forecaster("y", time="week"), "shop")
         found["backtest"] = bs.evaluate(shops, table, horizon=2)
     return found

@@ -10,15 +10,22 @@ from numpy.testing import assert_allclose
 
 import bayestream as bs
 
+# Its place in `scores_of`.
+LOG_SCORE = 2
+
 
 def saved(release):
     return pickle.loads((Path(__file__).parent / "saved" / f"{release}.pickle").read_bytes())
 
 
-@pytest.mark.parametrize(("release", "count"), [("0.1", 7), ("0.2", 10)])
+@pytest.mark.parametrize(("release", "count"), [("0.1", 7), ("0.2", 12)])
 def test_an_evaluation_of_an_earlier_release_has_the_scores_that_it_had(release, count):
     things = saved(release)
     assert len(things) == count
+    if release == "0.2":
+        # The rain opens with zeros, so its first amount was forecast as a count. That release gave
+        # a fraction a probability, and a count's distribution now gives it none.
+        things["rain"][1][LOG_SCORE] = -np.inf
     for name, (result, expected) in things.items():
         assert_allclose(scores_of(result), expected, rtol=1e-6, err_msg=name)
         assert_allclose(result.by(np.zeros(ROWS)).crps, result.crps)

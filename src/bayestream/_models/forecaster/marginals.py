@@ -274,4 +274,4 @@ class Unknown(Predictive):
 
 
 # The names in pickles of earlier predictions.
-Blend, Sparse = QuantileAverage, Intermittent
+Blend, Sparse, Counts, Amounts = QuantileAverage, Intermittent, Intermittent, Intermittent
