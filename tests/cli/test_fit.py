@@ -253,3 +253,10 @@ def test_another_delay_than_a_saved_model_s_is_refused_in_the_options_words(run,
     run("evaluate", "second.csv", "--from", "m", "--delay", 2)
     done = run("evaluate", "second.csv", "--from", "m", "--delay", 3, status=2)
     assert "m was made with --delay 2" in done.stderr
+
+
+@pytest.mark.parametrize("option", [("--noise-std", 0), ("--every", 0), ("--cluster", "")])
+def test_a_zero_or_empty_option_is_checked_against_a_saved_model_too(run, sales, option):
+    run("fit", "first.csv", "-f", FORMULA, "-o", "m")
+    done = run("fit", "second.csv", "--from", "m", *option, status=2)
+    assert f"m was made without {option[0]}" in done.stderr

@@ -62,6 +62,8 @@ def test_a_difference_takes_several_inputs_of_any_kind(run_json, sales):
     [
         ("--difference Dys=1 Dys=2", "Did you mean 'Days'"),
         ("--difference Days=a Days=2", "is a number"),
+        ("--difference Days=inf Days=2", "is a number"),
+        ("--difference Days=nan Days=2", "is a number"),
         ("--difference Days 2", "COLUMN=VALUE"),
         ("--difference Subject=308 Subject=309", "does not cancel"),
         ("--difference Days=1,Subject=308 Days=1,Subject=3", "has not seen '3'"),

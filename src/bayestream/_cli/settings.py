@@ -17,10 +17,6 @@ import bayestream as bs
 from bayestream._core.errors import NO_VALUE
 
 
-def _same(value: Any) -> Any:
-    return value
-
-
 @dataclass(frozen=True)
 class Setting:
     """A constructor's argument, as the command line takes it.
@@ -39,8 +35,8 @@ class Setting:
     metavar: str | None
     help: str
     parse: Callable[[str], Any] | None = None
-    argument: Callable[[Any], Any] = _same
-    canonical: Callable[[Any], object] = lambda value: value or None
+    argument: Callable[[Any], Any] = lambda value: value
+    canonical: Callable[[Any], object] = lambda value: None if value is False else value
     of_series: bool = False
 
 
@@ -167,6 +163,7 @@ _TABLE = (
         "ROWS",
         "How many further rows arrive before a row's target is known.",
         lambda text: click.IntRange(min=0)(text) or None,
+        canonical=lambda rows: rows or None,
     ),
     Setting(
         "every",
@@ -190,12 +187,9 @@ _TABLE = (
         "The least that it can be.  [default: 0, until a value is negative]",
         _floor,
         argument=lambda floor: None if floor == "none" else floor,
-        canonical=_same,
         of_series=True,
     ),
-    Setting(
-        "ceiling", "NUMBER", "The most that it can be.", float, canonical=_same, of_series=True
-    ),
+    Setting("ceiling", "NUMBER", "The most that it can be.", float, of_series=True),
     Setting(
         "absent",
         "auto|zero|unknown",

@@ -11,6 +11,7 @@ from bayestream._cli.files import load_model, warn_if_behind
 from bayestream._cli.messages import print_json, print_lines, say
 from bayestream._cli.models import curve_scale, known_labels, model_of_key
 from bayestream._cli.reading import whole_table
+from bayestream._cli.settings import number_or_text
 from bayestream._cli.summary import print_model, table
 from bayestream._core.errors import SettingError, suggestion
 from bayestream._formula.kinds import Kind
@@ -141,7 +142,7 @@ def _ratio_of(description: Any) -> str | None:
 
 
 def _typed(model: Any, case: dict[str, str]) -> dict[str, Any]:
-    """The inputs as the model takes them. A slip in a name or a label is refused."""
+    """The inputs as the model takes them. A mistyped name or label is refused."""
     kinds = describe(model).design.kinds
     labels = {**interface.key_labels(model), **known_labels(model)}
     typed: dict[str, Any] = dict(case)
@@ -152,8 +153,7 @@ def _typed(model: Any, case: dict[str, str]) -> dict[str, Any]:
             hint = suggestion(text, labels[name])
             raise SettingError(f"the model has not seen {text!r} in {name!r}.{hint}")
         if kinds[name] is Kind.NUMBER:
-            try:
-                typed[name] = float({"true": "1", "false": "0"}.get(text.lower(), text))
-            except ValueError:
-                raise SettingError(f"{name!r} is a number, and {text!r:.80} is not.") from None
+            typed[name] = number_or_text({"true": "1", "false": "0"}.get(text.lower(), text))
+            if isinstance(typed[name], str) or not np.isfinite(typed[name]):
+                raise SettingError(f"{name!r} is a number, and {text!r:.80} is not.")
     return typed
