@@ -1,7 +1,7 @@
 """The command as a process of its own, without the second that its imports take.
 
 It is forked from a server that has imported `preloaded`. It ends without the interpreter's
-clean-up, so a test of how the command exits needs a real subprocess.
+clean-up, so a test of that clean-up needs a real subprocess.
 """
 
 import multiprocessing
@@ -47,8 +47,8 @@ class Forked:
     def send_signal(self, number):
         os.kill(self.pid, number)
 
-    def wait(self):
-        self._process.join()
+    def wait(self, timeout=None):
+        self._process.join(timeout)
         return self._process.exitcode
 
     def __enter__(self):

@@ -14,6 +14,8 @@ _LIBRARY = ctypes.CDLL(kafka.cimpl.__file__)
 _PRODUCER, _ALL_BROKERS = 0, -1
 # The protocol's numbers for some kinds of request.
 PRODUCE, FETCH, LIST_OFFSETS, COMMIT = 0, 1, 2, 8
+# A broker otherwise holds a fetch for half a second before it says that there is no more.
+QUICK_FETCHES = {"fetch.wait.max.ms": 10}
 QUICK_RETRIES = {"reconnect.backoff.ms": 20, "reconnect.backoff.max.ms": 200}
 
 
@@ -63,7 +65,8 @@ class Cluster:
         assert producer.flush(60) == 0
 
     def received(self, topic, partitions):
-        consumer = kafka.Consumer(self._client | {"group.id": "test", "enable.partition.eof": True})
+        settings = {"group.id": "test", "enable.partition.eof": True} | QUICK_FETCHES
+        consumer = kafka.Consumer(self._client | settings)
         consumer.assign([kafka.TopicPartition(topic, one, 0) for one in range(partitions)])
         messages = []
         while partitions:

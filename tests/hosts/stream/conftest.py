@@ -47,6 +47,6 @@ def start():
 
 @pytest.fixture
 def fork():
-    """As `start`, but far sooner, for a stream between files or topics that is to be killed."""
+    """As `start`, but far sooner, for a stream that reads and writes no pipe."""
     with ExitStack() as stack:
         yield lambda *options: stack.enter_context(Forked("stream", "m.bayes", *options))

@@ -25,11 +25,12 @@ from hosts.stream.cluster import (  # noqa: E402
     FETCH,
     LIST_OFFSETS,
     PRODUCE,
+    QUICK_FETCHES,
     QUICK_RETRIES,
     Cluster,
 )
 
-from bayestream._hosts.stream.kafka.client import Admin  # noqa: E402
+from bayestream._hosts.stream.kafka.client import _DEFAULTS, Admin  # noqa: E402
 
 PLAIN = ("-f", "y ~ x + shop", "--prior", "flat")
 KAFKA = "bayestream._hosts.stream.kafka"
@@ -39,6 +40,12 @@ KAFKA = "bayestream._hosts.stream.kafka"
 def cluster():
     with closing(Cluster()) as cluster:
         yield cluster
+
+
+@pytest.fixture(autouse=True)
+def with_quick_fetches(monkeypatch):
+    for name, value in QUICK_FETCHES.items():
+        monkeypatch.setitem(_DEFAULTS, name, value)
 
 
 def assert_learned(rows):

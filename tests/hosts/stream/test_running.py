@@ -67,10 +67,10 @@ def test_a_signal_saves_the_whole_rows_sent_before_it(start, number, status):
     assert b"row 5: the last line is not whole" in process.stderr.read()
 
 
-def test_a_signal_in_a_backlog_saves_all_that_was_written(start, stream):
+def test_a_signal_in_a_backlog_saves_all_that_was_written(fork, stream):
     table = table_of(30_000)
     write(lines_of(table))
-    process = start(*FOLLOW[:-1], *NEW, "--checkpoint-rows", 50)
+    process = fork(*FOLLOW[:-1], *NEW, "--checkpoint-rows", 50)
     until(count_lines)
     process.terminate()
     assert process.wait(PATIENCE) == 143
@@ -113,11 +113,12 @@ def test_a_reader_that_has_stalled_cannot_hold_off_a_signal(start):
     assert saved_rows() <= len(answers) < 5000
 
 
-def test_a_followed_file_is_read_as_it_grows_and_saved_when_idle(start, stream):
+def test_a_followed_file_is_read_as_it_grows_and_saved_when_idle(fork, stream, monkeypatch):
+    monkeypatch.setattr("bayestream._store.locking._TIMEOUT_SECONDS", 0)
     table = table_of(30)
     text = "".join(lines_of(table))
     write("")
-    process = start(*FOLLOW, *NEW, "--checkpoint-seconds", 0.1)
+    process = fork(*FOLLOW, *NEW, "--checkpoint-seconds", 0.1)
     append(text[:-3])
     until(lambda: saved_rows() == 29)
     time.sleep(0.2)
@@ -131,14 +132,14 @@ def test_a_followed_file_is_read_as_it_grows_and_saved_when_idle(start, stream):
 
     write(lines_of(table_of(60, seed=1)))
     assert process.wait(PATIENCE) == 2
-    assert b"replaced, truncated or edited" in process.stderr.read()
+    assert "replaced, truncated or edited" in process.stderr.read()
     assert_streamed(table)
 
 
-def test_rotation_is_followed_when_it_is_allowed(start):
+def test_rotation_is_followed_when_it_is_allowed(fork):
     table = table_of(60)
     write(lines_of(table[:10]))
-    process = start(*FOLLOW, *NEW, "--allow-rotation")
+    process = fork(*FOLLOW, *NEW, "--allow-rotation")
     until(lambda: count_lines() == 10)
 
     # Saved anew with more rows, as editors and rsync do: it is still the same input.
