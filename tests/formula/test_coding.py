@@ -51,3 +51,10 @@ def test_one_odd_label_among_plain_ones_is_respelt(odd, holder):
 def test_a_category_that_no_row_has_is_no_level():
     column = read_column("key", pd.Categorical(["b", None], ["a", "b"]))
     assert column.levels()[1] == [None, "b"]
+
+
+@pytest.mark.parametrize("dtype", ["datetime64", "timedelta64"])
+def test_masked_times_are_days_and_not_nanoseconds(dtype):
+    times = np.array([3, 4], f"{dtype}[D]").astype(f"{dtype}[ns]")
+    column = read_column("t", np.ma.array(times, mask=[False, True]))
+    np.testing.assert_array_equal(column.quantities(column.declared), [3, np.nan])

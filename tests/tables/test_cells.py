@@ -302,6 +302,11 @@ def test_other_columns_show_the_decimal_mark(read):
         read("x;y\n1.200;2\n")
 
 
+def test_a_mark_that_another_column_shows_only_later_is_warned_of_too(read, small_blocks):
+    with pytest.warns(DataWarning, match="'1.200' is read as grouped thousands"):
+        assert read("x;y\n" + "1.200;2\n" * 50 + "1.300;0,5\n")["x"][0] == 1200
+
+
 LATE = [
     ("01/02/2024|" * 50 + "02/13/2024", ["2024-01-02"] * 50 + ["2024-02-13"]),
     ("1,200|" * 50 + "1,5", [1.2] * 50 + [1.5]),

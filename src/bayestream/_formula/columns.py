@@ -212,9 +212,9 @@ def read_column(name: str, source: Any) -> Column:
             name,
         )
     if isinstance(source, np.ma.MaskedArray):
-        if array.dtype.kind == "f":
-            return Column(name, source.filled(math.nan).ravel(), Kind.NUMBER)
-        return _from_objects(name, source.ravel().tolist())
+        if array.dtype.kind not in "fMm":
+            return _from_objects(name, source.ravel().tolist())
+        array = source.filled(array.dtype.type("NaN" if array.dtype.kind == "f" else "NaT")).ravel()
     if array.dtype.kind in "fiub":
         return Column(name, array, Kind.NUMBER)
     if array.dtype.kind in "Mm":

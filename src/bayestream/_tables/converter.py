@@ -146,19 +146,18 @@ class Converter:
 
     def _settle(self, ambiguity: AmbiguityError, block: Block, later: Iterable[Block]) -> bool:
         """Settle it by a later cell, or else by the model's files; false if neither can."""
-        name, spellings, known = (
-            str(ambiguity.column),
-            self.decisions.spellings,
-            self._options.known,
-        )
+        name, cell = str(ambiguity.column), str(ambiguity.cell)
+        spellings, known = self.decisions.spellings, self._options.known
         if is_date := isinstance(ambiguity, AmbiguousDateError):
-            shown, settled, usual = shown_orders, spellings.date_orders, known.date_orders
+            settled, usual = spellings.date_orders, known.date_orders
         else:
-            shown, settled, usual = shown_marks, spellings.decimal_marks, known.decimal_marks
+            settled, usual = spellings.decimal_marks, known.decimal_marks
         for other in later:
             position = match_columns(other.names, [name], other.source).get(name)
             column = self._column(name, other, position)
-            if is_text(column.cells) and len(shown(column)) == 1:
+            if not is_text(column.cells):
+                continue
+            if len(shown_orders(column) if is_date else shown_marks(column, cell)) == 1:
                 return True
         remaining = [one for one in settled.get(name, usual) if one in usual]
         if len(remaining) != 1 or settled.get(name) == remaining:
@@ -166,7 +165,7 @@ class Converter:
         settled[name] = remaining
         if not is_date:
             column = self._column(name, block, None)
-            remark_on_grouping(column, str(ambiguity.cell), remaining[0], "the model's files")
+            remark_on_grouping(column, cell, remaining[0], "the model's files")
         return True
 
     def _first_table(self, block: Block, goes_on: bool) -> Block:

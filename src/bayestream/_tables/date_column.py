@@ -65,9 +65,8 @@ def read_dates(column: FileColumn) -> Any:
         times, zone = _written_times(column)
     else:
         zone = getattr(column.cells.type, "tz", None)
-        times = arrow_numbers(
-            column.cells.cast(pa.timestamp("us", zone), safe=False), dates.NO_TIME
-        )
+        ticks = column.cells.cast(pa.timestamp("us", zone), safe=False)
+        times = arrow_numbers(ticks, dates.NO_TIME)
     if zone:
         return from_numpy(times, times != dates.NO_TIME).view(pa.timestamp("us", zone))
     return times.view("datetime64[us]")
@@ -80,10 +79,8 @@ def shown_orders(column: FileColumn) -> list[str]:
 
 
 def _narrow_orders(column: FileColumn, days: Sequence[str]) -> list[str]:
-    given, orders = (
-        dates.date_order_of(column.options.date_format or ""),
-        column.spellings.date_orders,
-    )
+    given = dates.date_order_of(column.options.date_format or "")
+    orders = column.spellings.date_orders
     possible = orders.get(column.name, [given] if given else DATE_ORDERS)
     orders[column.name] = narrowed(days, possible, dates.read_day)
     return orders[column.name]
@@ -92,13 +89,12 @@ def _narrow_orders(column: FileColumn, days: Sequence[str]) -> list[str]:
 def _written_times(column: FileColumn) -> tuple[np.ndarray, str | None]:
     """Microseconds since 1970 in UTC; and for a forecaster's time, the zone that offsets show."""
     text, times, known = column.quantities(), None, column.options.known
+    firsts = text.drop_null()[:SAMPLE]
     # A column that the format does not fit at all is read like any other.
     if _follows_format(column):
         times = column.each(text, _formatted, _why_no_date, dates.NO_TIME)
     # Arrow would take the end of any range, such as -16:00, for an offset.
-    elif not (
-        column.clock_style or matches(text.drop_null()[:SAMPLE], dates.RANGE_OR_OFFSET).any()
-    ):
+    elif not (column.clock_style or matches(firsts, dates.RANGE_OR_OFFSET).any()):
         times = dates.read_iso_dates(text)
     if times is None:
         times = _spelled_times(column, text := _plain_moments(column))
@@ -106,10 +102,8 @@ def _written_times(column: FileColumn) -> tuple[np.ndarray, str | None]:
     if is_series_time or column.name in known.clock_terms:
         present = np.flatnonzero(times != dates.NO_TIME)
         some = present[np.argsort(times[present])[zones.spread_over(len(present))]]
-        cells = text.take(from_numpy(some)).to_pylist()
-        if is_series_time and (
-            zone := zones.zone_of_written(cells, times[some] / MICROSECONDS_A_DAY)
-        ):
+        cells, days = text.take(from_numpy(some)).to_pylist(), times[some] / MICROSECONDS_A_DAY
+        if is_series_time and (zone := zones.zone_of_written(cells, days)):
             return times, zone
         # The model cannot warn of the offsets, since it gets the times in UTC.
         if (term := known.clock_terms.get(column.name)) and (message := term.for_offsets(cells)):
@@ -136,9 +130,8 @@ def _plain_moments(column: FileColumn) -> pa.Array:
             column.spellings.clock_styles[column.name] = style
         else:
             advice = "If it ends in an offset from UTC, write the time with its seconds."
-            column.warn(
-                "range", f"{excerpt(ranges[0].as_py())} is read as a range's start. {advice}"
-            )
+            example = excerpt(ranges[0].as_py())
+            column.warn("range", f"{example} is read as a range's start. {advice}")
     plain = partial(dates.plain_moment, clock_style=column.clock_style)
     # Rewriting every cell is slow. Left as it is, any other spelling is refused, but a range would
     # pass for a time with an offset.

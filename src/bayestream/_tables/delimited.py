@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
+from bayestream._core.words import counted
 from bayestream._tables.arrays import from_texts, parser_input, whole
 from bayestream._tables.blocks import Block
 from bayestream._tables.header import (
@@ -115,7 +116,7 @@ def detect_layout(
     is_guessed = not (options.delimiter or options.names)
     if odd and (delimiter == " " or options.names) and (is_guessed or odd == widths):
         if delimiter == " " and len(names) in widths:
-            row = f"a row has {odd[0]} cells where others have {len(names)}"
+            row = f"a row has {counted(odd[0], 'cell')} where others have {len(names)}"
             advice = "Between spaces, a missing value needs a mark such as NA, and a label quotes."
             raise FileError(f"{row}, so it is not clear which is which. {advice}", source)
         raise miscounted_names(len(names), odd[0], source)

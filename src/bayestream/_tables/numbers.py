@@ -132,11 +132,12 @@ def _bare_numbers(text: pa.Array, marks: list[str]) -> np.ndarray | None:
     return None if values is None else arrow_numbers(values)
 
 
-def shown_marks(column: FileColumn) -> list[str]:
-    """The decimal marks that remain possible after these cells, and those beside them."""
+def shown_marks(column: FileColumn, ambiguous: str) -> list[str]:
+    """The decimal marks that these cells, and those beside them, leave for an earlier cell."""
     marks = _narrow_marks(column, distinct(column.quantities())[0])
     if len(marks) > 1 and len(shown := _marks_in_block(column)) == 1:
         marks = column.spellings.decimal_marks[column.name] = shown
+        remark_on_grouping(column, ambiguous, shown[0], "the other columns")
     return marks
 
 
