@@ -58,7 +58,9 @@ def test_a_released_file_gives_the_numbers_that_it_gave(path):
     model, (rows, expected) = bs.from_bytes(container.pack(header, arrays)), record_of(path)
     assert model.rows == expected["rows"]
     assert_allclose(figures(model.predict(rows)), expected["predict"], 1e-6)
-    assert_allclose(figures(model.predict_then_learn(rows)), expected["replay"], 1e-6)
+    # This one's filter iterated to within 0.01 deviations of the step that is now taken exactly.
+    slack = 1e-3 if path == SAVED / "3" / "glm_bernoulli.bayes" else 0.0
+    assert_allclose(figures(model.predict_then_learn(rows)), expected["replay"], 1e-6, slack)
 
 
 @saved_files(lambda header: header["version"] > 1 and is_corrected(header))

@@ -6,7 +6,7 @@ before handing the work to other threads.
 """
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -57,8 +57,9 @@ def on_failure(step: Callable[[], Any]) -> None:
 
 def keep_attributes(owner: object) -> None:
     """Point the owner's attributes back at the objects that they hold now."""
-    attributes = vars(owner)
-    on_failure(partial(_reset, attributes, dict(attributes)))
+    on_failure(partial(setattr, owner, "__dict__", vars(owner)))
+    # The owner goes on with the copy, from which Python also reads attributes faster.
+    owner.__dict__ = dict(vars(owner))
 
 
 def keep_arrays(arrays: Any, where: Any = ...) -> None:
@@ -70,7 +71,11 @@ def keep_arrays(arrays: Any, where: Any = ...) -> None:
         on_failure(partial(arrays.__setitem__, where, np.array(arrays[where])))
 
 
-def _reset(attributes: dict[str, Any], before: dict[str, Any]) -> None:
-    attributes.update(before)
-    for name in attributes.keys() - before.keys():
-        del attributes[name]
+def keep_items(table: dict[Any, Any], keys: Iterable[Any]) -> None:
+    """Put back what a dict has under these keys, and take out any of them that it lacks now."""
+    for key in keys:
+        on_failure(
+            partial(table.__setitem__, key, table[key])
+            if key in table
+            else partial(table.pop, key, None)
+        )

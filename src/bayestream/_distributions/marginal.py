@@ -196,6 +196,8 @@ def student_widening(degrees: np.ndarray) -> np.ndarray:
 class LazyRow(OneRow):
     """One row whose mean is known. The rest is worked out only if it is asked for."""
 
+    __slots__ = ("_given", "mean")
+
     def __init__(self, mean: float, given: tuple["Linked", Sequence[float], Any, bool]) -> None:
         self.mean, self._given = mean, given
 

@@ -13,7 +13,6 @@ import numpy as np
 from scipy import special
 
 from bayestream._distributions.search import find_roots
-from bayestream._jit.compiler import kernel, shared
 
 if TYPE_CHECKING:
     from bayestream._distributions.families.links import Linked
@@ -38,14 +37,6 @@ _RULES = (
     (0.4, hermite(7)),
     (2.0, (_EVEN, special.softmax(-(_EVEN**2) / 2))),
 )
-# The same rules end to end, for a kernel.
-_LIMITS = np.array([limit for limit, _ in _RULES])
-_NODES, _WEIGHTS = np.hstack([rule for _, rule in _RULES])
-_STARTS = np.cumsum([0, *(len(rule[0]) for _, rule in _RULES)])
-# The trapezoid rule for a standard logistic variable. It reaches furthest where the sum's tail is.
-_THRESHOLDS = np.arange(-45.0, 25.0, 0.75)
-_THRESHOLD_WEIGHTS = special.softmax(-2 * np.log(np.cosh(_THRESHOLDS / 2)))
-_ROOT_2 = math.sqrt(2)
 
 
 def _by_width(
@@ -115,45 +106,6 @@ def _peak(
 
     peak = find_roots(negative_score, np.zeros(len(y)), low, high, _LAST_STEP)
     return peak, 1 / np.sqrt(negative_score(peak, ...)[1])
-
-
-@shared
-def _wide_probability_of_yes(centre: float, spread: float) -> float:
-    """The chance that the predictor is over a logistic threshold, for a centre of 0 or less."""
-    # σ(x) = eˣσ(−x), and eˣ moves a Normal by its variance. That brings the peak among the nodes.
-    variance, factor = spread * spread, 1.0
-    if centre < -variance / 2:
-        centre, factor = -centre - variance, math.exp(centre + variance / 2)
-    mean = 0.0
-    for at in range(len(_THRESHOLDS)):
-        mean += _THRESHOLD_WEIGHTS[at] * math.erfc((_THRESHOLDS[at] - centre) / spread / _ROOT_2)
-    return factor * mean / 2
-
-
-@shared
-def _probability_of_yes(centre: float, spread: float) -> float:
-    for rule in range(len(_LIMITS)):
-        if spread <= _LIMITS[rule]:
-            mean = 0.0
-            for at in range(_STARTS[rule], _STARTS[rule + 1]):
-                mean += _WEIGHTS[at] / (1.0 + math.exp(-centre - spread * _NODES[at]))
-            return mean
-    if spread == math.inf:
-        return 0.5 + 0.0 * centre
-    rarer = _wide_probability_of_yes(-abs(centre), spread)
-    return rarer if centre < 0.0 else 1.0 - rarer
-
-
-@kernel(nogil=False)
-def probability_of_yes(centre: float, variance: float) -> float:
-    """The mean of the logistic function, with all its digits however small it is."""
-    return _probability_of_yes(centre, math.sqrt(variance))
-
-
-@kernel
-def fill_probabilities_of_yes(centres: np.ndarray, spreads: np.ndarray, means: np.ndarray) -> None:
-    for row in range(len(means)):
-        means[row] = _probability_of_yes(centres[row], spreads[row])
 
 
 def count_cdf(

@@ -11,6 +11,8 @@ import numpy as np
 
 from bayestream._jit.compiler import inlined, kernel, routine, shared
 from bayestream._jit.elementary import larger, smaller
+from bayestream._jit.objects import item_of, length_of, number_in
+from bayestream._jit.pinning import pinned_at
 from bayestream._jit.vectors import (
     LANES,
     broadcast,
@@ -280,17 +282,27 @@ def expand(
 
 
 @routine
-def expand_packed(
-    packed: bytes,
-    program: Program,
-    registers: np.ndarray,
-    spoilt: np.ndarray,
-    matrix: np.ndarray,
-    status: np.ndarray,
-) -> int:
-    """Expand one row, given as packed doubles, and say what became of it."""
-    values = numbers_at(packed)
+def expand_row(inputs: Any, y: Any, weight: float, expansion: Any) -> bool:
+    """Expand one row of Python's objects, and say whether it is complete.
+
+    Args:
+        inputs: A tuple of the design's inputs.
+        y, weight: Only a program for learning reads these.
+        expansion: The arguments of `expand`, with room for one row.
+    """
+    program, registers, spoilt, matrix, status = expansion
+    count = length_of(inputs)
     for register in range(program.inputs):
-        numbers_at(registers[register, 0])[0] = values[register]
+        value = weight
+        if register <= count:
+            value = number_in(item_of(inputs, register) if register < count else y)
+        if math.isinf(value):
+            return False
+        numbers_at(registers[register, 0])[0] = value
     _expand_tile(program, registers, spoilt, matrix, status)
-    return status[0]
+    return bool(status[0] == COMPLETE)
+
+
+@kernel(nogil=False)
+def expand_pinned(address: int, kind: Any, inputs: Any, y: Any, weight: float) -> bool:
+    return expand_row(inputs, y, weight, pinned_at(address, kind))

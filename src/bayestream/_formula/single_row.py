@@ -1,7 +1,6 @@
 """The fast path from one dict to a design's inputs, if it holds nothing new or unusual."""
 
 import re
-import struct
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from operator import itemgetter
@@ -12,52 +11,60 @@ import numpy as np
 from bayestream._formula import calendars, targets, values
 from bayestream._formula.arithmetic import evaluate
 from bayestream._formula.design import Design
-from bayestream._formula.expansion import TILE, Program
+from bayestream._formula.expansion import TILE, Program, expand_pinned
 from bayestream._formula.expressions import Expression, label
 from bayestream._formula.inputs import CLUSTER, MISSING, OFFSET, passes
 from bayestream._formula.kinds import Kind
 from bayestream._formula.rows import LARGEST_WEIGHT, registers_for
+from bayestream._jit.objects import AnyObject
+from bayestream._jit.pinning import Pinned
 from bayestream._jit.vectors import aligned_zeros, padded
 
-# What reading or packing a dict raises if it needs the slow path: its checks, or a wider design.
-UNUSUAL = (AttributeError, LookupError, TypeError, ValueError, OverflowError, struct.error)
+# What reading a dict raises if it needs the slow path: its checks, or a wider design.
+UNUSUAL = (AttributeError, LookupError, TypeError, ValueError, OverflowError)
 _WHOLE_NUMBER = re.compile(r"0|[1-9][0-9]{0,17}")
 
-_Reader: TypeAlias = Callable[[Any], Sequence[Any]]
+_Reader: TypeAlias = Callable[[Any], tuple[Any, ...]]
 
 
 class RowExpansion:
     """All that a kernel needs to expand one row under a program, made once for many rows.
 
     Attributes:
-        pack: Gives the program's inputs as the bytes that `expand_packed` takes first.
         matrix: Where the row goes.
-        arguments: The rest of those that `expand_packed` takes.
+        inputs: Where its inputs go, as numbers.
+        arguments: The `expansion` that `expand_row` takes. It holds while this object lives.
     """
 
     def __init__(self, program: Program) -> None:
-        # The registers point into this memory, which must live as long as they do.
-        registers, self._memory = registers_for(program, 1)
-        self.pack = struct.Struct(f"{program.inputs}d").pack
+        registers, memory = registers_for(program, 1)
+        self.inputs = memory[: program.inputs, 0]
         self.matrix = aligned_zeros(1, padded(program.size + 1))
         self.arguments = program, registers, np.zeros((2, TILE)), self.matrix, np.zeros(1, np.int8)
 
+    @cached_property
+    def expand(self) -> Callable[[tuple[Any, ...], Any, float], bool]:
+        """`expand_row`, for a model that does not call it from a kernel of its own."""
+        return Pinned(self.arguments).bound_to(expand_pinned, AnyObject(), AnyObject(), 0.0)
+
 
 class RowReader:
-    """Reads dicts under one design, for any model's kernel of single rows.
+    """Reads dicts under one design, for `expand_row`, which refuses any value that is no number.
 
     Attributes:
+        to_predict: Gives the inputs of a plain dict. A defaultdict would make up absent ones.
         time: The position of the time column among the inputs, if there is one.
         offset: That of the offset.
     """
 
     def __init__(self, design: Design) -> None:
-        self._design = design
-        self._read, self._target = _reader(design), design.formula.target_column
-        self._read_to_learn = _within_knots(design, self._read) if design.smoothed else self._read
+        self._design, self._target = design, design.formula.target_column
+        self.to_predict = read = _reader(design)
+        self._read_to_learn = _within_knots(design, read) if design.smoothed else read
         if design.is_clustered:
             self._read_to_learn = _refuse
         self._convert_target = _target_converter(design)
+        self._is_target_derived = targets.is_derived(design.formula.target)
         self.time = design.inputs.positions.get(("column", design.time))
         self.offset = design.inputs.positions.get(OFFSET)
 
@@ -69,27 +76,19 @@ class RowReader:
     def learning(self) -> RowExpansion:
         return RowExpansion(self._design.learning)
 
-    def to_predict(self, row: Any) -> Sequence[Any]:
-        # A defaultdict would make up a value for an absent column; its plain copy does not.
-        inputs = self._read(row if type(row) is dict else dict(row.items()))
-        # NumPy's dates and durations would be packed as counts of nanoseconds. Adding them to a
-        # float raises, and is the quickest test.
-        sum(inputs, 0.0)
-        return inputs
-
-    def to_learn(self, row: Any, y: Any, weight: Any) -> Sequence[Any]:
-        """The inputs, then the target and the weight."""
+    def to_learn(self, row: Any, y: Any, weight: Any) -> tuple[tuple[Any, ...], Any, float]:
+        """The inputs, the target and the weight."""
         row = row if type(row) is dict else dict(row.items())
         if weight is None:
             weight = 1.0
-        elif not 0 <= (weight := row[weight] if type(weight) is str else weight) <= LARGEST_WEIGHT:
-            raise ValueError(weight)
+        else:
+            weight = float(0.0 + (row[weight] if type(weight) is str else weight))
+            if not 0 <= weight <= LARGEST_WEIGHT:
+                raise ValueError(weight)
         y = row[self._target] if y is None else y
-        if self._convert_target is not None:
+        if self._is_target_derived or type(y) is str:
             y = self._convert_target(y)
-        inputs = tuple(self._read_to_learn(row)) + (y, weight)  # noqa: RUF005 - it is quicker.
-        sum(inputs, 0.0)
-        return inputs
+        return self._read_to_learn(row), y, weight
 
 
 def _refuse(_: Any) -> Any:
@@ -116,7 +115,7 @@ def _by_keys(design: Design, keys: Sequence[str | int]) -> _Reader:
     if is_plain and len(keys) > 1:
         return itemgetter(*keys)
     converters = [(key, _converter(design, str(key))) for key in keys]
-    return lambda row: [convert(row[key]) for key, convert in converters]
+    return lambda row: tuple([convert(row[key]) for key, convert in converters])
 
 
 def _converter(design: Design, name: str) -> Callable[[Any], Any]:
@@ -137,7 +136,7 @@ def _as_known(design: Design, inputs: Sequence[Any]) -> dict[Expression, np.ndar
     return dict(zip(design.inputs.keys, numbers[:, None], strict=False))
 
 
-def _with_derived(design: Design, read: _Reader, row: Any) -> Sequence[Any]:
+def _with_derived(design: Design, read: _Reader, row: Any) -> tuple[Any, ...]:
     inputs = list(read(row))
     known = _as_known(design, inputs)
     for key in design.inputs.keys[len(inputs) :]:
@@ -158,13 +157,13 @@ def _with_derived(design: Design, read: _Reader, row: Any) -> Sequence[Any]:
             _refuse(row)
         inputs.append(value)
         known[key] = np.array([value])
-    return inputs
+    return tuple(inputs)
 
 
 def _within_knots(design: Design, read: _Reader) -> _Reader:
     """Refuses a row whose learning would move a knot."""
 
-    def checked(row: Any) -> Sequence[Any]:
+    def checked(row: Any) -> tuple[Any, ...]:
         inputs = read(row)
         known = _as_known(design, inputs)
         for name, argument in design.smoothed.items():
@@ -176,17 +175,16 @@ def _within_knots(design: Design, read: _Reader) -> _Reader:
     return checked
 
 
-def _target_converter(design: Design) -> Callable[[Any], Any] | None:
+def _target_converter(design: Design) -> Callable[[Any], Any]:
+    """For a target that is given as text, or that the kernel cannot work out."""
     target = design.formula.target
     if design.target_kind is Kind.NUMBER and not targets.is_derived(target):
-        return None
+        return _refuse
     if target is not None and target[0] != "column":
         is_test = target[0] in ("is", "is not")
         return (lambda value: passes(target, values.level(value))) if is_test else _refuse
 
     def convert(value: Any) -> Any:
-        if type(value) is not str:
-            return value
         number, yes = targets.binary_value(value, design.yes)
         return number if yes == design.yes else _refuse(value)
 

@@ -188,14 +188,10 @@ def copy_into(_: Any, target: Any, source: Any) -> Any:
 
 @intrinsic
 def numbers_at(_: Any, address: Any) -> Any:
-    """A pointer to the doubles at an address, or in a bytes object."""
+    """A pointer to the doubles at an address."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer = ir.DoubleType().as_pointer()
-        if isinstance(signature.args[0], types.Integer):
-            return builder.inttoptr(arguments[0], pointer)
-        buffer = context.make_helper(builder, signature.args[0], arguments[0])
-        return builder.bitcast(buffer.data, pointer)
+        return builder.inttoptr(arguments[0], ir.DoubleType().as_pointer())
 
     return types.CPointer(types.float64)(address), generate
 

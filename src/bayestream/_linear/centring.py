@@ -44,14 +44,19 @@ class Centring:
                 centres[atoms] = anchors + own @ (columns[:, atoms] - anchors) / total
 
     def centre(self, columns: np.ndarray, centres: np.ndarray) -> None:
-        """Centre raw rows in place, with or without their target."""
+        """Centre raw rows in place, with or without their target.
+
+        If both arrays have a further axis, each set of rows along it has its own centres.
+        """
         atoms = self.atoms[self.atoms < columns.shape[1]]
         if self._gap_columns.any() or len(atoms) * LANES < columns.shape[1]:
             for atom, gap in zip(atoms.tolist(), self._gaps.values(), strict=False):
                 columns[:, atom] -= centres[atom] * (1 - columns[:, gap]) if gap else centres[atom]
         else:
             # Whole rows are quicker to go through than many single columns.
-            columns -= np.bincount(atoms, centres[atoms], columns.shape[1])
+            shifts = np.zeros_like(centres, shape=columns.shape[1:])
+            shifts[atoms] = centres[atoms]
+            columns -= shifts
         for column, atom, parent in self._products:
             np.multiply(columns[:, atom], columns[:, parent], out=columns[:, column])
 

@@ -47,7 +47,7 @@ _ARRAYS = {
 class Moments(NamedTuple):
     """The rows' weight, and each column's centre, mean from there, and squared deviations."""
 
-    weight: float
+    weight: float | np.ndarray
     centres: np.ndarray
     averages: np.ndarray
     squares: np.ndarray
@@ -64,24 +64,6 @@ class Factor:
     design: Design
     array: np.ndarray
     is_exact: bool = True
-
-    @classmethod
-    def of_products(
-        cls, design: Design, centres: np.ndarray, products: np.ndarray, moments: Moments
-    ) -> "Factor":
-        """The Cholesky factor of the cross-products of columns that are measured from centres."""
-        array, size = new_factors(design, 1)[0], len(centres)
-        gaps = fixed_columns_of(design).traits[:, GAP]
-        # Among the raw values a missing number is 0, rather than its centre.
-        missing = np.where(gaps, moments.averages[gaps], 0.0)
-        array[MEANS, :size] = moments.averages + moments.centres * (1 - missing)
-        squares = moments.squares + moments.centres**2 * moments.weight * missing * (1 - missing)
-        array[SQUARES, :size], array[TOTALS, :2] = np.maximum(squares, 0.0), moments.weight
-        array[CENTRES, :size], array[FIRST:, :size] = centres, products
-        least = _DEPENDENT * np.abs(np.diagonal(products))
-        least[-1] = 0.0
-        cholesky.factor_semidefinite(array, least)
-        return cls(design, array, is_exact=False)
 
     @property
     def size(self) -> int:
@@ -177,6 +159,24 @@ class Factor:
         factors = new_factors(design, 1)
         fill(factors, read_factors(design, arrays, 1, prefix))
         return cls(design, factors[0])
+
+
+def factors_of_products(
+    design: Design, centres: np.ndarray, products: np.ndarray, moments: Moments
+) -> np.ndarray:
+    """The Cholesky factors of a stack of cross-products, of columns measured from centres."""
+    factors, size = new_factors(design, len(products)), products.shape[-1]
+    gaps = fixed_columns_of(design).traits[:, GAP]
+    # Among the raw values a missing number is 0, rather than its centre.
+    missing = np.where(gaps, moments.averages[..., gaps], 0.0)
+    factors[:, MEANS, :size] = moments.averages + moments.centres * (1 - missing)
+    squares = moments.squares + moments.centres**2 * moments.weight * missing * (1 - missing)
+    factors[:, SQUARES, :size], factors[:, TOTALS, :2] = np.maximum(squares, 0.0), moments.weight
+    factors[:, CENTRES, :size], factors[:, FIRST:, :size] = centres, products
+    least = _DEPENDENT * np.abs(np.diagonal(products, axis1=1, axis2=2))
+    least[:, -1] = 0.0
+    cholesky.factor_semidefinite(factors, np.ascontiguousarray(least))
+    return factors
 
 
 class FactorAccumulator:

@@ -13,9 +13,10 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from bayestream._formula.design import Design
 from bayestream._formula.rows import Rows
 from bayestream._jit import threads
-from bayestream._jit.vectors import aligned_zeros
+from bayestream._jit.vectors import aligned_zeros, padded
 from bayestream._linear.columns import fixed_columns_of
 from bayestream._linear.factor import Factor
 from bayestream._linear.kernels import predict
@@ -134,3 +135,14 @@ class FixedEffects:
             roots = np.diagonal(self._parameters.pseudo_observations)
         log_prior = 2 * np.log(roots).sum() + len(roots) * math.log(penalty)
         return len(pivots) - len(roots), float(log_prior - np.log(pivots).sum()) / 2
+
+
+def solve_stack(
+    design: Design, factors: np.ndarray, prior: LinearPrior
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each narrow factor: m, and a root of A⁻¹ that is not finite if A is singular."""
+    count, size = len(factors), design.size
+    means, roots = np.empty((count, size)), np.zeros((count, size, padded(size)))
+    given = fixed_columns_of(design), prior.parameters(design)
+    predict.solve_each(factors, *given, means, roots, new_scratch(design))
+    return means, roots

@@ -22,7 +22,7 @@ from bayestream._jit import threads
 from bayestream._linear.centring import centring_of
 from bayestream._linear.cluster_sums import ClusterAccumulator, ClusterSums
 from bayestream._linear.columns import fixed_size
-from bayestream._linear.factor import Factor, FactorAccumulator, Moments
+from bayestream._linear.factor import Factor, FactorAccumulator, Moments, factors_of_products
 from bayestream._linear.gram import Gram
 from bayestream._linear.group_sums import GroupAccumulator, GroupSums, for_each_level, moved
 from bayestream._linear.large_tables import factors_of
@@ -184,7 +184,8 @@ class Summary:
         squares = np.diagonal(rows.products) - rows.weight * rows.averages**2
         moments = rows.weight, rows.centres[places], rows.averages[places], squares[places]
         products = self.products[places[:, None], places]
-        return Factor.of_products(self.design, self.centres[places], products, Moments(*moments))
+        given = self.centres[places], products[None], Moments(*moments)
+        return Factor(self.design, factors_of_products(self.design, *given)[0], is_exact=False)
 
     def about_its_means(self) -> "Summary":
         centring, centres = centring_of(self.design), self.centres.copy()

@@ -29,7 +29,7 @@ _KINDS = {
     DEFAULT: Entry("bayestream._models.regression.model", None, "Regressions"),
     "Adaptive": Entry("bayestream._models.adaptive.model", "adaptive", "Adaptives"),
     "Forecaster": Entry("bayestream._models.forecaster.model", "forecaster", "Forecasters"),
-    "GLM": Entry("bayestream._models.glm.model", "likelihood"),
+    "GLM": Entry("bayestream._models.glm.model", "likelihood", "GLMs"),
     "Grid": Entry("bayestream._models.grid.model"),
     KEYED: Entry("bayestream._models.per_key.model"),
 }

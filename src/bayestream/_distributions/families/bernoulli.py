@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,12 @@ from scipy import special
 from bayestream._distributions import marginal, quadrature
 from bayestream._distributions.families.base import Sample
 from bayestream._distributions.families.links import Linked
-from bayestream._distributions.families.logistic import logistic_means, propagated_site
+from bayestream._distributions.families.logistic import (
+    fill_probabilities_of_yes,
+    logistic_means,
+    probability_of_yes,
+    propagated_site,
+)
 from bayestream._distributions.families.sockets import (
     CENTRE,
     LEAST_INFORMATION,
@@ -19,7 +25,7 @@ from bayestream._distributions.families.sockets import (
     Support,
 )
 from bayestream._distributions.predictive import Predictive
-from bayestream._jit.compiler import shared
+from bayestream._jit.compiler import entry_point, shared
 from bayestream._jit.elementary import log_add_exp
 from bayestream._jit.vectors import broadcast
 
@@ -53,6 +59,11 @@ def _log_density(y: float, predictors: Any, _sharpness: Any, _degrees: float) ->
     return 0.0 - log_add_exp(broadcast(0.0), predictors * (1 - 2 * y))
 
 
+@cache
+def _compiled_probability() -> Callable[[float, float], float]:
+    return entry_point(probability_of_yes, 0.0, 0.0)
+
+
 class Bernoulli(Linked):
     name = "bernoulli"
     outcome = "yes_or_no"
@@ -74,7 +85,7 @@ class Bernoulli(Linked):
 
     def mean_over(self, centre: np.ndarray, spread: np.ndarray) -> np.ndarray:
         means = np.empty(len(centre))
-        quadrature.fill_probabilities_of_yes(*np.array([centre, spread]), means)
+        fill_probabilities_of_yes(*np.array([centre, spread]), means)
         return means
 
     def std_over(self, centre: np.ndarray, spread: np.ndarray) -> np.ndarray:
@@ -123,5 +134,5 @@ class Bernoulli(Linked):
         return np.vstack([predictors, variances()])
 
     def predict_one(self, predictors: Sequence[float], common: Any, noise: bool) -> Predictive:
-        mean = quadrature.probability_of_yes(predictors[CENTRE], predictors[VARIANCE])
+        mean = _compiled_probability()(predictors[CENTRE], predictors[VARIANCE])
         return marginal.LazyRow(mean, (self, predictors, common, noise))

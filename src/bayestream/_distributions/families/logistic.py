@@ -1,11 +1,12 @@
-"""The logistic function of a Normal predictor, for the kernels of binomial likelihoods."""
+"""The logistic function of a Normal predictor: its means, and the sites that follow from them."""
 
 import math
 from typing import Any
 
 import numpy as np
+from scipy import special
 
-from bayestream._jit.compiler import inlined, routine
+from bayestream._jit.compiler import inlined, kernel, routine, shared
 from bayestream._jit.elementary import exp, where_less
 from bayestream._jit.vectors import LANES, broadcast, load, total
 
@@ -17,9 +18,16 @@ _LANE_NUMBERS = np.arange(float(LANES))
 _SLIGHT, _NARROW = 0.025, 0.7
 # Otherwise even steps run this many standard deviations each way, in at most so many vectors.
 _REACH, _MOST_VECTORS = 7.5, 128
-# Newton's method for a cavity ends with a step this short. A cavity keeps at least this share of
-# the posterior's precision.
-_LAST_STEP, _MOST_STEPS, _LEAST_CAVITY = 1e-6, 30, 0.02
+# Newton's method for a cavity ends with a step this short, which leaves an error of its square. A
+# cavity keeps at least this share of the posterior's precision.
+_LAST_STEP, _MOST_STEPS, _LEAST_CAVITY = 1e-4, 30, 0.02
+# Even steps find a chance above this, or any at a spread up to the first of these. Past the second,
+# the rule below is quicker.
+_LEAST_CHANCE, _REACHED, _WIDE = 1e-4, 2.0, 20.0
+# The trapezoid rule for a standard logistic variable. It reaches furthest where the sum's tail is.
+_THRESHOLDS = np.arange(-45.0, 25.0, 0.75)
+_THRESHOLD_WEIGHTS = special.softmax(-2 * np.log(np.cosh(_THRESHOLDS / 2)))
+_ROOT_2 = math.sqrt(2)
 
 
 @inlined
@@ -80,6 +88,58 @@ def logistic_means(centre: float, variance: float) -> tuple[float, float, float,
     weights = load(_WEIGHTS, 0)
     slope = weights * up * down
     return total(weights * up), total(weights * down), total(slope), total(slope * (down - up))
+
+
+@routine
+def _wide_probability_of_yes(centre: float, spread: float) -> float:
+    """The chance that the predictor is over a logistic threshold, for a centre of 0 or less."""
+    # σ(x) = eˣσ(−x), and eˣ moves a Normal by its variance. That brings the peak among the nodes.
+    variance, factor = spread * spread, 1.0
+    if centre < -variance / 2:
+        centre, factor = -centre - variance, math.exp(centre + variance / 2)
+    mean = 0.0
+    for at in range(len(_THRESHOLDS)):
+        mean += _THRESHOLD_WEIGHTS[at] * math.erfc((_THRESHOLDS[at] - centre) / spread / _ROOT_2)
+    return factor * mean / 2
+
+
+@shared
+def _probability_of_yes(centre: float, variance: float) -> float:
+    if variance <= _WIDE**2:
+        yes = logistic_means(centre, variance)[0]
+        if yes > _LEAST_CHANCE or variance <= _REACHED**2:
+            return yes
+    if variance == math.inf:
+        return 0.5 + 0.0 * centre
+    rarer = _wide_probability_of_yes(-abs(centre), math.sqrt(variance))
+    return rarer if centre < 0.0 else 1.0 - rarer
+
+
+@kernel(nogil=False)
+def probability_of_yes(centre: float, variance: float) -> float:
+    """The mean of the logistic function, with six digits however small it is."""
+    return _probability_of_yes(centre, variance)
+
+
+@kernel
+def fill_probabilities_of_yes(centres: np.ndarray, spreads: np.ndarray, means: np.ndarray) -> None:
+    for row in range(len(means)):
+        means[row] = _probability_of_yes(centres[row], spreads[row] ** 2)
+
+
+@routine
+def matched_site(centre: float, variance: float) -> tuple[float, float]:
+    """The score and the information that give a prior, after a yes, the posterior's moments.
+
+    With Z the chance of a yes, its mean moves by v (log Z)', and its variance by v² (log Z)''.
+    Both are NaN if Z is too small for the nodes to reach it.
+    """
+    yes, _, slope, bend = logistic_means(centre, variance)
+    if not yes > _LEAST_CHANCE:
+        return math.nan, math.nan
+    first = slope / yes
+    second = first * first - bend / yes
+    return first / (1.0 - variance * second), second / (1.0 - variance * second)
 
 
 @routine

@@ -108,13 +108,15 @@ def _eliminate(factor: np.ndarray, at: int, size: int) -> None:
 
 
 @kernel
-def factor_semidefinite(factor: np.ndarray, least: np.ndarray) -> None:
-    """Factor the cross-products in U's place. A pivot that is not above its least counts as 0."""
-    for at in range(least.shape[0]):
-        if factor[FIRST + at, at] > least[at] + TINY:
-            _eliminate(factor, at, least.shape[0])
-        else:
-            clear(factor[FIRST + at : FIRST + at + 1])
+def factor_semidefinite(factors: np.ndarray, least: np.ndarray) -> None:
+    """Factor the cross-products in each U's place. A pivot not above its least counts as 0."""
+    for model in range(factors.shape[0]):
+        factor = factors[model]
+        for at in range(least.shape[1]):
+            if factor[FIRST + at, at] > least[model, at] + TINY:
+                _eliminate(factor, at, least.shape[1])
+            else:
+                clear(factor[FIRST + at : FIRST + at + 1])
 
 
 @routine

@@ -11,6 +11,7 @@ from bayestream._linear.kernels.layout import (
     CENTRES,
     CHUNK,
     FIRST,
+    PIVOTS,
     SOLVED,
     Columns,
     Parameters,
@@ -18,9 +19,7 @@ from bayestream._linear.kernels.layout import (
     States,
 )
 from bayestream._linear.kernels.rls import solve_aged
-from bayestream._linear.kernels.rows import (
-    centre,
-)
+from bayestream._linear.kernels.rows import centre, clear
 from bayestream._linear.kernels.solve import noise_of, solve, spread_of
 
 
@@ -36,6 +35,31 @@ def solve_factor(
     """Fill in a posterior factor. Returns the noise's variance and degrees of freedom."""
     solve(summary, columns, parameters, posterior, counters[0], scratch)
     return noise_of(posterior, counters[0], parameters, 1.0)
+
+
+@kernel
+def solve_each(
+    factors: np.ndarray,
+    columns: Columns,
+    parameters: Parameters,
+    means: np.ndarray,
+    roots: np.ndarray,
+    scratch: Scratch,
+) -> None:
+    """Fill in each factor's posterior mean, and U⁻¹D^-½. There are at most CHUNK columns."""
+    solved, size = scratch.factors[SOLVED][: factors.shape[1]], means.shape[1]
+    inverse = scratch.rows[:size]
+    for model in range(factors.shape[0]):
+        solve(factors[model], columns, parameters, solved, scratch.counters[0], scratch)
+        clear(inverse)
+        for row in range(size):
+            inverse[row, row] = 1.0
+        reduce(solved, inverse, size)
+        for column in range(size):
+            means[model, column] = -inverse[column, size]
+            scale = 1.0 / math.sqrt(solved[PIVOTS, column])
+            for row in range(size):
+                roots[model, row, column] = scale * inverse[row, column]
 
 
 @kernel(interpretable=True)

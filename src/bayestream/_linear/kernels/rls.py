@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bayestream._formula.expansion import COMPLETE, NO_INPUT, expand_packed
+from bayestream._formula.expansion import COMPLETE, NO_INPUT, expand_row
 from bayestream._jit.compiler import inlined, kernel, shared
 from bayestream._jit.pinning import pinned_at
 from bayestream._jit.vectors import LANES
@@ -296,18 +296,16 @@ LEARN, PREDICT_CURVE, PREDICT_OBSERVATION = range(3)
 
 @kernel(nogil=False)
 def one_row(
-    address: int, kind: Any, packed: bytes, verb: int, model: int, weight: float, time: float
+    address: int, kind: Any, verb: int, inputs: Any, y: Any, weight: float, time: float, model: int
 ) -> tuple[float, float, float]:
-    """Expand one row of packed doubles, and learn or predict it; if it is not complete, only NaN.
+    """Learn or predict one row, as `expand_row` takes it; if it is not complete, give only NaN.
 
     It keeps the interpreter's lock, so that threads that only predict can share its scratch. The
     address and the kind are those of the pinned arguments, the last of which is a column with room
     for the three results and the weight.
     """
-    expansion, state = pinned_at(address, kind)
-    program, registers, spoilt, matrix, status = expansion
-    states, columns, parameters, scratch, results = state
-    if expand_packed(packed, program, registers, spoilt, matrix, status) != COMPLETE:
+    expansion, matrix, (states, columns, parameters, scratch, results) = pinned_at(address, kind)
+    if not expand_row(inputs, y, weight, expansion):
         return math.nan, math.nan, math.nan
     if verb == LEARN:
         results[3, 0] = weight

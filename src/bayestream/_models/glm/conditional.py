@@ -28,7 +28,7 @@ from bayestream._models.glm.default_prior import cauchy_precisions
 from bayestream._models.glm.sketch import Sketch
 
 # A category is conditioned on if it has over this many levels, and under so many rows to each.
-_MANY_LEVELS, _FEW_ROWS = 16, 64
+MANY_LEVELS, _FEW_ROWS = 16, 64
 # The midpoint rule in θ, which is exact for up to 31 rows. With more, it need reach only so many
 # standard deviations of φ.
 _NODES, _REACH = (np.arange(16) + 0.5) / 16, 10.0
@@ -46,7 +46,7 @@ def incidental_category(sketch: Sketch) -> str | None:
         if len(block.parts) == len(block.categories) == 1
     ]
     levels, name = max(found, default=(0, ""))
-    return name if levels > max(rows.weight / _FEW_ROWS, _MANY_LEVELS) else None
+    return name if levels > max(rows.weight / _FEW_ROWS, MANY_LEVELS) else None
 
 
 class Strata:

@@ -11,7 +11,7 @@ H is the leverage of the unweighted design, so there is one such prior for each 
 the columns are scaled or mixed. v is the posterior variance of the predictor, so the prior is gone
 wherever the rows measure it to within √v₀.
 
-Where a target can be 0, the intercept also gets half an event, which `irls` shares among the rows.
+Where a target can be 0, the intercept also gets half an event, which is shared among the rows.
 Simulations of few events, rare levels and steep curves chose the constants; no real table did.
 """
 
@@ -32,19 +32,55 @@ _SCALE, _MEASURED = 2.5, 0.1
 _COLLINEAR = 1e-11
 # No noise is less than this share of the loudest, or the working weights would leave no digits.
 _QUIETEST = 1e-5
+# The half event's pull on a row falls off past this predictor, so that it cannot bend a curve that
+# the rows show to be steep.
+_HALF_EVENT_REACH = 15.0
+# The engine's default prior, for fixed effects on a log or a log odds.
+FOR_A_LOG = LinearPrior("auto", variance=1.0, effect_variance=_SCALE**2)
 
 
 def prior_of(sketch: Sketch, predictor: int, unit: float) -> LinearPrior:
     """The engine's, for a noise of this variance. A user's prior is about the mean alone."""
     settings, rows = sketch.settings, sketch.unweighted[predictor]
     prior = LinearPrior("auto") if predictor and settings.prior.name != "flat" else settings.prior
-    effect = _SCALE**2
+    effect = FOR_A_LOG.effect_variance
     if settings.is_linear and not predictor:
         # The engine goes by the target's variance, and need be told only that rows have faded.
         has_faded = rows.weight and not settings.forgetting.keeps_everything
         effect = max(rows.products[-2, -2] / rows.weight, unit) if has_faded else 0.0
     mean_weight = rows.weight / (sketch.count or 1)
     return replace(prior, variance=unit, effect_variance=effect, mean_weight=mean_weight)
+
+
+def half_event_shares(centres: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each row's. Here and below, arrays may have a first axis for several tables."""
+    shares = weights / weights.sum(axis=-1, keepdims=True)
+    return np.asarray(shares / (1 + np.abs(centres) / _HALF_EVENT_REACH))
+
+
+def deviations_of(columns: np.ndarray, shares: np.ndarray, has_intercept: bool) -> np.ndarray:
+    """x - x̄. Taken from one of the rows, that of a constant is exactly 0."""
+    if not has_intercept:
+        return columns
+    anchored = columns - columns[..., :1, :]
+    return np.asarray(anchored - shares[..., None, :] @ anchored)
+
+
+def leverages_of(deviations: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """H."""
+    weighted = deviations * np.sqrt(shares)[..., None]
+    weighted /= np.sqrt(np.einsum("...rc,...rc->...c", weighted, weighted))[..., None, :] + 1e-300
+    squares, directions = np.linalg.eigh(weighted.swapaxes(-1, -2) @ weighted)
+    inverses = 1 / np.where(squares > _COLLINEAR * squares[..., -1:], squares, np.inf)
+    return np.asarray(np.square(weighted @ directions) @ inverses[..., None])[..., 0]
+
+
+def cauchy_products(
+    deviations: np.ndarray, leverages: np.ndarray, d: np.ndarray, v: np.ndarray
+) -> np.ndarray:
+    """The prior's precision matrix, Σ kᵢ (xᵢ - x̄)(xᵢ - x̄)ᵀ."""
+    rows = deviations * np.sqrt(leverages * cauchy_precisions(d, v))[..., None]
+    return np.asarray(rows.swapaxes(-1, -2) @ rows)
 
 
 def cauchy_precisions(d: np.ndarray, v: np.ndarray) -> np.ndarray:
@@ -82,15 +118,11 @@ class CauchyPrior:
     @cached_property
     def _deviations(self) -> np.ndarray:
         columns = self._rows.centred_columns(self._columns)
-        return columns - self._shares @ columns if self._rows.design.has_intercept else columns
+        return deviations_of(columns, self._shares, self._rows.design.has_intercept)
 
     @cached_property
     def _leverages(self) -> np.ndarray:
-        weighted = self._deviations * np.sqrt(self._shares)[:, None]
-        weighted /= np.linalg.norm(weighted, axis=0) + 1e-300
-        squares, directions = np.linalg.eigh(weighted.T @ weighted)
-        spanned = squares > _COLLINEAR * squares[-1]
-        return np.square(weighted @ directions[:, spanned]) @ (1 / squares[spanned])
+        return leverages_of(self._deviations, self._shares)
 
     def added_to(self, summary: Summary, centres: np.ndarray, variances: np.ndarray) -> Summary:
         """The rows' working summary, with the prior as it stands at these predictors."""
@@ -99,10 +131,9 @@ class CauchyPrior:
             return summary
         d, v = centres - self._rows.rows.offsets, variances[unsure]
         d = d[unsure] - self._rows.design.has_intercept * (self._shares @ d)
-        k = self._leverages[unsure] * cauchy_precisions(d, v)
-        rows = self._deviations[unsure] * np.sqrt(k)[:, None]
+        of_prior = cauchy_products(self._deviations[unsure], self._leverages[unsure], d, v)
         of_rows = np.concatenate([self._rows.centres[:-2], summary.centres[-2:]])
         summary = summary.recentred(of_rows, [sums.centres for sums in summary.groups])
         products = summary.products.copy()
-        products[self._columns[:, None], self._columns] += rows.T @ rows
+        products[self._columns[:, None], self._columns] += of_prior
         return replace(summary, products=products)

@@ -27,6 +27,11 @@ _MOST_SPARSE_VALUES = 160
 _CENTRED_ON = 64
 
 
+def centred_on(count: int) -> slice:
+    """Which of so many rows give the columns their centres."""
+    return slice(None, None, count // _CENTRED_ON + 1)
+
+
 class Expanded:
     """Each matrix is made when it is first needed. Rows that are to be summed must be complete."""
 
@@ -53,9 +58,11 @@ class Expanded:
     @cached_property
     def centres(self) -> np.ndarray:
         """As a summary has them, but for the target's."""
-        centres, step = np.full(self.design.size + 2, np.nan), len(self.rows) // _CENTRED_ON + 1
+        centres = np.full(self.design.size + 2, np.nan)
         # A few rows might all lack a number.
-        for matrix in self._matrices(slice(None, None, 1 if self.design.gaps else step)):
+        for matrix in self._matrices(
+            slice(None) if self.design.gaps else centred_on(len(self.rows))
+        ):
             centring_of(self.design).settle(centres, matrix, np.ones(len(matrix)))
         return np.nan_to_num(centres)
 

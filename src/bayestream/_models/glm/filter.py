@@ -5,22 +5,27 @@ is learned by a Kalman update.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from bayestream._distributions.families.base import Family
-from bayestream._distributions.families.sockets import SITE, VARIANCE
+from bayestream._distributions.families.sockets import SITE, VARIANCE, Nuisance
 from bayestream._distributions.marginal import student_widening
 from bayestream._formula.design import Design
 from bayestream._formula.single_row import RowExpansion, RowReader
+from bayestream._jit.objects import AnyObject
 from bayestream._jit.pinning import Pinned
 from bayestream._models.glm.expanded import Expanded, plain_regressors
 from bayestream._models.glm.irls import Fit
 from bayestream._models.glm.kernels import replay as kernels
 from bayestream._models.glm.kernels.beliefs import Belief, Regressors, fill_moments
 from bayestream._models.glm.working import WorkingFit, new_belief
+
+
+def likelihood_of(family: Family, nuisance: Nuisance) -> kernels.Likelihood:
+    return kernels.Likelihood(SITE.address(family.site), nuisance, family.support, family.has_noise)
 
 
 class _Track:
@@ -80,11 +85,8 @@ class Filter:
     """
 
     def __init__(self, fit: Fit, family: Family, room: int) -> None:
-        self.fit, self.common = fit, fit.common
-        address = SITE.address(family.site)
-        self._likelihood = kernels.Likelihood(
-            address, fit.nuisance, family.support, family.has_noise
-        )
+        self.fit, self.common, self._room = fit, fit.common, room
+        self._likelihood = likelihood_of(family, fit.nuisance)
         self._tracks = [_Track(posterior, room) for posterior in fit.posteriors]
 
     @property
@@ -127,7 +129,7 @@ class Filter:
         is_simple = all(own.design.names == ("Intercept",) for own in noise)
         if not (is_simple and all(track.is_plain for track in self._tracks)):
             return None
-        return RowPath(curve.design, self._state, self.common)
+        return RowPath(curve.design, self._state, self.common, self._room)
 
 
 def _widen(variances: np.ndarray, factors: np.ndarray) -> None:
@@ -142,22 +144,24 @@ class RowPath:
     Attributes:
         to_predict, to_learn: Those of the design's `RowReader`.
         time: Its position of the time.
-        pack_inputs, pack_all: Give what those two read as bytes.
-        predict, learn: `kernels.one_row`, for such bytes, with its first two arguments given.
+        predict, learn: The kernels of one row, with their first two arguments given.
+        kept: Where `learn` keeps the rows' inputs.
         common: The fit's.
     """
 
-    def __init__(self, design: Design, state: Any, common: Any) -> None:
+    def __init__(self, design: Design, state: Any, common: Any, room: int) -> None:
         # Its methods keep it alive, and so the memory that the kernel expands rows in.
         reader = RowReader(design)
         self.to_predict, self.to_learn, self.time = reader.to_predict, reader.to_learn, reader.time
-        offset, self.common = -1 if reader.offset is None else reader.offset, common
+        self.kept, self.common = np.empty((room, design.learning.inputs)), common
+        offset = -1 if reader.offset is None else reader.offset
 
-        def bound(expansion: RowExpansion) -> Callable[..., tuple[float, ...]]:
+        def pinned(expansion: RowExpansion) -> Pinned:
             matrices = expansion.matrix, np.ones((1, 1))
             rows = tuple(plain_regressors(matrix, np.zeros(1)) for matrix in matrices)
-            pinned = Pinned((expansion.arguments, offset, (state, rows, *np.zeros((2, 4, 1)))))
-            return pinned.bound_to(kernels.one_row, b"", 0.0, 0.0)
+            of_row = expansion.arguments, expansion.inputs, offset, self.kept
+            return Pinned(kernels.RowState(*of_row, state, rows, *np.zeros((2, 4, 1))))
 
-        self.pack_inputs, self.predict = reader.predicting.pack, bound(reader.predicting)
-        self.pack_all, self.learn = reader.learning.pack, bound(reader.learning)
+        outcome = AnyObject(), 0.0, 0.0, 0.0, 0
+        self.predict = pinned(reader.predicting).bound_to(kernels.predict_row, AnyObject(), 0.0)
+        self.learn = pinned(reader.learning).bound_to(kernels.learn_row, AnyObject(), *outcome)

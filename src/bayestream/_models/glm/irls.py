@@ -33,29 +33,30 @@ from bayestream._distributions.families.sockets import (
 from bayestream._formula.rows import Rows
 from bayestream._linear.sizes import threads_for_rows
 from bayestream._linear.summary import Summary
-from bayestream._models.glm.anderson import Anderson
 from bayestream._models.glm.conditional import Strata, incidental_category
 from bayestream._models.glm.controls import Coefficients, Control, shape_totals
-from bayestream._models.glm.default_prior import CauchyPrior, noise_floors, prior_of
+from bayestream._models.glm.default_prior import (
+    CauchyPrior,
+    half_event_shares,
+    noise_floors,
+    prior_of,
+)
 from bayestream._models.glm.expanded import expanded
 from bayestream._models.glm.kernels.working import sites_of
 from bayestream._models.glm.sketch import Sketch
 from bayestream._models.glm.small_groups import has_small_groups, match_levels, scale_error
+from bayestream._models.glm.steps import Anderson, bounded, damp
 from bayestream._models.glm.working import SamplingError, WorkingFit
 
 # A fit ends once a round moves it by less than this, in standard deviations. The rough one is for
 # where more rows will soon move it by more.
 EXACT, ROUGH = 1e-4, 0.5
 # It stops after this many rounds in any case, and is then unsettled unless it moves this little.
-_MOST_ROUNDS, _HARMLESS = 150, 0.02
-# After this many rounds with no move under that share of the least so far, steps are halved, down
-# to this share of themselves.
-_PATIENCE, _PROGRESS, _SHORTEST_STEP = 6, 0.9, 1 / 32
+MOST_ROUNDS, _HARMLESS = 150, 0.02
+# Rounds that start from a log or a log odds with this variance swing wildly.
+VAGUE = 100.0
 # With no prior, a predictor that is this unsure is on its way to infinity.
 _RUNAWAY_SPREAD = 30.0
-# The pseudo-observation's pull on a row falls off past this predictor, so that it cannot bend a
-# curve that the rows show to be steep.
-_PSEUDO_REACH = 15.0
 # Sampling errors, as shares of the posterior's variance: one that is not worth a better control,
 # and one at which the rows' own quadratics are given up.
 _SMALL_ERROR, _LARGE_ERROR = 0.05, 0.5
@@ -65,7 +66,7 @@ _NEGLIGIBLE_ERROR = 0.02
 _CAUTION = 1.5
 # Quadratics that are trusted less than this are dropped.
 _LEAST_TRUST = 0.05
-_LEAST_WEIGHT = 0.1
+LEAST_WEIGHT = 0.1
 # How many numbers `Fit.common` has.
 COMMON = 3
 
@@ -136,7 +137,7 @@ def fit(sketch: Sketch, tolerance: float = EXACT) -> Fit:
 
 def is_weightless(sketch: Sketch) -> bool:
     """Whether the rows count for so little that a default prior would be all that is left."""
-    is_light = sketch.weight < _LEAST_WEIGHT and not sketch.design.is_clustered
+    is_light = sketch.weight < LEAST_WEIGHT and not sketch.design.is_clustered
     return is_light and sketch.settings.prior.name in ("auto", "ridge")
 
 
@@ -230,9 +231,9 @@ class _IRLS:
         return self._family.initial_predictors(self._sketch.sample), shape
 
     def _warm_start(self) -> tuple[np.ndarray, float]:
-        """From the sketch's predictors, at the rows that have any."""
+        """From the sketch's predictors, at the rows where they say anything."""
         last, shape = self._sketch.predictors, min(self._sketch.shape, self._shapes[1])
-        if (known := ~np.isnan(last[CENTRE])).all():
+        if (known := last[VARIANCE] < (math.inf if self._settings.is_linear else VAGUE)).all():
             return last, shape
         cold = self._cold_start()[0]
         if self._family.has_noise and known.any():
@@ -248,10 +249,8 @@ class _IRLS:
         limit: float = math.inf,
     ) -> Fit:
         """Rounds from this point, until they settle or the sampling error passes the limit."""
-        point = _finite(point)
-        anderson, share, least, stalled = Anderson(), 1.0, math.inf, 0
-        self._posteriors = []
-        for _ in range(_MOST_ROUNDS):
+        point, anderson, self._posteriors = _finite(point), Anderson(), []
+        for _ in range(MOST_ROUNDS):
             nuisance = self._nuisance._replace(shape=shape)
             found, step, scales = self._round(point, nuisance, controls)
             error = self._error(found, nuisance, controls)
@@ -263,15 +262,10 @@ class _IRLS:
             )
             if not size >= tolerance or is_runaway or not error <= limit:
                 break
-            least, stalled = (size, 0) if size < _PROGRESS * least else (least, stalled + 1)
-            if stalled == _PATIENCE and share > _SHORTEST_STEP:
-                anderson, share, stalled = Anderson(), share / 2, 0
             here = np.append(point, math.log(shape or 1.0))
-            ahead = anderson.after(here, share * moves, scales)
-            mixed = ahead[:-1].reshape(point.shape)
-            np.maximum(mixed[VARIANCE::2], step[VARIANCE::2] / 2, out=mixed[VARIANCE::2])
-            self._family.limit_step(self._y, point, mixed)
-            point, shape = mixed, self._moved(shape, ahead[-1] - here[-1])
+            [ahead] = anderson.after(here[None], moves[None], scales[None])
+            point = bounded(self._family, self._y, point, step, ahead[:-1].reshape(point.shape))
+            shape = self._moved(shape, ahead[-1] - here[-1])
         if math.isnan(size):
             raise np.linalg.LinAlgError
         return Fit(
@@ -342,17 +336,12 @@ class _IRLS:
         return WorkingFit(summary.scaled(unit), prior, start=start, unweighted=rows)
 
     def _damp_step(self, point: np.ndarray, step: np.ndarray, sites: np.ndarray) -> np.ndarray:
-        """Hold back the mean's step in place. Returns what a move in each row's variance counts.
-
-        A variance may grow only so fast, and its centre moves so that the information stays.
-        Otherwise the two would drive each other into ever wider swings.
-        """
+        """`damp` the mean's step, if it has to be. Returns what each variance's move counts."""
         family, information = self._family, sites[INFORMATION]
         counts = information * (family.has_noise or self._is_firth)
         if self._settings.is_linear or not self._settings.is_variational(self._sketch.design):
             return counts
-        np.minimum(step[VARIANCE], 2 * point[VARIANCE] + 2, out=step[VARIANCE])
-        step[CENTRE] -= sites[-1] * (step[VARIANCE] - point[VARIANCE]) / 2
+        damp(point, step, sites[-1])
         if family.has_noise:
             # The noise is fitted next, to the residuals from here.
             family.limit_step(self._y, point, step)
@@ -369,8 +358,7 @@ class _IRLS:
             own = self._sites(y, point, nuisance)[INFORMATION] * point[VARIANCE]
             shares = np.minimum(family.leverages(own, weights), np.maximum(weights, 1))
         elif family.may_separate and self._settings.prior.name in ("auto", "ridge"):
-            distances = np.abs(point[CENTRE] - math.log(nuisance.reference or 1.0))
-            shares = weights / weights.sum() / (1 + distances / _PSEUDO_REACH)
+            shares = half_event_shares(point[CENTRE] - math.log(nuisance.reference or 1.0), weights)
         else:
             return y, weights
         return family.with_half_events(y, weights, shares)

@@ -251,7 +251,7 @@ class GLM(LinearModel):
         predictors, common = stream.predict_quickly(row) or stream.predict_row(
             self._read(one_row(row))
         )
-        return self._family.predict_one(predictors, common, bool(noise))
+        return self._family.predict_one(predictors, common, noise)
 
     def _absorb(self, other: Self) -> None:
         mine, theirs = self._stream.all_rows(), other._stream.all_rows().widened(self._design)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from bayestream._core import undo
+from bayestream._distributions.families.base import Family
 from bayestream._formula import held
 from bayestream._formula.columns import Column
 from bayestream._formula.design import Design
@@ -35,10 +36,10 @@ _GROWTH, _GROWTH_IF_CANONICAL = 0.25, 3.0
 _MOST_WIDENING = 1.5
 
 
-def _rows_until_fit(sketch: Sketch) -> int:
-    """How many rows may wait before the fit is renewed."""
-    growth = _GROWTH_IF_CANONICAL if sketch.settings.family.is_canonical else _GROWTH
-    return min(math.ceil(growth * sketch.count) or 1, MOST_WAITING)
+def rows_until_fit(family: Family, count: int) -> int:
+    """How many rows may wait before a fit to so many is renewed."""
+    growth = _GROWTH_IF_CANONICAL if family.is_canonical else _GROWTH
+    return min(math.ceil(growth * count) or 1, MOST_WAITING)
 
 
 def within_capacity(sketch: Sketch) -> Sketch:
@@ -58,11 +59,10 @@ class Stream:
         self, sketch: Sketch, waiting: tuple[Rows, ...] = (), is_rough: bool = False
     ) -> None:
         self.sketch, self.is_rough = sketch, is_rough
-        self._waiting, self._packed = waiting, list[bytes]()
-        self._due, self._forgets = (
-            _rows_until_fit(sketch),
-            not sketch.settings.forgetting.keeps_everything,
-        )
+        # The latest of the waiting rows may be so many that the path has kept.
+        self._waiting, self._kept = waiting, 0
+        self._due = rows_until_fit(sketch.settings.family, sketch.count)
+        self._forgets = not sketch.settings.forgetting.keeps_everything
         self.count = sum(map(len, waiting))
         self.clock = max([sketch.clock, *(part.times.max(initial=-math.inf) for part in waiting)])
         self._filter: Filter | None = None
@@ -71,11 +71,10 @@ class Stream:
 
     @property
     def waiting(self) -> tuple[Rows, ...]:
-        if self._packed:
-            numbers = np.frombuffer(b"".join(self._packed)).reshape(len(self._packed), -1).T.copy()
-            inputs = [Column("", own, None) for own in numbers]
-            part = Rows(self.sketch.design, inputs, len(self._packed))
-            self._waiting, self._packed = (*self._waiting, part), []
+        if self._path and self._kept:
+            inputs = [Column("", own, None) for own in self._path.kept[: self._kept].T.copy()]
+            part = Rows(self.sketch.design, inputs, self._kept)
+            self._waiting, self._kept = (*self._waiting, part), 0
         return self._waiting
 
     def _waiting_rows(self) -> Rows:
@@ -168,7 +167,7 @@ class Stream:
                 apart = len(waiting) if len(waiting) < _MOST_PARTS else 0
                 joined = held.joined([*waiting[apart:], learned], rows.design)
                 self._waiting = (*waiting[:apart], joined)
-            self._filter, self._path, self._packed = own, path, []
+            self._filter, self._path = own, path
         return count
 
     def _until_due(self, rows: Rows, start: int) -> int:
@@ -199,8 +198,8 @@ class Stream:
         if sketch.is_full and sketch.settings.family.is_canonical and not met_unestimable_row:
             sketch = own.fit.compress(sketch, predictors)
         self.sketch, self.is_rough = within_capacity(sketch), True
-        self._waiting, self._packed, self.count, self._whole = (), [], 0, None
-        self._due = _rows_until_fit(self.sketch)
+        self._waiting, self.count, self._whole = (), 0, None
+        self._due = rows_until_fit(sketch.settings.family, sketch.count)
 
     def predict_row(self, rows: Rows) -> tuple[Sequence[float], Any]:
         """The predictors that a replay would give a row, and the `common` of their fit."""
@@ -215,9 +214,10 @@ class Stream:
             return None
         widening = float(self._widening(self.count, self.clock)) if self._forgets else 1.0
         try:
-            found = path.predict(path.pack_inputs(*path.to_predict(row)), -1.0, widening)
+            inputs = path.to_predict(row if type(row) is dict else dict(row.items()))
         except UNUSUAL:
             return None
+        found = path.predict(inputs, widening)
         return (found, path.common) if found[0] == found[0] else None
 
     def _new_path(self) -> RowPath | None:
@@ -231,7 +231,7 @@ class Stream:
             return False
         clock, fading, widening = self.clock, 1.0, 1.0
         try:
-            inputs = path.to_learn(row, y, weight)
+            inputs, y, weight = path.to_learn(row, y, weight)
             if self._forgets:
                 if path.time is not None:
                     time, forgetting = float(inputs[path.time]), self.sketch.settings.forgetting
@@ -241,11 +241,9 @@ class Stream:
                     fading = fading_between(forgetting, time, clock)
                 if (widening := float(self._widening(count, clock))) >= _MOST_WIDENING:
                     return False
-            centre = path.learn(packed := path.pack_all(*inputs), fading, widening)[0]
         except UNUSUAL:
             return False
-        if centre != centre:
+        if not path.learn(inputs, y, weight, fading, widening, self._kept):
             return False
-        self._packed.append(packed)
-        self.count, self.clock = count, clock
+        self.count, self._kept, self.clock = count, self._kept + 1, clock
         return True

@@ -5,8 +5,6 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from functools import partial
-from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -39,8 +37,18 @@ class Separate(Pooling[RowModel]):
 
     def __init__(self, shared: RowModel, keys: Keys, min_rows: int) -> None:
         super().__init__(shared, keys, min_rows)
-        self._models: list[RowModel] = []
+        self._models: dict[int, RowModel] = {}
         self._has_targets = shared._description().outcome is not Outcome.NOTHING
+
+    def _has_model(self, slot: int) -> bool:
+        return slot in self._models
+
+    def _model(self, slot: int) -> RowModel:
+        """A key's, to read."""
+        return self._models[slot]
+
+    def _model_to_change(self, slot: int) -> RowModel:
+        return self._models[slot]
 
     def _new_models(self) -> Iterator[RowModel]:
         """Blank models that take each column as the pooled one does.
@@ -55,10 +63,10 @@ class Separate(Pooling[RowModel]):
 
     def _check_room(self, keys: list[Key]) -> None:
         if new := self.keys.newcomers(keys):
-            arrays = (self._models[0] if self._models else self.shared)._state()[1]
+            arrays = (self._model(0) if len(self.keys) else self.shared)._state()[1]
             each = _OVERHEAD_BYTES + sum(array.nbytes for array in arrays.values())
-            check_room(self.keys, len(self._models) + len(new), each)
-        undo.on_failure(partial(self._models.__delitem__, slice(len(self._models), None)))
+            check_room(self.keys, len(self.keys) + len(new), each)
+            undo.keep_items(self._models, range(len(self.keys), len(self.keys) + len(new)))
 
     def _each_key(
         self, table: Table, y: Any, weights: Column, keys: RowKeys
@@ -68,12 +76,12 @@ class Separate(Pooling[RowModel]):
         new_models = self._new_models()
         for key, rows in keys.groups():
             slot = self.keys.slots.get(key)
-            model = next(new_models) if slot is None else self._models[slot]
+            model = next(new_models) if slot is None else self._model_to_change(slot)
             given = None if target is None else target.take(rows)
             yield model, rows, {"data": table.take(rows), "y": given, "weight": weights.take(rows)}
             if slot is None and model.rows:
+                self._models[len(self.keys)] = model
                 self.keys.add([key])
-                self._models.append(model)
 
     def _learn(self, table: Table, y: Any, weights: Column, keys: RowKeys) -> np.ndarray:
         self._check_room(keys.labels)
@@ -108,49 +116,56 @@ class Separate(Pooling[RowModel]):
         self._check_room(keys.labels)
         pooled = self.shared.predict_then_learn(table, y, weight=weights)
         with data_warnings.muted():
-            patches = [
-                (rows, model.predict_then_learn(**arguments))
-                for model, rows, arguments in self._each_key(table, y, weights, keys)
-            ]
+            patches = self._replay_each(table, y, weights, keys)
         targets = self.shared._outcomes(table, y, weights)[0]
         return targets, pooled, Patchwork(len(table), patches)
+
+    def _replay_each(
+        self, table: Table, y: Any, weights: Column, keys: RowKeys
+    ) -> list[tuple[np.ndarray, Predictive]]:
+        """The keys' own predictions, each with the positions of its rows."""
+        return [
+            (rows, model.predict_then_learn(**arguments))
+            for model, rows, arguments in self._each_key(table, y, weights, keys)
+        ]
 
     def _predict(self, table: Table, noise: bool, owners: np.ndarray) -> Predictive:
         read_rows(self.shared._design, table, every_level=False).check()
         patches = [
-            (rows, self._models[slot].predict(table.take(rows), noise=noise))
+            (rows, self._model(slot).predict(table.take(rows), noise=noise))
             for slot, rows in rows_by_code(owners)
             if slot >= 0
         ]
         return Patchwork(len(table), patches)
 
     def _predict_one(self, row: Mapping[str, Any], noise: bool, slot: int) -> Predictive:
-        return self._models[slot].predict_one(row, noise=noise)
+        return self._model(slot).predict_one(row, noise=noise)
 
     def copy_of(self, slot: int) -> RowModel:
-        return copy.deepcopy(self._models[slot])
+        return copy.deepcopy(self._model(slot))
 
     def replace(
         self, pooled: RowModel, own: list[RowModel], places: np.ndarray, added: PoolingTest
     ) -> None:
         """Take on models that learned more rows elsewhere. Their keys have been added."""
         self.shared = pooled
-        models = dict(enumerate(self._models)) | dict(zip(places.tolist(), own, strict=True))
-        self._models = [models[slot] for slot in range(len(self.keys))]
+        self._models = self._models | dict(zip(places.tolist(), own, strict=True))
         self._test.absorb(added, places, len(self.keys))
 
     def _absorb(self, other: Self, places: np.ndarray) -> None:
-        new = islice(self._new_models(), len(self.keys) - len(self._models))
-        self._models = [*self._models, *new]
-        for place, model in zip(places.tolist(), other._models, strict=True):
-            merge_into(self._models[place], model, is_part=True)
+        new = self._new_models()
+        for slot, place in enumerate(places.tolist()):
+            if not self._has_model(place):
+                undo.keep_items(self._models, [place])
+                self._models[place] = next(new)
+            merge_into(self._model_to_change(place), other._model(slot), is_part=True)
 
     def _arrays(self) -> Arrays:
         """Arrays of one name are joined end to end, and headers that are alike are kept once."""
         layouts: dict[str, int] = {}
-        counts = np.empty((len(self._models), 3), dtype=np.int64)
+        counts = np.empty((len(self.keys), 3), dtype=np.int64)
         parts = defaultdict(list)
-        for slot, model in enumerate(self._models):
+        for slot, model in enumerate(map(self._model, range(len(self.keys)))):
             header, arrays = model._contents()
             layout = {name: header[name] for name in ("design", "skipped_by_column", "state")}
             layout["shapes"] = {name: array.shape for name, array in arrays.items()}
@@ -162,8 +177,8 @@ class Separate(Pooling[RowModel]):
         return joined | {"counts": counts, "layouts": json_as_array(list(map(json.loads, layouts)))}
 
     def _restore(self, arrays: Arrays) -> np.ndarray:
-        self._models = list(saved_models(self.shared, len(self.keys), arrays))
-        return np.array([model.rows for model in self._models])
+        self._models = dict(enumerate(saved_models(self.shared, len(self.keys), arrays)))
+        return np.array([model.rows for model in self._models.values()])
 
 
 def saved_models(template: AnyModel, count: int, arrays: Arrays) -> Iterator[AnyModel]:

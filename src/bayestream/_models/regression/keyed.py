@@ -79,7 +79,7 @@ class Regressions(Batched[Regression]):
     def _learn_one(self, row: Mapping[str, Any], y: Any, weight: Any, slot: int) -> bool:
         path, shared = self._batch.row_path, self._shared
         arguments = path.read(row, y, weight, slot)
-        if not (arguments and shared.row_path.is_ready(arguments[2], 0)):
+        if not (arguments and shared.row_path.is_ready(arguments[-1], 0)):
             return False
         before = self.pooled.rows, path.rows[slot]
         try:

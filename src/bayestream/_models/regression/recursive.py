@@ -94,8 +94,8 @@ class RecursiveLeastSquares(Batch):
         self.check_room_for(row)
         self.before_change(1)
         self._make_room(row, None)
-        inputs = np.concatenate([column.array for column in row.inputs])
-        self.row_path.learn((inputs.tobytes(), inputs[-1], row.times.sum()))
+        *inputs, y, weight = (column.array[0] for column in row.inputs)
+        self.row_path.learn((tuple(inputs), y, weight, row.times.sum()))
         return self
 
     def replay(self, rows: Rows) -> tuple[Self, StudentT]:
@@ -137,7 +137,7 @@ class RecursiveLeastSquares(Batch):
 
     def predict_one(self, row: Rows, noise: bool) -> StudentT:
         row.check()
-        inputs = [column.array[0] for column in row.inputs]
+        inputs = tuple(column.array[0] for column in row.inputs)
         return StudentT(*self._under(row.design).row_path.predict_inputs(inputs, noise, 0))
 
     def state(self) -> tuple[dict[str, Any], Arrays]:

@@ -10,7 +10,7 @@ import numpy as np
 from bayestream._core import undo
 from bayestream._formula.design import Design
 from bayestream._formula.expansion import COMPLETE, NO_INPUT
-from bayestream._formula.single_row import UNUSUAL, RowExpansion, RowReader
+from bayestream._formula.single_row import UNUSUAL, RowReader
 from bayestream._jit.compiler import entry_point
 from bayestream._jit.vectors import LANES
 from bayestream._models.adaptive.kernels import quantiles, stacking, volatility
@@ -19,7 +19,6 @@ from bayestream._models.adaptive.kernels.replay import (
     LEARN,
     PREDICT,
     RESULTS,
-    expand_one,
     replay,
 )
 from bayestream._models.adaptive.kernels.state import (
@@ -120,24 +119,19 @@ def _replay() -> Callable[..., int]:
     return entry_point(replay, new_state(1, True, 0), LEARN, *block)
 
 
-@cache
-def _expand_one() -> Callable[..., bool]:
-    return entry_point(expand_one, b"", RowExpansion(Design("y ~ 1").predicting).arguments)
-
-
 def block_of(reader: RowReader, row: Any, *outcome: Any) -> tuple[np.ndarray, ...] | None:
     """One dict as a block, to learn if `y` and `weight` follow; None if it needs the slow path."""
     try:
         if outcome:
-            inputs, expansion = reader.to_learn(row, *outcome), reader.learning
+            given, expansion = reader.to_learn(row, *outcome), reader.learning
         else:
-            inputs, expansion = reader.to_predict(row), reader.predicting
-        if not _expand_one()(expansion.pack(*inputs), expansion.arguments):
-            return None
-        times = _NO_VALUES if reader.time is None else np.array([float(inputs[reader.time])])
-        return expansion.matrix, _COMPLETE, np.array([float(inputs[-1]) if outcome else 1.0]), times
+            given, expansion = (reader.to_predict(dict(row.items())), None, 1.0), reader.predicting
     except UNUSUAL:
         return None
+    if not expansion.expand(*given):
+        return None
+    times = _NO_VALUES if reader.time is None else np.array([expansion.inputs[reader.time]])
+    return expansion.matrix, _COMPLETE, np.array([given[-1]]), times
 
 
 class Filter:

@@ -1,11 +1,10 @@
 """The loop over rows: forecast each, queue it, and learn the one whose target is now known."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from bayestream._formula.expansion import COMPLETE, NO_INPUT, expand_packed
+from bayestream._formula.expansion import COMPLETE, NO_INPUT
 from bayestream._jit.compiler import inlined, kernel, shared
 from bayestream._jit.vectors import copy_into, load
 from bayestream._models.adaptive.kernels import (
@@ -316,10 +315,3 @@ def replay_each(
         if _run(state, verb, matrix, status, weights, times, results, at, at + 1) >= 0:
             return at + 1
     return -1
-
-
-@kernel(nogil=False)
-def expand_one(packed: bytes, expansion: tuple[Any, ...]) -> bool:
-    """Expand one row of packed doubles as a `RowExpansion` says, and say whether it is complete."""
-    program, registers, spoilt, matrix, status = expansion
-    return expand_packed(packed, program, registers, spoilt, matrix, status) == COMPLETE

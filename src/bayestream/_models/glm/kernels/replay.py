@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayestream._distributions.families.logistic import matched_site
 from bayestream._distributions.families.sockets import (
     CENTRE,
     INFORMATION,
@@ -18,11 +19,10 @@ from bayestream._distributions.families.sockets import (
     Support,
     site_at,
 )
-from bayestream._formula.expansion import COMPLETE, expand_packed
+from bayestream._formula.expansion import expand_row
 from bayestream._jit.compiler import inlined, kernel, routine, shared
 from bayestream._jit.pinning import pinned_at
-from bayestream._jit.vectors import numbers_at
-from bayestream._models.glm.kernels.beliefs import moments, update
+from bayestream._models.glm.kernels.beliefs import Belief, Regressors, moments, update
 
 # The rows of an array of outcomes. A weight of 0 is not learned. Forgetting widens every variance
 # of the beliefs by one factor, which is given as it stands before the row and with it.
@@ -31,11 +31,15 @@ TARGET, WEIGHT, WIDENING_BEFORE, WIDENING = range(4)
 # A row that moves its own predictor by less than this needs only one step.
 _SMALL_MOVE = 0.5
 _MOST_STEPS = 60
+# A predictor this far from its outcome's has a likelihood with no curvature left.
+_FAR = 20.0
+# Variances of a log or a log odds: one from which a yes or no has its moments matched, as that is
+# quicker than iterating; and the widest that a site is found at.
+_UNSURE, _WIDEST = 0.5, 400.0
 
 # A single row whose predictor has this many times the noise's variance takes the long way, where
 # its inputs are checked.
 _SUSPECT_VARIANCE = 100.0
-_UNUSUAL = (math.nan, math.nan, math.nan, math.nan)
 
 
 class Likelihood(NamedTuple):
@@ -48,23 +52,37 @@ class Likelihood(NamedTuple):
 
 
 @inlined
-def _site(own: Likelihood, y: float, centre: float, variance: float, log_noise: float) -> Any:
-    shape, floor, reference = own.nuisance
-    return site_at(own.site, y, centre, variance, log_noise, shape, floor, reference)
+def _site(
+    likelihood: Likelihood, y: float, centre: float, variance: float, log_noise: float
+) -> Any:
+    shape, floor, reference = likelihood.nuisance
+    return site_at(likelihood.site, y, centre, variance, log_noise, shape, floor, reference)
+
+
+@inlined
+def _start(support: Support, y: float, centre: float) -> float:
+    """Where to start iterating. Far from the outcome, Newton's method moves only 1 a step."""
+    if support.highest < math.inf:
+        return min(max(centre, -_FAR if y > 0.0 else -math.inf), _FAR if y < 1.0 else math.inf)
+    if y > 0.0:
+        return min(max(centre, math.log(y) - _FAR), math.log(y) + 3.0)
+    return min(centre, _FAR)
 
 
 @routine
 def _settled_site(
-    own: Likelihood, y: float, weight: float, centre: float, variance: float, log_noise: float
+    likelihood: Likelihood,
+    y: float,
+    weight: float,
+    centre: float,
+    variance: float,
+    log_noise: float,
 ) -> tuple[float, float]:
     """By iterating on the one predictor, with no step so long that it overshoots."""
-    mean, spread = centre, min(variance, 1.0)
-    if own.support.highest == math.inf and y > 0.0:
-        # From above, Newton's method would bring a log mean down by only 1 a step.
-        mean = min(centre, math.log(y) + 3.0)
+    mean, spread = _start(likelihood.support, y, centre), min(variance, 1.0)
     precision = 0.0
     for _ in range(_MOST_STEPS):
-        score, information, _, _, skew = _site(own, y, mean, spread, log_noise)
+        score, information, _, _, skew = _site(likelihood, y, mean, spread, log_noise)
         precision = weight * information
         narrower = variance / (1.0 + precision * variance)
         step = narrower * (weight * score - (mean - centre) / variance)
@@ -78,32 +96,65 @@ def _settled_site(
 
 
 @inlined
-def _mean_site(
-    own: Likelihood, y: float, weight: float, centre: float, variance: float, log_noise: float
+def _linked_site(
+    likelihood: Likelihood,
+    y: float,
+    weight: float,
+    centre: float,
+    variance: float,
+    log_noise: float,
 ) -> tuple[float, float]:
-    """The score at the centre, and the information, of the quadratic that stands for a row."""
-    if own.support.lowest == -math.inf:
-        # The score is linear in the residual, but for how far the row is trusted. That is judged
-        # by what the curve would leave of the residual.
-        left = 1.0 / (1.0 + weight * _site(own, y, y, 0.0, log_noise)[INFORMATION] * variance)
-        site = _site(own, (y - centre) * left, 0.0, variance * left, log_noise)
-        return weight * site[SCORE] / left, weight * site[INFORMATION]
-    site = _site(own, y, centre, variance, log_noise)
+    is_one_trial = likelihood.support.highest == 1.0 and weight == 1.0 and y == np.floor(y)
+    if is_one_trial and variance > _UNSURE:
+        sign = 2.0 * y - 1.0
+        score, precision = matched_site(sign * centre, variance)
+        if precision >= 0.0:
+            return sign * score, precision
+    site = _site(likelihood, y, centre, variance, log_noise)
     if variance * (weight * (abs(site[SCORE]) + site[INFORMATION]) + 0.25) < _SMALL_MOVE:
         return weight * site[SCORE], weight * site[INFORMATION]
-    return _settled_site(own, y, weight, centre, variance, log_noise)
+    return _settled_site(likelihood, y, weight, centre, variance, log_noise)
+
+
+@inlined
+def _mean_site(
+    likelihood: Likelihood,
+    y: float,
+    weight: float,
+    centre: float,
+    variance: float,
+    log_noise: float,
+) -> tuple[float, float]:
+    """The score at the centre, and the information, of the quadratic that stands for a row."""
+    if likelihood.support.lowest == -math.inf:
+        # The score is linear in the residual, but for how far the row is trusted. That is judged
+        # by what the curve would leave of the residual.
+        left = 1.0 / (
+            1.0 + weight * _site(likelihood, y, y, 0.0, log_noise)[INFORMATION] * variance
+        )
+        site = _site(likelihood, (y - centre) * left, 0.0, variance * left, log_noise)
+        return weight * site[SCORE] / left, weight * site[INFORMATION]
+    if variance <= _WIDEST or likelihood.support.lowest < y < likelihood.support.highest:
+        return _linked_site(likelihood, y, weight, centre, variance, log_noise)
+    # Beside so wide a belief, the likelihood of an outcome at the link's infinity is a step, which
+    # looks the same at any scale. So the site is found at one where the quadratures hold.
+    scale = math.sqrt(_WIDEST / variance)
+    score, precision = _linked_site(likelihood, y, weight, scale * centre, _WIDEST, log_noise)
+    return scale * score, scale * scale * precision
 
 
 @shared
-def _replay(state: Any, rows: Any, outcomes: np.ndarray, predictors: np.ndarray) -> None:
-    (own, curve, noise), (curve_rows, noise_rows) = state, rows
+def _replay(
+    state: Any, rows: Any, outcomes: np.ndarray, predictors: np.ndarray, start: int, stop: int
+) -> None:
+    (likelihood, curve, noise), (curve_rows, noise_rows) = state, rows
     log_noise = noise_variance = 0.0
-    for row in range(predictors.shape[1]):
+    for row in range(start, stop):
         y, weight = outcomes[TARGET, row], outcomes[WEIGHT, row]
         before, widening = outcomes[WIDENING_BEFORE, row], outcomes[WIDENING, row]
         centre, variance, of_levels = moments(curve, curve_rows, row)
         predictors[CENTRE, row], predictors[VARIANCE, row] = centre, variance * before
-        if own.has_noise:
+        if likelihood.has_noise:
             log_noise, noise_variance, _ = moments(noise, noise_rows, row)
             predictors[LOG_NOISE, row], predictors[NOISE_VARIANCE, row] = (
                 log_noise,
@@ -111,11 +162,11 @@ def _replay(state: Any, rows: Any, outcomes: np.ndarray, predictors: np.ndarray)
             )
         if not weight > 0.0:
             continue
-        score, precision = _mean_site(own, y, weight, centre, variance * widening, log_noise)
-        if own.has_noise:
+        score, precision = _mean_site(likelihood, y, weight, centre, variance * widening, log_noise)
+        if likelihood.has_noise:
             narrower = variance * widening / (1.0 + precision * variance * widening)
             site, faded = (
-                _site(own, y, centre + narrower * score, narrower, log_noise),
+                _site(likelihood, y, centre + narrower * score, narrower, log_noise),
                 weight * widening,
             )
             of_noise = faded * site[NOISE_SCORE], faded * site[NOISE_INFORMATION]
@@ -135,46 +186,102 @@ def replay(state: Any, rows: Any, outcomes: np.ndarray, predictors: np.ndarray) 
         outcomes: With a column a row; see `TARGET`.
         predictors: The result.
     """
-    _replay(state, rows, outcomes, predictors)
+    _replay(state, rows, outcomes, predictors, 0, predictors.shape[1])
+
+
+@kernel
+def replay_each(
+    likelihood: Likelihood,
+    like: Belief,
+    means: np.ndarray,
+    roots: np.ndarray,
+    owners: np.ndarray,
+    rows: Regressors,
+    outcomes: np.ndarray,
+    predictors: np.ndarray,
+) -> None:
+    """The same for a family with no noise, each row by the mean and the root of its owner."""
+    for row in range(len(owners)):
+        mean, root = means[owners[row]], roots[owners[row]]
+        belief = Belief(mean, root, like.level_means, like.level_gains, like.level_roots, like.work)
+        _replay((likelihood, belief, belief), (rows, rows), outcomes, predictors, row, row + 1)
+
+
+class RowState(NamedTuple):
+    """What the kernels of single rows find pinned.
+
+    Attributes:
+        expansion, inputs: Those of a `RowExpansion`, whose matrix is the curve's regressors'.
+        offset: The offset's place among the inputs, or -1.
+        kept: Room to keep the inputs of the rows that are learned.
+        state, rows, outcomes, predictors: The arguments of `replay`, for one row.
+    """
+
+    expansion: Any
+    inputs: np.ndarray
+    offset: int
+    kept: np.ndarray
+    state: Any
+    rows: Any
+    outcomes: np.ndarray
+    predictors: np.ndarray
+
+
+@inlined
+def _read(row: RowState, inputs: Any, y: Any, weight: float) -> bool:
+    is_complete = expand_row(inputs, y, weight, row.expansion)
+    row.rows[0].bases[0] = row.inputs[row.offset] if row.offset >= 0 else 0.0
+    return is_complete
 
 
 @kernel(nogil=False)
-def one_row(
-    address: int, kind: Any, packed: bytes, fading: float, widening: float
+def predict_row(
+    address: int, kind: Any, inputs: Any, widening: float
 ) -> tuple[float, float, float, float]:
-    """Replay one row of raw inputs, and return its predictors; or if it is unusual, only NaN.
+    """The predictors of a row, as `expand_row` takes it; or if it is unusual, only NaN."""
+    row = pinned_at(address, kind)
+    if not _read(row, inputs, inputs, 0.0):
+        return math.nan, math.nan, math.nan, math.nan
+    likelihood, curve, noise = row.state
+    centre, variance, _ = moments(curve, row.rows[0], 0)
+    log_noise = noise_variance = 0.0
+    if likelihood.has_noise:
+        log_noise, noise_variance, _ = moments(noise, row.rows[1], 0)
+    return centre, variance * widening, log_noise, noise_variance * widening
 
-    Args:
-        address: That of the pinned arguments of `expand_packed`; the offset's place among the
-            inputs, or -1; and the arguments of `replay`. The first's matrix is that of the curve's
-            regressors.
-        kind: Their type.
-        packed: The inputs, as doubles. If the row is to be learned, its weight is the last.
-        fading: What that weight is multiplied by, or negative to predict only.
-        widening: As in `outcomes`.
-    """
-    (program, registers, spoilt, matrix, status), offset, arguments = pinned_at(address, kind)
-    state, rows, outcomes, predictors = arguments
-    if expand_packed(packed, program, registers, spoilt, matrix, status) != COMPLETE:
-        return _UNUSUAL
-    (own, curve, noise), y, inputs = state, matrix[0, program.size], numbers_at(packed)
-    rows[0].bases[0] = inputs[offset] if offset >= 0 else 0.0
-    centre, variance, _ = moments(curve, rows[0], 0)
-    weight = fading * inputs[program.inputs - 1] if fading >= 0.0 else 0.0
-    if fading >= 0.0:
-        lowest, highest, is_whole = own.support
-        if not lowest <= y <= highest or (is_whole and y != np.floor(y)):
-            return _UNUSUAL
-        unit = math.exp(2.0 * noise.mean[0]) if lowest == -math.inf else 1.0
-        if variance > _SUSPECT_VARIANCE * unit:
-            return _UNUSUAL
-    if own.has_noise:
-        outcomes[TARGET, 0], outcomes[WEIGHT, 0] = y, weight
-        outcomes[WIDENING_BEFORE, 0] = outcomes[WIDENING, 0] = widening
-        _replay(state, rows, outcomes, predictors)
-        return predictors[0, 0], predictors[1, 0], predictors[2, 0], predictors[3, 0]
-    # With one predictor, its moments are all that `_replay` would find before it updates.
-    if weight > 0.0:
-        score, precision = _mean_site(own, y, weight, centre, variance * widening, 0.0)
-        update(curve, rows[0], 0, (variance, 0.0), score * widening, precision * widening)
-    return centre, variance * widening, 0.0, 0.0
+
+@kernel(nogil=False)
+def learn_row(
+    address: int,
+    kind: Any,
+    inputs: Any,
+    y: Any,
+    weight: float,
+    fading: float,
+    widening: float,
+    place: int,
+) -> bool:
+    """Learn a row with its weight faded, and keep it at this place; or if it is unusual, say no."""
+    row = pinned_at(address, kind)
+    if not _read(row, inputs, y, weight):
+        return False
+    (likelihood, curve, noise), regressors = row.state, row.rows[0]
+    target, weight = regressors.matrix[0, len(curve.mean)], fading * weight
+    lowest, highest, is_whole = likelihood.support
+    if not lowest <= target <= highest or (is_whole and target != np.floor(target)):
+        return False
+    centre, variance, _ = moments(curve, regressors, 0)
+    unit = math.exp(2.0 * noise.mean[0]) if lowest == -math.inf else 1.0
+    if variance > _SUSPECT_VARIANCE * unit:
+        return False
+    for column in range(len(row.inputs)):
+        row.kept[place, column] = row.inputs[column]
+    if likelihood.has_noise:
+        row.outcomes[TARGET, 0], row.outcomes[WEIGHT, 0] = target, weight
+        row.outcomes[WIDENING, 0] = widening
+        _replay(row.state, row.rows, row.outcomes, row.predictors, 0, 1)
+    elif weight > 0.0:
+        # With one predictor, its moments are all that `_replay` would find before it updates.
+        score, precision = _mean_site(likelihood, target, weight, centre, variance * widening, 0.0)
+        update(curve, regressors, 0, (variance, 0.0), score * widening, precision * widening)
+    return True
