@@ -1,5 +1,6 @@
 """Takes each kind of model down all its routes on a few rows, so that its kernels get compiled."""
 
+import copy
 import itertools
 import warnings
 from collections.abc import Iterator
@@ -72,6 +73,11 @@ def _use(model: Any) -> None:
     description, stretches = interface.describe(model), _stretches()
     predicts = description.outcome is not Outcome.NOTHING
     first = next(stretches)
+    if predicts:
+        # Keys that have only replayed a few rows have kernels of their own.
+        copy.deepcopy(model).predict_then_learn(
+            {name: column[:_SHORT] for name, column in first.items()}
+        )
     # A column with no values yet may turn out to be a category, which moves the model's columns.
     model.learn({name: column[:9] for name, column in first.items()} | {"label": [None] * 9})
     model.learn({name: column[9:] for name, column in first.items()})

@@ -21,6 +21,7 @@ MERGEABLE = {
     "glm_normal": lambda: bs.GLM("y ~ a + b", likelihood="normal", noise="~ c + shop"),
     "glm_clustered": lambda: bs.GLM(f"{_COUNT} + b", likelihood="poisson", cluster="till"),
     "glm_robust": lambda: bs.GLM("y ~ a + b", likelihood="student", robust=True),
+    "per_key_counts": lambda: bs.PerKey(bs.GLM(f"{_COUNT} + shop", likelihood="poisson"), "till"),
     "per_key_glm": lambda: bs.PerKey(bs.GLM("y ~ a + b", likelihood="normal"), "till"),
 }
 ORDERED = {"glm_half_life": lambda: bs.GLM("y ~ a + b", likelihood="student", half_life=25)}
@@ -36,7 +37,8 @@ _FEW_CLUSTERS = {
         "Any error at all moves the spread of three clusters. test_clusters.py sorts 200."
     )
 }
-EXEMPT = dict.fromkeys(["glm_bernoulli", "glm_poisson", "glm_negative_binomial"], _WHOLE) | {
+_OF_WHOLE_NUMBERS = "glm_bernoulli", "glm_poisson", "glm_negative_binomial", "per_key_counts"
+EXEMPT = dict.fromkeys(_OF_WHOLE_NUMBERS, _WHOLE) | {
     "glm_clustered": _WHOLE | _SAMPLING | _FEW_CLUSTERS,
     "glm_robust": _SAMPLING,
     "glm_tweedie": dict.fromkeys(_WHOLE, "Its cdf steps at 0; see test_families.py."),

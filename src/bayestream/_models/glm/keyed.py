@@ -115,17 +115,17 @@ class GLMs(Separate):
             partial(replay_together, self.shared._family, layout, models[at::parts], new[at::parts])
             for at in range(parts)
         ]
-        results: list[Any] = [None] * len(chosen)
+        results: list[tuple[Young, np.ndarray] | None] = [None] * len(chosen)
         for at, part in enumerate(threads.run_all(jobs, count)):
             results[at::parts] = part
-        kept = [(*given[:2], *found) for given, found in zip(chosen, results, strict=True) if found]
-        self.keys.add([key for key, *_ in kept if key not in self.keys.slots])
-        changed = {self.keys.slots[key]: model for key, _, model, _ in kept}
+        kept = [(given, found) for given, found in zip(chosen, results, strict=True) if found]
+        self.keys.add([key for (key, _, _), _ in kept if key not in self.keys.slots])
+        changed = {self.keys.slots[key]: model for (key, _, _), (model, _) in kept}
         undo.keep_items(self._young, changed)
         self._young.update(changed)
         for slot in changed:
             self._models.pop(slot, None)
-        return [(positions, predictors) for _, positions, _, predictors in kept]
+        return [(positions, predictors) for (_, positions, _), (_, predictors) in kept]
 
     def _candidates(
         self, rows: Rows, keys: RowKeys, layout: Rows

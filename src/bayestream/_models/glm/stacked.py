@@ -131,7 +131,7 @@ def fit_each(
         step = predictors_at(models.lines[:, :, :-1], models.offsets, means, roots)
         steps.damp(point, step, skew)
         scales = np.sqrt(weights * information)
-        moves, scales = np.hstack(step - point), np.hstack([scales, scales / 2])
+        moves, scales = np.hstack([*(step - point)]), np.hstack([scales, scales / 2])
         sizes = np.linalg.norm(moves * scales, axis=1)
         done, going = sizes < ROUGH, (sizes >= ROUGH) & (sizes < np.inf)
         for whole, found in zip(beliefs, (models.centres[:, :-1], means, roots), strict=True):
@@ -142,6 +142,6 @@ def fit_each(
         anderson.keep(going)
         models = _WorkingModels(*(array[going] for array in models))
         point, step = point[:, going], step[:, going]
-        ahead = anderson.after(np.hstack(point), moves[going], scales[going])
+        ahead = anderson.after(np.hstack([*point]), moves[going], scales[going])
         point = steps.bounded(family, models.y, point, step, np.array(np.hsplit(ahead, 2)))
     return has_settled & (tables.weights.sum(axis=1) >= LEAST_WEIGHT)
