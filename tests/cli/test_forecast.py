@@ -124,4 +124,4 @@ def test_a_target_with_a_space_needs_no_backticks(run, table):
 
 def test_a_count_of_rows_is_told_the_way(run, table):
     command = "forecast", "all.csv", "--time", "month", "--horizon", 1, "--combine", "count"
-    assert "a column of ones" in run(*command, status=2).stderr
+    assert "I(units > 0)" in run(*command, status=2).stderr

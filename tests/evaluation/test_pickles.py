@@ -22,10 +22,6 @@ def saved(release):
 def test_an_evaluation_of_an_earlier_release_has_the_scores_that_it_had(release, count):
     things = saved(release)
     assert len(things) == count
-    if release == "0.2":
-        # The rain opens with zeros, so its first amount was forecast as a count. That release gave
-        # a fraction a probability, and a count's distribution now gives it none.
-        things["rain"][1][LOG_SCORE] = -np.inf
     for name, (result, expected) in things.items():
         assert_allclose(scores_of(result), expected, rtol=1e-6, err_msg=name)
         assert_allclose(result.by(np.zeros(ROWS)).crps, result.crps)

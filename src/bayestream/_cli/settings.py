@@ -63,7 +63,7 @@ def _formula(text: str) -> str:
 
 def _combine(text: str) -> str:
     if text.lower() == "count":
-        raise ValueError("to count rows, give DATA a column of ones, and add those up with sum.")
+        raise ValueError("to count rows, sum a test that they all pass, such as -f 'I(units > 0)'.")
     return str(click.Choice(["sum", "mean", "last"], case_sensitive=False)(text))
 
 

@@ -13,6 +13,8 @@ _SERIES_REACH = 6
 # A model whose rows have faded can have a band that is finite only in name. One degree of freedom,
 # less a margin for rounding, is the least that whole rows leave.
 _FEWEST_DEGREES = 0.999
+# The variance is infinite up to two degrees of freedom, which may be computed with rounding.
+_FINITE_VARIANCE = 2 + 1e-9
 
 
 def standard_quantile(q: np.ndarray, degrees: Any) -> np.ndarray:
@@ -60,12 +62,13 @@ class StudentT(Predictive):
     def std(self) -> Any:
         scale, degrees = self.scale, self.degrees_of_freedom
         if type(scale) is float:
-            return scale / math.sqrt(1.0 - 2.0 / degrees) if degrees > 2.0 else scale + math.inf
+            is_finite = degrees > _FINITE_VARIANCE
+            return scale / math.sqrt(1.0 - 2.0 / degrees) if is_finite else scale + math.inf
         with np.errstate(all="ignore"):
             # In place, as new arrays of a long replay cost more than the arithmetic.
             std = np.divide(-2.0, degrees, out=np.empty(np.shape(scale)))
             np.divide(scale, np.sqrt(np.add(std, 1, out=std), out=std), out=std)
-        return np.add(scale, math.inf, out=std, where=np.logical_not(degrees > 2))
+        return np.add(scale, math.inf, out=std, where=np.logical_not(degrees > _FINITE_VARIANCE))
 
     @property
     def _degrees(self) -> Any:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayestream._core.errors import DataWarning
-from bayestream._formula import calendars, outliers, targets, values, zones
+from bayestream._formula import calendars, outliers, values, zones
 from bayestream._formula.arithmetic import evaluate
 from bayestream._formula.design import Design
 from bayestream._formula.expansion import COMPLETE, NO_INPUT
@@ -150,7 +150,7 @@ def _watched(design: Design, of_knots: bool) -> _Watched:
     for argument in design.smoothed.values():
         gaps[argument] = outliers.OUTLIER_GAP_FOR_SMOOTH if of_knots else gaps.get(argument, np.inf)
     formula = design.formula
-    if not targets.is_derived(formula.target):
+    if not design.is_target_derived:
         target = ("column", formula.target_column)
         # An extreme target may just be noise, so it is checked only for sentinels.
         gaps[target] = np.inf

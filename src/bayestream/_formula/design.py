@@ -221,7 +221,7 @@ class Design(Specification, ColumnLayout):
     def learning(self) -> Program:
         """Expands the `inputs`, the raw target and the weight."""
         name, target = self.formula.target_column or "", self.formula.target
-        if target is None or targets.is_derived(target):
+        if target is None or self.is_target_derived:
             target = ("column", name)
         if self.has_offset and self.subtracts_offset:
             target = ("-", target, OFFSET)

@@ -219,8 +219,8 @@ class _Parser(FactorParser):
     def _target(self) -> Expression:
         if self.peek().kind == "number":
             self.refuse(
-                "The target is a column, not a number. To count rows, add up a column of ones. A "
-                "column whose name is a number goes in backticks."
+                "The target is a column, not a number. To count rows, sum a test that all pass, "
+                "as in I(units > 0). A column whose name is a number goes in backticks."
             )
         factor = self.factor()
         if factor.basis != "plain" or self.at("+", "-", "*", "/"):

@@ -294,7 +294,7 @@ class Rows:
     def _target_expression(self) -> Expression | None:
         """What the kernel makes of the target that it is given, if anything."""
         target = self.design.formula.target
-        return None if not self._learning or targets.is_derived(target) else target
+        return None if not self._learning or self.design.is_target_derived else target
 
     @property
     def _given(self) -> list[Column]:
@@ -393,7 +393,7 @@ def read_target(
         return column
     if column.name != (name or "y"):
         column = replace(column, name=name or "y")
-    if target is not None and targets.is_derived(target):
+    if target is not None and design.is_target_derived:
         others = {one: table.column(one) for one in design.formula.target_columns if one != name}
         return targets.derived(target, {column.name: column} | others, design.holidays, weights)
     if design.target_kind is Kind.NUMBER:

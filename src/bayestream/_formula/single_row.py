@@ -64,7 +64,7 @@ class RowReader:
         if design.is_clustered:
             self._read_to_learn = _refuse
         self._convert_target = _target_converter(design)
-        self._is_target_derived = targets.is_derived(design.formula.target)
+        self._is_target_derived = design.is_target_derived
         self.time = design.inputs.positions.get(("column", design.time))
         self.offset = design.inputs.positions.get(OFFSET)
 
@@ -178,7 +178,7 @@ def _within_knots(design: Design, read: _Reader) -> _Reader:
 def _target_converter(design: Design) -> Callable[[Any], Any]:
     """For a target that is given as text, or that the kernel cannot work out."""
     target = design.formula.target
-    if design.target_kind is Kind.NUMBER and not targets.is_derived(target):
+    if design.target_kind is Kind.NUMBER and not design.is_target_derived:
         return _refuse
     if target is not None and target[0] != "column":
         is_test = target[0] in ("is", "is not")

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayestream._core.errors import FormulaError, SettingError, setting
 from bayestream._formula import targets
-from bayestream._formula.expressions import kinds_in, label, label_tests_in
+from bayestream._formula.expressions import Expression, kinds_in, label, label_tests_in
 from bayestream._formula.formula import Formula, parse
 from bayestream._formula.groups import Group, groups_of
 from bayestream._formula.kinds import Kind
@@ -28,6 +28,7 @@ class Specification:
         noise_formula: Terms for the size of the noise, such as `"~ s(x)"`.
         is_noise: Whether the matrix is that of those terms.
         bare_smooths: Whether `s(x)` is just the column x, for a model that makes its own curves.
+        combines_rows: Whether several rows are made into one before the design reads them.
         cluster: The column that says which rows may depend on each other. Only learning reads it.
         robust: Whether each row is a cluster of its own.
     """
@@ -41,6 +42,7 @@ class Specification:
     noise_formula: str | None = None
     is_noise: bool = False
     bare_smooths: bool = False
+    combines_rows: bool = False
     cluster: str | None = None
     robust: bool = False
 
@@ -61,8 +63,10 @@ class Specification:
                 "larger kind."
             )
         if not isinstance(self.cluster, str) or self.cluster == self.formula.target_column:
+            is_column = hasattr(self.cluster, "shape")
+            given = "the column itself" if is_column else f"{self.cluster!r:.80}"
             raise SettingError(
-                f"cluster is the name of a column other than the target; got {self.cluster!r:.80}."
+                f"cluster is the name of a column other than the target; got {given}."
             )
         if self.robust:
             raise SettingError(
@@ -105,6 +109,19 @@ class Specification:
             case (function, ("column", _)):
                 return str(function)
         return self.target_label
+
+    @cached_property
+    def combined_target(self) -> Expression | None:
+        """What is worked out in each row before rows are combined, if it is more than a column."""
+        if not (self.combines_rows and self.formula.target):
+            return None
+        part = targets.of_each_row(self.formula.target)
+        return None if part[0] == "column" else part
+
+    @property
+    def is_target_derived(self) -> bool:
+        """Whether the kernel gets the target's final values."""
+        return targets.is_derived(self.formula.target) or self.combined_target is not None
 
     @cached_property
     def target_kinds(self) -> dict[str, Kind]:

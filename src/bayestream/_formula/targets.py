@@ -11,6 +11,8 @@ from bayestream._formula import values
 from bayestream._formula.arithmetic import evaluate
 from bayestream._formula.columns import Column
 from bayestream._formula.expressions import (
+    COMPARISONS,
+    DERIVED,
     Expression,
     columns_in,
     derived_in,
@@ -42,6 +44,22 @@ class Target(Column):
 def is_derived(expression: Expression | None) -> bool:
     """Whether the kernel gets the target's final values, as it cannot work them out."""
     return bool(derived_in(expression)) or len(set(columns_in(expression))) > 1
+
+
+def of_each_row(expression: Expression) -> Expression:
+    """A target without the functions around it that only change its scale, as `log` does."""
+    if expression[0] in ("column", *COMPARISONS, *DERIVED):
+        return expression
+    inner, *others = (part for part in expression[1:] if columns_in(part))
+    return expression if others else of_each_row(inner)
+
+
+def rescaled(expression: Expression, name: str, amounts: np.ndarray) -> Target:
+    """The whole target, from values of the part that is `of_each_row`."""
+    result = evaluate(expression, {of_each_row(expression): amounts})
+    if (wrong := np.isfinite(amounts) & ~np.isfinite(result)).any():
+        raise DataError(f"{label(expression)} is undefined.", name, int(np.argmax(wrong)))
+    return Target(name, result, Kind.NUMBER)
 
 
 def derived(

@@ -307,6 +307,7 @@ def _differing_terms(
         raise DataError(
             "a value is missing. Leave the input out of both dicts, or fill it in.", name
         )
+    rows.check()
     differing = {name for name in given if values.level(a[name]) != values.level(b[name])}
     inputs = {term.name: term.inputs for term in design.terms}
     for group in design.groups:

@@ -124,6 +124,28 @@ def test_a_sum_is_taken_before_its_logarithm_and_inputs_are_averaged():
     assert_allclose(found.mean, expected.mean)
 
 
+@pytest.mark.parametrize(
+    ("target", "of_a_row", "of_a_day"),
+    [
+        ("I(y * units)", "y * units", "y"),
+        ("log1p(y / units)", "y / units", "log1p(y)"),
+        ("I(units > 1)", "units > 1", "y"),
+        ("I(2 * (state == 'paid') + 1)", "state == 'paid'", "I(2 * y + 1)"),
+    ],
+)
+def test_tests_and_arithmetic_between_columns_are_of_each_row(target, of_a_row, of_a_day):
+    table = orders(each=3).assign(units=lambda rows: 1 + rows.index % 3)
+    table["state"] = np.where(table.index % 4, "paid", "void")
+    amounts = table.assign(y=1.0 * table.eval(of_a_row))
+    days = amounts.resample("D", on="t").y.sum().reset_index()
+    assert (days.y == 0).any()
+    model, daily = one(target, every="1d", combine="sum"), one(of_a_day)
+    scores = [bs.evaluate(*pair, horizon=2).crps for pair in ((model, table), (daily, days))]
+    assert scores[0] == pytest.approx(scores[1])
+    found, expected = model.learn(table).forecast(3), daily.learn(days).forecast(3)
+    assert_frame_equal(found, expected, check_dtype=False)
+
+
 @pytest.mark.parametrize("every", [None, "1mo"])
 def test_a_revision_wins_and_months_keep_their_names(every):
     table = sales("ME", rates=[50, 80], steps=40)

@@ -10,6 +10,7 @@ from samples import figures, linear_table
 from scipy import linalg
 
 import bayestream as bs
+from bayestream._distributions.student import StudentT
 
 TREATED, CONTROL = {"d": 1}, {"d": 0}
 
@@ -178,3 +179,9 @@ def test_the_state_stops_growing_and_a_wide_model_is_refused():
     assert len(model.to_bytes()) < 200_000
     with pytest.raises(bs.DataError, match="limit is 1,000"):
         bs.Regression("y ~ C(user)", robust=True).learn({"y": user[:1_100], "user": user[:1_100]})
+
+
+def test_a_variance_on_two_degrees_of_freedom_is_infinite_whatever_their_rounding():
+    degrees = np.nextafter(2.0, 3.0)
+    assert StudentT(0.0, 1.0, float(degrees)).std == np.inf
+    assert StudentT(np.zeros(1), np.ones(1), np.array([degrees])).std[0] == np.inf

@@ -140,3 +140,9 @@ def test_looking_often_at_a_lift_in_skewed_sales_seldom_finds_a_false_winner():
             if not lower < 0 < upper:
                 winners.add(seed)
     assert len(winners) / 200 < 0.07
+
+
+def test_an_infinite_input_is_refused_by_name():
+    model = bs.Regression("y ~ x").learn({"x": [1, 2, 3, 4], "y": [1, 3, 2, 5]})
+    with pytest.raises(bs.DataError, match=r"'x'.*infinite"):
+        model.difference({"x": 1}, {"x": np.inf})

@@ -125,11 +125,15 @@ class NegativeBinomial(Poisson):
         return np.where(y < 0, 0.0, special.betainc(size, np.floor(y) + 1, chance))
 
     def logpdf(self, y: np.ndarray, predictor: np.ndarray, noise: Any) -> np.ndarray:
+        return np.where(self.allows(y), self.interpolated_logpdf(y, predictor, noise), -math.inf)
+
+    def interpolated_logpdf(self, y: np.ndarray, predictor: np.ndarray, noise: Any) -> np.ndarray:
+        """The same formula, at fractions too."""
         size = 1 / np.square(noise)
         log_odds = predictor - np.log(size)
         ways = -special.betaln(size, y + 1) - np.log(y + size)
         logs = ways + y * special.log_expit(log_odds) + size * special.log_expit(-log_odds)
-        return np.where(self.allows(y), logs, -math.inf)
+        return np.where((y >= 0) & (y < math.inf), logs, -math.inf)
 
     def draw(self, predictor: np.ndarray, noise: Any, generator: np.random.Generator) -> Any:
         variance = np.square(noise)

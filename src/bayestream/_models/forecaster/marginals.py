@@ -202,8 +202,10 @@ class Intermittent(Predictive):
         return np.where(y >= self._highest, 1.0, self._below(y))
 
     def _logpdf(self, y: np.ndarray) -> np.ndarray:
+        # A series is taken for counts until it has a fraction, which must not be impossible.
+        logpdf = self._family.interpolated_logpdf if self._are_counts else self._family.logpdf
         with np.errstate(all="ignore"):
-            inside = self._family.logpdf(y - self._lowest, *self._parameters)
+            inside = logpdf(y - self._lowest, *self._parameters)
             if self._highest == math.inf:
                 return np.asarray(inside)
             under = math.ceil(self._highest) - 1 if self._are_counts else self._highest

@@ -86,7 +86,7 @@ class Forecaster(RowModel):
     ) -> None:
         self._given = Settings.checked(time, every, seasons, zone, floor, ceiling, absent, combine)
         super().__init__(completed(formula), time)
-        self._design = replace(self._design, bare_smooths=True)
+        self._design = replace(self._design, bare_smooths=True, combines_rows=bool(combine))
         self._design.require_plain(self._kind)
         regressors.check_curves(self._design)
         if self._design.formula.target_column in (None, time):

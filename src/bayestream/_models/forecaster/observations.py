@@ -12,6 +12,7 @@ from bayestream._formula.expansion import COMPLETE, NO_INPUT
 from bayestream._formula.kinds import SETTLED, Kind
 from bayestream._formula.rows import Rows
 from bayestream._formula.table import Table
+from bayestream._formula.targets import rescaled
 from bayestream._models.forecaster.frequency import DAY
 from bayestream._models.forecaster.settings import Settings
 
@@ -196,3 +197,11 @@ def time_column(name: str, ticks: np.ndarray, is_dated: bool, zone: str | None) 
     if is_dated:
         return Column(name, ticks / DAY, Kind.DATE, zone=zone)
     return Column(name, ticks, Kind.NUMBER)
+
+
+def step_targets(design: Design, amounts: np.ndarray) -> Column:
+    """The target's column, in steps that have these amounts."""
+    name, target = str(design.formula.target_column), design.formula.target
+    if target is None or design.combined_target is None:
+        return Column(name, amounts, Kind.NUMBER)
+    return rescaled(target, name, amounts)

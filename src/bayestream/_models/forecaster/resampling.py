@@ -1,10 +1,12 @@
 """Resampling, under `combine`: the rows that fall in one step become one row.
 
-This works on the raw columns, before the formula reads them, so `log(sales)` is the log of the sum.
+This comes before the formula reads them, so `log(sales)` is the log of the sum. But a test, or
+arithmetic between columns, is of each row: `I(price * units)` is the sum of the products.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,8 +19,9 @@ from bayestream._formula.design import Design
 from bayestream._formula.kinds import SETTLED, Kind
 from bayestream._formula.rows import read_weights
 from bayestream._formula.table import Table
+from bayestream._formula.targets import derived
 from bayestream._models.forecaster.buffering import BufferedPanel
-from bayestream._models.forecaster.observations import Times, time_column
+from bayestream._models.forecaster.observations import Times, step_targets, time_column
 from bayestream._models.forecaster.partial_steps import partial_steps
 
 
@@ -67,9 +70,10 @@ class Resampled(NamedTuple):
         """Unweighted rows, with more of 0 at these times, each otherwise like the row before it."""
         target, time = str(design.formula.target_column), str(design.time)
         rows = np.append(np.arange(len(self.table)), before)
-        outcomes = np.pad(self.table.column(target).quantities(Kind.NUMBER), (0, len(ticks)))
+        zeros = step_targets(design, np.zeros(len(ticks)))
+        outcomes = np.append(self.table.column(target).quantities(Kind.NUMBER), zeros.array)
         columns = {
-            target: Column(target, outcomes, Kind.NUMBER),
+            target: replace(zeros, array=outcomes),
             time: time_column(time, np.append(times.ticks, ticks), *times[1:]),
         }
         return Resampled(self.table.take(rows).with_columns(columns), None, None, self.rows[rows])
@@ -132,14 +136,14 @@ def _joined(
         labels: The ticks of their steps; infinite for a row to leave out.
     """
     table, target, time = given.table, str(design.formula.target_column), str(design.time)
-    outcomes = {
-        name: table.column(name) for name in design.formula.target_columns if name != target
-    }
-    outcomes[target] = table.column(target) if given.y is None else table.beside(target, given.y)
-    amounts = {name: column.quantities(Kind.NUMBER) for name, column in outcomes.items()}
     weights = read_weights(table, given.weight)
-    is_usable = (series >= 0) & np.isfinite(labels) & (weights.array > 0)
-    is_usable &= np.isfinite(list(amounts.values())).all(axis=0)
+    outcome = table.column(target) if given.y is None else table.beside(target, given.y)
+    if design.combined_target is not None:
+        others = (name for name in design.formula.target_columns if name != target)
+        columns = {target: outcome} | {name: table.column(name) for name in others}
+        outcome = derived(design.combined_target, columns, design.holidays, weights.array)
+    amounts = outcome.quantities(Kind.NUMBER)
+    is_usable = (series >= 0) & np.isfinite(labels) & (weights.array > 0) & np.isfinite(amounts)
     rest, used = np.flatnonzero(~is_usable & ~np.isinf(labels)), np.flatnonzero(is_usable)
     used = used[np.lexsort((times.ticks[used], labels[used], series[used]))]
     is_first = (np.diff(series[used], prepend=-1) != 0) | (np.diff(labels[used], prepend=0) != 0)
@@ -161,8 +165,8 @@ def _joined(
     def fetch(name: str) -> Column:
         if name == time:
             return time_column(name, labels[sources], times.is_dated, times.zone)
-        if name in amounts:
-            return Column(name, joined(amounts[name], how == "sum"), Kind.NUMBER)
+        if name == target:
+            return step_targets(design, joined(amounts, how == "sum"))
         column, kind = table.column(name), design.kinds.get(name)
         if kind not in SETTLED and (kind or design.awaits_dot):
             kind = column.kind(kind or Kind.UNKNOWN)

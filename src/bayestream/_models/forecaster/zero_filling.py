@@ -17,6 +17,7 @@ from bayestream._models.forecaster.observations import (
     observations_of,
     places_in,
     starts_of,
+    step_targets,
     time_column,
 )
 from bayestream._models.forecaster.settings import Settings
@@ -109,6 +110,8 @@ def zero_rows(
     def fetch(name: str) -> Column:
         if name == design.time:
             return time_column(name, times, design.kinds[name] is Kind.DATE, None)
+        if name == design.formula.target_column:
+            return step_targets(design, np.zeros(len(times)))
         return Column(name, np.full(len(times), 0.0 if name in targets else np.nan), None)
 
     # Where being missing is an effect, a row needs none of its other inputs to be expanded.
