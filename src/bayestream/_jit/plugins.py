@@ -7,7 +7,7 @@ import numba
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-FLOAT = numba.float64
+FLOAT, ARRAY, NOTHING = numba.float64, numba.float64[::1], numba.types.none
 
 
 def floats(count: int) -> Any:

@@ -98,7 +98,7 @@ def test_absorbing_rows(name, kind, keep):
         belief = plain_step(keep, prior, belief, log_density(case.law(row.x), row.y).ravel(), row.w)
     rule, state, probabilities = start(kind, keep, prior)
     matrix = np.column_stack([table.x, np.ones(6), table.y])
-    scratch = np.empty(lattice.cells.places.shape[1]), aligned_zeros(len(state) + LANES)
+    scratch = np.empty((3, lattice.cells.places.shape[1])), aligned_zeros(len(state) + LANES)
     density = LOG_DENSITY.address(family.log_density)
     arguments = density, family.degrees, lattice.cells, matrix, np.array(table.w), *scratch
     assert updates.absorb_rows(rule, state, *arguments) == -1

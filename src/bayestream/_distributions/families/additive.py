@@ -23,7 +23,7 @@ from bayestream._distributions.families.sockets import (
 from bayestream._distributions.predictive import Predictive
 from bayestream._jit.compiler import shared
 from bayestream._jit.elementary import larger, log1p, smaller
-from bayestream._jit.vectors import broadcast
+from bayestream._jit.vectors import LANES, broadcast, load, store
 
 _LARGEST_SQUARE = 1e300
 # With fewer rows than this to spare, many equal targets may be chance.
@@ -54,22 +54,25 @@ def _student_site(
 
 
 @shared
-def _normal_density(y: float, predictors: Any, sharpness: Any, _: float) -> Any:
-    error = (y - predictors) * sharpness
-    return -0.5 * error * error
+def _normal_density(y: float, line: np.ndarray, sharpness: np.ndarray, _: float) -> None:
+    for at in range(0, len(line), LANES):
+        error = (y - load(line, at)) * load(sharpness, at)
+        store(line, at, -0.5 * error * error)
 
 
 @shared
-def _student_density(y: float, predictors: Any, sharpness: Any, degrees: float) -> Any:
-    error = (y - predictors) * sharpness
-    square = smaller(error * error * (1 / (degrees - 2)), broadcast(_LARGEST_SQUARE))
-    return -0.5 * (degrees + 1) * log1p(square)
+def _student_density(y: float, line: np.ndarray, sharpness: np.ndarray, degrees: float) -> None:
+    for at in range(0, len(line), LANES):
+        error = (y - load(line, at)) * load(sharpness, at)
+        square = smaller(error * error * (1 / (degrees - 2)), broadcast(_LARGEST_SQUARE))
+        store(line, at, -0.5 * (degrees + 1) * log1p(square))
 
 
 @shared
-def _laplace_density(y: float, predictors: Any, sharpness: Any, _: float) -> Any:
-    error = (y - predictors) * sharpness
-    return -math.sqrt(2) * larger(error, 0.0 - error)
+def _laplace_density(y: float, line: np.ndarray, sharpness: np.ndarray, _: float) -> None:
+    for at in range(0, len(line), LANES):
+        error = (y - load(line, at)) * load(sharpness, at)
+        store(line, at, -math.sqrt(2) * larger(error, 0.0 - error))
 
 
 class Additive(Family):

@@ -27,7 +27,7 @@ from bayestream._distributions.families.sockets import (
 from bayestream._distributions.predictive import Predictive
 from bayestream._jit.compiler import entry_point, shared
 from bayestream._jit.elementary import log_add_exp
-from bayestream._jit.vectors import broadcast
+from bayestream._jit.vectors import LANES, broadcast, load, store
 
 # From this variance to twice it, a site passes from the variational one to that of expectation
 # propagation. Below it they agree. Above it, as in a group of two rows, the variational posterior
@@ -55,8 +55,9 @@ def _site(
 
 
 @shared
-def _log_density(y: float, predictors: Any, _sharpness: Any, _degrees: float) -> Any:
-    return 0.0 - log_add_exp(broadcast(0.0), predictors * (1 - 2 * y))
+def _log_density(y: float, line: np.ndarray, _sharpness: np.ndarray, _degrees: float) -> None:
+    for at in range(0, len(line), LANES):
+        store(line, at, 0.0 - log_add_exp(broadcast(0.0), load(line, at) * (1 - 2 * y)))
 
 
 @cache

@@ -22,6 +22,7 @@ from bayestream._distributions.families.sockets import (
 from bayestream._distributions.predictive import Predictive
 from bayestream._jit.compiler import shared
 from bayestream._jit.elementary import exp
+from bayestream._jit.vectors import LANES, load, store
 
 # NumPy draws counts only for rates up to 9e18. Long before that they are Normal to rounding.
 _LARGEST_DRAWN_RATE = 1e18
@@ -48,8 +49,9 @@ def _negative_binomial_site(
 
 
 @shared
-def _poisson_density(y: float, predictors: Any, _sharpness: Any, _degrees: float) -> Any:
-    return y * predictors - exp(predictors)
+def _poisson_density(y: float, line: np.ndarray, _sharpness: np.ndarray, _degrees: float) -> None:
+    for at in range(0, len(line), LANES):
+        store(line, at, y * load(line, at) - exp(load(line, at)))
 
 
 class Poisson(Linked):

@@ -4,14 +4,13 @@
 approximation, for a weight of 1, where its linear predictor is a Normal with that centre and
 variance. The last three are a `Nuisance`. It returns the numbers named below.
 
-`log_density(y, predictors, 1 / noises, degrees)` is the log-likelihood of eight cells of a grid,
-less the log of 1 / noise and any constant.
+`log_density(y, line, 1 / noises, degrees)` turns the predictors in a line of a grid's cells into
+their log-likelihoods, less the log of 1 / noise and any constant. A line is whole vectors.
 """
 
 from typing import NamedTuple
 
-from bayestream._jit.plugins import FLOAT, Socket, floats
-from bayestream._jit.vectors import LANES_TYPE
+from bayestream._jit.plugins import ARRAY, FLOAT, NOTHING, Socket, floats
 
 # The rows of an array of predictors: the linear predictor's mean and variance, then the log
 # noise's.
@@ -21,7 +20,7 @@ CENTRE, VARIANCE, LOG_NOISE, NOISE_VARIANCE = range(4)
 SCORE, INFORMATION, NOISE_SCORE, NOISE_INFORMATION, SKEW = range(5)
 
 SITE = Socket(floats(5), *[FLOAT] * 7)
-LOG_DENSITY = Socket(LANES_TYPE, FLOAT, LANES_TYPE, LANES_TYPE, FLOAT)
+LOG_DENSITY = Socket(NOTHING, FLOAT, ARRAY, ARRAY, FLOAT)
 site_at, log_density_at = SITE.call, LOG_DENSITY.call
 
 # No row's information is less, nor less than this share of its score, or its working response

@@ -174,7 +174,7 @@ class CellTable(Belief):
 
     def learn(self, family: Family, rows: np.ndarray, weights: np.ndarray) -> int | None:
         cells = self.lattice.cells
-        scratch = np.empty(cells.places.shape[1]), aligned_zeros(len(self.state) + LANES)
+        scratch = aligned_zeros(3, cells.places.shape[1]), aligned_zeros(len(self.state) + LANES)
         density = LOG_DENSITY.address(family.log_density)
         impossible: int = updates.absorb_rows(
             self._rule, self.state, density, family.degrees, cells, rows, weights, *scratch

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayestream._core.errors import SettingError, suggestion
 from bayestream._formula.expansion import LARGEST_VALUE
-from bayestream._jit.vectors import padded
+from bayestream._jit.vectors import aligned_zeros, padded
 from bayestream._models.grid.kernels.densities import Cells
 
 NOISE = "noise_std"
@@ -80,9 +80,10 @@ class Lattice:
         split = max(splits, default=0)
         places = self._tabulate(names[split:], 1.0)
         length = places.shape[1]
-        places = np.pad(places, [(0, 0), (0, padded(length) - length)], mode="edge")
+        aligned = aligned_zeros(len(places), padded(length))
+        aligned[:, :length], aligned[:, length:] = places, places[:, -1:]
         lines = self._tabulate(names[:split], self.noise_std or 1.0)
-        return Cells(np.ascontiguousarray(lines.T), places, length)
+        return Cells(np.ascontiguousarray(lines.T), aligned, length)
 
     def _tabulate(self, names: list[str], noise_std: float) -> np.ndarray:
         meshes = np.meshgrid(*(self.axes[name] for name in names), indexing="ij")

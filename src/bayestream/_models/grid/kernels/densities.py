@@ -26,13 +26,14 @@ class Cells(NamedTuple):
 
 @routine
 def log_likelihood(
-    density: int, degrees: float, cells: Cells, row: np.ndarray, along: np.ndarray, logs: np.ndarray
+    density: int, degrees: float, cells: Cells, row: np.ndarray, work: np.ndarray, logs: np.ndarray
 ) -> None:
     """Fill `logs`, which has a vector to spare, for a row of terms and then the target.
 
-    `density` is the address of the family's plug-in. `along` is scratch as long as a padded line.
+    `density` is the address of the family's plug-in. `work` has room for three padded lines.
     """
     (lines, places, length), size = cells, len(row) - 1
+    along, values, sharpness = work[0], work[1], work[2]
     for place in range(0, length, LANES):
         predictor = broadcast(0.0)
         for term in range(size):
@@ -44,8 +45,11 @@ def log_likelihood(
         for term in range(size):
             offset += row[term] * lines[line, term]
         line_sharpness, line_log = lines[line, size], lines[line, size + 1]
+        for place in range(0, length, LANES):
+            store(values, place, load(along, place) + offset)
+            store(sharpness, place, load(places, (size, place)) * line_sharpness)
+        log_density_at(density, target, values, sharpness, degrees)
         # A line's last vector runs into the next line, which then overwrites it.
         for place in range(0, length, LANES):
-            sharpness = load(places, (size, place)) * line_sharpness
-            value = log_density_at(density, target, load(along, place) + offset, sharpness, degrees)
-            store(logs, line * length + place, value + (load(places, (size + 1, place)) + line_log))
+            log_sharpness = load(places, (size + 1, place)) + line_log
+            store(logs, line * length + place, load(values, place) + log_sharpness)

@@ -130,13 +130,13 @@ def absorb_rows(
     cells: Cells,
     rows: np.ndarray,
     weights: np.ndarray,
-    along: np.ndarray,
+    work: np.ndarray,
     logs: np.ndarray,
 ) -> int:
     """Learn rows of a built-in family. Returns the first that is impossible, or -1."""
     mass = _mass(rule, state)
     for index in range(len(rows)):
-        log_likelihood(density, degrees, cells, rows[index], along, logs)
+        log_likelihood(density, degrees, cells, rows[index], work, logs)
         mass = _absorb(rule, state, logs, weights[index], mass)
         if mass == 0:
             return index
