@@ -27,10 +27,10 @@ from bayestream._cli.model_options import ModelOptions
 from bayestream._cli.models import note_scale
 from bayestream._cli.reading import whole_table
 from bayestream._core.errors import SettingError, suggestion
+from bayestream._core.renumbering import renumbering_rows
 from bayestream._core.words import counted
 from bayestream._formula.kinds import Kind
 from bayestream._formula.table import Table, as_table
-from bayestream._hosts.live.learner import located_in
 from bayestream._hosts.outputs import Outputs
 from bayestream._hosts.reading import recall, request_for
 from bayestream._models.interface import describe
@@ -180,7 +180,7 @@ def _learn(model: Any, paths: Sequence[str], reading: ReadOptions) -> Table:
         # A series stays whole, as it is learned in the order of its times. So does an export of
         # rows to combine, as all its series show where it ends.
         for rows in _in_slices(_codes(table, () if about.combines_rows else about.keys)):
-            with located_in(rows):
+            with renumbering_rows(rows.item):
                 model.learn(table.take(rows))
             progress(done := done + len(rows), done / len(table))
     counts.report(model, paths)
@@ -232,7 +232,8 @@ def _series(model: Any, ahead: Table, fields: int) -> Iterator[tuple[np.ndarray,
     """Some rows at a time, with their prediction."""
     size = max(min(_SLICE_ROWS, _SLICE_NUMBERS // fields), 1)
     for start in range(0, len(ahead), size):
-        with located_in(rows := np.arange(start, min(start + size, len(ahead)))):
+        rows = np.arange(start, min(start + size, len(ahead)))
+        with renumbering_rows(rows.item):
             prediction = model.predict(ahead.take(rows))
         yield rows, prediction
 
@@ -247,7 +248,7 @@ def _totals(model: Any, ahead: Table, level: Sequence[str]) -> Iterator[tuple[np
         if len(rows := rows[groups[rows] >= 0]):
             cells = groups[rows] + 1j * when[rows]
             _, firsts, labels = np.unique(cells, return_index=True, return_inverse=True)
-            with located_in(rows):
+            with renumbering_rows(rows.item):
                 totals = model.predict(ahead.take(rows)).total(by=labels)
             yield rows[firsts], totals
 

@@ -46,14 +46,11 @@ def note_scale(model: Any, original_scale: bool = False) -> None:
 
 
 def check_scale(model: Any, original_scale: bool) -> None:
-    if not original_scale or (predicted := _transformed_target(model)) is None:
-        return
-    match describe(model).design.formula.target:
-        case (function, ("column", _)) if function in SCALES:
-            return
-    raise SettingError(
-        f"--original-scale undoes only {', '.join(SCALES)} of a column, and not {predicted}."
-    )
+    predicted = original_scale and _transformed_target(model)
+    if predicted and describe(model).design.target_function not in SCALES:
+        raise SettingError(
+            f"--original-scale undoes only {', '.join(SCALES)} of a column, and not {predicted}."
+        )
 
 
 def _transformed_target(model: Any) -> str | None:

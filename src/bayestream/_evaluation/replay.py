@@ -1,14 +1,14 @@
 """Rows through a model in order, each predicted before its target is known."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayestream._core.errors import DataError, DataWarning, SettingError, setting
+from bayestream._core.errors import DataWarning, SettingError, setting
+from bayestream._core.renumbering import renumbering_rows
 from bayestream._distributions.predictive import Predictive, take
 from bayestream._evaluation.scores import Scores
 from bayestream._formula.columns import Column
@@ -131,15 +131,6 @@ def series_of(table: Table, keys: Sequence[str]) -> RowKeys:
 def _weight_argument(given: Any, weights: np.ndarray) -> Any:
     """A column of weights stays named, so that a formula's `.` still leaves it out."""
     return given if isinstance(given, str | None) else weights
-
-
-@contextmanager
-def renumbering_rows(position: Callable[[int], int | None]) -> Iterator[None]:
-    """Have an error about one of some rows name it by its position in the user's table."""
-    try:
-        yield
-    except DataError as error:
-        raise error.at(None if error.row is None else position(error.row)) from None
 
 
 def _joined(first: _Waiting, second: _Waiting) -> _Waiting:

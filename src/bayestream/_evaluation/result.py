@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayestream._core.errors import DataError, SettingError
+from bayestream._core.renumbering import renumbering_rows
 from bayestream._distributions.predictive import check_level
 from bayestream._evaluation.leads import Leads, lead_columns, series_columns, worst_first
-from bayestream._evaluation.replay import Replay, renumbering_rows
+from bayestream._evaluation.replay import Replay
 from bayestream._evaluation.scores import Scores, label_columns
 from bayestream._evaluation.totals import MISSING, Reliability, Totals
 from bayestream._formula.table import as_table

@@ -11,6 +11,7 @@ import numpy as np
 
 from bayestream._core import container
 from bayestream._core.errors import DataError, MergeError, SettingError
+from bayestream._core.renumbering import renumbering_rows
 from bayestream._formula.table import Table
 from bayestream._hosts.outputs import Outputs
 from bayestream._models import interface
@@ -114,10 +115,8 @@ class Learner:
         description = interface.describe(learned)
         if description.forgetting and description.time:
             kind, rows = description.design.kinds[description.time], np.arange(len(part.times))
-            try:
+            with renumbering_rows(lambda _: None):
                 clock = interface.clock(model)
                 description.forgetting.check_jumps(clock, part.times, rows, kind, in_order=True)
-            except DataError as error:
-                raise error.at(None) from None
         interface.merge_into(model, learned, is_part=True)
         return model

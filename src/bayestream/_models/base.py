@@ -14,8 +14,9 @@ import numpy as np
 
 from bayestream._core import container, undo
 from bayestream._core.container import Arrays
-from bayestream._core.errors import DataError, MergeError, SettingError
+from bayestream._core.errors import MergeError, SettingError
 from bayestream._core.files import PRIVATE, atomic_write
+from bayestream._core.renumbering import renumbering_rows
 from bayestream._core.words import counted
 from bayestream._distributions.predictive import OneRow, Predictive, with_target_function
 from bayestream._formula.design import Design
@@ -93,12 +94,8 @@ class Model(ABC):
             )
             before = 0
             for table in [as_table(data)] if is_whole else batches(data):
-                try:
+                with renumbering_rows(before.__add__):
                     self._learn_table(table, y, weight)
-                except DataError as error:
-                    if not before or error.row is None:
-                        raise
-                    raise error.at(before + error.row) from None
                 before += len(table)
         return self
 

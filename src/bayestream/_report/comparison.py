@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bayestream._core.renumbering import renumbering_rows
 from bayestream._core.words import figure, percent
-from bayestream._evaluation.replay import Replay, renumbering_rows
+from bayestream._evaluation.replay import Replay
 from bayestream._evaluation.scores import Scores
 from bayestream._formula.table import Table
 from bayestream._models.base import Model

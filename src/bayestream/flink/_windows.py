@@ -18,7 +18,7 @@ from pyflink.datastream import KeyedProcessFunction, ProcessFunction
 from pyflink.datastream.state import MapStateDescriptor
 from pyflink.datastream.window import WindowAssigner
 
-from bayestream._core.errors import DataError
+from bayestream._core.renumbering import renumbering_rows
 from bayestream._hosts.engines import Learner, Part
 from bayestream._models.base import Model
 from bayestream.flink._rows import Reader
@@ -136,10 +136,8 @@ class LearnParts(_ShareKeeper):
             yield timestamp, self._learned(share)
 
     def _learned(self, share: _Share) -> Part | None:
-        try:
+        with renumbering_rows(lambda _: None):
             return self._learner.learn([share.rows], share.part)
-        except DataError as error:
-            raise error.at(None) from None
 
 
 class MergeParts(_ShareKeeper):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bayestream._core.errors import DataError, SettingError, suggestion
-from bayestream._evaluation.replay import renumbering_rows
+from bayestream._core.renumbering import renumbering_rows
 from bayestream._formula import values
 from bayestream._formula.columns import Column
 from bayestream._formula.kinds import Kind

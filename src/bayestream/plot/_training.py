@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bayestream._core.errors import DataError, SettingError
-from bayestream._evaluation.replay import renumbering_rows
+from bayestream._core.renumbering import renumbering_rows
 from bayestream._formula.rows import read_weights
 from bayestream._formula.table import as_table
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
+from bayestream._core.renumbering import renumbering_rows
 from bayestream._hosts.extras import importing
 
 with importing("spark", "This connector needs PySpark 4.1 or later, and Java 17"):
@@ -16,7 +17,7 @@ with importing("spark", "This connector needs PySpark 4.1 or later, and Java 17"
 
 import pyarrow as pa
 
-from bayestream._core.errors import DataError, SettingError
+from bayestream._core.errors import SettingError
 from bayestream._distributions.predictive import list_of
 from bayestream._hosts import engines
 from bayestream._hosts.engines import Learner
@@ -80,10 +81,8 @@ def predict(
         for batch in batches:
             counter, *arrays = batch.flatten()
             table = dict(zip(needed, arrays, strict=True)) or {"row": counter}
-            try:
+            with renumbering_rows(lambda _: None):
                 found = outputs.fields(thawed.predict(table))
-            except DataError as error:
-                raise error.at(None) from None
             yield pa.StructArray.from_arrays(list(found.values()), list(found))
 
     kind = types.StructType([types.StructField(name, types.DoubleType()) for name in outputs.names])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayestream._core import undo
-from bayestream._core.errors import DataError
+from bayestream._core.renumbering import renumbering_rows
 from bayestream._distributions.predictive import Predictive, take
 from bayestream._formula.columns import read_column
 from bayestream._formula.table import Table, as_table
@@ -164,7 +164,7 @@ class _Replay:
         """Replay a stretch, and note its rows' answers and tails."""
         model, weight = self._live.model, self._rules.weight
         rows, table = np.arange(stretch.start, stretch.stop), self._table.take(stretch)
-        with located_in(rows):
+        with renumbering_rows(rows.item):
             parts = _replayed(model, table, weight, self._is_early[rows], self._is_left_out[rows])
             if self._rules.alert:
                 self._targets[rows] = interface.outcomes(model, table, None, weight)[0]
@@ -258,18 +258,9 @@ def _by_turns(
     turns[order] = switches - switches[firsts] + early[firsts]
     for turn in np.unique(turns).tolist():
         rows = np.flatnonzero(turns == turn)
-        with located_in(rows):
+        with renumbering_rows(rows.item):
             part = table.take(rows)
             prediction = (
                 model.predict(part) if turn % 2 else model.predict_then_learn(part, weight=weight)
             )
         yield rows, prediction
-
-
-@contextmanager
-def located_in(rows: np.ndarray) -> Iterator[None]:
-    """Restate a `DataError` about one of some rows by their places in the whole table."""
-    try:
-        yield
-    except DataError as error:
-        raise error.at(None if error.row is None else int(rows[error.row])) from None
