@@ -71,3 +71,21 @@ def test_one_table_with_a_gap_is_read_whole(read, text, rows):
 def test_a_mistake_does_not_end_a_table(read, text):
     with pytest.raises(FileError, match="'oops' is not a number"):
         read(text)
+
+
+@pytest.mark.filterwarnings("ignore:.*another table begins")
+@pytest.mark.usefixtures("blocks")
+@pytest.mark.parametrize(
+    ("cell", "other", "doubt"),
+    [
+        ("01/{:02}/2024", "12/25/2024", "day-first or month-first"),
+        ('"1,2{:02}"', '"3,5"', "--decimal"),
+    ],
+)
+def test_rows_that_are_not_read_settle_nothing(read, cell, other, doubt):
+    first = "x,y\n" + "".join(f"{cell.format(at)},{at}\n" for at in range(1, 13))
+    with pytest.raises(FileError, match=doubt):
+        read(f"{first}\nReturns\nwhen,units\n{other},1\n")
+    with pytest.raises(FileError, match=doubt):
+        read(f"{first}{other},1\n", keep_rows=range(1, 14))
+    assert len(read(f"{first}{other},1\n")["x"]) == 13

@@ -1,7 +1,7 @@
 """Blocks of cells to the typed columns that a model reads."""
 
 import pickle
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -88,8 +88,7 @@ class Converter:
         Raises:
             FileError: A column is absent, or a cell is ambiguous or not of its column's kind.
         """
-        if kept := self._options.keep_rows:
-            block = block.without((block.rows < kept.start) | (block.rows >= kept.stop))
+        block = self._kept(block)
         while True:
             before, self.decisions = self.decisions, self.decisions.copy()
             try:
@@ -152,7 +151,7 @@ class Converter:
             settled, usual = spellings.date_orders, known.date_orders
         else:
             settled, usual = spellings.decimal_marks, known.decimal_marks
-        for other in later:
+        for other in self._of_this_table(later):
             position = match_columns(other.names, [name], other.source).get(name)
             column = self._column(name, other, position)
             if not is_text(column.cells):
@@ -167,6 +166,21 @@ class Converter:
             column = self._column(name, block, None)
             remark_on_grouping(column, cell, remaining[0], "the model's files")
         return True
+
+    def _kept(self, block: Block) -> Block:
+        if kept := self._options.keep_rows:
+            return block.without((block.rows < kept.start) | (block.rows >= kept.stop))
+        return block
+
+    def _of_this_table(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        """The rows that will be read. Any others may be written in another way."""
+        stacking = Stacking(remarks=None)
+        for block in map(self._kept, blocks):
+            if block.from_sheet and (end := stacking.start_of_second(block, goes_on=False)):
+                yield block.without(block.rows >= end)
+                return
+            stacking.passed(block)
+            yield block
 
     def _first_table(self, block: Block, goes_on: bool) -> Block:
         """The block less any second table. In the first, no row may be longer than the header."""

@@ -134,9 +134,10 @@ class Stacking:
 
     That is a row of new words where the rows above have values. It must also follow an empty row,
     or keep one of the first header's names in its place. With both, its names may be years.
+    With no `remarks`, as when rows are only searched, it gives no warning.
     """
 
-    def __init__(self, remarks: Remarks) -> None:
+    def __init__(self, remarks: Remarks | None) -> None:
         self._remarks = remarks
         self._earlier: deque[Block] = deque(maxlen=_ROWS_ABOVE)
 
@@ -179,7 +180,8 @@ class Stacking:
             cause = f"{where}, with other columns. Move it to a file of its own."
             raise LayoutError(cause, source, header)
         message = f"{where}, and is left out with all below it. To read that one, {advice}."
-        self._remarks.warn("stacked", place(source, header), message)
+        if self._remarks:
+            self._remarks.warn("stacked", place(source, header), message)
 
     def _rows_above(self, block: Block, number: int) -> list[_Row]:
         """The nearest rows that have something in them."""

@@ -285,9 +285,12 @@ class StreamReader(TextReader):
             feed = Feed(self.feed.name, pending=bytes(self.feed.pending))
         with closing(feed):
             feed.fill(BLOCK_BYTES)
+            passed = 0
             while some := records.first_records(feed.pending, self.delimiter, _SURVEY_LINES):
                 with suppress(FileError):
-                    yield self._despite_faults(some, self.parse)[0]
+                    block = self._despite_faults(some, self.parse)[0]
+                    yield replace(block, rows=block.rows + passed, next_row=block.next_row + passed)
+                passed += len(some)
                 feed.take(sum(map(len, some)))
                 feed.fill(BLOCK_BYTES)
 

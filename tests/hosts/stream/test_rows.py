@@ -301,3 +301,10 @@ def test_an_id_that_is_too_long_is_a_bad_row(stream):
     stream("-f", "y ~ x", "--id", "id", "--rejects", "bad.jsonl")
     assert [one["row"] for one in read()] == [0, 2]
     assert "1,024 characters" in read("bad.jsonl")[0]["error"]
+
+
+@pytest.mark.parametrize(("last", "status"), [(5001, 2), (5002, 0)])
+def test_only_a_row_that_is_kept_settles_the_order_of_dates(stream, last, status):
+    Path("in.csv").write_text("day,y\n" + "01/02/2024,3\n" * 5000 + "25/02/2024,4\n")
+    said = stream("-f", "y ~ day", "--keep-rows", f":{last}", status=status)
+    assert ("day-first or month-first" in said) == bool(status)
