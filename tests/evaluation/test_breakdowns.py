@@ -173,7 +173,7 @@ def test_the_baseline_is_on_the_scale_of_the_scores(evaluate, series):
 
 def test_a_horizon_needs_a_forecaster(evaluate, make_table):
     assert "delay of 4" in evaluate(make_table(9), "-f", "y ~ x", "--horizon", 5, status=2).stderr
-    alone = evaluate(make_table(9), "-f", "y", "--time", "x", "--horizon", 5, status=2)
+    alone = evaluate(make_table(9), "-f", "y", "--time", "x", status=2)
     assert "add --forecaster" in alone.stderr
     with pytest.raises(bs.Error, match="needs a back-test"):
         bs.evaluate(bs.Regression("y ~ x"), make_table(9)).by_lead()

@@ -13,7 +13,8 @@ from bayestream._core.errors import DataError
 from bayestream._core.words import counted
 from bayestream._evaluation.replay import joined_column
 from bayestream._evaluation.scores import Scores
-from bayestream._formula.columns import read_column
+from bayestream._formula.clusters import hashed
+from bayestream._formula.columns import Column, read_column
 from bayestream._formula.expressions import quoted
 from bayestream._formula.table import as_table
 from bayestream._models import interface
@@ -30,6 +31,7 @@ _MANY_LABELS = 20
 # Least squares adds p / (n − p) to the squared error of a prediction: a quarter at five rows to a
 # column. With only a few columns, the user is after their effects.
 _ROWS_PER_COLUMN, _MANY_COLUMNS = 5, 10
+_FEW_CLUSTERS = 10
 
 
 class Sample:
@@ -74,14 +76,23 @@ def advise(model: Any, sample: Sample, weight: str | None) -> None:
         return
     about, assumptions = describe(model), Assumptions(weight)
     targets, weights = interface.outcomes(model, table, None, weight)
+    learned = ~np.isnan(targets) & (weights > 0)
+    if (name := about.design.cluster) is not None:
+        _count_clusters(table.column(name).take(np.flatnonzero(learned)), model.rows)
     # A model that forgets has not tried to fit its earlier rows.
     if Assumptions.need_errors(about) and about.forgetting and about.forgetting.keeps_everything:
         assumptions.add(about, table, Scores(model.predict(table), targets, weights, about))
     else:
-        learned = ~np.isnan(targets) & (weights > 0)
         assumptions.add_outcomes(targets[learned], weights[learned])
     for finding in assumptions.findings(about):
         say("\n".join(finding_lines(finding)))
+
+
+def _count_clusters(sampled: Column, rows: int) -> None:
+    count, bound = len(np.unique(hashed(sampled))), "at least " * (len(sampled) < rows)
+    advice = " Few clusters make wide intervals. Cluster by what was sampled, not by a treatment."
+    clusters = f"{bound}{counted(count, 'cluster')} of {sampled.name!r}"
+    say(f"The intervals rest on {clusters}.{advice * (count < _FEW_CLUSTERS)}")
 
 
 def _warn_of_row_names(model: Any) -> None:

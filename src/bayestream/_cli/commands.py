@@ -13,7 +13,7 @@ import click
 from bayestream._cli import options
 from bayestream._cli.messages import reporting
 from bayestream._cli.options import DATA_FILE, INPUT_FILE, OUTPUT_FILE, POSITIVE_COUNT, Option
-from bayestream._cli.settings import as_typed, one_target
+from bayestream._cli.settings import as_typed, one_target, whole_number
 from bayestream._core.errors import spelling_settings
 
 
@@ -121,7 +121,7 @@ _command(
         Option("--time COLUMN", "The column of dates or whole numbers."),
         options.BY,
     ),
-    Option("--horizon STEPS", "Forecast so many steps ahead.", POSITIVE_COUNT),
+    Option("--horizon STEPS", "Forecast so many steps ahead.", options.STEPS),
     Option(
         "--future FILE",
         "Forecast these rows, which have the keys, the time and any inputs.",
@@ -200,8 +200,9 @@ _command(
     Option("--split COLUMN", "Give the scores for each label of this column too."),
     Option(
         "--horizon STEPS",
-        "Back-test a forecaster from rolling origins, at each lead up to this.",
-        POSITIVE_COUNT,
+        "Back-test from rolling origins, at each lead up to this. It implies --forecaster.",
+        options.STEPS,
+        is_eager=True,  # A formula's check depends on it.
     ),
     Option("--report FILE.html", "Write a page of pictures too.", OUTPUT_FILE),
     Option(
@@ -242,7 +243,7 @@ _command(
     ),
     options.KEY,
     options.LEVEL,
-    Option("--dpi N", "Pixels an inch.", click.IntRange(20, 1200), default=200),
+    Option("--dpi N", "Pixels an inch.", whole_number(20, 1200), default=200),
     *options.READING,
     short_help="Draw a saved model.",
 )
@@ -316,6 +317,8 @@ _command(
     *options.MODEL,
     *options.OUTPUTS,
     *options.READING,
+    # They are refused later, with advice.
+    context_settings={"allow_extra_args": True},
 )
 _command(
     "serve",
@@ -331,7 +334,7 @@ _command(
         "The address to listen on. Any but loopback needs a token in BAYESTREAM_TOKEN.",
         default="127.0.0.1",
     ),
-    Option("--port N", "0 picks one.", click.IntRange(0, 65535), default=8000),
+    Option("--port N", "0 picks one.", whole_number(0, 65535), default=8000),
     *options.RULES,
     *options.MODEL,
     *options.OUTPUTS,

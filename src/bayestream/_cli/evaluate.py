@@ -20,6 +20,7 @@ from bayestream._core.words import listed
 from bayestream._formula.kinds import Kind
 from bayestream._hosts.extras import importing
 from bayestream._hosts.reading import recall, request_for
+from bayestream._models import registry
 from bayestream._models.interface import describe
 from bayestream._report.comparison import Comparison
 from bayestream._report.findings import findings
@@ -54,9 +55,13 @@ def run(
             "For each row's prediction in a replay, use bayestream stream."
         )
     if reading.wide and not planned["horizon"]:
-        raise SettingError("--wide is for a back-test of series: give --forecaster and --horizon.")
+        raise SettingError("--wide is for a back-test of series: give --horizon.")
     check_output(output, *paths, saved)
     plan = Plan(delay=model_options.given.get("delay"), weight=model_options.weight, **planned)
+    # A horizon implies a forecaster. But `y ~ x` with no time is more likely in want of --delay.
+    is_series = "time" in model_options.given or not all("~" in one for one in formulas)
+    if plan.horizon and is_series and not saved and model_options.kind == registry.DEFAULT:
+        model_options = model_options.replacing(forecaster=True)
     models = [_model(model_options.replacing(formula=one), saved) for one in formulas or [None]]
     warn_if_behind(saved)
     for model in models:

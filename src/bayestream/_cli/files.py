@@ -17,6 +17,7 @@ from bayestream._core.errors import FormatError, SettingError
 from bayestream._store import checkpoint
 from bayestream._store.journal import JournalError, journal_of, refuse_if_pending
 from bayestream._store.locking import InUseError, refuse_if_held
+from bayestream._tables.feeds import Format
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx")
 
@@ -27,8 +28,28 @@ def files_or_pipe(paths: Sequence[str]) -> list[str]:
         raise click.UsageError("Give a DATA file, or pipe one in.")
     if paths.count("-") > 1:
         raise click.UsageError("Standard input (-) can be read only once.")
+    for path in filter(_is_model, map(Path, paths)):
+        raise SettingError(f"{path}: this is a saved model, and not a table.{_where_files_go()}")
     warn_of_repeats(paths)
     return list(paths) or ["-"]
+
+
+def _is_model(path: Path) -> bool:
+    # To look into a pipe would use up its rows. /dev/stdin may be a link to a file.
+    if not path.is_file() or path.is_relative_to("/dev"):
+        return False
+    with path.open("rb") as file:
+        return Format.of(file.read(container.OPENING_BYTES)) is Format.MODEL
+
+
+def _where_files_go() -> str:
+    """How this command takes a model and its rows."""
+    ways = {
+        "source": " MODEL is where the model is kept. Give the rows with --input.",
+        "saved": " Give a model with --from, and rows as DATA.",
+        "data": " MODEL comes first, and then DATA.",
+    }
+    return next((ways[name] for name in ways if name in click.get_current_context().params), "")
 
 
 def warn_of_repeats(paths: Sequence[str | Path]) -> None:
@@ -67,7 +88,7 @@ def load_model(path: Path) -> Any:
         try:
             return bs.load(path, likelihood=absent_likelihood)
         except FormatError:
-            raise error from None
+            raise FormatError(f"{error}{_where_files_go() * (not _is_model(path))}") from None
 
 
 def check_up_to_date(path: Path | None) -> None:

@@ -43,6 +43,7 @@ from bayestream._tables.writer import open_writer, plainest_times
 _SLICE_ROWS, _SLICE_NUMBERS = 150_000, 5_000_000
 _MILLISECONDS_A_DAY = 86_400_000
 _ALL = "(all)"
+_OVER_TIME = "For a sum over time, use Python: model.predict(model.future(4)).total()."
 _INNER_BANDS, _DPI = (0.5, 0.8), 150
 
 
@@ -103,8 +104,10 @@ def run(
 
 def _model(options: ModelOptions, saved: Path | None) -> Any:
     if saved is None:
-        if not options.given.keys() >= {"formula", "time"}:
+        if "formula" not in options.given:
             raise SettingError("say what to forecast and when, as in -f sales --time month.")
+        if "time" not in options.given:
+            raise SettingError("name the column of dates or whole numbers, as in --time month.")
         return options.replacing(forecaster=True).build()
     check_up_to_date(saved)
     model = load_model(saved)
@@ -129,7 +132,7 @@ def _level(text: str, model: Any) -> tuple[str, ...]:
     """The key columns that a level of totals keeps."""
     about = describe(model)
     if not about.keys:
-        raise SettingError("--total adds up several series, so it needs --by.")
+        raise SettingError(f"--total adds up several series, so it needs --by. {_OVER_TIME}")
     if about.transformed_target:
         raise SettingError(
             f"--total would add up {about.transformed_target}. Forecast {about.target} itself: the "
@@ -145,7 +148,7 @@ def _level(text: str, model: Any) -> tuple[str, ...]:
         )
     if set(names) == set(about.keys):
         raise SettingError(
-            f"--total {text} names every column of --by, so it would add up nothing."
+            f"--total {text} names every column of --by, so it would add up nothing. {_OVER_TIME}"
         )
     return tuple(key for key in about.keys if key in names)
 

@@ -9,6 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import click
+
 from bayestream._cli.files import check_distinct, check_output
 from bayestream._cli.messages import ENDED_BY_SIGNAL, say
 from bayestream._cli.model_options import ModelOptions
@@ -29,11 +31,14 @@ from bayestream._store.locking import sole_writer
 def stream(
     path: Path, model_options: ModelOptions, kafka_config: Path | None, **given: Any
 ) -> None:
+    from bayestream._cli.reading import advising_on_yes_or_no
     from bayestream._hosts.reading import recall
     from bayestream._hosts.stream.checkpoints import Checkpoints
     from bayestream._hosts.stream.runner import Runner
     from bayestream._tables.feeds import is_pipe
 
+    if extra := click.get_current_context().args:
+        raise click.UsageError(f"Give only MODEL here, and the rows as --input {extra[0]}.")
     if os.name != "posix":
         raise SettingError("stream needs Linux or macOS. On Windows, run it under WSL.")
     job = Job(**given, say=say)
@@ -48,8 +53,10 @@ def stream(
         properties = read_properties(kafka_config) if kafka_config else {}
         job = replace(job, reading=recall(model, job.reading), kafka=properties)
         checkpoints = Checkpoints(path, model, job.rules)
+        _warn_of_held_rows(checkpoints, job.rules)
         runner = Runner(job, checkpoints)
-        runner.run()
+        with advising_on_yes_or_no(model):
+            runner.run()
     _summarise(runner.counts, job.rules, checkpoints)
     # SIGTERM is how an endless stream is meant to end, but it leaves a backlog unfinished.
     is_endless = job.follow or (not isinstance(job.source, Topic) and is_pipe(job.source))
@@ -71,6 +78,7 @@ def serve(
         with closing(durable):
             if durable.recovered:
                 say(f"Recovered {counted(durable.recovered, 'request')} from the journal.")
+            _warn_of_held_rows(durable, rules)
             rows = counted(durable.model.rows, "row")
             with server.application(durable, host, token) as app:
                 server.run(app, listener, lambda url: say(f"Serving {path} ({rows}) at {url}"))
@@ -93,6 +101,12 @@ def _model(path: Path, options: ModelOptions, rules: Rules, outputs: Outputs) ->
         )
     note_scale(model, outputs.original_scale)
     return model
+
+
+def _warn_of_held_rows(live: LiveModel, rules: Rules) -> None:
+    if rules.id is None and len(live.held):
+        rows = counted(len(live.held), "row")
+        say(f"Warning: {live.path} holds {rows}, which no actual can join without --id COLUMN.")
 
 
 def _check_job(model: Path, job: Job) -> None:

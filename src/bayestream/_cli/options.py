@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from bayestream._cli.settings import SETTINGS, Setting, flag, number_or_text
+from bayestream._cli.settings import SETTINGS, Setting, flag, number_or_text, whole_number
 from bayestream._core.errors import SettingError
 from bayestream._hosts.live.rules import DEFAULT_HOLD, Rules
 from bayestream._hosts.stream.kafka.address import Topic, is_address, topic_at
@@ -21,7 +21,8 @@ from bayestream._models import registry
 DATA_FILE = click.Path(exists=True, allow_dash=True)
 INPUT_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 OUTPUT_FILE = click.Path(dir_okay=False, path_type=Path)
-COUNT, POSITIVE_COUNT = click.IntRange(min=0), click.IntRange(min=1)
+COUNT, POSITIVE_COUNT = whole_number(0, of="rows"), whole_number(1, of="rows")
+STEPS = whole_number(1, of="steps")
 # A group of options reaches a command as one argument. By its name, this is what makes it.
 GROUPS = {
     "model_options": "bayestream._cli.model_options:ModelOptions.of",

@@ -40,6 +40,13 @@ class Setting:
     of_series: bool = False
 
 
+def whole_number(least: int, most: int | None = None, of: str = "") -> click.IntRange:
+    """Click's own type would say that `3mo` "is not a valid integer range"."""
+    kind = click.IntRange(least, most)
+    kind.name = f"whole number of {of}" if of else "whole number"
+    return kind
+
+
 def number_or_text(text: str) -> float | str:
     try:
         return float(text)
@@ -53,7 +60,9 @@ def one_target(text: str) -> str:
 
 
 def _formula(text: str) -> str:
-    if "~" not in text and not click.get_current_context().params.get("forecaster"):
+    given = click.get_current_context().params
+    # The formula's parser has its own advice for `y = x`.
+    if not (re.search("[~=]", text) or given.get("forecaster") or given.get("horizon")):
         raise ValueError(
             f"{text!r:.80} has no ~. To forecast that column from its own past, add --forecaster. "
             'Otherwise put the whole formula in quotes: -f "y ~ a + b".'
@@ -149,7 +158,7 @@ _TABLE = (
         number_or_text,
         canonical=_time_span,
     ),
-    Setting("window", "ROWS", "Use only the latest rows.", click.IntRange(min=1)),
+    Setting("window", "ROWS", "Use only the latest rows.", whole_number(1, of="rows")),
     Setting("time", "COLUMN", "The column that says when each row happened."),
     Setting(
         "max_gap",
@@ -162,7 +171,7 @@ _TABLE = (
         "delay",
         "ROWS",
         "How many further rows arrive before a row's target is known.",
-        lambda text: click.IntRange(min=0)(text) or None,
+        lambda text: whole_number(0, of="rows")(text) or None,
         canonical=lambda rows: rows or None,
     ),
     Setting(

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from typing import Any, Final
 
 NO_VALUE: Final = object()
+# Under this, two words share only some letters, as `village` and `age` do.
+_LEAST_LIKENESS = 0.64
 
 
 class Error(Exception):
@@ -65,9 +67,17 @@ class DataWarning(UserWarning):
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A sentence that names the choice nearest to a misspelt word; empty if none is near."""
-    folded = {choice.casefold().strip(): choice for choice in choices}
-    nearest = difflib.get_close_matches(word.casefold().strip(), folded, n=1)
-    return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
+    word, folded = word.casefold().strip(), {one.casefold().strip(): one for one in choices}
+    candidates = difflib.get_close_matches(word, folded, n=10, cutoff=0.5)
+    near = {one: score for one in candidates if (score := _likeness(word, one)) >= _LEAST_LIKENESS}
+    return f" Did you mean {folded[max(near, key=near.__getitem__)]!r}?" if near else ""
+
+
+def _likeness(word: str, choice: str) -> float:
+    """difflib's ratio with Winkler's bonus for a common start, which a misspelling mostly keeps."""
+    ratio = difflib.SequenceMatcher(None, choice, word).ratio()
+    common = sum(word[:length] == choice[:length] for length in range(1, 5))
+    return ratio + 0.1 * common * (1 - ratio)
 
 
 def _in_python(name: str, value: Any) -> str:

@@ -69,6 +69,7 @@ _INSTEAD = {
         ("Treatment", "Sum", "relevel"),
         "Categories need no reference level. To compare two levels, use difference().",
     ),
+    "cluster": 'Name that column beside the formula: cluster="user", or --cluster user.',
     "cbind": "For successes in trials, write I(successes / trials), weighted by trials.",
     "ifelse": "Multiply by a comparison, as in I((x > 0) * a).",
     "Q": "A column name with spaces or signs in it goes in backticks.",

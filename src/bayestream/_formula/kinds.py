@@ -61,20 +61,25 @@ def folded(label: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
 
 
-def warn_of_case_twins(column: str, labels: Collection[str], old: Mapping[str, int]) -> None:
-    """Warn of the first label, not among the old ones, that all but repeats another."""
+def case_twins(labels: Collection[str], old: Mapping[str, int]) -> tuple[str, ...]:
+    """The first two labels, not both old, of which one all but repeats the other; or none."""
     if len(set(map(folded, labels))) == len(labels):
-        return
+        return ()
     first: dict[str, str] = {}
     for text in labels:
         twin = first.setdefault(folded(text), text)
         if twin != text and not (twin in old and text in old):
-            message = (
-                f"Column {column!r} has both {twin!r} and {text!r}, which differ only in case, "
-                "spacing or a full stop. They are kept apart."
-            )
-            warnings.warn(message, DataWarning, stacklevel=2)
-            return
+            return twin, text
+    return ()
+
+
+def warn_of_case_twins(column: str, labels: Collection[str], old: Mapping[str, int]) -> None:
+    if twins := case_twins(labels, old):
+        message = (
+            f"Column {column!r} has both {twins[0]!r} and {twins[1]!r}, which differ only in case, "
+            "spacing or a full stop. The model takes them for two labels, to learn and to predict."
+        )
+        warnings.warn(message, DataWarning, stacklevel=2)
 
 
 def resembles_number(text: str) -> bool:

@@ -19,7 +19,7 @@ _TOKEN = re.compile(
 _BACKTICKS = "A column name with spaces or signs in it goes in backticks, as in `Body Mass (g)`."
 # What someone probably meant by a token that is out of place.
 _ADVICE = {
-    "=": "To compare, write I(a == b).",
+    "=": "After the target write ~, as in y ~ x. To compare, write I(a == b).",
     "~": "A formula has only one ~.",
     ",": f"Join terms with +. {_BACKTICKS}",
     "in": f"For one of several labels, write max(g == 'a', g == 'b'). {_BACKTICKS}",

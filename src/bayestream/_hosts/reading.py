@@ -18,6 +18,9 @@ def request_for(model: Any, *, learning: bool, weight: str | None = None) -> Req
     """The columns to read so that the model can learn, or only predict."""
     description = describe(model)
     needed = description.columns(learning)
+    if isinstance(description.settings.get("every"), str):
+        # A step such as 1w is for dates, so 20240131 is one.
+        needed[str(description.time)] = Kind.DATE
     if weight is not None:
         needed[weight] = Kind.NUMBER
     if not description.takes_every_column:

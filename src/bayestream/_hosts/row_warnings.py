@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 
 from bayestream._core.errors import setting, suggestion
+from bayestream._formula.kinds import BOOLEANS, case_twins
 from bayestream._formula.table import Table
 from bayestream._hosts.live import arrays
 from bayestream._models.base import Model
-from bayestream._models.description import Description
-from bayestream._models.interface import describe
+from bayestream._models.description import Description, Outcome
+from bayestream._models.interface import describe, outcomes
 
 # If a column's new labels keep coming, they are not typing mistakes.
 _MOST_LABELS = 5
+# A count may well begin with a few targets of 0 or 1.
+_YES_OR_NO_ROWS = 20
 
 
 def categories(about: Description) -> dict[str, Any]:
@@ -29,6 +32,30 @@ class RowWarnings:
     def __init__(self, say: Callable[[str], None], most_labels: int = _MOST_LABELS) -> None:
         self._say, self._most_labels = say, most_labels
         self._labels, self._lacking = defaultdict[str, set[str]](set), set[str]()
+        self._watches_targets, self._zeros_and_ones = True, 0
+
+    def of_yes_or_no(self, model: Model, table: Table, as_sent: Callable[[str, int], Any]) -> None:
+        """Warn if a model of numbers begins by learning true or false, or many a 0 or 1.
+
+        `as_sent` gives the value of a column and a row, before it was read as a number.
+        """
+        if not self._watches_targets:
+            return
+        about, targets = describe(model), outcomes(model, table, None, None)[0]
+        rows = np.flatnonzero(~np.isnan(targets))
+        is_plain = about.outcome is Outcome.NUMBER and not about.forecasts
+        self._watches_targets = is_plain and bool(np.isin(targets[rows], (0, 1)).all())
+        if not (self._watches_targets and len(rows)):
+            return
+        self._zeros_and_ones += len(rows)
+        is_boolean = str(as_sent(str(about.target), rows[0])).lower() in BOOLEANS
+        if is_boolean or self._zeros_and_ones >= _YES_OR_NO_ROWS:
+            self._watches_targets = False
+            self._say(
+                f"Warning: {about.design.target_label} looks like a yes or a no, but this model "
+                "takes it for any number. For a risk, start a new model with "
+                f"{setting('likelihood', 'bernoulli')}."
+            )
 
     def of_new_labels(
         self,
@@ -62,7 +89,10 @@ class RowWarnings:
             has_target = ~arrays.is_missing(arrays.array_of(table.column(about.target)))
             taught = table.take(np.flatnonzero(has_target))
             for name, seen in known.items():
-                labels = filter(None, taught.column(name).levels()[1])
+                labels = [*filter(None, taught.column(name).levels()[1])]
+                if len(wider := about.design.levels[name]) > len(seen):
+                    # The model has warned of these itself.
+                    labels += case_twins(wider, seen)
                 known[name] = ChainMap(dict.fromkeys(labels), seen)
             self.of_new_labels(known, table.take(np.flatnonzero(~has_target)))
         for name in (about.skipped_by_column - before.skipped_by_column).keys() - self._lacking:

@@ -18,6 +18,8 @@ from bayestream._report.scorecard import Scorecard
 # matter. This is in standard deviations of one row's hit or miss: 4 points at 50%, 2.4 at 90% and
 # 0.8 at 99%.
 _MATERIAL_GAP = 0.08
+# A gap of this size is no sign of calibration, even where chance could give it: 12 points at 50%.
+_GLARING_GAP = 0.25
 _MATERIAL_CORRELATION = 0.1
 # With fewer rows, finding no fault says little.
 _ENOUGH_ROWS, _ENOUGH_ORIGINS = 100, 30
@@ -45,14 +47,19 @@ def findings(card: Scorecard) -> list[Finding]:
     return [finding for finding in found if finding]
 
 
+def _gaps(nominal: np.ndarray, observed: np.ndarray) -> np.ndarray:
+    """Each observed share less its nominal one, in standard deviations of a row."""
+    return np.asarray((observed - nominal) / np.sqrt(np.maximum(nominal * (1 - nominal), 1e-12)))
+
+
 def _significant_gaps(
     nominal: np.ndarray, observed: np.ndarray, rows: np.ndarray | float, tests: int = 1
 ) -> np.ndarray:
-    """Each observed share less its nominal one, in standard deviations of a row; 0 if no fault.
+    """The `_gaps`, with 0 for each that is no fault.
 
     The test is the exact binomial one, with Bonferroni's correction for so many `tests`.
     """
-    gaps = (observed - nominal) / np.sqrt(np.maximum(nominal * (1 - nominal), 1e-12))
+    gaps = _gaps(nominal, observed)
     expected, seen = np.where(gaps > 0, [nominal, observed], [1 - nominal, 1 - observed]).clip(0, 1)
     # The binomial chance of so many hits, or misses, or more.
     p_value = special.betainc(seen * rows, (1 - seen) * rows + 1, expected)
@@ -61,7 +68,7 @@ def _significant_gaps(
 
 def _too_few(things: str, evidence: str) -> Finding:
     headline = f"There are too few rows to judge the {things}."
-    return Finding("too_few_rows", headline, evidence, f"Evaluate on {_ENOUGH_ROWS} rows or more.")
+    return Finding("too_few_rows", headline, evidence, "Evaluate on more rows.")
 
 
 def _calibrated(card: Scorecard, headline: str, evidence: str) -> Finding:
@@ -75,7 +82,8 @@ def _calibrated(card: Scorecard, headline: str, evidence: str) -> Finding:
 
 def _on_intervals(card: Scorecard) -> Finding:
     coverage, levels = card.coverage, card.levels
-    gaps = _significant_gaps(np.array(levels), np.array([*coverage.values()]), card.effective_rows)
+    nominal, observed = np.array(levels), np.array([*coverage.values()])
+    gaps = _significant_gaps(nominal, observed, card.effective_rows)
     narrowest, widest = levels[gaps.argmin()], levels[gaps.argmax()]
 
     def fault(kind: str, how: str, evidence: str) -> Finding:
@@ -96,13 +104,15 @@ def _on_intervals(card: Scorecard) -> Finding:
         return fault("too_narrow", "too narrow", held(narrowest))
     if gaps.max() > 0:
         return fault("too_wide", "too wide", held(widest))
-    evidence = held(0.9)
+    sizes = np.abs(_gaps(nominal, observed))
+    is_glaring = sizes.max() > _GLARING_GAP
+    evidence = held(levels[sizes.argmax()] if is_glaring else 0.9)
     if card.by_lead:
         evidence += f" That rests on about {card.effective_rows:,.0f} origins."
-        if card.effective_rows < _ENOUGH_ORIGINS:
+        if is_glaring or card.effective_rows < _ENOUGH_ORIGINS:
             headline = "There are too few origins to judge the intervals."
             return Finding("too_few_rows", headline, evidence, "Give longer series, or more.")
-    elif card.effective_rows < _ENOUGH_ROWS:
+    elif is_glaring or card.effective_rows < _ENOUGH_ROWS:
         return _too_few("intervals", evidence)
     return _calibrated(card, "The prediction intervals hold their levels.", evidence)
 
@@ -118,7 +128,9 @@ def _on_risks(card: Scorecard, reliability: Reliability) -> Finding:
     if gaps.any():
         remedy = advice.on_risks(card.description)
         return Finding("miscalibrated", "Some risks are not borne out.", evidence, remedy)
-    if card.effective_rows < _ENOUGH_ROWS:
+    # Each group has only a part of the rows, so the widest gap would often glare by chance.
+    is_glaring = np.average(np.abs(_gaps(predicted, observed)), weights=rows) > _GLARING_GAP
+    if is_glaring or card.effective_rows < _ENOUGH_ROWS:
         return _too_few("risks", evidence)
     return _calibrated(card, "The predicted risks are borne out.", evidence)
 

@@ -32,6 +32,7 @@ from bayestream._tables.conventions import (
     narrowed,
     without_markers,
 )
+from bayestream._tables.guessing import advice_on_coded_dates
 from bayestream._tables.header import folded_name
 from bayestream._tables.problems import AmbiguousDateError, excerpt
 
@@ -182,6 +183,8 @@ def _why_no_date(column: FileColumn, cell: str) -> str:
         fitting = (one for one in ways if dates.read_formatted(cell, one) is not None)
         advice = (f" If the weeks {ways[one]}, give --date-format {one}." for one in fitting)
         return f"is not a date: that year has 52 of ISO 8601's weeks.{''.join(advice)}"
+    if coded := advice_on_coded_dates([cell, *column.sample()]):
+        return f"is a number, and not a date. {coded}"
     if rows := _rows_of_dates(column):
         return (
             "is not a date, or not one like most in the column. To read only the rows that "

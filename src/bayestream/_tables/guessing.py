@@ -112,14 +112,19 @@ def _is_named_as_date(column: FileColumn) -> bool:
     return column.name == column.options.known.time or bool(_DATE_NAME.search(column.name))
 
 
+def advice_on_coded_dates(cells: list[str]) -> str | None:
+    """How to read digits that may all be dates, if they may."""
+    codes = (code for code in _CODED_DATES if all(re.fullmatch(code, cell) for cell in cells))
+    return next((f"If it {_CODED_DATES[code]}." for code in codes), None)
+
+
 def _remark_on_codes(column: FileColumn, cells: list[str]) -> None:
     """Warn of digits that may not be meant as an amount."""
-    example, codes = cells[0], _CODED_DATES if _is_named_as_date(column) else {}
-    coded = [codes[code] for code in codes if all(re.fullmatch(code, cell) for cell in cells)]
+    example, coded = cells[0], _is_named_as_date(column) and advice_on_coded_dates(cells)
     if all(re.fullmatch(r"(?:19|20)\d{6}", cell) and dates.is_date(cell) for cell in cells):
         advice = "If it is a date, give --date-format %Y%m%d."
     elif coded:
-        advice = f"If it {coded[0]}."
+        advice = coded
     elif padded := [cell for cell in cells if re.fullmatch(r"0\d{2,}", cell)]:
         example, advice = padded[0], f"If it is a label, write {column.as_category}."
     else:

@@ -15,6 +15,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from bayestream._core.errors import suggestion
 from bayestream._tables import records
 from bayestream._tables.blocks import Batch, Block
 from bayestream._tables.converter import Converter
@@ -137,6 +138,8 @@ class StreamReader(TextReader):
         inputs = [one for one in position.decisions.kinds if one not in (*self._outcome, self._id)]
         if self._id is None or _absent(block, self._outcome[:1]):
             self._remark_on_absent(block, inputs, "neither predicted nor learned")
+            if self._id is not None and _absent(block, inputs):
+                self._remark_on_absent(block, self._outcome[:1], "not taken for actuals")
         return self._typed(self._converter, block, goes_on=True)
 
     def accept(self, data: bytes, batch: Batch) -> None:
@@ -263,9 +266,9 @@ class StreamReader(TextReader):
 
     def _remark_on_absent(self, block: Block, names: Collection[str], result: str) -> None:
         for name in _absent(block, names):
-            self._remarks.warn(
-                name, block.place(0), f"there is no {name!r}. Such rows are {result}."
-            )
+            hint = suggestion(name, (one for one in block.names if one not in self._request.kinds))
+            message = f"there is no {name!r}. Such rows are {result}.{hint}"
+            self._remarks.warn(name, block.place(0), message)
 
     def _typed(self, converter: Converter, block: Block, *, goes_on: bool) -> Batch:
         """Convert a block, with missing values for the columns that it may lack."""

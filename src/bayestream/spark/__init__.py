@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
-from bayestream._core.renumbering import renumbering_rows
 from bayestream._hosts.extras import importing
 
 with importing("spark", "This connector needs PySpark 4.1 or later, and Java 17"):
@@ -18,6 +17,7 @@ with importing("spark", "This connector needs PySpark 4.1 or later, and Java 17"
 import pyarrow as pa
 
 from bayestream._core.errors import SettingError
+from bayestream._core.renumbering import renumbering_rows
 from bayestream._distributions.predictive import list_of
 from bayestream._hosts import engines
 from bayestream._hosts.engines import Learner

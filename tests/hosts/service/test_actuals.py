@@ -135,3 +135,26 @@ def test_kills_at_random_moments_lose_no_held_row_and_no_run(launch, path):
     expected = answers_of(model := MODELS["plain"]().learn(history), rows, **RULES)
     assert_same_answers(pd.DataFrame(itertools.chain(*answers)), expected, alert=0.02)
     assert_same_model(bs.load(path), model)
+
+
+@pytest.mark.parametrize(
+    ("row", "column", "typed"),
+    [
+        ({"order": 1, "delayed": 2}, "delay", "delayed"),
+        ({"orders": 1, "delay": 2}, "order", "orders"),
+        ({"order": 2, "kms": 2}, "km", "kms"),
+    ],
+)
+def test_a_misspelt_column_is_the_one_that_is_blamed(serving, row, column, typed):
+    with serving(bs.Regression("delay ~ km"), id="order") as client:
+        predict(client, [{"order": 1, "km": 3}])
+        said = learn(client, [row]).text
+    assert f"column {column!r}" in said
+    assert f"Did you mean {typed!r}" in said
+
+
+def test_an_actual_of_true_or_false_gets_advice(serving, caplog):
+    with serving(id="order") as client:
+        predict(client, [{"order": 1, "x": 3}])
+        learn(client, [{"order": 1, "y": True}]).raise_for_status()
+    assert "looks like a yes or a no" in caplog.text

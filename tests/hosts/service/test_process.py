@@ -186,7 +186,8 @@ def test_what_cannot_start_says_why(path):
     assert "give a formula" in command("serve", path, status=2).stderr
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        assert "cannot listen" in command("serve", path, *FORMULA, "--port", port, status=2).stderr
+        said = command("serve", path, *FORMULA, "--port", port, status=2).stderr
+    assert f"cannot listen on --host '127.0.0.1', --port {port}: Address already in use.\n" in said
     bs.Regression("y ~ z").save(path)
     assert "y ~ z" in command("serve", path, *FORMULA, "--port", 0, status=2).stderr
     bs.Grid(axes={"a": [0, 1]}, likelihood=lambda params, row: params["a"]).save(path)

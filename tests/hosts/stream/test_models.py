@@ -75,5 +75,5 @@ def test_a_mistyped_label_and_a_missing_input_are_each_named_once(stream):
     bs.Regression("y ~ x + shop").learn(table_of(40)).save("m.bayes")
     write(lines([{"x": 1, "shop": "North", "y": None}, {"x": None, "shop": None, "y": 1}] * 3))
     said = stream("--checkpoint-rows", 2)
-    assert said.count("has not seen 'North'") == said.count("no value in 'x'") == 1
+    assert said.count("'North'") == said.count("no value in 'x'") == 1
     assert "--missing indicate" in said

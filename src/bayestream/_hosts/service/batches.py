@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayestream._core.errors import DataError
+from bayestream._core.errors import DataError, suggestion
 from bayestream._distributions.predictive import Predictive, fields_of
 from bayestream._evaluation.scores import ends_covered
 from bayestream._formula.table import Table, as_table
@@ -90,9 +90,13 @@ class ServerOptions:
             is_early = answers.ids[at] is not None and rows[at].get(str(about.target)) is None
             for name in inputs if is_early else complete:
                 if name not in rows[at]:
-                    raise DataError(
-                        "the row has no such column, and is no held row's actual.", name, at
-                    )
+                    # With a misspelt id or target, an actual would seem to lack its inputs.
+                    spare = rows[at].keys() - {*complete, self.rules.id}
+                    suspects = [str(self.rules.id), str(about.target), name]
+                    hints = {one: suggestion(one, spare) for one in suspects if one not in rows[at]}
+                    blamed = next(filter(hints.get, hints), name)
+                    cause = "the row has no such column, and is no held row's actual."
+                    raise DataError(cause + hints[blamed], blamed, at)
 
     def scores(self, rows: list[Row], answers: Answers) -> list[Row]:
         """For each row: its id, the prediction that it was given, and any tail and alert."""

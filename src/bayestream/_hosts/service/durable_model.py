@@ -152,6 +152,9 @@ class DurableModel(LiveModel):
         scored_rows = options.learn(self, rows)
         if model.rows - learned < len(rows):
             self._warnings.of_unlearned(before, model, scored_rows.answers.table)
+        if model.rows > learned:
+            table = scored_rows.answers.table
+            self._warnings.of_yes_or_no(model, table, lambda name, at: rows[at].get(name))
         scores = (
             None if options.rules.are_plain else as_json(options.scores(rows, scored_rows.answers))
         )

@@ -43,7 +43,10 @@ def listen(host: str, port: int, token: str | None) -> socket.socket:
             )
         listener = socket.create_server(address, family=family, backlog=MOST_CONNECTIONS)
     except (OSError, UnicodeError) as error:
-        raise SettingError(f"cannot listen on --host {host!r}, --port {port}: {error}") from None
+        # An error in binding would repeat the address. One in finding it has a negative number.
+        number = getattr(error, "errno", None) or 0
+        cause = os.strerror(number) if number > 0 else getattr(error, "strerror", error)
+        raise SettingError(f"cannot listen on --host {host!r}, --port {port}: {cause}.") from None
     # Connections inherit this. Without it, each answer's body waits for its headers' receipt.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

@@ -5,6 +5,7 @@ A checkpoint is taken only between blocks, when the model, the source and the si
 
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 from bayestream._core.errors import Error, SettingError, setting
@@ -19,13 +20,19 @@ from bayestream._hosts.stream.kafka.address import Topic
 from bayestream._hosts.stream.sinks import FileSink, PipeSink, Sink, answer_lines, reject_line
 from bayestream._hosts.stream.sources import Source, open_file
 from bayestream._models import interface
-from bayestream._tables.blocks import Batch
+from bayestream._tables.blocks import Batch, Block
 from bayestream._tables.feeds import is_pipe
+from bayestream._tables.header import match_columns
 from bayestream._tables.problems import FileError
 
 # Blocks grow while they take less than this, so that a slow model too can stop and commit in time.
 _BLOCK_SECONDS = 0.25
 _FIRST_LINES, _MOST_LINES = 1 << 8, 1 << 16
+
+
+def _cell(block: Block, name: str, row: int) -> str:
+    position = match_columns(block.names, [name], block.source).get(name)
+    return "" if position is None else block.cells(row)[position]
 
 
 class Runner:
@@ -141,6 +148,8 @@ class Runner:
             answers = learner.learn(self._checkpoints, table, job.rules, job.outputs.fields)
         if model.rows - before < len(batch):
             self._warnings.of_unlearned(about, model, answers.table)
+        if model.rows > before:
+            self._warnings.of_yes_or_no(model, answers.table, partial(_cell, batch.block))
         alerts, left_out = len(answers.alerts(job.rules)), int(answers.is_left_out.sum())
         self.counts.update(answered=len(batch), learned=model.rows - before)
         self.counts.update(alerts=alerts, left_out=left_out)
@@ -157,13 +166,14 @@ class Runner:
         """Send a bad row to the rejects file, or stop at it."""
         if not fault.is_about_a_row:
             raise fault
-        row, (fault, place) = self._source.position.rows, self._source.placed(fault)
+        row, cell = self._source.position.rows, fault.cell
+        fault, place = self._source.placed(fault)
         if "rejects" not in self._sinks:
             advice = (
                 f" (This is output row {row}. Those before it are kept. Mend it, or set bad rows "
                 "aside with --rejects FILE.)"
             )
-            raise FileError(fault.cause + advice, fault.source, fault.row, fault.column)
+            raise FileError(fault.cause + advice, fault.source, fault.row, fault.column, cell)
         if not self.counts["rejected"]:
             self._job.say(f"Warning: {fault} This and other bad rows go to {self._job.rejects}.")
         self._source.pass_over(record)
