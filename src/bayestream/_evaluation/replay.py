@@ -1,14 +1,14 @@
 """Rows through a model in order, each predicted before its target is known."""
 
-import warnings
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayestream._core.errors import DataWarning, SettingError, setting
+from bayestream._core.errors import SettingError, setting
 from bayestream._core.renumbering import renumbering_rows
+from bayestream._core.warning import warn
 from bayestream._distributions.predictive import Predictive, take
 from bayestream._evaluation.scores import Scores
 from bayestream._formula.columns import Column
@@ -53,13 +53,11 @@ class Replay:
         self._model, self._original_scale = model, original_scale
         self._lag = self.delay if tuned is None else 0
         if self._lag and description.keys:
-            warnings.warn(
+            warn(
                 f"A delay of {self._lag:,} counts the rows of the whole table, not those of each "
                 f"{' and '.join(map(repr, description.keys))}. If the keys take turns and each "
                 "one's targets are that many of its own rows late, multiply it by the number of "
-                "keys.",
-                DataWarning,
-                stacklevel=3,
+                "keys."
             )
         self._warm_up = checked_count("warm_up", warm_up)
         self._waiting: _Waiting | None = None

@@ -1,7 +1,6 @@
 """A column of any library, read as numbers, days or levels."""
 
 import math
-import warnings
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from bayestream._core.errors import DataError, DataWarning
+from bayestream._core.errors import DataError
+from bayestream._core.warning import warn
 from bayestream._formula import values, zones
 from bayestream._formula.coding import (
     LARGEST_EXACT,
@@ -101,7 +101,7 @@ class Column:
             raise DataError(cause, self.name, int(np.argmax(codes == distinct.index(odd))))
         # Digits alone may well be codes, such as postcodes, which their owner kept as text.
         message = f"Column {self.name!r} is taken as a category, though {cause}"
-        warnings.warn(message, DataWarning, stacklevel=2)
+        warn(message)
 
     def quantities(self, kind: Kind) -> np.ndarray:
         """The column as float64 numbers or days, with NaN where it is missing."""

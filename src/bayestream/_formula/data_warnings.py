@@ -1,6 +1,5 @@
 """Warnings about rows that were learned, but that are probably not what their owner meant."""
 
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayestream._core.errors import DataWarning
+from bayestream._core.warning import warn
 from bayestream._formula import calendars, outliers, values, zones
 from bayestream._formula.arithmetic import evaluate
 from bayestream._formula.design import Design
@@ -105,7 +104,7 @@ class DataChecks:
         if skipped < len(rows):
             after = _with_values(after, rows, found)
         for message in found.values():
-            warnings.warn(message, DataWarning, stacklevel=2)
+            warn(message)
         return replace(after, warned=self.warned.union(found)) if found else after
 
 

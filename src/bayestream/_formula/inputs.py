@@ -1,13 +1,12 @@
 """The columns of numbers that the kernel reads: the raw ones, then those derived from them."""
 
 import math
-import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 
-from bayestream._core.errors import DataWarning
+from bayestream._core.warning import warn
 from bayestream._formula.coding import looked_up
 from bayestream._formula.expressions import Expression, columns_in, derived_in, label
 from bayestream._formula.formula import Formula
@@ -104,7 +103,7 @@ def tested(test: Expression, codes: np.ndarray, levels: Sequence[str | None]) ->
             f"Column {name!r} has {twin!r}, but the formula compares it with {text!r}, which "
             "differs in case, spacing or a full stop, and so does not match. Spell them alike."
         )
-        warnings.warn(message, DataWarning, stacklevel=2)
+        warn(message)
     return looked_up(codes, results)
 
 

@@ -2,12 +2,11 @@
 
 import re
 import unicodedata
-import warnings
 from collections.abc import Collection, Mapping
 from enum import StrEnum
 from functools import lru_cache
 
-from bayestream._core.errors import DataWarning
+from bayestream._core.warning import warn
 
 
 class Kind(StrEnum):
@@ -79,7 +78,7 @@ def warn_of_case_twins(column: str, labels: Collection[str], old: Mapping[str, i
             f"Column {column!r} has both {twins[0]!r} and {twins[1]!r}, which differ only in case, "
             "spacing or a full stop. The model takes them for two labels, to learn and to predict."
         )
-        warnings.warn(message, DataWarning, stacklevel=2)
+        warn(message)
 
 
 def resembles_number(text: str) -> bool:

@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from bayestream._core.errors import DataError, DataWarning
+from bayestream._core.errors import DataError
 from bayestream._core.schema import MapOf, Range, require
+from bayestream._core.warning import warn
 from bayestream._formula import calendars
 from bayestream._formula.values import EPOCH, moment
 
@@ -99,7 +100,7 @@ class Holidays:
                 f"{len(days):,} days differ, such as {moment(days[-1]).date()}. The merged "
                 "model keeps the first one's list."
             )
-            warnings.warn(message, DataWarning, stacklevel=2)
+            warn(message)
 
     def state(self) -> dict[str, Any]:
         return {"years": self.years, "days": dict(self.deltas)}

@@ -1,14 +1,14 @@
 """The user's rows, whatever holds them, as named columns."""
 
 import os
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from bayestream._core.errors import DataError, DataWarning, suggestion
+from bayestream._core.errors import DataError, suggestion
+from bayestream._core.warning import warn
 from bayestream._formula.columns import Column, read_column
 
 # Rows that a stream of Arrow batches is gathered into, since each call has a cost of its own.
@@ -83,12 +83,10 @@ class Table:
         if self._index is None:
             self._index = index
         elif not index.equals(self._index) and index.isin(self._index).all():
-            warnings.warn(
+            warn(
                 f"The pandas index of {name!r} has the table's labels in another order, but rows "
                 "are matched by position. To match them by label, pass values.loc[table.index]; "
-                "if they are in the right order, pass values.to_numpy().",
-                DataWarning,
-                stacklevel=2,
+                "if they are in the right order, pass values.to_numpy()."
             )
 
     def take(self, rows: np.ndarray | slice) -> "Table":

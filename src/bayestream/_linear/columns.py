@@ -12,7 +12,7 @@ from bayestream._linear.kernels.layout import (
     BOUNDED,
     CENTRED,
     EXHAUSTIVE,
-    GAP,
+    INDICATOR,
     LEVELLED,
     PRODUCT,
     ROLE,
@@ -80,7 +80,7 @@ def columns_of(design: Design) -> Columns:
             if all(atom.shape != "plain" for atom in block.powers):
                 own[:, ROLE] = BOUNDED
         elif start == atoms[centred[0]] and not block.categories:
-            own[:, ROLE], own[:, GAP] = CENTRED, _where_missing(design, block, centred[0])
+            own[:, ROLE], own[:, INDICATOR] = CENTRED, _where_missing(design, block, centred[0])
         else:
             own[:, ROLE] = PRODUCT
             parent = start_of[block.lowered(centred[0])]
@@ -102,7 +102,7 @@ def columns_of(design: Design) -> Columns:
         np.array([shift for _, shift in sorted(shifts)], dtype=np.intp).reshape(-1, 4),
         design.has_intercept,
         _is_sparse(len(design.blocks), design.size),
-        bool(traits[:, GAP].any()),
+        bool(traits[:, INDICATOR].any()),
         bool(design.levels) or design.missing == "indicate",
     )
 

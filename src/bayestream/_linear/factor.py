@@ -20,7 +20,7 @@ from bayestream._linear.kernels.layout import (
     CENTRES,
     FADED,
     FIRST,
-    GAP,
+    INDICATOR,
     MEANS,
     PIVOTS,
     SQUARES,
@@ -166,7 +166,7 @@ def factors_of_products(
 ) -> np.ndarray:
     """The Cholesky factors of a stack of cross-products, of columns measured from centres."""
     factors, size = new_factors(design, len(products)), products.shape[-1]
-    gaps = fixed_columns_of(design).traits[:, GAP]
+    gaps = fixed_columns_of(design).traits[:, INDICATOR]
     # Among the raw values a missing number is 0, rather than its centre.
     missing = np.where(gaps, moments.averages[..., gaps], 0.0)
     factors[:, MEANS, :size] = moments.averages + moments.centres * (1 - missing)

@@ -134,9 +134,11 @@ class Sandwich:
         )
         pulls = pulls.transpose(1, 0, 2) if len(pulls) < rows.shape[1] else pulls.transpose(1, 2, 0)
         overlaps = np.square(pulls @ pulls.swapaxes(1, 2)).sum(axis=(1, 2))
-        own = np.square(squares @ np.square(self._leverages * self._adjustments)[..., None])[..., 0]
+        diagonal = np.square(squares @ np.square(self._leverages * self._adjustments)[..., None])[
+            ..., 0
+        ]
         rest = np.maximum(1 - measured.sum(axis=0) - fixed.sum(axis=0), 0.0)
-        spread = overlaps + (measured**2 + alone**2 - own).sum(axis=0) + rest**2 / of_model
+        spread = overlaps + (measured**2 + alone**2 - diagonal).sum(axis=0) + rest**2 / of_model
         total = measured.sum(axis=0) + alone.sum(axis=0) + rest
         with np.errstate(divide="ignore"):
             return np.asarray(np.maximum(total**2 / spread, 1.0))

@@ -2,7 +2,6 @@
 
 import datetime as dt
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -12,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from bayestream._core.errors import DataError, DataWarning, SettingError, setting
+from bayestream._core.errors import DataError, SettingError, setting
+from bayestream._core.warning import warn
 from bayestream._formula import values
 from bayestream._formula.expansion import COMPLETE
 from bayestream._formula.expressions import number_text
@@ -242,7 +242,7 @@ class Forgetting:
             f"In column {self.time!r}, {jump}: {jumps[at] / self.event_half_life:,.0f} half-lives, "
             "which erases the model's memory. Set max_gap (--max-gap) to refuse such a jump."
         )
-        warnings.warn(message, DataWarning, stacklevel=2)
+        warn(message)
 
     def warn_of_erasing_merge(
         self, earlier: tuple[float, float], later: tuple[float, float], kind: Kind
@@ -254,7 +254,7 @@ class Forgetting:
                 f"The merge erases the memory of one model: in column {self.time!r}, its rows end "
                 f"at {_shown(earlier[0], kind)}, and the other's at {_shown(later[0], kind)}."
             )
-            warnings.warn(message, DataWarning, stacklevel=2)
+            warn(message)
 
     def _warn_of_late_rows(self, clocks: np.ndarray, times: np.ndarray, kind: Kind) -> None:
         """Warn of rows that are too old to count, given the clock that each one finds."""
@@ -266,7 +266,7 @@ class Forgetting:
                 f"{self.time!r}, {_shown(times[at], kind)} is more than {ERASING_HALF_LIVES} "
                 f"half-lives before {_shown(clocks[at], kind)}, the latest time learned."
             )
-            warnings.warn(message, DataWarning, stacklevel=2)
+            warn(message)
 
 
 def _shown(time: float, kind: Kind) -> str:

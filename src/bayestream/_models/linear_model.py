@@ -1,6 +1,5 @@
 """What `Regression` and `GLM` share: a prior, forgetting, and the effects of their inputs."""
 
-import warnings
 from abc import abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -8,7 +7,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from bayestream._core.errors import DataError, DataWarning, MergeError, setting, suggestion
+from bayestream._core.errors import DataError, MergeError, setting, suggestion
+from bayestream._core.renumbering import renumbering_rows
+from bayestream._core.warning import warn
 from bayestream._distributions.anytime import Difference
 from bayestream._distributions.posterior import Posterior, by_name
 from bayestream._distributions.predictive import Predictive
@@ -53,10 +54,6 @@ class LinearModel(RowModel):
         """The weight still in memory."""
 
     @abstractmethod
-    def _check(self, rows: Rows, in_order: bool = True) -> None:
-        """Raise or warn of anything in rows to learn. Only a replay takes them in order."""
-
-    @abstractmethod
     def _curve(self, design: Design) -> Solution:
         """The model as it stands, with room for the design's unseen levels."""
 
@@ -72,13 +69,6 @@ class LinearModel(RowModel):
         if rows.design.time is not None:
             self._forgetting.check_kind(rows.design.kinds[rows.design.time])
         return rows
-
-    def _learn_table(self, table: Table, y: Any, weight: Any) -> None:
-        rows = self._read(table, (y, weight))
-        self._check(rows, in_order=False)
-        self._adopt(rows.design)
-        self._learn(rows)
-        self._count(rows, needs_targets=True)
 
     def _description(self) -> Description:
         return replace(super()._description(), forgetting=self._forgetting)
@@ -200,10 +190,8 @@ class LinearModel(RowModel):
         solution, rows = self._read_curve(
             both.with_columns({name: pair.column(name).take(sides) for name in given})
         )
-        try:
+        with renumbering_rows(lambda row: row % count):
             rows.check()
-        except DataError as error:
-            raise error if error.row is None else error.at(error.row % count) from None
         complete = np.flatnonzero((rows.status != NO_INPUT).reshape(2, count).all(axis=0))
         if not len(complete):
             raise DataError(
@@ -224,7 +212,7 @@ class LinearModel(RowModel):
                     f"The group {name!r} has no level {new[0]!r}, so it is taken for a new one: "
                     "the population's average, with the spread between levels."
                 )
-                warnings.warn(message, DataWarning, stacklevel=3)
+                warn(message)
 
     def explain(self, data: Any) -> "pd.DataFrame":
         """A pandas data frame of `baseline` and a column for each term, which sum to the curve.

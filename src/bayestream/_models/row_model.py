@@ -60,7 +60,7 @@ class RowModel(Model):
         """Take on a saved `_state`, checking its values. The design is already restored."""
 
     def _learn_table(self, table: Table, y: Any, weight: Any) -> None:
-        rows = self._accept(table, y, weight)
+        rows = self._accept(table, y, weight, in_order=False)
         self._learn(rows)
         self._count(rows, needs_targets=True)
 
@@ -78,14 +78,14 @@ class RowModel(Model):
         is_learning, seen = outcome is not None, self._rows + self._skipped
         return read_rows(self._design, table, outcome, every_level=is_learning, first_row=seen)
 
-    def _check(self, rows: Rows) -> None:
-        """Raise or warn of anything in rows that are about to be learned."""
+    def _check(self, rows: Rows, in_order: bool = True) -> None:
+        """Raise or warn of anything in rows to learn. Only a replay must take them in order."""
         rows.check()
 
-    def _accept(self, table: Table, y: Any, weight: Any) -> Rows:
+    def _accept(self, table: Table, y: Any, weight: Any, in_order: bool = True) -> Rows:
         """Read and check rows to learn, and take on their design."""
         rows = self._read(table, (y, weight))
-        self._check(rows)
+        self._check(rows, in_order)
         self._adopt(rows.design)
         return rows
 

@@ -1,9 +1,9 @@
 """Errors and warnings that say where in a file they arose."""
 
-import warnings
 from collections.abc import Iterable
 
 from bayestream._core.errors import DataWarning, Error
+from bayestream._core.warning import warn
 
 STANDARD_INPUT = "-"
 # Enough of a cell to recognise it, without flooding the terminal.
@@ -104,4 +104,4 @@ class Remarks:
         """Give the warning, unless one on this topic has been given."""
         if topic not in self._topics:
             self._topics.add(topic)
-            warnings.warn(f"{where}: {message}", FileWarning, stacklevel=2)
+            warn(f"{where}: {message}", FileWarning)

@@ -14,6 +14,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import Column, DataFrame, functions, types
 
 from bayestream._core.errors import DataError, DataWarning, Error, MergeError, SettingError
+from bayestream._core.warning import warn
 from bayestream._formula.kinds import Kind
 from bayestream._hosts import engines
 from bayestream._hosts.engines import Learner
@@ -143,7 +144,7 @@ def _total(
     if outcome.error:
         raise outcome.error
     for remark in outcome.remarks:
-        warnings.warn(remark, DataWarning, stacklevel=4)
+        warn(remark)
     return outcome.part
 
 

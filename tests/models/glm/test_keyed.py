@@ -1,11 +1,14 @@
 """Young keys, which are replayed together, against a lone GLM for each key."""
 
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 import bayestream as bs
+from bayestream._core import undo
 from bayestream._models.glm import keyed, stacked
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayestream.DataWarning")
@@ -46,6 +49,10 @@ def replayed(model, table, size, **options):
     parts = [table[at : at + size] for at in range(0, len(table), size)]
     found = [model.predict_then_learn(part, **options) for part in parts]
     return np.hstack([[part.mean, part.std] for part in found])
+
+
+def interrupt(*_):
+    raise KeyboardInterrupt
 
 
 def assert_alike(model, expected, table):
@@ -123,9 +130,6 @@ def test_a_failed_replay_leaves_young_keys_as_they_were(monkeypatch):
     model.predict_then_learn(table[:20])
     before = model.to_bytes()
 
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
     with monkeypatch.context() as patch:
         patch.setattr(model._members._test, "judge", interrupt)
         with pytest.raises(KeyboardInterrupt):
@@ -133,3 +137,52 @@ def test_a_failed_replay_leaves_young_keys_as_they_were(monkeypatch):
     assert model.to_bytes() == before
     whole = replayed(keyed_glm(), table, 20)[:, 20:]
     assert_allclose(replayed(model, table[20:], 20), whole, rtol=1e-9)
+
+
+def test_a_model_that_was_read_during_a_failed_call_is_not_kept():
+    table, model = shops(), keyed_glm()
+    model.predict_then_learn(table[:100])
+    before = model.to_bytes()
+    with suppress(KeyboardInterrupt), undo.all_or_nothing():
+        model.predict_then_learn(table[100:])
+        model.predict(table)
+        raise KeyboardInterrupt
+    assert model.to_bytes() == before
+
+
+@pytest.mark.parametrize("size", [600, 50])
+def test_an_input_that_is_wild_only_for_its_key_is_refused_at_its_row(size):
+    table = shops().dropna().reset_index(drop=True)
+    table.loc[table.shop == 0, "a"] *= 1e7
+    row = table.index[table.shop == 1][60]
+    table.loc[row, "a"] = 1e7
+    with pytest.raises(bs.DataError, match="million times") as caught:
+        replayed(keyed_glm(), table, size)
+    assert caught.value.row == row % size
+
+
+@pytest.mark.parametrize("likelihood", ["bernoulli", "normal"])
+def test_dicts_teach_the_keys_as_a_replay_does(likelihood):
+    table, models = shops(300), [keyed_glm("bought ~ a + plan", likelihood) for _ in range(2)]
+    expected, found = models[0].predict_then_learn(table).mean, []
+    for row in table.to_dict("records"):
+        found.append(models[1].predict_one(row).mean)
+        models[1].learn_one(row)
+    assert_allclose(found[100:], expected[100:], rtol=1e-6)
+    assert_alike(*models, table)
+
+
+def test_a_dict_that_the_pooled_model_refuses_is_taken_back_from_its_key(monkeypatch):
+    table, model, twin = shops().dropna(), keyed_glm(), keyed_glm()
+    rows = table[table.shop == 0][30:33].to_dict("records")
+    for each in (model, twin):
+        each.predict_then_learn(table[:100])
+        each.predict_one(rows[0])
+        each.learn_one(rows[0])
+
+    with monkeypatch.context() as patch:
+        patch.setattr(model._shared._stream, "learn_quickly", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            model.learn_one(rows[1])
+    assert model.to_bytes() == twin.to_bytes()
+    assert model.predict_one(rows[2]).mean == pytest.approx(twin.predict_one(rows[2]).mean)

@@ -165,11 +165,11 @@ def propagated_site(
             third, fourth = third + density * square * z, fourth + density * square * square
         share = 1.0 / total(mass)
         mean, power = share * total(first), share * total(second)
-        own, cross = power - mean * mean, share * total(third) - mean * power
+        of_z, cross = power - mean * mean, share * total(third) - mean * power
         other = share * total(fourth) - power * power
-        step_b = 2.0 * (own * (power - 1.0) - cross * mean) / (own * other - cross * cross)
+        step_b = 2.0 * (of_z * (power - 1.0) - cross * mean) / (of_z * other - cross * cross)
         step_b = min(max(step_b, (_LEAST_CAVITY - b)), 0.5)
-        step_a = min(max((0.5 * cross * step_b - mean) / own, -1.0), 1.0)
+        step_a = min(max((0.5 * cross * step_b - mean) / of_z, -1.0), 1.0)
         if not abs(step_a) + abs(step_b) < math.inf:
             return score, information
         a, b = a + step_a, b + step_b

@@ -1,12 +1,12 @@
 """A model with what a live host keeps beside it, which one file commits together."""
 
-import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from bayestream._core.container import Arrays
-from bayestream._core.errors import DataWarning, FormatError
+from bayestream._core.errors import FormatError
 from bayestream._core.schema import ListOf, Maybe, read_json
+from bayestream._core.warning import warn
 from bayestream._hosts.live.held_files import STAMP, HeldFiles, folder_of
 from bayestream._hosts.live.rules import Rules
 from bayestream._hosts.live.runs import Runs
@@ -56,7 +56,7 @@ class LiveModel:
         stamp, folder = note.get("held"), folder_of(self.path)
         if stamp and stamp.get("last") and not folder.exists():
             message = f"{folder} is gone, and with it the rows that waited for their actuals."
-            warnings.warn(message, DataWarning, stacklevel=1)
+            warn(message)
             stamp = stamp | {"last": None}
         self._files, self.runs = HeldFiles(self.path, stamp), Runs(note.get("runs") or [])
         self.held, self._holds = self._files.rows, self._rules.id is not None or bool(stamp)

@@ -10,7 +10,7 @@ import numpy as np
 
 from bayestream._jit.compiler import inlined, kernel, routine, shared
 from bayestream._jit.vectors import ACCUMULATORS, LANES, broadcast, load, store
-from bayestream._linear.kernels.givens import TINY, reduce
+from bayestream._linear.kernels.givens import TINY, forward_substitute
 from bayestream._linear.kernels.layout import (
     BLOCK,
     CHUNK,
@@ -144,7 +144,7 @@ def _is_accurate(factor: np.ndarray, columns: Columns, scratch: Scratch) -> bool
         clear(inverse)
         for row in range(inverse.shape[0]):
             inverse[row, start + row] = 1.0
-        reduce(factor, inverse, size)
+        forward_substitute(factor, inverse, size)
         for row in range(inverse.shape[0]):
             for column in range(size):
                 growth[column] += inverse[row, column] ** 2 * norms[start + row]

@@ -26,13 +26,13 @@ import numpy as np
 
 from bayestream._jit.compiler import routine, shared
 from bayestream._jit.vectors import LANES, broadcast, load, total
-from bayestream._linear.kernels.givens import TINY, absorb, leverage_of, reduce
+from bayestream._linear.kernels.givens import TINY, absorb, forward_substitute, leverage_of
 from bayestream._linear.kernels.layout import (
+    ACTIVE,
     CHUNK,
     CHUNK_WEIGHTS,
     FADED,
     FIRST,
-    GROWTH,
     LEVELLED,
     MEANS,
     NEW_PENALTIES,
@@ -73,10 +73,9 @@ _FORGOTTEN_ROWS = 0.25
 _FADING_POWER = 8
 _NEGLIGIBLE = 1e-12
 
-# Vectors of the workspace. For each column: whether it is active, as `find_active` left it; how far
-# its direction is unmeasured; and its coefficient. For each direction of N, how far it is
-# unmeasured. For each term: its active columns, and their scaled coefficients' squares.
-_ACTIVE = GROWTH
+# Vectors of the workspace. For each column: how far its direction is unmeasured, and its
+# coefficient. For each direction of N, how far it is unmeasured. For each term: its active columns,
+# and their scaled coefficients' squares.
 _UNMEASURED, _COEFFICIENTS, _STRENGTHS, _COUNTS, _TERM_SQUARES = range(WORK, WORK + 5)
 
 
@@ -100,7 +99,7 @@ def _find_unmeasured(
     """Fill in _UNMEASURED. Returns its total, and the rank less what is forgotten."""
     target, unmeasured, rank = data.shape[0] - FIRST - 1, 0.0, 0.0
     for column in range(first, target):
-        pivot, share = data[PIVOTS, column], vectors[_ACTIVE, column]
+        pivot, share = data[PIVOTS, column], vectors[ACTIVE, column]
         if pivot > 0.0:
             # An effect that the rows show plainly is measured, however slight its column.
             rows, slope = pivot / data[SCALES, column] ** 2, data[FIRST + column, target]
@@ -133,7 +132,7 @@ def _add_ridge(posterior: np.ndarray, first: int, ridge_share: float, scratch: S
     size, weights = posterior.shape[0] - FIRST - 1, scratch.vectors[CHUNK_WEIGHTS]
     count = 0
     for column in range(first, size):
-        share = ridge_share if scratch.vectors[_ACTIVE, column] else 1.0
+        share = ridge_share if scratch.vectors[ACTIVE, column] else 1.0
         if share:
             clear(scratch.rows[count : count + 1])
             scratch.rows[count, column] = posterior[SCALES, column]
@@ -199,7 +198,7 @@ def _trace_and_residuals(
     for start in range(0, size, CHUNK):
         rows = scratch.rows[: min(CHUNK, size - start)]
         copy_rows(data[FIRST + start : FIRST + start + rows.shape[0]], rows)
-        reduce(posterior, rows, size - 1)
+        forward_substitute(posterior, rows, size - 1)
         for row in range(rows.shape[0]):
             weight = data[PIVOTS, start + row]
             if weight:
@@ -224,8 +223,8 @@ def _choose_penalties(
     clear(vectors[_COUNTS : _TERM_SQUARES + 1])
     for column in range(first, size):
         scaled[column] *= posterior[SCALES, column]
-        active += vectors[_ACTIVE, column]
-        vectors[_COUNTS, traits[column, TERM]] += vectors[_ACTIVE, column]
+        active += vectors[ACTIVE, column]
+        vectors[_COUNTS, traits[column, TERM]] += vectors[ACTIVE, column]
         vectors[_TERM_SQUARES, traits[column, TERM]] += scaled[column] ** 2
     # The fit has kept about this share of each coefficient.
     kept = max(effective, 1.0) / max(active, 1.0)

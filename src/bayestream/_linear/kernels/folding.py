@@ -16,7 +16,7 @@ from bayestream._linear.kernels.layout import (
     CHUNK,
     FADED,
     FIRST,
-    GAP,
+    INDICATOR,
     LEVELLED,
     MEANS,
     MOVE,
@@ -103,7 +103,7 @@ def recentre_for(summary: np.ndarray, columns: Columns, weight: float, scratch: 
     for column in range(summary.shape[0] - FIRST):
         mean = summary[CENTRES, column] + summary[FIRST, column]
         moved = origin[column] if share == 1.0 else mean + share * (origin[column] - mean)
-        gap = columns.traits[column, GAP]
+        gap = columns.traits[column, INDICATOR]
         if gap:
             # The mean of the numbers that are present, in which the others count for nothing.
             old, incoming = summary[CENTRES, column], 1.0 - origin[gap]
@@ -139,7 +139,7 @@ def fold(
         origin, traits = scratch.vectors[ORIGIN], columns.traits
         for column in range(size):
             dense = traits[column, ROLE] != PRODUCT and not traits[column, LEVELLED]
-            movable = columns.intercept and column > 0 and dense and not traits[column, GAP]
+            movable = columns.intercept and column > 0 and dense and not traits[column, INDICATOR]
             origin[column] = origin[column] - summary[CENTRES, column] if movable else 0.0
         block = scratch.factors[SPARE]
         clear(block)

@@ -135,7 +135,7 @@ def is_new_direction(
 
 
 @shared
-def reduce(factor: np.ndarray, rows: np.ndarray, size: int) -> None:
+def forward_substitute(factor: np.ndarray, rows: np.ndarray, size: int) -> None:
     """Multiply the rows by the inverse of U, in place, as far as column `size`."""
     width = factor.shape[1]
     for at in range(size):
@@ -150,7 +150,7 @@ def reduce(factor: np.ndarray, rows: np.ndarray, size: int) -> None:
 def leverage_of(
     factor: np.ndarray, reduced: np.ndarray, row: int, raw: np.ndarray, raw_row: int
 ) -> float:
-    """The leverage of a row that `reduce` has been through."""
+    """The leverage of a row that `forward_substitute` has been through."""
     leverage = 0.0
     for at in range(factor.shape[0] - FIRST - 1):
         value, pivot = reduced[np.uintp(row), np.uintp(at)], factor[PIVOTS, np.uintp(at)]

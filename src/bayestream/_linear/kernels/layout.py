@@ -43,9 +43,9 @@ COUNTERS = np.dtype(
         ("held", np.int64),
         # Rows since the posterior factor's refit; how many are allowed; and how many must pass
         # before a surprise may bring the next one forward.
-        ("since", np.int64),
-        ("planned", np.int64),
-        ("gap", np.int64),
+        ("since_refit", np.int64),
+        ("refit_after", np.int64),
+        ("least_interval", np.int64),
         # UNBUILT, WIDENED or BUILT.
         ("built", np.int64),
         ("clock", np.float64),
@@ -70,9 +70,9 @@ COUNTERS = np.dtype(
 # BLOCK numbers the sets of columns that differ only in their levels. LEVELLED marks the columns
 # that exist only once rows call for them, those of a level or a missing number, and EXHAUSTIVE
 # those whose block sums to the intercept. Columns of one TERM share a variance under the default
-# prior; the intercept and the target have -1. GAP is the column that is 1 where a centred input is
-# missing, or 0. A missing number stands at its centre.
-ROLE, BLOCK, LEVELLED, EXHAUSTIVE, TERM, GAP = range(6)
+# prior; the intercept and the target have -1. INDICATOR is the column that is 1 where a centred
+# input is missing, or 0. A missing number stands at its centre.
+ROLE, BLOCK, LEVELLED, EXHAUSTIVE, TERM, INDICATOR = range(6)
 FREE, CENTRED, BOUNDED, PRODUCT = range(4)
 
 
@@ -80,14 +80,14 @@ class Columns(NamedTuple):
     """How a design's columns are related; the target is the last.
 
     Attributes:
-        traits: For each column, its ROLE, BLOCK, LEVELLED, EXHAUSTIVE, TERM and GAP.
+        traits: For each column, its ROLE, BLOCK, LEVELLED, EXHAUSTIVE, TERM and INDICATOR.
         products: Rows of column, atom and parent: centred, the first is the product of the others.
         shifts: Rows of atom, column, lower power and gap. To move the centres, take from each
             column in turn its lower power times its atom's move. A gap other than 0 is the part of
             the lower power in rows that lack the atom, which is left out.
         intercept: Whether column 0 is the constant. Without it, nothing is centred.
         sparse: Whether most entries of a row are zeros.
-        has_gaps: Whether any column has a GAP.
+        has_gaps: Whether any column has a INDICATOR.
         grows: Whether later rows may call for more columns.
     """
 
@@ -165,6 +165,8 @@ FACTORS = 4
 SUMMARY, SOLVED, SPARE, NULL_SPACE = range(FACTORS)
 # The uses of Scratch.vectors.
 MOVE, ORIGIN, SUMS, NORMS, GROWTH, CHUNK_WEIGHTS, GIVEN_WEIGHTS, STORED_WEIGHTS = range(8)
+# A solve marks the columns that `find_active` finds where a fold keeps the growth of rounding.
+ACTIVE = GROWTH
 # For each row of a run: its weight, and its prediction's centred mean and leverage; and what it
 # adds to the sum of squares.
 RUN_WEIGHTS, RUN_MEANS, RUN_LEVERAGES, RUN_SQUARES = range(8, 12)

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayestream._formula.expansion import NO_INPUT
 from bayestream._jit.compiler import kernel
-from bayestream._linear.kernels.givens import leverage_of, reduce
+from bayestream._linear.kernels.givens import forward_substitute, leverage_of
 from bayestream._linear.kernels.layout import (
     CENTRES,
     CHUNK,
@@ -54,7 +54,7 @@ def solve_each(
         clear(inverse)
         for row in range(size):
             inverse[row, row] = 1.0
-        reduce(solved, inverse, size)
+        forward_substitute(solved, inverse, size)
         for column in range(size):
             means[model, column] = -inverse[column, size]
             scale = 1.0 / math.sqrt(solved[PIVOTS, column])
@@ -69,7 +69,7 @@ def whiten(solved: np.ndarray, rows: np.ndarray, raw: np.ndarray, leverages: np.
     `raw` is what they were before centring, which tells how much of them may be rounding.
     """
     for first in range(0, rows.shape[0], CHUNK):
-        reduce(solved, rows[first : first + CHUNK], solved.shape[0] - FIRST - 1)
+        forward_substitute(solved, rows[first : first + CHUNK], solved.shape[0] - FIRST - 1)
     for row in range(rows.shape[0]):
         leverages[row] = leverage_of(solved, rows, row, raw, row)
 
@@ -94,7 +94,7 @@ def predict_solved(
         for row in range(reduced.shape[0]):
             centre(solved, columns, matrix, first + row, reduced, row)
             reduced[row, target] = 0.0
-        reduce(solved, reduced, target)
+        forward_substitute(solved, reduced, target)
         for row in range(reduced.shape[0]):
             leverage = leverage_of(solved, reduced, row, matrix, first + row)
             scale, degrees = spread_of(solved, counters[0], parameters, 1.0, leverage, noise)

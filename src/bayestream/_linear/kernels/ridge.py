@@ -12,10 +12,10 @@ from bayestream._jit.compiler import routine, shared
 from bayestream._linear.kernels.bidiagonal import bidiagonalise
 from bayestream._linear.kernels.givens import TINY
 from bayestream._linear.kernels.layout import (
+    ACTIVE,
     CENTRES,
     CHUNK,
     FIRST,
-    GROWTH,
     MOVE,
     NORMAL,
     ORIGIN,
@@ -132,7 +132,7 @@ def ridge_form(
 ) -> int:
     """Bidiagonalise the data in units where the prior is N(0, I), and return the form's order."""
     target = summary.shape[0] - FIRST - 1
-    active, move = scratch.vectors[GROWTH], scratch.vectors[MOVE]
+    active, move = scratch.vectors[ACTIVE], scratch.vectors[MOVE]
     first = int(columns.intercept and parameters.prior == RIDGE)
     transposed, row = scratch.factors[SPARE], scratch.rows[:1]
     for column in range(target + 1):

@@ -12,7 +12,7 @@ from bayestream._formula.expansion import COMPLETE, NO_INPUT, expand_row
 from bayestream._jit.compiler import inlined, kernel, shared
 from bayestream._jit.pinning import pinned_at
 from bayestream._jit.vectors import LANES
-from bayestream._linear.kernels.givens import leverage_of, reduce
+from bayestream._linear.kernels.givens import forward_substitute, leverage_of
 from bayestream._linear.kernels.layout import (
     BUILT,
     CENTRES,
@@ -75,8 +75,10 @@ _REFITS_A_WINDOW, _REFITS_A_YOUNG_WINDOW = 8, 48
 @inlined
 def is_stale(counters: Any, unit: Any) -> Any:
     """Whether the posterior factor needs refitting, were it aged to this unit."""
-    faded = (unit < _ERODED_PRIOR) | ((unit < counters.floor) & (counters.since >= counters.gap))
-    return faded | (counters.since >= counters.planned)
+    faded = (unit < _ERODED_PRIOR) | (
+        (unit < counters.floor) & (counters.since_refit >= counters.least_interval)
+    )
+    return faded | (counters.since_refit >= counters.refit_after)
 
 
 @shared
@@ -96,9 +98,9 @@ def refresh(
     settle(states, model, columns, parameters.window, scratch)
     active = solve(states.summaries[model], columns, parameters, posterior, counters, scratch)
     rows = counters.held if parameters.window else counters.rows
-    counters.since = 0
+    counters.since_refit = 0
     cost = max(active - _CHEAP_COLUMNS, 0) ** 2 // _SQUARED_COLUMNS_A_ROW
-    counters.gap = min(cost + counters.held // _HELD_ROWS_A_ROW, rows // _LONGEST_GAP)
+    counters.least_interval = min(cost + counters.held // _HELD_ROWS_A_ROW, rows // _LONGEST_GAP)
     # Intervals that grow with the rows keep the cost of refitting, per row, below that of the row
     # itself. They are longer once the prior matters little.
     enough = _ROWS_A_COLUMN if counters.floor < _ERODED_PRIOR else _ROWS_A_COLUMN_UNDER_A_PRIOR
@@ -106,9 +108,9 @@ def refresh(
     if parameters.window:
         # Each row both comes and goes, and a window can move far from its centres.
         refits = _REFITS_A_WINDOW if slight else _REFITS_A_YOUNG_WINDOW
-        counters.planned = max(rows // refits, counters.gap, 1)
+        counters.refit_after = max(rows // refits, counters.least_interval, 1)
     else:
-        counters.planned = rows if slight else max(rows // _YOUNG_GROWTH, 1)
+        counters.refit_after = rows if slight else max(rows // _YOUNG_GROWTH, 1)
 
 
 @kernel
@@ -140,7 +142,7 @@ def _slide(
         intact &= posterior[PIVOTS, column] >= _CANCELLED_PIVOT * posterior[PEAKS, column]
     counters.weight -= weight
     if not intact:
-        counters.planned = 0
+        counters.refit_after = 0
 
 
 @inlined
@@ -170,7 +172,9 @@ def learn_run(
     if is_stale(counters, counters.posterior_unit) or counters.built != BUILT:
         refresh(states, model, columns, parameters, scratch)
     # If a row calls for a refit, the rest of its run is done again. So runs start short.
-    count = min(matrix.shape[0], counters.planned - counters.since, counters.since + 1)
+    count = min(
+        matrix.shape[0], counters.refit_after - counters.since_refit, counters.since_refit + 1
+    )
     count = count & -LANES or count
     unit = counters.posterior_unit
     for row in range(count):
@@ -187,13 +191,13 @@ def learn_run(
         stored = weights[row] * lateness / unit
         posterior[PIVOTS, target] += run[RUN_SQUARES, row]
         counters.weight += stored
-        counters.since += 1
+        counters.since_refit += 1
         squares, baseline = posterior[PIVOTS, target] * unit, counters.baseline
         changed = squares > _CHANGED_SQUARES * baseline or (
             parameters.window > 0 and squares * _CHANGED_SQUARES < baseline
         )
         if stored * leverage > _HIGH_LEVERAGE or changed:
-            counters.planned = min(counters.planned, counters.gap)
+            counters.refit_after = min(counters.refit_after, counters.least_interval)
             if leverage == math.inf and parameters.prior == FLAT:
                 counters.extra_degrees -= 1.0
         if parameters.window and counters.held == parameters.window:
@@ -246,7 +250,7 @@ def peek(
     reduced = scratch.rows[:1]
     centre(posterior, columns, matrix, row, reduced, 0)
     reduced[0, target] = 0.0
-    reduce(posterior, reduced, target)
+    forward_substitute(posterior, reduced, target)
     leverage = leverage_of(posterior, reduced, 0, matrix, row)
     scale, degrees = spread_of(posterior, counters, parameters, unit, leverage, noise)
     return posterior[CENTRES, target] - reduced[0, target], scale, degrees

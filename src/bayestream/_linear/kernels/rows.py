@@ -4,7 +4,7 @@ import numpy as np
 
 from bayestream._jit.compiler import inlined, routine, shared
 from bayestream._jit.vectors import LANES, broadcast, load, store
-from bayestream._linear.kernels.layout import CENTRES, FIRST, GAP, Columns
+from bayestream._linear.kernels.layout import CENTRES, FIRST, INDICATOR, Columns
 
 
 @inlined
@@ -45,7 +45,7 @@ def centre(
     for column in range(0, factor.shape[1], LANES):
         store(rows, (row, column), load(raw, (raw_row, column)) - load(factor, (CENTRES, column)))
     for column in range(columns.traits.shape[0] if columns.has_gaps else 0):
-        gap = columns.traits[column, GAP]
+        gap = columns.traits[column, INDICATOR]
         if gap and rows[row, gap] != 0.0:
             rows[row, column] = 0.0
     products = columns.products

@@ -11,7 +11,7 @@ from bayestream._linear.kernels.layout import (
     CENTRES,
     FADED,
     FIRST,
-    GAP,
+    INDICATOR,
     LEVELLED,
     MEANS,
     NORMS,
@@ -75,7 +75,7 @@ def choose_scales(summary: np.ndarray, columns: Columns, active: int, scales: np
     for column in range(summary.shape[0] - FIRST - 1):
         mean = abs(summary[MEANS, column])
         spread = math.sqrt(summary[SQUARES, column] / summary[TOTALS, UNFADED])
-        gap = columns.traits[column, GAP]
+        gap = columns.traits[column, INDICATOR]
         if gap:
             spread = _spread_with_gaps(summary, column, 1.0 - summary[MEANS, gap])
         scale = spread if columns.intercept else math.hypot(spread, mean)

@@ -21,6 +21,7 @@ from bayestream._jit.compiler import inlined, shared
 from bayestream._linear.kernels.default_prior import add_default_prior
 from bayestream._linear.kernels.givens import TINY, absorb, drop_pivot
 from bayestream._linear.kernels.layout import (
+    ACTIVE,
     AUTO,
     BUILT,
     CENTRES,
@@ -30,7 +31,6 @@ from bayestream._linear.kernels.layout import (
     FIRST,
     FLAT,
     GIVEN_WEIGHTS,
-    GROWTH,
     MOVE,
     NORMAL,
     ORIGIN,
@@ -145,8 +145,8 @@ def solve(
 ) -> int:
     """Build the posterior factor from a summary. Returns how many columns are active."""
     weight, target = summary[TOTALS, FADED], summary.shape[0] - FIRST - 1
-    active = find_active(summary, columns, scratch.vectors[GROWTH])
-    bands, prior, variance = scratch.vectors[ORIGIN:], parameters.prior, parameters.variance
+    active = find_active(summary, columns, scratch.vectors[ACTIVE])
+    bidiagonal, prior, variance = scratch.vectors[ORIGIN:], parameters.prior, parameters.variance
     clear(posterior[:FIRST])
     copy_row(summary, CENTRES, posterior, CENTRES)
     take_summary(summary, columns, posterior, 1.0, scratch)
@@ -172,13 +172,13 @@ def solve(
         if degrees > 0.0:
             order = ridge_form(summary, columns, parameters, posterior[SCALES], scratch)
             lowest, noise = min(_WEAKEST * weight, 1e-6), (degrees, variance, False)
-            counters.penalty = best_penalty(bands, order, lowest, counters.penalty, noise)
+            counters.penalty = best_penalty(bidiagonal, order, lowest, counters.penalty, noise)
     elif prior == NORMAL and not variance and weight > 0.0:
         order = ridge_form(summary, columns, parameters, posterior[SCALES], scratch)
-        squares = max(bands[0, 0] ** 2, 1e-100)
+        squares = max(bidiagonal[0, 0] ** 2, 1e-100)
         lowest, highest = _WEAKEST * squares / max(weight, 1.0), 10.0 * squares / min(weight, 1.0)
-        counters.penalty = best_penalty(bands, order, lowest, highest, (weight, 0.0, True))
-        counters.extra_degrees = -ridge_terms(bands, order, counters.penalty)[1]
+        counters.penalty = best_penalty(bidiagonal, order, lowest, highest, (weight, 0.0, True))
+        counters.extra_degrees = -ridge_terms(bidiagonal, order, counters.penalty)[1]
         estimate = counters.penalty
     if counters.built != BUILT:
         share = add_prior(columns, parameters, posterior, counters, scratch)

@@ -15,8 +15,8 @@ from bayestream._linear.kernels.layout import (
     CHUNK_WEIGHTS,
     FADED,
     FIRST,
-    GAP,
     GIVEN_WEIGHTS,
+    INDICATOR,
     MEANS,
     MOVE,
     ORIGIN,
@@ -158,7 +158,7 @@ def collect(
                 advance_clock(counters, parameters, times[row]) if parameters.half_life else 1.0
             )
             hold(states, model, columns, parameters, matrix, row, weights[row], lateness, scratch)
-            counters.planned = 0
+            counters.refit_after = 0
 
 
 @kernel(interpretable=True)
@@ -203,7 +203,7 @@ def merge_each(
         add_moments(summary, other[MEANS], other[SQUARES], other[TOTALS, UNFADED])
         if other[TOTALS, FADED] > 0.0:
             for column in range(size):
-                gap = columns.traits[column, GAP]
+                gap = columns.traits[column, INDICATOR]
                 present = 1.0 - other[FIRST, gap] if gap else 1.0
                 scratch.vectors[ORIGIN, column] = (
                     present * other[CENTRES, column] + other[FIRST, column]

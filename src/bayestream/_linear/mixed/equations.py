@@ -156,9 +156,9 @@ class Cholesky:
         self.upper = checked(lapack.dpotrf(system, clean=True, overwrite_a=True))
         self.projection = checked(lapack.dtrtrs(self.upper, target, trans=1))[:-1]
         # Less than this is left only by rounding, and the criterion needs its logarithm.
-        self.least_squares = 16 * EPSILON * equations.products[-1, -1] + 1e-280
+        self.squares_floor = 16 * EPSILON * equations.products[-1, -1] + 1e-280
         left = target[-1] - self.projection @ self.projection
-        self.squares = float(max(left, 0.0) + self.least_squares)
+        self.squares = float(max(left, 0.0) + self.squares_floor)
 
     @cached_property
     def level_covariances(self) -> np.ndarray:

@@ -47,7 +47,7 @@ class Criterion(Cholesky):
 
     @property
     def rounding(self) -> float:
-        return self.least_squares / self._variance + 1e-12 * abs(self.deviance)
+        return self.squares_floor / self._variance + 1e-12 * abs(self.deviance)
 
     @cached_property
     def _residual(self) -> np.ndarray:

@@ -1,10 +1,9 @@
 """Rows aligned on a regular time index: the step that they show, and each one's position."""
 
-import warnings
-
 import numpy as np
 
-from bayestream._core.errors import DataWarning, setting
+from bayestream._core.errors import setting
+from bayestream._core.warning import warn
 from bayestream._models.forecaster.frequency import (
     DAY,
     HOUR,
@@ -97,7 +96,7 @@ def aligned(rows: Observations, index: TimeIndex, settings: Settings) -> Steps:
             f"{calendar.text(rows.ticks[at])}, and that series now goes on from there. If the year "
             "is mistyped, correct it and learn the rows again."
         )
-        warnings.warn(message, DataWarning, stacklevel=2)
+        warn(message)
     phases = calendar.phases(rows.ticks, origins)
     return Steps(slots, bounds, positions.astype(np.int64), phases, rows.inputs)
 

@@ -74,7 +74,10 @@ class Step(NamedTuple):
         if not isinstance(every, str):
             return cls(float(max(round(every * DAY), 1) if is_dated else every), is_dated)
         if not is_dated:
-            raise DataError(f"{setting('every', every)} is for dates, but the times are numbers.")
+            raise DataError(
+                f"{setting('every')} is in units that are for dates, but the times are numbers. "
+                "Convert any such as 20240131 to dates."
+            )
         if every == FOUR_WEEKS:
             return cls(YEAR / 13, True, weeks=4)
         if every in _WEEKS_OF_YEAR:

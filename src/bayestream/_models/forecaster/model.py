@@ -2,7 +2,6 @@
 
 import datetime as dt
 import math
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -12,8 +11,9 @@ import numpy as np
 
 from bayestream._core import undo
 from bayestream._core.container import Arrays
-from bayestream._core.errors import DataError, DataWarning, FormulaError, suggestion
+from bayestream._core.errors import DataError, FormulaError, suggestion
 from bayestream._core.schema import require
+from bayestream._core.warning import warn
 from bayestream._distributions.predictive import Predictive, table_in_batches
 from bayestream._formula import values
 from bayestream._formula.design import Design
@@ -241,7 +241,7 @@ class Forecaster(RowModel):
                 f"{whose} row whose {time!r} is {self._panel.calendar.text(tick)} is left out, as "
                 "the rows that came after it contradict that time."
             )
-            warnings.warn(message, DataWarning, stacklevel=2)
+            warn(message)
 
     def _learn_single_series(self, rows: Rows, replay: bool) -> Forecast:
         count = int(self._panel.count > 0 or ((rows.status == COMPLETE) & (rows.weights > 0)).any())

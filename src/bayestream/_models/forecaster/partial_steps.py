@@ -3,11 +3,9 @@
 That shows in the *arrivals*: a histogram of when in their steps the rows have come.
 """
 
-import warnings
-
 import numpy as np
 
-from bayestream._core.errors import DataWarning
+from bayestream._core.warning import warn
 from bayestream._models.forecaster.frequency import DAY, weekday
 from bayestream._models.forecaster.time_index import Calendar
 
@@ -66,12 +64,10 @@ def partial_steps(
         usual = same_day if same_day[1].sum() >= _WEEKS_TO_TELL else others[:, side].sum(axis=0)
         if is_whole[step] and _is_cut_short(usual, outermost[side, step], _USUAL_ROWS[side]):
             is_whole[step] = False
-            warnings.warn(
+            warn(
                 f"The rows {verb} at {calendar.text(pick(ticks))}, partway through the step of "
                 f"{calendar.text(starts[step])}. That step is left out, as its sum would look like "
-                "a slump." + " Give all its rows next time." * (side == _END),
-                DataWarning,
-                stacklevel=2,
+                "a slump." + " Give all its rows next time." * (side == _END)
             )
     return starts[~is_whole], with_steps(is_whole)
 

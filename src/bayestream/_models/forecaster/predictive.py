@@ -1,14 +1,14 @@
 """A forecaster's prediction: a distribution for each row, and their joint paths."""
 
 import math
-import warnings
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from bayestream._core.errors import DataError, DataWarning, SettingError
+from bayestream._core.errors import DataError, SettingError
+from bayestream._core.warning import warn
 from bayestream._core.words import counted, listed
 from bayestream._distributions.predictive import (
     Patchwork,
@@ -221,11 +221,9 @@ class Forecast(Predictive):
         ):
             if len(rows):
                 causes.append(f"{cause} {self._names_of(rows)}")
-        warnings.warn(
+        warn(
             f"There is no forecast of {counted(totals, 'total')}, as {' and '.join(causes)}. Leave "
-            "those rows out to sum the others.",
-            DataWarning,
-            stacklevel=3,
+            "those rows out to sum the others."
         )
 
     def _names_of(self, rows: np.ndarray) -> str:

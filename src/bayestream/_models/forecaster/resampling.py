@@ -4,15 +4,14 @@ This comes before the formula reads them, so `log(sales)` is the log of the sum.
 arithmetic between columns, is of each row: `I(price * units)` is the sum of the products.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayestream._core import undo
-from bayestream._core.errors import DataError
+from bayestream._core.renumbering import renumbering_rows
 from bayestream._distributions.predictive import Patchwork, Predictive, take
 from bayestream._formula.columns import Column
 from bayestream._formula.design import Design
@@ -47,15 +46,9 @@ class Resampled(NamedTuple):
         """`sources`, even if the rows are the caller's own."""
         return np.arange(len(self.table)) if self.sources is None else self.sources
 
-    @contextmanager
-    def located(self) -> Iterator[None]:
+    def located(self) -> AbstractContextManager[None]:
         """Restate an error about one of these rows as about the caller's."""
-        try:
-            yield
-        except DataError as error:
-            if self.sources is None or error.row is None:
-                raise
-            raise error.at(int(self.sources[error.row])) from None
+        return renumbering_rows(int if self.sources is None else self.sources.item)
 
     def for_each_row(self, prediction: Predictive) -> Predictive:
         """The prediction of these rows as one of the caller's: each has that of its step."""

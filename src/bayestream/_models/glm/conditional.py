@@ -21,6 +21,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse, special
 
+from bayestream._distributions.families.base import Family
 from bayestream._distributions.families.sockets import INFORMATION, LEAST_SHARE, SCORE
 from bayestream._distributions.search import find_roots
 from bayestream._linear.summary import Summary
@@ -28,17 +29,21 @@ from bayestream._models.glm.default_prior import cauchy_precisions
 from bayestream._models.glm.sketch import Sketch
 
 # A category is conditioned on if it has over this many levels, and under so many rows to each.
-MANY_LEVELS, _FEW_ROWS = 16, 64
+_MANY_LEVELS, _FEW_ROWS = 16, 64
 # The midpoint rule in θ, which is exact for up to 31 rows. With more, it need reach only so many
 # standard deviations of φ.
 _NODES, _REACH = (np.arange(16) + 0.5) / 16, 10.0
 _FARTHEST, _ROUGHLY = 30.0, 0.01
 
 
+def may_be_conditioned_on(family: Family, levels: int) -> bool:
+    return family.support.highest == 1 and levels > _MANY_LEVELS
+
+
 def incidental_category(sketch: Sketch) -> str | None:
     """The one to condition on, if any: that with the most levels."""
     settings, design, rows = sketch.settings, sketch.design, sketch.unweighted[0]
-    if settings.family.support.highest != 1 or settings.prior.name != "auto" or not sketch.is_whole:
+    if settings.prior.name != "auto" or not sketch.holds_all_rows:
         return None
     found = [
         (int(rows.used[design.columns_of(block.identity)].sum()), block.categories[0])
@@ -46,7 +51,8 @@ def incidental_category(sketch: Sketch) -> str | None:
         if len(block.parts) == len(block.categories) == 1
     ]
     levels, name = max(found, default=(0, ""))
-    return name if levels > max(rows.weight / _FEW_ROWS, MANY_LEVELS) else None
+    are_small = levels > rows.weight / _FEW_ROWS
+    return name if are_small and may_be_conditioned_on(settings.family, levels) else None
 
 
 class Strata:
@@ -60,9 +66,9 @@ class Strata:
         rows = np.arange(len(codes))
         self._members = sparse.csr_array((np.ones(len(codes)), (self._codes, rows)))
         self._y, self._offsets, self._weights, _ = sketch.sample
-        own = sketch.rows.weights
-        are_repeats = (self._members @ (own % 1) == 0) & (not sketch.design.is_clustered)
-        self._trials = np.where(are_repeats[self._codes], own, 1.0)
+        given = sketch.rows.weights
+        are_repeats = (self._members @ (given % 1) == 0) & (not sketch.design.is_clustered)
+        self._trials = np.where(are_repeats[self._codes], given, 1.0)
         self._sizes, self._yeses = (
             self._members @ self._trials,
             self._members @ (self._trials * self._y),
@@ -102,9 +108,12 @@ class Strata:
         members, codes, (centres, variances) = self._members, self._codes, point
         q = self._chances(centres)
         scores = self._y - q
-        own = np.maximum(q * (1 - q), LEAST_SHARE * (np.abs(scores) + LEAST_SHARE))
-        totals, squares = members @ (self._trials * own), members @ (self._trials * own * own)
-        information = own / np.maximum(1 - squares / totals**2, 0.5)[codes]
+        of_row = np.maximum(q * (1 - q), LEAST_SHARE * (np.abs(scores) + LEAST_SHARE))
+        totals, squares = (
+            members @ (self._trials * of_row),
+            members @ (self._trials * of_row * of_row),
+        )
+        information = of_row / np.maximum(1 - squares / totals**2, 0.5)[codes]
         precisions = (
             self._is_discordant[codes] * self._level_weights[codes] * self._trials * information
         )

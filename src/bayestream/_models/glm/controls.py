@@ -132,7 +132,7 @@ class Control:
 def shape_totals(sketch: Sketch, shapes: np.ndarray, logs: np.ndarray) -> np.ndarray:
     """The difference estimator at three shapes, given each row's log-likelihood at each."""
     weights = sketch.sample.weights
-    if sketch.is_whole:
+    if sketch.holds_all_rows:
         return logs @ weights
     powers = np.column_stack([shapes - shapes[1], (shapes[1] ** 2 - shapes**2) / 2])
     own, expansions = powers @ sketch.own_quadratics[-2:], (1 - sketch.inclusions) * weights**2

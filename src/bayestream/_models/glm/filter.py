@@ -55,7 +55,7 @@ class _Track:
         if self.belief is None:
             levels = 1 + self._room * len(groups)
             self.belief = new_belief(np.zeros(width), np.eye(width), levels, effects)
-        places, own = (
+        places, of_groups = (
             np.zeros((count, len(groups)), np.intp),
             np.zeros((count, len(groups), effects)),
         )
@@ -66,14 +66,14 @@ class _Track:
             for key in keys[learned].tolist():
                 self._levels.setdefault((group, key), len(self._levels) + 1)
             places[:, group] = [self._levels.get((group, key), 0) for key in keys.tolist()]
-            own[:, group, : values.shape[1]] = unit * values
+            of_groups[:, group, : values.shape[1]] = unit * values
             tracked += np.einsum("ij,ij->i", values, values)
         band = solution.distribution(loadings)
         widening = np.square(student_widening(band.degrees_of_freedom))
         # Past a smooth's ends there is doubt that no row learned from here on can touch.
         widening *= np.divide(loadings.variances, tracked, out=np.ones(count), where=tracked > 0)
         matrix = np.ascontiguousarray(unit * loadings.shared)
-        regressors = Regressors(matrix, loadings.mean + rows.rows.offsets, places, own)
+        regressors = Regressors(matrix, loadings.mean + rows.rows.offsets, places, of_groups)
         return regressors, np.where(np.isinf(band.scale), math.inf, widening)
 
 
@@ -99,24 +99,26 @@ class Filter:
         It stops after learning a row of which the fit knew nothing, and then also returns True.
         """
         learned = outcomes[kernels.WEIGHT] > 0
-        read = [track.read(own, learned) for track, own in zip(self._tracks, rows, strict=True)]
-        widenings = [
-            (2 * at + VARIANCE, own) for at, (_, own) in enumerate(read) if own is not None
-        ]
-        unknown = np.flatnonzero(learned & sum(np.isinf(own) for _, own in widenings))
+        read = [track.read(part, learned) for track, part in zip(self._tracks, rows, strict=True)]
+        inflations = {
+            2 * at + VARIANCE: factors
+            for at, (_, factors) in enumerate(read)
+            if factors is not None
+        }
+        unknown = np.flatnonzero(learned & sum(map(np.isinf, inflations.values())))
         count = int(unknown[0]) + 1 if len(unknown) else len(learned)
         predictors = np.empty((2 * len(read), count))
         kernels.replay(self._state, (read[0][0], read[-1][0]), outcomes, predictors)
-        for place, own in widenings:
-            _widen(predictors[place], own[:count])
+        for place, factors in inflations.items():
+            _widen(predictors[place], factors[:count])
         return predictors, bool(len(unknown))
 
     def at(self, rows: Sequence[Expanded], widening: float) -> np.ndarray:
         """The predictors of rows that are not to be learned."""
         count = len(rows[0].rows)
         predictors = np.empty((len(rows), 2, count))
-        for track, own, (means, variances) in zip(self._tracks, rows, predictors, strict=True):
-            regressors, further = track.read(own, np.zeros(count, dtype=bool))
+        for track, part, (means, variances) in zip(self._tracks, rows, predictors, strict=True):
+            regressors, further = track.read(part, np.zeros(count, dtype=bool))
             fill_moments(track.belief, regressors, means, variances)
             variances *= widening
             if further is not None:

@@ -160,7 +160,7 @@ class _IRLS:
         self._posteriors: list[WorkingFit] = []
 
     def fit(self, tolerance: float) -> Fit:
-        if not self._sketch.is_whole:
+        if not self._sketch.holds_all_rows:
             return self._with_errors(self._of_sample(tolerance))
         # While every row is held, how they came must make no difference to the exact fit.
         warm = (
@@ -296,12 +296,12 @@ class _IRLS:
         found, step, scales = np.empty_like(point), point.copy(), np.zeros_like(point)
         posteriors = []
         for at, rows in enumerate(self._sketch.expanded):
-            own, sites = slice(2 * at, 2 * at + 2), self._sites(y, step, nuisance)
+            pair, sites = slice(2 * at, 2 * at + 2), self._sites(y, step, nuisance)
             if at and rows.design.size > 1:
-                sites[own] += noise_floors(self._sketch, *point[own])
+                sites[pair] += noise_floors(self._sketch, *point[pair])
             if self._has_small_groups:
                 match_levels(self._sketch, y, weights, point, sites)
-            score, information = sites[own]
+            score, information = sites[pair]
             precisions, steps = weights * information, score / information
             if self._strata:
                 precisions, steps, of_levels = self._strata.working(point, weights, sites)
@@ -310,12 +310,12 @@ class _IRLS:
             if self._strata:
                 summary = self._strata.with_precisions(summary, of_levels)
             if at in self._priors:
-                summary = self._priors[at].added_to(summary, *point[own])
+                summary = self._priors[at].added_to(summary, *point[pair])
             summary = controls[at].added_to(summary, by_cluster) if controls else summary
             posteriors.append(self._solved(at, summary, point))
-            found[own] = posteriors[at].moments(rows)
+            found[pair] = posteriors[at].moments(rows)
             # Only a row that no longer counts for anything can be left unknown.
-            step[own] = np.where(np.isinf(found[own]), point[own], found[own])
+            step[pair] = np.where(np.isinf(found[pair]), point[pair], found[pair])
             scales[2 * at] = np.sqrt(precisions)
             if not at:
                 scales[VARIANCE] = self._damp_step(point, step, sites) * np.sqrt(weights)
@@ -355,8 +355,8 @@ class _IRLS:
         """
         family, y, weights = self._family, self._y, self._weights
         if self._is_firth:
-            own = self._sites(y, point, nuisance)[INFORMATION] * point[VARIANCE]
-            shares = np.minimum(family.leverages(own, weights), np.maximum(weights, 1))
+            per_weight = self._sites(y, point, nuisance)[INFORMATION] * point[VARIANCE]
+            shares = np.minimum(family.leverages(per_weight, weights), np.maximum(weights, 1))
         elif family.may_separate and self._settings.prior.name in ("auto", "ridge"):
             shares = half_event_shares(point[CENTRE] - math.log(nuisance.reference or 1.0), weights)
         else:

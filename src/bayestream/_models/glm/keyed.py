@@ -1,9 +1,9 @@
 """The GLMs of a `PerKey`, which are only arrays for as long as they just replay a few rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from bayestream._formula.rows import Rows
 from bayestream._formula.table import Table
 from bayestream._jit import threads
 from bayestream._linear.kernels.layout import CHUNK
-from bayestream._models.glm.conditional import MANY_LEVELS
+from bayestream._models.glm.conditional import may_be_conditioned_on
 from bayestream._models.glm.irls import COMMON
 from bayestream._models.glm.sketch import Sketch
 from bayestream._models.glm.stream import Stream
@@ -36,36 +36,37 @@ _WORK_OF_A_ROW = 256
 class GLMs(Separate):
     """A key is `Young` until it grows, or is taught in any other way than a table's replay.
 
-    Whatever else is asked of it is answered by a `GLM` that is made from those arrays.
+    That is for the models that `stacked` can fit. Whatever else is asked of such a key is answered
+    by a `GLM` that is made from its arrays.
     """
 
     shared: Any
 
-    def __init__(self, shared: RowModel, keys: Keys, min_rows: int) -> None:
+    def __init__(self, shared: Any, keys: Keys, min_rows: int) -> None:
         super().__init__(shared, keys, min_rows)
         self._young: dict[int, Young] = {}
-
-    @classmethod
-    def of(cls, shared: Any, keys: Keys, min_rows: int) -> Self | None:
         design = shared._design
-        is_plain = shared._family.is_canonical and shared._prior == "auto" and not design.time
         has_more = design.formula.has_smooths or design.formula.groups or design.is_clustered
-        if not is_plain or has_more or shared._forgets or design.missing != "skip":
-            return None
-        return cls(shared, keys, min_rows)
+        is_default = shared._prior == "auto" and design.missing == "skip" and design.time is None
+        self._may_be_young = (
+            shared._family.is_canonical and is_default and not (has_more or shared._forgets)
+        )
 
     def _has_model(self, slot: int) -> bool:
         return slot in self._models or slot in self._young
 
     def _model(self, slot: int) -> RowModel:
         if slot not in self._models:
+            # It must not outlast rows of the call in hand, if those are taken back.
+            undo.keep_items(self._models, [slot])
             self._models[slot] = self._grown(self._young[slot])
         return self._models[slot]
 
     def _model_to_change(self, slot: int) -> RowModel:
         model = self._model(slot)
-        undo.keep_items(self._young, [slot])
-        self._young.pop(slot, None)
+        if slot in self._young:
+            undo.keep_items(self._young, [slot])
+            del self._young[slot]
         return model
 
     def _grown(self, young: Young) -> RowModel:
@@ -81,13 +82,28 @@ class GLMs(Separate):
         grown: RowModel = model
         return grown
 
+    def _learn_one(self, row: Mapping[str, Any], y: Any, weight: Any, slot: int) -> bool:
+        model: Any = self._model_to_change(slot)
+        pooled, clock = self.shared, model._stream.clock
+        if not model._learn_quickly(row, y, weight):
+            return False
+        try:
+            if not pooled._learn_quickly(row, y, weight):
+                with pooled._changing():
+                    pooled._learn_row(row, y, weight)
+        except BaseException:
+            model._stream.take_back(clock)
+            model._rows -= 1
+            raise
+        return True
+
     def _replay_each(
         self, table: Table, y: Any, weights: Column, keys: RowKeys
     ) -> list[tuple[np.ndarray, Predictive]]:
-        design = self.shared._design
-        # A category with many levels may have to be conditioned on.
-        has_strata = any(len(labels) > MANY_LEVELS for labels in design.levels.values())
-        if has_strata or not (0 < design.size < CHUNK and len(table)):
+        design, family = self.shared._design, self.shared._family
+        levels = max(map(len, design.levels.values()), default=0)
+        is_plain = self._may_be_young and not may_be_conditioned_on(family, levels)
+        if not (is_plain and 0 < design.size < CHUNK and len(table)):
             return super()._replay_each(table, y, weights, keys)
         rows = self.shared._read(table, (y, weights))
         rows.check()

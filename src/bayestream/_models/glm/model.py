@@ -1,7 +1,6 @@
 """Regression for yes/no outcomes, counts, outliers and changing noise."""
 
 import copy
-import warnings
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -11,7 +10,8 @@ from typing import Any, Self
 import numpy as np
 
 from bayestream._core.container import Arrays
-from bayestream._core.errors import DataWarning, SettingError, setting
+from bayestream._core.errors import SettingError, setting
+from bayestream._core.warning import warn
 from bayestream._distributions.families import FOR_GLMS, family_named
 from bayestream._distributions.families.sockets import VARIANCE
 from bayestream._distributions.predictive import OneRow, Predictive
@@ -144,7 +144,7 @@ class GLM(LinearModel):
     def _warn(self, kind: str, message: str | None) -> None:
         """Warn of each kind of fault once, if there is a message."""
         if message and kind not in self._warned:
-            warnings.warn(message, DataWarning, stacklevel=4)
+            warn(message)
             self._warned |= {kind}
 
     def _curve(self, design: Design) -> Solution:

@@ -40,12 +40,12 @@ class Pilot:
 
     Attributes:
         priorities: For each row, one over a uniform draw. Its weight multiplies that.
-        is_whole: Whether no row has had to go.
+        holds_all_rows: Whether no row has had to go.
     """
 
     sketch: Sketch
     priorities: np.ndarray
-    is_whole: bool = True
+    holds_all_rows: bool = True
 
     @classmethod
     def of(cls, settings: Settings, rows: Rows) -> "Pilot":
@@ -57,14 +57,14 @@ class Pilot:
     def plus(self, later: "Pilot") -> "Pilot":
         both, counts = self.sketch.joined(later.sketch.after(self.sketch))
         priorities = np.append(self.priorities, later.priorities)[counts]
-        return Pilot(both, priorities, self.is_whole and later.is_whole).thinned()
+        return Pilot(both, priorities, self.holds_all_rows and later.holds_all_rows).thinned()
 
     def thinned(self) -> "Pilot":
         if not (sketch := self.sketch).is_full:
             return self
         spare = len(sketch.rows) - int(SLACK * sketch.capacity)
         chosen = np.sort(np.argpartition(self.priorities * sketch.weights, spare)[spare:])
-        return Pilot(sketch.take(chosen), self.priorities[chosen], is_whole=False)
+        return Pilot(sketch.take(chosen), self.priorities[chosen], holds_all_rows=False)
 
 
 class NewtonPasses:
@@ -77,10 +77,10 @@ class NewtonPasses:
     def __init__(self, before: Sketch, pilot: Pilot) -> None:
         self._before, self._pilot = before.widened(pilot.sketch.design), pilot.sketch
         both = self._before.plus(pilot.sketch.with_unweighted_sums())
-        self.result = both if pilot.is_whole else None
+        self.result = both if pilot.holds_all_rows else None
         self._passes, self._error, self._capacity = 1, math.inf, both.capacity
         self._unweighted: tuple[Summary, ...] | None = None
-        if not pilot.is_whole:
+        if not pilot.holds_all_rows:
             self._expand_at(fit(both, ROUGH))
 
     def _expand_at(self, last: Fit) -> None:
@@ -139,7 +139,7 @@ class NewtonPasses:
 
 def with_table(sketch: Sketch, rows: Rows) -> Sketch:
     """The sketch with complete rows of its design. It may be past its capacity."""
-    if (pilot := Pilot.of(sketch.settings, rows)).is_whole:
+    if (pilot := Pilot.of(sketch.settings, rows)).holds_all_rows:
         return sketch.with_rows(rows)
     newton = NewtonPasses(sketch, pilot)
     if len(rows) * _PARTIAL_PASS > 2 * len(pilot.sketch.rows):

@@ -64,7 +64,7 @@ def state_of(stream: Stream) -> tuple[dict[str, Any], Arrays]:
     if len(sketch.rows):
         arrays |= held.arrays_of(held.joined([sketch.rows], sketch.design), "held.")
         arrays |= {"held.weights": sketch.weights, "held.predictors": sketch.predictors}
-    if not sketch.is_whole:
+    if not sketch.holds_all_rows:
         arrays |= {"held.inclusions": sketch.inclusions, "held.quadratics": sketch.own_quadratics}
     if stream.count:
         arrays |= held.arrays_of(held.joined(stream.waiting, sketch.design), "waiting.")
@@ -162,6 +162,6 @@ def _from_format_2(sketch: Sketch, audited: int, arrays: Arrays) -> Sketch:
     weight = sketch.weight + float(weights[audited:].sum())
     sketch = sketch.but(inclusions=inclusions, own_quadratics=own, weight=weight, amount=0.0)
     sketch = sketch.take(np.flatnonzero(weights))
-    if sketch.is_whole and sketch.settings.forgetting.keeps_everything and len(sketch.rows):
+    if sketch.holds_all_rows and sketch.settings.forgetting.keeps_everything and len(sketch.rows):
         return sketch.with_unweighted_sums().but(has_targets=True)
     return sketch.but(has_targets=sketch.settings.is_linear or not sketch.count)

@@ -194,7 +194,7 @@ class Sketch:
         return len(self.rows) > SLACK * CAPACITY and len(self.rows) > SLACK * self.capacity
 
     @cached_property
-    def is_whole(self) -> bool:
+    def holds_all_rows(self) -> bool:
         """Whether it holds every row that it has not forgotten."""
         return bool((self.inclusions == 1).all())
 
@@ -301,7 +301,7 @@ class Sketch:
             tuple(map(Summary.__add__, first.quadratics, second.quadratics)),
             first.shape_quadratic + second.shape_quadratic,
             tuple(map(Summary.__add__, first.unweighted, second.unweighted)),
-            (first if first.weight >= second.weight or second.is_whole else second).shape,
+            (first if first.weight >= second.weight or second.holds_all_rows else second).shape,
             first.weight + second.weight,
             first.amount + second.amount,
             first.count + second.count,

@@ -30,7 +30,7 @@ _LAST_STEP, _MOST_STEPS, _LEAST_CAVITY = 1e-7, 30, 0.02
 
 def has_small_groups(sketch: Sketch) -> bool:
     groups = sketch.unweighted[0].groups
-    is_suited = sketch.settings.family.support.highest == 1 and sketch.is_whole
+    is_suited = sketch.settings.family.support.highest == 1 and sketch.holds_all_rows
     is_intercept = len(groups) == 1 and not sketch.design.groups[0].inputs
     return is_suited and is_intercept and groups[0].levels >= _MANY_LEVELS
 
@@ -93,10 +93,10 @@ def _tilted(logs: np.ndarray, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray,
     for _ in range(_MOST_STEPS):
         masses = special.softmax(logs + _POWERS[:, :2] @ np.array([a, -b / 2]), axis=0)
         mean, second, third, fourth = _POWERS.T @ masses
-        own, cross, other = second - mean**2, third - mean * second, fourth - second**2
-        step_b = 2 * (own * (second - 1) - cross * mean) / (own * other - cross**2)
+        variance, cross, other = second - mean**2, third - mean * second, fourth - second**2
+        step_b = 2 * (variance * (second - 1) - cross * mean) / (variance * other - cross**2)
         step_b = np.clip(step_b, _LEAST_CAVITY - b, 0.5)
-        step_a = np.clip((cross * step_b / 2 - mean) / own, -1, 1)
+        step_a = np.clip((cross * step_b / 2 - mean) / variance, -1, 1)
         if not (np.abs(step_a) + np.abs(step_b) > _LAST_STEP).any():
             break
         a, b = a + step_a, b + step_b

@@ -70,7 +70,7 @@ class _WorkingModels(NamedTuple):
     weights: np.ndarray
     offsets: np.ndarray
     # The centred columns, then room for the working response; and the centres of both.
-    lines: np.ndarray
+    augmented: np.ndarray
     centres: np.ndarray
     # Their moments under the rows' own weights.
     averages: np.ndarray
@@ -86,15 +86,17 @@ class _WorkingModels(NamedTuple):
         some = columns[:, centred_on(y.shape[1]), atoms]
         centres = np.zeros((len(y), design.size + 1))
         centres[:, atoms] = some[:, 0] + (some - some[:, :1]).mean(axis=1)
-        lines = np.dstack([centred(design, columns, centres), 0 * y])
+        augmented = np.dstack([centred(design, columns, centres), 0 * y])
         shares = weights / weights.sum(axis=1, keepdims=True)
-        averages = (shares[:, None] @ lines)[:, 0]
-        squares = (weights[:, None] @ np.square(lines - averages[:, None]))[:, 0]
-        slopes = lines[:, :, int(design.has_intercept) : -1]
+        averages = (shares[:, None] @ augmented)[:, 0]
+        squares = (weights[:, None] @ np.square(augmented - averages[:, None]))[:, 0]
+        slopes = augmented[:, :, int(design.has_intercept) : -1]
         deviations = default_prior.deviations_of(slopes, shares, design.has_intercept)
         leverages = default_prior.leverages_of(deviations, shares)
         moments = centres, averages, squares
-        return cls(np.arange(len(y)), y, weights, offsets, lines, *moments, deviations, leverages)
+        return cls(
+            np.arange(len(y)), y, weights, offsets, augmented, *moments, deviations, leverages
+        )
 
     def solved(
         self, design: Design, point: np.ndarray, precisions: np.ndarray, moves: np.ndarray
@@ -102,8 +104,8 @@ class _WorkingModels(NamedTuple):
         """The means and the roots of the posteriors, given the rows' sites at this point."""
         total, first = self.weights.sum(axis=1, keepdims=True), int(design.has_intercept)
         d, v = point[CENTRE] - self.offsets, point[VARIANCE]
-        self.lines[:, :, -1] = d + moves
-        products = (self.lines * precisions[:, :, None]).swapaxes(1, 2) @ self.lines
+        self.augmented[:, :, -1] = d + moves
+        products = (self.augmented * precisions[:, :, None]).swapaxes(1, 2) @ self.augmented
         d -= first * np.sum(self.weights * d, axis=1, keepdims=True) / total
         of_prior = default_prior.cauchy_products(self.deviations, self.leverages, d, v)
         products[:, first:-1, first:-1] += of_prior
@@ -128,7 +130,7 @@ def fit_each(
         sites = sites_of(family, y.ravel(), point.reshape(2, -1), Nuisance(0.0))
         score, information, skew = sites.reshape(-1, *y.shape)
         means, roots = models.solved(design, point, weights * information, score / information)
-        step = predictors_at(models.lines[:, :, :-1], models.offsets, means, roots)
+        step = predictors_at(models.augmented[:, :, :-1], models.offsets, means, roots)
         steps.damp(point, step, skew)
         scales = np.sqrt(weights * information)
         moves, scales = np.hstack([*(step - point)]), np.hstack([scales, scales / 2])

@@ -15,16 +15,16 @@ _HISTORY = 4
 # move grows this many times is too far from the end for its history to say anything.
 _QUICK, _ASTRAY = 0.02, 4.0
 _RIDGE = 1e-7
-# After this many steps with no move under that share of the least so far, steps are halved, down
-# to this share of themselves.
+# Steps are halved after so many in a row fail to cut the least move to the second number's share.
+# The third is the shortest that they get.
 _PATIENCE, _PROGRESS, _SHORTEST_STEP = 6, 0.9, 1 / 32
 
 
 def damp(point: np.ndarray, step: np.ndarray, skew: np.ndarray) -> None:
     """Hold back the mean's step in place.
 
-    A variance may grow only so fast, and its centre moves so that the information stays. Otherwise
-    the two would drive each other into ever wider swings.
+    A variance may grow only so fast, and its centre moves so that the expected information is
+    unchanged to first order. Otherwise the two would drive each other into wide swings.
     """
     np.minimum(step[VARIANCE], 2 * point[VARIANCE] + 2, out=step[VARIANCE])
     step[CENTRE] -= skew * (step[VARIANCE] - point[VARIANCE]) / 2

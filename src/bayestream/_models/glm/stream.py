@@ -59,7 +59,7 @@ class Stream:
         self, sketch: Sketch, waiting: tuple[Rows, ...] = (), is_rough: bool = False
     ) -> None:
         self.sketch, self.is_rough = sketch, is_rough
-        # The latest of the waiting rows may be so many that the path has kept.
+        # `_kept` counts the waiting rows that are still in `_path.kept`.
         self._waiting, self._kept = waiting, 0
         self._due = rows_until_fit(sketch.settings.family, sketch.count)
         self._forgets = not sketch.settings.forgetting.keeps_everything
@@ -105,11 +105,13 @@ class Stream:
             last = (
                 self.whole()[1] if is_whole else fit(self.sketch, ROUGH if self.is_rough else EXACT)
             )
-            own = Filter(last, self.sketch.settings.family, self._due)
+            kalman = Filter(last, self.sketch.settings.family, self._due)
             if self.count:
                 rows = expanded(self._waiting_rows())
-                own.replay(rows, self._outcomes(rows[0].rows, rows[0].matrix, 0, self.sketch.clock))
-            self._filter = own
+                kalman.replay(
+                    rows, self._outcomes(rows[0].rows, rows[0].matrix, 0, self.sketch.clock)
+                )
+            self._filter = kalman
         return self._filter
 
     def _widening(self, count: Any, clock: Any) -> Any:
@@ -143,31 +145,31 @@ class Stream:
 
         `results` gets each row's predictors, and then the `common` of its fit.
         """
-        own, waiting = self.filter, self.waiting
+        kalman, waiting = self.filter, self.waiting
         rows = rows.take(slice(start, start + self._until_due(rows, start)))
         # The filter changes in place, so a call that fails must leave none.
         path, self._filter, self._path = self._path, None, None
         undo.keep_attributes(self)
         parts = expanded(rows)
         outcomes = self._outcomes(rows, parts[0].matrix, self.count, self.clock)
-        predictors, met_unestimable_row = own.replay(parts, outcomes)
+        predictors, met_unestimable_row = kalman.replay(parts, outcomes)
         count = predictors.shape[1]
         predictors[:, rows.status[:count] == NO_INPUT] = np.nan
-        results[:-COMMON, :count], results[-COMMON:, :count].T[:] = predictors, own.common
+        results[:-COMMON, :count], results[-COMMON:, :count].T[:] = predictors, kalman.common
         complete = np.flatnonzero(rows.status[:count] == COMPLETE)
         learned = rows if len(complete) == len(rows) else rows.take(complete)
         self.count += len(complete)
         self.clock = float(learned.times.max(initial=self.clock))
         if met_unestimable_row or self.is_overdue:
             self._waiting = (*waiting, learned)
-            self._renew(self.all_rows(), own, met_unestimable_row)
+            self._renew(self.all_rows(), kalman, met_unestimable_row)
         else:
-            # Rows that outlast this call must not be the user's own arrays.
+            # Rows that outlast this call must not be the user's kalman arrays.
             if len(complete):
                 apart = len(waiting) if len(waiting) < _MOST_PARTS else 0
                 joined = held.joined([*waiting[apart:], learned], rows.design)
                 self._waiting = (*waiting[:apart], joined)
-            self._filter, self._path = own, path
+            self._filter, self._path = kalman, path
         return count
 
     def _until_due(self, rows: Rows, start: int) -> int:
@@ -189,24 +191,24 @@ class Stream:
     def is_overdue(self) -> bool:
         return self.count >= self._due or self._widening(self.count, self.clock) >= _MOST_WIDENING
 
-    def _renew(self, sketch: Sketch, own: Filter, met_unestimable_row: bool) -> None:
+    def _renew(self, sketch: Sketch, kalman: Filter, met_unestimable_row: bool) -> None:
         if met_unestimable_row or not len(sketch.rows):
             predictors = np.full(sketch.predictors.shape, np.nan)
         else:
-            predictors = own.at(sketch.expanded, self._widening(self.count, self.clock))
-        sketch = sketch.starting_from(predictors, own.fit.nuisance.shape)
+            predictors = kalman.at(sketch.expanded, self._widening(self.count, self.clock))
+        sketch = sketch.starting_from(predictors, kalman.fit.nuisance.shape)
         if sketch.is_full and sketch.settings.family.is_canonical and not met_unestimable_row:
-            sketch = own.fit.compress(sketch, predictors)
+            sketch = kalman.fit.compress(sketch, predictors)
         self.sketch, self.is_rough = within_capacity(sketch), True
         self._waiting, self.count, self._whole = (), 0, None
         self._due = rows_until_fit(sketch.settings.family, sketch.count)
 
     def predict_row(self, rows: Rows) -> tuple[Sequence[float], Any]:
         """The predictors that a replay would give a row, and the `common` of their fit."""
-        own = self.widened(rows.design).filter
+        kalman = self.widened(rows.design).filter
         rows.check()
-        predictors = own.at(expanded(rows), self._widening(self.count, self.clock))
-        return np.where(rows.status == NO_INPUT, np.nan, predictors)[:, 0].tolist(), own.common
+        predictors = kalman.at(expanded(rows), self._widening(self.count, self.clock))
+        return np.where(rows.status == NO_INPUT, np.nan, predictors)[:, 0].tolist(), kalman.common
 
     def predict_quickly(self, row: Mapping[str, Any]) -> tuple[Sequence[float], Any] | None:
         """As `predict_row`, or None if the row needs the long way."""
@@ -223,6 +225,11 @@ class Stream:
     def _new_path(self) -> RowPath | None:
         self._path = self.filter.row_path()
         return self._path
+
+    def take_back(self, clock: float) -> None:
+        """Forget the row just learned quickly. The filter cannot unlearn, so it is made again."""
+        self._kept, self.count, self.clock = self._kept - 1, self.count - 1, clock
+        self._waiting, self._filter, self._path = self.waiting, None, None
 
     def learn_quickly(self, row: Mapping[str, Any], y: Any, weight: Any) -> bool:
         """Learn an ordinary row in place, unless a fit is due or its time needs a look."""

@@ -10,18 +10,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayestream._core.errors import DataError
 from bayestream._distributions.families.base import Family
-from bayestream._distributions.families.sockets import Nuisance
+from bayestream._distributions.families.sockets import VARIANCE, Nuisance
 from bayestream._formula.expansion import COMPLETE, NO_INPUT
 from bayestream._formula.rows import Rows
 from bayestream._jit.vectors import padded
 from bayestream._models.glm import stacked
+from bayestream._models.glm.checks import check_inputs
 from bayestream._models.glm.expanded import plain_regressors
 from bayestream._models.glm.filter import likelihood_of
 from bayestream._models.glm.kernels import replay as kernels
 from bayestream._models.glm.stacked import Beliefs, Tables
 from bayestream._models.glm.stream import rows_until_fit
 from bayestream._models.glm.working import new_belief
+
+# A wild input gives its row's predictor more variance than this, so only such keys are checked.
+_SUSPECT = 1e4
 
 
 class Young(NamedTuple):
@@ -73,7 +78,7 @@ def _rows_of(layout: Rows, inputs: np.ndarray) -> Rows:
 def replay_together(
     family: Family, layout: Rows, models: Sequence[Young], inputs: Sequence[np.ndarray]
 ) -> list[tuple[Young, np.ndarray] | None]:
-    """Each model after more rows, with their predictors; None for one that needs its own `irls`."""
+    """Each model after more rows, with their predictors; None for one that a `GLM` must take."""
     pairs = list(zip(models, inputs, strict=True))
     wholes = [np.concatenate([model.inputs, new], axis=1) for model, new in pairs]
     # Earlier rows are needed only for a fit.
@@ -88,14 +93,28 @@ def replay_together(
         starts, dues = [model.starts for model in models], [model.due for model in models]
         for key, found, due in replay.run(learned):
             starts[key], dues[key] = found, due
+    variances = replay.predictors[VARIANCE]
+    is_suspect = np.isin(
+        range(len(models)), replay.owners[(variances > _SUSPECT) & (variances < np.inf)]
+    )
     results: list[tuple[Young, np.ndarray] | None] = []
     for key, (new, end) in enumerate(zip(inputs, replay.ends.tolist(), strict=True)):
         # Copies, so that one key does not keep the whole stack in memory.
         belief = Beliefs(*[array[key].copy() for array in beliefs])
         model = Young(layout, wholes[key], int(replay.totals[key]), dues[key], starts[key], belief)
         predictors = replay.predictors[:, end - new.shape[1] : end]
-        results.append((model, predictors) if replay.is_sound[key] else None)
+        is_refused = is_suspect[key] and _has_wild_input(models[key], new)
+        results.append((model, predictors) if replay.is_sound[key] and not is_refused else None)
     return results
+
+
+def _has_wild_input(model: Young, inputs: np.ndarray) -> bool:
+    rows = _rows_of(model.layout, inputs)
+    try:
+        check_inputs(rows, model.rows)
+    except DataError:
+        return True
+    return False
 
 
 class _Replay:
@@ -106,6 +125,7 @@ class _Replay:
         earlier: How many complete rows of each came before those.
 
     Attributes:
+        owners: Each row's key.
         ends: Where each key's rows end.
         totals: Its count of complete rows by then.
         predictors: Those of each row that `run` has been through.
@@ -126,11 +146,11 @@ class _Replay:
         is_complete, self._has_inputs = rows.status == COMPLETE, rows.status != NO_INPUT
         weights = np.where(is_complete, rows.weights, 0.0)
         self._rows = Tables(matrix[:, :size], matrix[:, size], weights, rows.offsets)
-        self._owners, self.ends = np.repeat(np.arange(len(parts)), lengths), np.cumsum(lengths)
+        self.owners, self.ends = np.repeat(np.arange(len(parts)), lengths), np.cumsum(lengths)
         # The complete rows, where each key's begin among them, and each row's count before it.
         self._complete, counts = np.flatnonzero(is_complete), np.append(0, np.cumsum(is_complete))
         self._firsts = counts[self.ends - lengths] - earlier
-        self._before = counts[:-1] - self._firsts[self._owners]
+        self._before = counts[:-1] - self._firsts[self.owners]
         self.totals = counts[self.ends] - self._firsts
         self.predictors = np.array([rows.offsets, np.full(len(rows), np.inf)])
         self.is_sound = np.ones(len(parts), dtype=bool)
@@ -141,7 +161,7 @@ class _Replay:
         Yields:
             For each fit: its key, the predictors that it started from, and when the next is due.
         """
-        count, is_new = 1, self._before >= learned[self._owners]
+        count, is_new = 1, self._before >= learned[self.owners]
         while count <= self.totals.max():
             keys = np.flatnonzero((learned < count) & (self.totals >= count) & self.is_sound)
             due = count + rows_until_fit(self._family, count)
@@ -170,7 +190,7 @@ class _Replay:
         """Predict and learn these rows, between which no key has a fit."""
         if not len(places):
             return
-        (centres, means, roots), owners = self._beliefs, self._owners[places]
+        (centres, means, roots), owners = self._beliefs, self.owners[places]
         columns, y, weights, offsets = (array[places] for array in self._rows)
         columns = stacked.centred(self._design, columns[:, None], centres[owners])[:, 0]
         outcomes, predictors = np.ones((4, len(places))), np.empty((2, len(places)))

@@ -1,12 +1,11 @@
 """Signs that a grid is too narrow or too coarse for its posterior."""
 
-import warnings
 from collections.abc import Iterator
 from itertools import combinations_with_replacement, permutations
 
 import numpy as np
 
-from bayestream._core.errors import DataWarning
+from bayestream._core.warning import warn
 from bayestream._models.grid.beliefs import Belief
 from bayestream._models.grid.lattice import Lattice
 from bayestream._models.grid.posterior import GridPosterior
@@ -33,7 +32,7 @@ def warn_of_faults(
     found = dict(_findings(belief.lattice, posterior, prior, rows))
     found = found or dict(_narrow_ridge(posterior, prior))
     if new := [advice for fault, advice in found.items() if fault not in known]:
-        warnings.warn(" ".join(new), DataWarning, stacklevel=3)
+        warn(" ".join(new))
         known.update(found)
 
 

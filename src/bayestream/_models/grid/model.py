@@ -145,7 +145,7 @@ class Grid(RowModel):
     def _terms(self, rows: Rows) -> Iterator[RowBlock]:
         return terms_of(rows, self._lattice.coefficients)
 
-    def _check(self, rows: Rows) -> None:
+    def _check(self, rows: Rows, in_order: bool = True) -> None:
         family = self._require_family()
         for span, matrix, status, *_ in self._terms(rows):
             wrong = np.flatnonzero((status == COMPLETE) & ~family.allows(matrix[:, -1]))

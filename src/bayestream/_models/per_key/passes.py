@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from bayestream._core.renumbering import renumbering_rows
 from bayestream._formula import data_warnings
 from bayestream._formula.table import Table, as_table
 from bayestream._models import interface
@@ -90,9 +91,10 @@ class KeyedPasses:
             part.census.keys.note_types(table)
             part.census.add(rows, self._model._outcomes(table, None, weight)[0])
         with data_warnings.muted():
-            for key, own in rows.keys.groups():
+            for key, at in rows.keys.groups():
                 if key not in self._finished:
-                    self._read_into(part, key, rows.table.take(own), rows.weights.take(own))
+                    with renumbering_rows(at.item):
+                        self._read_into(part, key, rows.table.take(at), rows.weights.take(at))
         return part
 
     def _read_into(self, part: Part, key: Key, table: Table, weights: Any) -> None:

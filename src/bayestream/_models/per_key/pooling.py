@@ -184,7 +184,7 @@ class Pooling(Members[Member]):
             size = 1.0 if weight is None else row.get(weight) if type(weight) is str else weight
             if isinstance(target, float) and isinstance(size, float):
                 return target, size
-            if type(target) is int and abs(target) < 2**63 and isinstance(size, float):
+            if isinstance(target, int) and abs(target) < 2**63 and isinstance(size, float):
                 return float(target), size
         found = self.shared._outcomes(one_row(row), None if y is None else [y], weight)
         return float(found[0][0]), float(found[1][0])

@@ -4,13 +4,14 @@ import copy
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from bayestream._core import undo
 from bayestream._core.container import Arrays, json_as_array
+from bayestream._core.renumbering import renumbering_rows
 from bayestream._core.schema import COUNT, Array, ListOf, MapOf, read_arrays, read_json
 from bayestream._distributions.predictive import Patchwork, Predictive
 from bayestream._formula import data_warnings
@@ -25,6 +26,8 @@ from bayestream._models.per_key.members import check_room
 from bayestream._models.per_key.pooling import Pooling
 from bayestream._models.per_key.pooling_test import PoolingTest
 from bayestream._models.row_model import RowModel
+
+Result = TypeVar("Result")
 
 # What a model takes in Python's objects, besides its arrays.
 _OVERHEAD_BYTES = 4_096
@@ -68,30 +71,38 @@ class Separate(Pooling[RowModel]):
             check_room(self.keys, len(self.keys) + len(new), each)
             undo.keep_items(self._models, range(len(self.keys), len(self.keys) + len(new)))
 
-    def _each_key(
-        self, table: Table, y: Any, weights: Column, keys: RowKeys
-    ) -> Iterator[tuple[RowModel, np.ndarray, dict[str, Any]]]:
-        """Each key's model, its rows, and their arguments. A new model is kept if it learns."""
+    def _teach_each(
+        self, verb: Callable[..., Result], table: Table, y: Any, weights: Column, keys: RowKeys
+    ) -> list[tuple[np.ndarray, Result]]:
+        """Give `verb` each key's model, rows, `y` and weights. A new one is kept if it learns.
+
+        Returns:
+            The positions of each key's rows, and the result.
+        """
         target = None if y is None else table.beside("y", y)
-        new_models = self._new_models()
+        new_models, results = self._new_models(), []
         for key, rows in keys.groups():
             slot = self.keys.slots.get(key)
             model = next(new_models) if slot is None else self._model_to_change(slot)
-            given = None if target is None else target.take(rows)
-            yield model, rows, {"data": table.take(rows), "y": given, "weight": weights.take(rows)}
+            given = (
+                table.take(rows),
+                None if target is None else target.take(rows),
+                weights.take(rows),
+            )
+            with data_warnings.muted(), renumbering_rows(rows.item):
+                results.append((rows, verb(model, *given)))
             if slot is None and model.rows:
                 self._models[len(self.keys)] = model
                 self.keys.add([key])
+        return results
 
     def _learn(self, table: Table, y: Any, weights: Column, keys: RowKeys) -> np.ndarray:
         self._check_room(keys.labels)
         self.shared.learn(table, y, weight=weights)
         # Under a user's likelihood there is no target, but a key's rows must still be counted.
         zeros = np.full(len(table), np.nan)
-        with data_warnings.muted():
-            for model, rows, arguments in self._each_key(table, y, weights, keys):
-                before = model.rows
-                zeros[rows[: model.learn(**arguments).rows - before]] = 0.0
+        for rows, learned in self._teach_each(_count_learned, table, y, weights, keys):
+            zeros[rows[:learned]] = 0.0
         return self.shared._outcomes(table, y, weights)[0] if self._has_targets else zeros
 
     def _learn_row(
@@ -104,10 +115,12 @@ class Separate(Pooling[RowModel]):
         inputs = {name: row[name] for name in row.keys() if str(name) in table}  # noqa: SIM118
         target = None if y is None else y[0]
         self.shared._learn_row(inputs, target, weights)
-        with data_warnings.muted():
-            for model, _, _ in self._each_key(table, y, weights, keys):
-                with model._changing():
-                    model._learn_row(inputs, target, weights)
+
+        def learn(model: RowModel, *_: Any) -> None:
+            with model._changing():
+                model._learn_row(inputs, target, weights)
+
+        self._teach_each(learn, table, y, weights, keys)
         return self.shared._outcomes(table, y, weights)[0]
 
     def _replay(
@@ -115,8 +128,7 @@ class Separate(Pooling[RowModel]):
     ) -> tuple[np.ndarray, Predictive, Predictive]:
         self._check_room(keys.labels)
         pooled = self.shared.predict_then_learn(table, y, weight=weights)
-        with data_warnings.muted():
-            patches = self._replay_each(table, y, weights, keys)
+        patches = self._replay_each(table, y, weights, keys)
         targets = self.shared._outcomes(table, y, weights)[0]
         return targets, pooled, Patchwork(len(table), patches)
 
@@ -124,10 +136,7 @@ class Separate(Pooling[RowModel]):
         self, table: Table, y: Any, weights: Column, keys: RowKeys
     ) -> list[tuple[np.ndarray, Predictive]]:
         """The keys' own predictions, each with the positions of its rows."""
-        return [
-            (rows, model.predict_then_learn(**arguments))
-            for model, rows, arguments in self._each_key(table, y, weights, keys)
-        ]
+        return self._teach_each(_replayed, table, y, weights, keys)
 
     def _predict(self, table: Table, noise: bool, owners: np.ndarray) -> Predictive:
         read_rows(self.shared._design, table, every_level=False).check()
@@ -179,6 +188,15 @@ class Separate(Pooling[RowModel]):
     def _restore(self, arrays: Arrays) -> np.ndarray:
         self._models = dict(enumerate(saved_models(self.shared, len(self.keys), arrays)))
         return np.array([model.rows for model in self._models.values()])
+
+
+def _count_learned(model: RowModel, table: Table, y: Any, weights: Column) -> int:
+    before = model.rows
+    return model.learn(table, y, weight=weights).rows - before
+
+
+def _replayed(model: RowModel, table: Table, y: Any, weights: Column) -> Predictive:
+    return model.predict_then_learn(table, y, weight=weights)
 
 
 def saved_models(template: AnyModel, count: int, arrays: Arrays) -> Iterator[AnyModel]:

@@ -172,7 +172,7 @@ class Batch:
             is_kept = (old.counters["built"] != UNBUILT) & (old.counters["weight"] > 0)
             new.counters["built"] = np.where(is_kept, WIDENED, UNBUILT)
         if not widening.keeps_order:
-            new.counters["planned"] = 0
+            new.counters["refit_after"] = 0
         return twin
 
     def refresh(self, models: np.ndarray) -> None:
@@ -204,7 +204,7 @@ class Batch:
         columns = columns_of(self.design)
         summaries.merge_each(self.states.summaries, places, factors, fadings, columns, self.scratch)
         counters["clock"][places] = np.maximum(own, clocks)
-        counters["planned"][places] = 0
+        counters["refit_after"][places] = 0
 
     def absorb(self, other: "Batch", places: np.ndarray) -> None:
         """Merge each model of another batch, no wider in design, into the one at its place."""

@@ -60,20 +60,20 @@ class Regressions(Batched[Regression]):
     def _replay_rows(self, rows: Rows, owners: np.ndarray) -> tuple[StudentT, StudentT]:
         results = np.empty((3, len(rows)))
         count = min(threads.thread_count(rows.numbers), _MOST_THREADS)
-        own: list[Any] = self._batch.replay_jobs(rows, owners, results, count)
-        pooled = threads.run_all([partial(self._shared.predict_then_learn, rows), *own], count)[0]
+        jobs: list[Any] = self._batch.replay_jobs(rows, owners, results, count)
+        pooled = threads.run_all([partial(self._shared.predict_then_learn, rows), *jobs], count)[0]
         return pooled, StudentT(*results)
 
     def _predict_rows(self, rows: Rows, owners: np.ndarray, noise: bool) -> StudentT:
         batch = self._batch
-        own = np.flatnonzero(owners >= 0)
-        owners, results = owners[own], np.full((3, len(rows)), np.nan)
-        if len(own):
+        known = np.flatnonzero(owners >= 0)
+        owners, results = owners[known], np.full((3, len(rows)), np.nan)
+        if len(known):
             if rows.design is not batch.design:
                 needed, owners = np.unique(owners, return_inverse=True)
                 batch = batch.copy(rows.design, needed, Batch)
-            found = batch.predict_each(rows.take(own), owners, noise)
-            results[:, own] = found.mean, found.scale, found.degrees_of_freedom
+            found = batch.predict_each(rows.take(known), owners, noise)
+            results[:, known] = found.mean, found.scale, found.degrees_of_freedom
         return StudentT(*results)
 
     def _learn_one(self, row: Mapping[str, Any], y: Any, weight: Any, slot: int) -> bool:

@@ -88,7 +88,7 @@ class RecursiveLeastSquares(Batch):
     def _count_folded(self, rows: Rows) -> None:
         if complete := len(rows) - int(np.count_nonzero(rows.status)):
             self.counters["rows"] += complete
-            self.counters["planned"] = 0
+            self.counters["refit_after"] = 0
 
     def learn_one(self, row: Rows) -> Self:
         self.check_room_for(row)

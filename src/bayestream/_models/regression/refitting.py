@@ -7,7 +7,6 @@ depends on the rows alone, never on how they were cut into calls.
 """
 
 import math
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,8 +15,9 @@ from typing import Any, cast
 import numpy as np
 
 from bayestream._core.container import Arrays
-from bayestream._core.errors import DataError, DataWarning
+from bayestream._core.errors import DataError
 from bayestream._core.schema import CLOCK, COUNT, SIZE, Array, Range, read_arrays, require
+from bayestream._core.warning import warn
 from bayestream._distributions.student import StudentT
 from bayestream._formula import held
 from bayestream._formula.design import Design
@@ -115,7 +115,7 @@ class Refitting:
                     "flatten the curve. Its row is left out until others come near it. If such "
                     "values are real, smooth a function that draws them in, such as s(log(x))."
                 )
-                warnings.warn(message, DataWarning, stacklevel=2)
+                warn(message)
         return later
 
     def _conditioned(self) -> LowRankUpdate:

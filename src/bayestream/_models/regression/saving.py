@@ -25,9 +25,9 @@ from bayestream._models.regression.batch import Batch
 _REPLAY_VECTORS = [layout.CENTRES, layout.SCALES, layout.THRESHOLDS, layout.PEAKS]
 _REPLAY_PENALTIES = [layout.PENALTIES, layout.NEW_PENALTIES]
 _REPLAY_COUNTERS = {
-    "since": COUNT,
-    "planned": COUNT,
-    "gap": COUNT,
+    "since_refit": COUNT,
+    "refit_after": COUNT,
+    "least_interval": COUNT,
     "posterior_unit": PROBABILITY,
     "penalty": SIZE,
     "weight": SUM,
@@ -77,7 +77,7 @@ def _replay_arrays(batch: Batch) -> Arrays:
     """
     size, counters = batch.design.size + 1, batch.counters
     stale = is_stale.py_func(counters.view(np.recarray), counters["posterior_unit"])  # type: ignore[attr-defined]
-    if not (live := (counters["since"] > 0) & ~stale).any():
+    if not (live := (counters["since_refit"] > 0) & ~stale).any():
         return {}
     is_default = batch.prior.name == "auto"
     if is_default:
@@ -125,7 +125,7 @@ def _restore_replay(batch: Batch, arrays: Arrays) -> None:
     found = read_arrays(_REPLAY | (_DEFAULT_PRIOR if is_default else {}), arrays, "", **lengths)
     for name, column in zip(_REPLAY_COUNTERS, found["replay_counters"].T, strict=True):
         counters[name] = column
-    require(counters["since"] <= counters["rows"], "its replay is longer than its rows")
+    require(counters["since_refit"] <= counters["rows"], "its replay is longer than its rows")
     posterior[:, _REPLAY_VECTORS, :size] = vectors = found["replay_vectors"]
     require(np.abs(vectors[:, 0]) <= VALUE.most, "its replay has an impossible centre")
     require(vectors[:, 1:] >= 0, "its replay has a negative scale")

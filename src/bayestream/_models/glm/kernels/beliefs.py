@@ -43,28 +43,28 @@ class Regressors(NamedTuple):
         matrix: What multiplies the coefficients. Any further columns are passed over.
         bases: One number a row.
         levels: Of shape (rows, factors): where the belief holds each row's levels.
-        own: Of shape (rows, factors, effects): what multiplies their effects.
+        values: Of shape (rows, factors, effects): what multiplies their effects.
     """
 
     matrix: np.ndarray
     bases: np.ndarray
     levels: np.ndarray
-    own: np.ndarray
+    values: np.ndarray
 
 
 @inlined
-def _level_loading(belief: Belief, level: int, own: np.ndarray, column: int) -> float:
+def _level_loading(belief: Belief, level: int, values: np.ndarray, column: int) -> float:
     loading = 0.0
-    for effect in range(len(own)):
-        loading += own[effect] * belief.level_roots[level, effect, column]
+    for effect in range(len(values)):
+        loading += values[effect] * belief.level_roots[level, effect, column]
     return loading
 
 
 @inlined
-def _level_variance(belief: Belief, level: int, own: np.ndarray) -> float:
+def _level_variance(belief: Belief, level: int, values: np.ndarray) -> float:
     variance = 0.0
-    for column in range(len(own)):
-        variance += _level_loading(belief, level, own, column) ** 2
+    for column in range(len(values)):
+        variance += _level_loading(belief, level, values, column) ** 2
     return variance
 
 
@@ -75,12 +75,12 @@ def _allow_for_levels(belief: Belief, rows: Regressors, row: int) -> tuple[float
     for column in range(len(belief.mean)):
         regressors[column] = rows.matrix[row, column]
     for group in range(rows.levels.shape[1]):
-        level, own = rows.levels[row, group], rows.own[row, group]
-        variance += _level_variance(belief, level, own)
-        for effect in range(len(own)):
-            mean += own[effect] * belief.level_means[level, effect]
+        level, values = rows.levels[row, group], rows.values[row, group]
+        variance += _level_variance(belief, level, values)
+        for effect in range(len(values)):
+            mean += values[effect] * belief.level_means[level, effect]
             for column in range(len(belief.mean)):
-                regressors[column] += own[effect] * belief.level_gains[level, effect, column]
+                regressors[column] += values[effect] * belief.level_gains[level, effect, column]
     return mean, variance
 
 
@@ -122,16 +122,16 @@ def _update_levels(
         score += precision * regressors[column] * belief.mean[column]
     share = 1.0 / (1.0 + precision * of_levels)
     for group in range(rows.levels.shape[1]):
-        level, own = rows.levels[row, group], rows.own[row, group]
-        root, variance = belief.level_roots[level], _level_variance(belief, level, own)
+        level, values = rows.levels[row, group], rows.values[row, group]
+        root, variance = belief.level_roots[level], _level_variance(belief, level, values)
         shrinkage = _shrinkage(precision / (1.0 + precision * (of_levels - variance)), variance)
-        for column in range(len(own)):
-            work[column] = _level_loading(belief, level, own, column)
-        for effect in range(len(own)):
+        for column in range(len(values)):
+            work[column] = _level_loading(belief, level, values, column)
+        for effect in range(len(values)):
             gain = 0.0
-            for column in range(len(own)):
+            for column in range(len(values)):
                 gain += root[effect, column] * work[column]
-            for column in range(len(own)):
+            for column in range(len(values)):
                 root[effect, column] -= shrinkage * gain * work[column]
             belief.level_means[level, effect] += gain * share * score
             weighted = gain * share * precision

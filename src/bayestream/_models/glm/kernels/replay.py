@@ -79,18 +79,18 @@ def _settled_site(
     log_noise: float,
 ) -> tuple[float, float]:
     """By iterating on the one predictor, with no step so long that it overshoots."""
-    mean, spread = _start(likelihood.support, y, centre), min(variance, 1.0)
+    mean, site_variance = _start(likelihood.support, y, centre), min(variance, 1.0)
     precision = 0.0
     for _ in range(_MOST_STEPS):
-        score, information, _, _, skew = _site(likelihood, y, mean, spread, log_noise)
+        score, information, _, _, skew = _site(likelihood, y, mean, site_variance, log_noise)
         precision = weight * information
-        narrower = variance / (1.0 + precision * variance)
-        step = narrower * (weight * score - (mean - centre) / variance)
-        wider = min(narrower - spread, 1.0 + spread) / 2.0
-        limit = 1.0 + math.sqrt(spread) / 2.0
+        posterior_variance = variance / (1.0 + precision * variance)
+        step = posterior_variance * (weight * score - (mean - centre) / variance)
+        wider = min(posterior_variance - site_variance, 1.0 + site_variance) / 2.0
+        limit = 1.0 + math.sqrt(site_variance) / 2.0
         mean += min(max(step, -limit), limit) - skew * wider / 2.0
-        spread += wider
-        if step * step + wider * wider / spread < 1e-4 * spread:
+        site_variance += wider
+        if step * step + wider * wider / site_variance < 1e-4 * site_variance:
             break
     return (mean - centre) * (1.0 / variance + precision), precision
 
@@ -164,9 +164,15 @@ def _replay(
             continue
         score, precision = _mean_site(likelihood, y, weight, centre, variance * widening, log_noise)
         if likelihood.has_noise:
-            narrower = variance * widening / (1.0 + precision * variance * widening)
+            posterior_variance = variance * widening / (1.0 + precision * variance * widening)
             site, faded = (
-                _site(likelihood, y, centre + narrower * score, narrower, log_noise),
+                _site(
+                    likelihood,
+                    y,
+                    centre + posterior_variance * score,
+                    posterior_variance,
+                    log_noise,
+                ),
                 weight * widening,
             )
             of_noise = faded * site[NOISE_SCORE], faded * site[NOISE_INFORMATION]
