@@ -50,6 +50,8 @@ def interrupted_at(call):
         sys.settrace(None)
 
 
+# A generator is also entered to be closed, and Python only reports what is raised then.
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @every_model
 @pytest.mark.parametrize("verb", ["learn", "predict_then_learn"])
 def test_an_interrupted_call_is_all_or_nothing(new, verb):

@@ -104,6 +104,12 @@ def broadcast(_: Any, number: Any) -> Any:
     return LANES_TYPE(number), generate
 
 
+def _row_of(builder: Any, source: Any, row: Any) -> Any:
+    address, step = cgutils.unpack_tuple(builder, source)
+    first = builder.inttoptr(address, ir.DoubleType().as_pointer())
+    return builder.gep(first, [builder.mul(step, row)])
+
+
 @intrinsic
 def gather(_: Any, sources: Any, row: Any) -> Any:
     """One row's number from each of eight sources, given as pairs of address and step."""
@@ -111,9 +117,7 @@ def gather(_: Any, sources: Any, row: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         lanes = _VECTOR(ir.Undefined)
         for lane, source in enumerate(cgutils.unpack_tuple(builder, arguments[0])):
-            address, step = cgutils.unpack_tuple(builder, source)
-            first = builder.inttoptr(address, ir.DoubleType().as_pointer())
-            number = builder.load(builder.gep(first, [builder.mul(step, arguments[1])]))
+            number = builder.load(_row_of(builder, source, arguments[1]))
             lanes = builder.insert_element(lanes, number, _LANE_INDEX(lane))
         return lanes
 
@@ -121,13 +125,22 @@ def gather(_: Any, sources: Any, row: Any) -> Any:
 
 
 @intrinsic
+def load_from(_: Any, source: Any, row: Any) -> Any:
+    """As `gather`, if the seven other sources are the numbers that follow this one in memory."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = builder.bitcast(_row_of(builder, *arguments), _VECTOR.as_pointer())
+        return builder.load(pointer, align=8, typ=_VECTOR)
+
+    return LANES_TYPE(source, types.intp), generate
+
+
+@intrinsic
 def prefetch(_: Any, source: Any, row: Any) -> Any:
     """Ask for a source's row to be cached. It is only a hint, so the row need not exist."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address, step = cgutils.unpack_tuple(builder, arguments[0])
-        first = builder.inttoptr(address, ir.DoubleType().as_pointer())
-        pointer = builder.gep(first, [builder.mul(step, arguments[1])])
+        pointer = _row_of(builder, *arguments)
         read, second_level, data = _LANE_INDEX(0), _LANE_INDEX(2), _LANE_INDEX(1)
         call = [builder.bitcast(pointer, cgutils.voidptr_t), read, second_level, data]
         prototype = ir.FunctionType(ir.VoidType(), [argument.type for argument in call])

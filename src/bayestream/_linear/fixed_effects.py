@@ -61,14 +61,13 @@ class FixedEffects:
     @cached_property
     def mean(self) -> np.ndarray:
         """m, with the target still measured from its centre."""
-        from scipy.linalg import solve_triangular
+        from scipy.linalg import blas
 
         upper = self.upper[:-1]
         if not len(upper):
             return np.empty(0)
-        return np.asarray(
-            solve_triangular(upper[:, :-1], upper[:, -1], unit_diagonal=True, check_finite=False)
-        )
+        # `solve_triangular` would wake BLAS's threads, which then spin while the next rows come.
+        return np.asarray(blas.dtrsv(upper[:, :-1], upper[:, -1], diag=1))
 
     def loadings(self, centred: np.ndarray, adjustments: np.ndarray | None = None) -> Loadings:
         """Those of rows x times β. With adjustments [a b] to each row, of (x + a)ᵀβ − b."""

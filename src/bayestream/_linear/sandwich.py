@@ -16,14 +16,17 @@ moved as one, by as much as the target varies, on one degree of freedom.
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bayestream._jit import threads
 from bayestream._linear.cluster_sums import ClusterSums, summed_by
 from bayestream._linear.kernels.scales import EPSILON
 from bayestream._linear.loadings import Loadings
 from bayestream._linear.mixed import stacks
+from bayestream._linear.sizes import threads_for_equations
 
 if TYPE_CHECKING:
     from bayestream._linear.mixed.model import MixedFit
@@ -77,7 +80,7 @@ class Sandwich:
             inflation = _partial_out_groups(products, sums, mapping, fit)
         products[:, :size][:, self._is_lost] = products[..., :size][..., self._is_lost] = 0.0
 
-        leverages, self._vectors = np.linalg.eigh(products[:, :size, :size])
+        leverages, self._vectors = _eigh_of_each(products[:, :size, :size])
         leverages = np.clip(leverages, 0.0, 1.0)
         total_leverages = (
             products[:, :size, :size].sum(axis=0) @ self._vectors * self._vectors
@@ -142,6 +145,15 @@ class Sandwich:
         total = measured.sum(axis=0) + alone.sum(axis=0) + rest
         with np.errstate(divide="ignore"):
             return np.asarray(np.maximum(total**2 / spread, 1.0))
+
+
+def _eigh_of_each(stack: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """LAPACK takes small matrices one at a time, on one core."""
+    count = min(threads.thread_count(stack.size * stack.shape[1]), len(stack))
+    jobs = [partial(np.linalg.eigh, part) for part in np.array_split(stack, count)]
+    with threads_for_equations(stack.shape[1]):
+        values, vectors = zip(*threads.run_all(jobs, count), strict=True)
+    return np.concatenate(values), np.concatenate(vectors)
 
 
 def _partial_out_groups(

@@ -5,6 +5,7 @@ rounding can have grown in it.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -31,8 +32,8 @@ from bayestream._linear.kernels.rows import clear, subtract_row
 MAX_GROWTH = 1e4
 # A rare level's pivot is a small difference of large counts, but counts are exact.
 _MAX_GROWTH_OF_COUNTS = 1e6
-# Rows of the cross-products that are summed together.
-STRIP = ACCUMULATORS
+# The rows and the columns of the cross-products that are summed together.
+STRIP, TILE_WIDTH = ACCUMULATORS, 2 * LANES if ACCUMULATORS == LANES else LANES
 
 
 @routine
@@ -52,18 +53,37 @@ def _stage(staged: np.ndarray, rows: np.ndarray, weights: np.ndarray, vectors: n
 
 
 @inlined
-def add_tile(products: np.ndarray, rows: np.ndarray, top: int, left: int) -> None:
-    """Add to a STRIP of rows'·rows, one vector wide, which just fits in the registers."""
-    # Summed apart from the earlier rows, these round less.
-    a = b = c = d = e = f = g = h = broadcast(0.0)
-    for row in range(rows.shape[0]):
-        lanes, x = load(rows, (row, left)), rows[row, np.uintp(top) :]
-        a, b, c, d = a + x[0] * lanes, b + x[1] * lanes, c + x[2] * lanes, d + x[3] * lanes
-        if STRIP == LANES:
-            e, f, g, h = e + x[4] * lanes, f + x[5] * lanes, g + x[6] * lanes, h + x[7] * lanes
-    for step, sums in enumerate((a, b, c, d, e, f, g, h)):
+def _with_row(sums: Any, x: np.ndarray, lanes: Any) -> Any:
+    a, b, c, d, e, f, g, h = sums
+    a, b, c, d = a + x[0] * lanes, b + x[1] * lanes, c + x[2] * lanes, d + x[3] * lanes
+    if STRIP == LANES:
+        e, f, g, h = e + x[4] * lanes, f + x[5] * lanes, g + x[6] * lanes, h + x[7] * lanes
+    return a, b, c, d, e, f, g, h
+
+
+@inlined
+def _add_sums(products: np.ndarray, top: int, left: int, sums: Any) -> None:
+    for step, lanes in enumerate(sums):
         if step < STRIP:
-            store(products, (top + step, left), load(products, (top + step, left)) + sums)
+            store(products, (top + step, left), load(products, (top + step, left)) + lanes)
+
+
+@inlined
+def add_tile(products: np.ndarray, rows: np.ndarray, top: int, left: int) -> None:
+    """Add to a STRIP of rows'·rows, TILE_WIDTH wide or up to the edge, in the registers."""
+    # Summed apart from the earlier rows, these round less.
+    zero = broadcast(0.0)
+    first = second = (zero, zero, zero, zero, zero, zero, zero, zero)
+    if TILE_WIDTH > LANES and left + LANES < rows.shape[1]:
+        for row in range(rows.shape[0]):
+            x = rows[row, np.uintp(top) :]
+            first = _with_row(first, x, load(rows, (row, left)))
+            second = _with_row(second, x, load(rows, (row, left + LANES)))
+        _add_sums(products, top, left + LANES, second)
+    else:
+        for row in range(rows.shape[0]):
+            first = _with_row(first, rows[row, np.uintp(top) :], load(rows, (row, left)))
+    _add_sums(products, top, left, first)
 
 
 @routine
@@ -167,7 +187,7 @@ def add_cross_products(
             _add_sparse(factor[FIRST:], staged, scratch.vectors[SUMS])
         else:
             for top in range(0, columns.traits.shape[0], STRIP):
-                for left in range(top & -LANES, staged.shape[1], LANES):
+                for left in range(top & -LANES, staged.shape[1], TILE_WIDTH):
                     add_tile(factor[FIRST:], staged, top, left)
 
 

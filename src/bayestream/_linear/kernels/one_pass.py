@@ -16,6 +16,7 @@ from bayestream._jit.vectors import (
     broadcast,
     gather,
     load,
+    load_from,
     numbers_at,
     prefetch,
     store,
@@ -23,6 +24,7 @@ from bayestream._jit.vectors import (
 )
 from bayestream._linear.kernels.cholesky import (
     STRIP,
+    TILE_WIDTH,
     add_cross_products,
     add_tile,
     factor_cross_products,
@@ -44,6 +46,8 @@ from bayestream._linear.kernels.layout import (
     Scratch,
 )
 from bayestream._linear.kernels.rows import clear
+
+_NUMBER_BYTES = 8
 
 
 class Sources(NamedTuple):
@@ -67,6 +71,16 @@ def _eight(sources: np.ndarray) -> Any:
     return at(0), at(1), at(2), at(3), at(4), at(5), at(6), at(7)
 
 
+@inlined
+def _are_adjacent(sources: np.ndarray) -> bool:
+    """Whether eight columns lie side by side in each row, as in most arrays."""
+    adjacent = True
+    for lane in range(1, LANES):
+        gap = sources[lane, 0] - sources[0, 0]
+        adjacent &= gap == lane * _NUMBER_BYTES and sources[lane, 1] == sources[0, 1]
+    return adjacent
+
+
 @routine
 def _add_directly(
     size: int, sources: Sources, start: int, spoilt: np.ndarray, scratch: Scratch
@@ -76,9 +90,9 @@ def _add_directly(
     for column in range(0, staged.shape[1], LANES):
         eight, origin = _eight(sources.columns[column:]), load(scratch.vectors, (ORIGIN, column))
         least, greatest = load(spoilt, (LEAST, column)), load(spoilt, (GREATEST, column))
-        sums = broadcast(0.0)
+        sums, are_adjacent = broadcast(0.0), _are_adjacent(sources.columns[column:])
         for row in range(staged.shape[0]):
-            lanes = gather(eight, start + row)
+            lanes = load_from(eight[0], start + row) if are_adjacent else gather(eight, start + row)
             store(staged, (row, column), lanes - origin)
             least, greatest, sums = smaller(lanes, least), larger(greatest, lanes), sums + lanes
         store(spoilt, (LEAST, column), least)
@@ -92,10 +106,10 @@ def _add_directly(
         len(sources.columns) // LANES,
     )
     # The next rows arrive while these are multiplied, a few lines with each tile.
-    tiles = max(vectors * vectors * LANES // (2 * STRIP), 1)
+    tiles = max((vectors * LANES) ** 2 // (2 * STRIP * TILE_WIDTH), 1)
     fetched, share = 0, lines.shape[0] // tiles + 1
     for top in range(0, size, STRIP):
-        for left in range(top & -LANES, staged.shape[1], LANES):
+        for left in range(top & -LANES, staged.shape[1], TILE_WIDTH):
             for line in range(np.uintp(fetched), np.uintp(min(fetched + share, lines.shape[0]))):
                 prefetch((lines[line, 0], lines[line, 1]), start + CHUNK)
             fetched += share

@@ -16,7 +16,7 @@ from bayestream._distributions.families.sockets import (
 )
 from bayestream._jit.compiler import kernel
 from bayestream._jit.vectors import LANES, load, store
-from bayestream._linear.kernels.cholesky import STRIP, add_tile
+from bayestream._linear.kernels.cholesky import STRIP, TILE_WIDTH, add_tile
 
 # Rows staged at a time: few enough to stay in the first-level cache.
 STAGED_ROWS = 64
@@ -71,6 +71,6 @@ def add_working_rows(
             count += 1
         if count == STAGED_ROWS or row == len(weights) - 1:
             for top in range(0, size + 2, STRIP):
-                for left in range(top & -LANES, staged.shape[1], LANES):
+                for left in range(top & -LANES, staged.shape[1], TILE_WIDTH):
                     add_tile(products, staged[:count], top, left)
             count = 0
