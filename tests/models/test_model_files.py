@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import safetensors.numpy
+from models import save_posteriors
 from models.save_fixtures import NEXT_ROWS, table_of
 from numpy.testing import assert_allclose
 from samples import MODELS, coarse_grids, figures, linear_table
@@ -107,6 +108,29 @@ def test_pickles_of_every_released_version_open(path):
             # Their numbers were corrected. A fifth of the interval is half a standard deviation.
             slack = 0.2 * np.ptp(expected, axis=1, keepdims=True)
         assert (abs(found - expected) <= slack + 1e-6 * np.abs(expected)).all(), name
+
+
+@pytest.mark.parametrize(("version", "count"), [("1", 5), ("2", 13)])
+def test_a_posterior_that_was_pickled_alone_opens(version, count):
+    things = pickle.loads((SAVED / version / "posteriors.pkl").read_bytes())
+    fresh = {
+        name: model.learn(save_posteriors.table_of()) for name, model in save_posteriors.models()
+    }
+    assert len(things) == count
+    for name, (blob, (names, means, stds)) in things.items():
+        posterior = pickle.loads(blob)
+        assert list(posterior.names) == names
+        # Format 2's are solved under today's default prior, as its files are.
+        is_same = version == "1" or name in ("flat", "normal", "conjugate", "half_life")
+        assert_allclose(
+            (posterior.mean - means) / stds, 0, atol=1e-6 if is_same else 0.5, err_msg=name
+        )
+        assert_allclose(posterior.std, stds, rtol=1e-6 if is_same else 0.25, err_msg=name)
+        if version == "2" and isinstance(fresh.get(name), bs.Regression):
+            assert_allclose(posterior.table(), fresh[name].posterior.table(), 1e-3, err_msg=name)
+            assert posterior.groups.keys() == fresh[name].posterior.groups.keys()
+        assert posterior.sample(3, seed=0).shape == (3, len(names))
+        assert repr(pickle.loads(pickle.dumps(posterior))) == repr(posterior)
 
 
 def test_a_grids_predictions_of_format_1_open_whatever_their_likelihood():

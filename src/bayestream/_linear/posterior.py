@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bayestream._core import former_names
 from bayestream._core.errors import DataError
 from bayestream._distributions.anytime import confidence_sequence
 from bayestream._distributions.posterior import Posterior, frozen
@@ -41,6 +42,12 @@ class LinearPosterior(Posterior):
         if is_flat and len(self._shown) < size:
             solution = solution.but(left_out=np.setdiff1d(np.arange(size), self._shown))
         self._solution = solution
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_typical" in state:
+            vars(self).update(state)
+        else:
+            former_names.restore_posterior(self, state)
 
     def _as_shown(self, centred: np.ndarray) -> np.ndarray:
         """Coefficients of the centred columns, along the first axis, as users see them."""
@@ -225,6 +232,10 @@ class LinearPosterior(Posterior):
     def _repr_html_(self) -> str:
         tables = (section.to_html(max_rows=60, border=0) for section in self._sections())
         return super()._repr_html_() + "".join(tables)
+
+
+# The names in pickles of earlier releases.
+RegressionPosterior = QuadraticPosterior = LinearPosterior
 
 
 def structure_of(posterior: LinearPosterior) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from bayestream._distributions.families.base import Family
 from bayestream._distributions.families.bernoulli import Bernoulli
 from bayestream._distributions.families.counts import NegativeBinomial, Poisson
 from bayestream._distributions.families.gamma import Gamma
+from bayestream._distributions.families.sockets import Nuisance
 from bayestream._distributions.families.tweedie import Tweedie
 
 __all__ = [
@@ -29,6 +30,8 @@ __all__ = [
 _FAMILIES = Bernoulli, Poisson, NegativeBinomial, Gamma, Tweedie, Student, Normal, Laplace
 FOR_GLMS: Mapping[str, type[Family]] = {own.name: own for own in _FAMILIES if own.site}
 FOR_GRIDS: Mapping[str, type[Family]] = {own.name: own for own in _FAMILIES if own.log_density}
+# The name in pickles of release 0.2.
+Shape = Nuisance
 _OTHER_NAMES = {
     "binomial": "bernoulli",
     "logistic": "bernoulli",

@@ -180,6 +180,10 @@ class GLMPosterior(PredictorPosterior):
         return found
 
 
+# The name in pickles of release 0.2.
+NoisePosterior = PredictorPosterior
+
+
 def estimates_of(posterior: GLMPosterior, level: float, anytime: bool = False) -> dict[str, Any]:
     """All of them, or only the tables whose intervals can hold at every look."""
     return posterior._tables(level, anytime) if anytime else posterior._estimates(level)  # noqa: SLF001
