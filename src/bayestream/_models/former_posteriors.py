@@ -59,15 +59,17 @@ def restore(posterior: Any, state: dict[str, Any]) -> None:
 
 
 def _design(old: Any) -> Design:
-    given = {
-        one.name: vars(old)[one.name] for one in fields(Specification) if one.name in vars(old)
+    had: dict[str, Any] = {"spans": {}, "gaps": (), "yes": None, "is_noise": False} | vars(old)
+    given = {one.name: had[one.name] for one in fields(Specification) if one.name in had}
+    state = {
+        "kinds": {name: str(kind) for name, kind in old.settled.items()},
+        "levels": {name: list(labels) for name, labels in old.levels.items()},
+        "spans": {name: list(span) for name, span in had["spans"].items()},
+        "gaps": list(had["gaps"]),
+        "yes": had["yes"],
     }
-    state = {"kinds": {name: str(kind) for name, kind in old.settled.items()}, "dot": None}
-    state["levels"] = {name: list(labels) for name, labels in old.levels.items()}
-    state["spans"] = {name: list(span) for name, span in vars(old).get("spans", {}).items()}
-    state |= {"gaps": list(vars(old).get("gaps", ())), "yes": vars(old).get("yes")}
-    design = Design(**given | {"is_noise": False}).restored(state)
-    return design.noise if given.get("is_noise") and design.noise else design
+    given["is_noise"] = False
+    return replace(Design(**given).restored(state), is_noise=had["is_noise"])
 
 
 def _frozen(old: Any) -> Solution:
