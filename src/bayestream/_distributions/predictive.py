@@ -413,6 +413,24 @@ class Patchwork(Predictive):
             )
 
 
+def trimmed_moments(
+    quantile: Callable[[np.ndarray], Any], median: Any, count: int
+) -> tuple[Any, Any]:
+    """A mean and a standard deviation, by Gauss and Legendre's rule over so many normal scores."""
+    from scipy import special
+
+    nodes, weights = np.polynomial.legendre.leggauss(count)
+    scores = nodes * special.ndtri(_TRIMMED)
+    weights *= np.exp(-(scores**2) / 2)
+    first = second = 0.0
+    with np.errstate(all="ignore"):
+        for q, weight in zip(special.ndtr(scores), weights / weights.sum(), strict=True):
+            gap = quantile(np.asarray(q)) - median
+            first, second = first + weight * gap, second + weight * gap * gap
+        std = np.sqrt(np.maximum(second - first**2, 0))
+        return median + first, np.where(np.isinf(second), np.inf, std)
+
+
 class OriginalScale(Predictive):
     """The distribution of the raw target, given that of a function of it."""
 
@@ -425,19 +443,8 @@ class OriginalScale(Predictive):
 
     @cached_property
     def _moments(self) -> tuple[Any, Any]:
-        """By Gauss and Legendre's rule over normal scores, in which quantiles are smooth."""
-        from scipy import special
-
-        nodes, weights = np.polynomial.legendre.leggauss(_MOMENT_NODES)
-        scores = nodes * special.ndtri(_TRIMMED)
-        weights *= np.exp(-(scores**2) / 2)
         median = self._quantile(np.asarray(0.5))
-        first, second = np.zeros((2, *np.shape(median)))
-        with np.errstate(all="ignore"):
-            for q, weight in zip(special.ndtr(scores), weights / weights.sum(), strict=True):
-                gap = self._quantile(np.asarray(q)) - median
-                first, second = first + weight * gap, second + weight * gap * gap
-            moments = median + first, np.where(np.isinf(second), np.inf, np.sqrt(second - first**2))
+        moments = trimmed_moments(self._quantile, median, _MOMENT_NODES)
         return moments if np.ndim(median) else (float(moments[0]), float(moments[1]))
 
     @property

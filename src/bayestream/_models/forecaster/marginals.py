@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from bayestream._distributions.families import NegativeBinomial, Tweedie
-from bayestream._distributions.predictive import Predictive, quantile_at
+from bayestream._distributions.predictive import Predictive, quantile_at, trimmed_moments
 from bayestream._distributions.search import count_quantiles, find_roots
 from bayestream._distributions.student import StudentT
 from bayestream._models.forecaster.kernels import layout as at
@@ -20,8 +20,7 @@ from bayestream._models.forecaster.kernels import layout as at
 # A log-Student has no mean. So past this far above its centre, the log scale runs on straight.
 _LOG_REACH = 2.0
 _LARGEST_LOG = 200.0
-# Moments leave out this much on each side, as those of `on_original_scale` do.
-_TRIMMED, _MOMENT_NODES = 1e-4, 16
+_MOMENT_NODES = 16
 # Under a ceiling, an intermittent row's moments are those of so many evenly spaced quantiles.
 _CENSORED_NODES = 256
 
@@ -102,15 +101,10 @@ class QuantileAverage(Predictive):
 
     @cached_property
     def _moments(self) -> tuple[np.ndarray, np.ndarray]:
-        """By Gauss and Legendre's rule over normal scores."""
-        nodes, weights = np.polynomial.legendre.leggauss(_MOMENT_NODES)
-        scores = nodes * special.ndtri(_TRIMMED)
-        weights *= np.exp(-(scores**2) / 2)
-        median, first, second = self._censored(self._transform(0.0)[0]), 0.0, 0.0
-        for q, weight in zip(special.ndtr(scores), weights / weights.sum(), strict=True):
-            gap = self._censored(self._transform(self._scores_at(q))[0]) - median
-            first, second = first + weight * gap, second + weight * gap * gap
-        return median + first, np.sqrt(np.maximum(second - first**2, 0))
+        def quantile(q: np.ndarray) -> np.ndarray:
+            return self._censored(self._transform(self._scores_at(q))[0])
+
+        return trimmed_moments(quantile, self._censored(self._transform(0.0)[0]), _MOMENT_NODES)
 
     @property
     def mean(self) -> np.ndarray:  # type: ignore[override]
