@@ -46,8 +46,10 @@ class Batched(Pooling[Member]):
     ) -> tuple[Rows, np.ndarray]:
         rows = self.shared._read(table, (y, weights))
         rows.check()
-        new = self.keys.newcomers(keys.among(rows.status == COMPLETE))
-        owners = self.keys.owners(keys, new)
+        owners = self.keys.owners(keys)
+        is_new = (owners < 0) & (rows.status == COMPLETE)
+        if new := self.keys.newcomers(keys.among(is_new)):
+            owners = self.keys.owners(keys, new)
         self._prepare(rows, owners, len(self.keys) + len(new), in_order)
         self.keys.add(new)
         return rows, owners

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -244,8 +244,8 @@ class Keys:
         """Each row's slot, as it will be once the new keys are added; -1 if it has none."""
         coming = {key: slot for slot, key in enumerate(new, len(self))}
         otherwise = map(coming.get, keys.labels, repeat(-1)) if new else repeat(-1)
-        slots = map(self.slots.get, keys.labels, otherwise)
-        owners: np.ndarray = np.array([*slots, -1], dtype=np.intp)[keys.codes]
+        slots = chain(map(self.slots.get, keys.labels, otherwise), [-1])
+        owners: np.ndarray = np.fromiter(slots, np.intp, len(keys.labels) + 1)[keys.codes]
         return owners
 
 
