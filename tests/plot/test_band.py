@@ -268,7 +268,7 @@ def test_curves_that_cannot_be_drawn_are_refused(shop):
     for model, options, message in [
         (bs.Adaptive("sales ~ price"), {}, "no joint posterior"),
         (bs.Regression("sales ~ price"), {"prior": True}, "NormalPrior"),
-        (bs.Regression("sales ~ price"), {"n": 0}, "number of curves"),
+        (bs.Regression("sales ~ price"), {"n": 0}, "whole number of curves"),
         (bs.PerKey(bs.Regression("sales ~ price"), "store"), {"x": "store"}, "its own model"),
     ]:
         with pytest.raises(bs.Error, match=message):

@@ -4,11 +4,12 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from numbers import Integral, Real
+from numbers import Real
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from bayestream._core.arguments import checked_count
 from bayestream._core.errors import DataError, SettingError
 from bayestream._distributions.scales import SCALES
 
@@ -36,9 +37,7 @@ def check_level(level: float) -> float:
 
 def checked_draws(n: Any, width: int) -> int:
     """How many draws to make, each of so many numbers."""
-    if isinstance(n, bool) or not isinstance(n, Integral) or n < 0:
-        raise SettingError(f"n is a whole number of draws, 0 or more; got {n!r:.80}.")
-    if int(n) * width > MOST_NUMBERS:
+    if checked_count("n", n, "draws") * width > MOST_NUMBERS:
         raise SettingError(
             f"{n:,} draws of {width:,} numbers are past the limit of {MOST_NUMBERS:,} numbers. "
             "Draw fewer at a time, with different seeds."

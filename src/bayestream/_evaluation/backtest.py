@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayestream._core.arguments import checked_count
 from bayestream._core.errors import DataError, SettingError
 from bayestream._distributions.predictive import Patchwork, crps, take
 from bayestream._distributions.student import StudentT
 from bayestream._evaluation.leads import Leads
-from bayestream._evaluation.replay import checked_count, series_of
+from bayestream._evaluation.replay import series_of
 from bayestream._evaluation.scores import Scores
 from bayestream._formula.columns import Column
 from bayestream._formula.kinds import Kind
@@ -63,8 +64,7 @@ class _Panel:
 
 def check_horizon(model: Model, horizon: Any, delay: int | None, weight: Any) -> None:
     description = interface.describe(model)
-    if checked_count("horizon", horizon, "steps", least=1) > _LONGEST_HORIZON:
-        raise SettingError(f"horizon is at most {_LONGEST_HORIZON:,} steps; got {horizon:,}.")
+    checked_count("horizon", horizon, "steps", 1, _LONGEST_HORIZON)
     if not description.forecasts:
         raise SettingError(
             f"A horizon is for a Forecaster (--forecaster), and {description.kind} models have no "

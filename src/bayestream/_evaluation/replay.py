@@ -1,11 +1,11 @@
 """Rows through a model in order, each predicted before its target is known."""
 
 from collections.abc import Sequence
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayestream._core.arguments import checked_count
 from bayestream._core.errors import SettingError, setting
 from bayestream._core.renumbering import renumbering_rows
 from bayestream._core.warning import warn
@@ -111,14 +111,6 @@ class Replay:
         late = slice(total - lag, total)
         self._waiting = _Waiting(rows.table.take(late), rows.targets[late], rows.weights[late])
         return take(both, np.flatnonzero(arriving))
-
-
-def checked_count(name: str, value: Any, unit: str = "rows", least: int = 0) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
-        raise SettingError(
-            f"{name} is a whole number of {unit}, {least} or more; got {value!r:.80}."
-        )
-    return int(value)
 
 
 def series_of(table: Table, keys: Sequence[str]) -> RowKeys:

@@ -91,6 +91,14 @@ class ColumnLayout(ABC):
         """The coefficients' names, in the order of the matrix."""
         return tuple(block.name(cell) for block, cell in self.columns)
 
+    def levels_in(self, used: np.ndarray) -> dict[str, set[str]]:
+        """The levels of each category that these columns, given by a mask, belong to."""
+        seen: dict[str, set[str]] = {name: set() for name in self.levels}
+        for block, cell in itertools.compress(self.columns, used):
+            for name, level in zip(block.categories, cell, strict=False):
+                seen[name].add(level)
+        return seen
+
     def conversion_to(self, new: "ColumnLayout") -> Conversion:
         """The exact map from these columns to those of a design that has seen more rows."""
         positions, mixtures = np.full(self.size, -1, dtype=np.intp), []

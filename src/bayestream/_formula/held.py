@@ -17,7 +17,7 @@ from bayestream._formula.rows import Rows
 
 def joined(parts: Sequence[Rows], design: Design) -> Rows:
     """The rows under a design that has their levels, in memory of their own."""
-    parts = [part if part.design is design else _under(part, design) for part in parts]
+    parts = [part if part.design is design else part.under(design) for part in parts]
     inputs = [
         Column(pieces[0].name, np.concatenate([one.array for one in pieces]), pieces[0].declared)
         for pieces in zip(*(part.inputs for part in parts), strict=True)
@@ -28,13 +28,6 @@ def joined(parts: Sequence[Rows], design: Design) -> Rows:
         array = np.where(codes < 0, np.nan, codes)
         inputs[position] = replace(inputs[position], array=array, distinct=index.labels)
     return Rows(design, inputs, sum(map(len, parts)))
-
-
-def _under(rows: Rows, design: Design) -> Rows:
-    """The design's formula may have the same terms in another order."""
-    places, count = rows.design.inputs.positions, len(design.inputs)
-    inputs = [rows.inputs[places[key]] for key in design.inputs.keys] + rows.inputs[count:]
-    return Rows(rows.design, inputs, len(rows)).under(design)
 
 
 def under_knots_of(rows: Rows, design: Design) -> Rows:
@@ -51,7 +44,7 @@ def without_knots(design: Design) -> Design:
 
 
 def arrays_of(rows: Rows, prefix: str) -> Arrays:
-    arrays = {f"{prefix}inputs": np.array([column.array for column in rows.inputs])}
+    arrays = {f"{prefix}inputs": rows.as_numbers()}
     for group in range(len(rows.design.groups)):
         arrays[f"{prefix}levels{group}"] = LevelIndex(rows.group_labels(group).labels).to_array()
     return arrays

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -100,6 +101,12 @@ class Block:
                 power = self.powers[part]
                 words.append(part.name if power == 1 else f"{part.name}^{power}")
         return ":".join(words) or "Intercept"
+
+    @property
+    def pattern(self) -> str:
+        """Matches its columns' names, and captures their levels in the formula's order."""
+        marker = "\0"
+        return re.escape(self.name((marker,) * len(self.categories))).replace(marker, "(.+)")
 
 
 def indicator_of(expression: Expression, gaps: frozenset[str]) -> Atom | None:

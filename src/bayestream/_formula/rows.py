@@ -144,8 +144,16 @@ class Rows:
         return matrix[:, : program.size].copy()
 
     def under(self, design: Design) -> "Rows":
-        """The same rows under another design of the formula, which has their levels and gaps."""
-        inputs = list(self.inputs)
+        """The same rows under a design that has their levels and gaps.
+
+        Its inputs may be in another order, and any that are new are 0.
+        """
+        inputs, keys = list(self.inputs), self.design.inputs.keys
+        if keys != design.inputs.keys:
+            known, zeros = dict(zip(keys, inputs, strict=False)), np.zeros(len(self))
+            inputs[: len(keys)] = (
+                known.get(key, Column(name_of(key), zeros, None)) for key in design.inputs.keys
+            )
         for name, codes in design.codes.items():
             position, old = design.inputs.position_of_codes(name), self.design.levels.get(name)
             if old != design.levels[name]:
@@ -207,6 +215,16 @@ class Rows:
         inputs = list(self.inputs)
         inputs[position] = replace(inputs[position], array=values)
         return Rows(self.design, inputs, len(self))
+
+    def as_numbers(self) -> np.ndarray:
+        """A copy of the inputs, with a column for each row."""
+        return np.array([column.array for column in self.inputs])
+
+    def with_numbers(self, numbers: np.ndarray) -> "Rows":
+        """Other rows of this design, from their `as_numbers`."""
+        pairs = zip(self.inputs, numbers, strict=True)
+        inputs = [replace(column, array=array) for column, array in pairs]
+        return Rows(self.design, inputs, numbers.shape[1])
 
     def cursor(self, start: int) -> tuple[tuple[Program, np.ndarray, np.ndarray], np.ndarray]:
         """The first arguments of `expand`, from this row on; and memory that must outlive them."""
@@ -289,6 +307,13 @@ class Rows:
             target = self._target_expression
             found = self.inputs[-2].array if target is None else self.values_of(target)
         return np.where(self.status == COMPLETE, found, np.nan)
+
+    def checked_targets(self) -> np.ndarray:
+        """The `targets` of rows whose `status` is known. A plain one needs no expansion."""
+        if (target := self._target_expression) is not None and target[0] != "column":
+            return self.targets()
+        given = self.inputs[-2].array
+        return np.where(self.status == COMPLETE, given, np.nan) if self.status.any() else given
 
     @property
     def _target_expression(self) -> Expression | None:

@@ -13,6 +13,12 @@ from bayestream._jit.vectors import LANES
 from bayestream._linear.columns import columns_of
 
 
+def mean_row(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The weighted mean of rows, or of each table in a stack. That of a constant is exact."""
+    anchor = rows[..., np.argmax(weights), :]
+    return np.asarray(anchor + weights @ (rows - anchor[..., None, :]) / (weights.sum() or 1))
+
+
 class Centring:
     """Each column has a centre, and then the target. Only those in `atoms` are other than 0.
 
@@ -37,11 +43,9 @@ class Centring:
         unsettled = np.isnan(centres[self.atoms])
         for gap in set(self._gap_columns[unsettled].tolist()):
             atoms = self.atoms[unsettled & (self._gap_columns == gap)]
-            own = weights * (1 - columns[:, gap]) if gap else weights
-            if (total := own.sum()) > 0:
-                # Taken from one of the values, the mean of a constant is exact.
-                anchors = columns[np.argmax(own), atoms]
-                centres[atoms] = anchors + own @ (columns[:, atoms] - anchors) / total
+            present = weights * (1 - columns[:, gap]) if gap else weights
+            if present.sum() > 0:
+                centres[atoms] = mean_row(columns[:, atoms], present)
 
     def centre(self, columns: np.ndarray, centres: np.ndarray) -> None:
         """Centre raw rows in place, with or without their target.

@@ -1,20 +1,10 @@
 """A category's contrasts: which coefficients a posterior shows, and what they are measured from."""
 
-import itertools
 import math
 
 import numpy as np
 
 from bayestream._formula.design import Design
-
-
-def seen_levels(design: Design, used: np.ndarray) -> dict[str, set[str]]:
-    """The levels of each category that a used column belongs to."""
-    seen: dict[str, set[str]] = {name: set() for name in design.levels}
-    for block, cell in itertools.compress(design.columns, used):
-        for name, level in zip(block.categories, cell, strict=False):
-            seen[name].add(level)
-    return seen
 
 
 def reported_columns(design: Design, used: np.ndarray, drop_first_levels: bool) -> np.ndarray:
@@ -27,7 +17,7 @@ def reported_columns(design: Design, used: np.ndarray, drop_first_levels: bool) 
     """
     if not (design.levels or design.smoothed or design.gaps):
         return design.display_order
-    seen = seen_levels(design, used)
+    seen = design.levels_in(used)
     first = {
         name: next((level for level in levels if level in seen[name]), None)
         for name, levels in design.levels.items()
@@ -64,7 +54,7 @@ def as_deviations(design: Design, used: np.ndarray, coefficients: np.ndarray) ->
         used: Whether each column has been anything but zero. Only seen levels are averaged.
         coefficients: Those of the raw columns: a mean, a root of the covariance, or draws.
     """
-    result, seen = np.array(coefficients, dtype=float, order="C"), seen_levels(design, used)
+    result, seen = np.array(coefficients, dtype=float, order="C"), design.levels_in(used)
     views, start, rest = {}, 0, result.shape[1:]
     for block in design.blocks:
         size = block.size(design.levels)

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from bayestream._formula.level_index import Labels, LevelIndex
 from bayestream._formula.rows import Rows
+from bayestream._linear.centring import mean_row
 from bayestream._linear.mixed import stacks
 
 
@@ -126,8 +127,7 @@ class GroupAccumulator:
         values = rows.group_values(place)
         self._centres = np.zeros(values.shape[1])
         if rows.design.groups[place].names[0] == "Intercept":
-            anchor = values[np.argmax(weights), 1:]
-            self._centres[1:] = anchor + weights @ (values[:, 1:] - anchor) / (weights.sum() or 1)
+            self._centres[1:] = mean_row(values[:, 1:], weights)
         self.values = values - self._centres
         self._weighted = self.values * weights[:, None]
         self._shape = len(self._centres), len(self.index), rows.design.size + 2

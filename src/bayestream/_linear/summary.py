@@ -171,6 +171,12 @@ class Summary:
         used: np.ndarray = (np.diagonal(self.products) > 0) | (self.centres != 0)
         return used[:-2]
 
+    @property
+    def labels(self) -> dict[str, LevelIndex]:
+        """The levels of each group that is one column."""
+        pairs = zip(self.design.groups, self.groups, strict=True)
+        return {group.name: sums.index for group, sums in pairs if group.columns == (group.name,)}
+
     def fixed_block(self, unweighted: "Summary | None" = None) -> Factor:
         """The factor of [X y], measured from this summary's centres.
 

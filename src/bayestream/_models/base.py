@@ -14,7 +14,7 @@ import numpy as np
 
 from bayestream._core import container, undo
 from bayestream._core.container import Arrays
-from bayestream._core.errors import MergeError, SettingError
+from bayestream._core.errors import DataError, MergeError, SettingError
 from bayestream._core.files import PRIVATE, atomic_write
 from bayestream._core.renumbering import renumbering_rows
 from bayestream._core.words import counted
@@ -23,6 +23,7 @@ from bayestream._formula.design import Design
 from bayestream._formula.rows import read_rows
 from bayestream._formula.table import Table, as_table, batches, one_row
 from bayestream._models import loading
+from bayestream._models.counts import RowCounts
 from bayestream._models.description import Cells, Description, Passes, Timetable
 
 AnyModel = TypeVar("AnyModel", bound="Model")
@@ -54,8 +55,9 @@ class Model(ABC):
     # Whether it joins rows, so that a lazy table cannot be learned in batches.
     _needs_whole_tables = False
 
-    def __init__(self, formula: str | None, time: str | None = None) -> None:
-        self._design = Design(formula, time)
+    def __init__(self, formula: str | None, time: str | None = None, **options: Any) -> None:
+        """`options` are those of a `Specification`."""
+        self._design = Design(formula, time, **options)
         self._rows = 0
         self._skipped = 0
         self._skipped_by_column: Counter[str] = Counter()
@@ -173,6 +175,11 @@ class Model(ABC):
         with self._lock, undo.all_or_nothing():
             undo.keep_attributes(self)
             yield
+
+    def _add_counts(self, counts: RowCounts) -> None:
+        self._rows += counts.learned
+        self._skipped += counts.skipped
+        self._skipped_by_column = self._skipped_by_column + counts.by_column
 
     # Learning and predicting.
 
@@ -337,4 +344,7 @@ def merge_into(model: AnyModel, other: AnyModel, *, is_part: bool = False) -> No
             mine, theirs = model._shared, other._shared
             mine._warn_of_merge(theirs)
             mine._reading = {**theirs._reading, **mine._reading}
-        model._merge_in(other)
+        try:
+            model._merge_in(other)
+        except DataError as error:
+            raise MergeError(f"The rows of both do not fit in one model: {error}") from None

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from bayestream._core.arguments import checked_count, checked_number
 from bayestream._core.errors import DataError, SettingError, setting
 from bayestream._core.warning import warn
 from bayestream._formula import values
@@ -18,7 +18,6 @@ from bayestream._formula.expansion import COMPLETE
 from bayestream._formula.expressions import number_text
 from bayestream._formula.kinds import Kind
 from bayestream._formula.rows import Rows
-from bayestream._models.priors import checked_number
 
 MAX_WINDOW = 10_000_000
 # Shorter, and each row would leave under a thousandth of all the earlier ones.
@@ -86,13 +85,9 @@ class Forgetting:
     ) -> None:
         self.half_life = None if half_life is None else Span.of("half_life", half_life)
         self.max_gap = None if max_gap is None else Span.of("max_gap", max_gap)
-        whole = isinstance(window, Integral) and not isinstance(window, bool)
-        if window is not None and not (whole and 1 <= window <= MAX_WINDOW):
-            raise SettingError(
-                f"{setting('window')} must be a whole number of rows from 1 to {MAX_WINDOW:,}; "
-                f"got {window!r}."
-            )
-        self.window = int(window or 0)
+        self.window = 0
+        if window is not None:
+            self.window = checked_count(setting("window"), window, least=1, most=MAX_WINDOW)
         self.time: str | None = time
         if not isinstance(time, str | None):
             raise SettingError(f"time must be the name of a column; got {time!r:.80}.")
@@ -148,6 +143,17 @@ class Forgetting:
         with np.errstate(invalid="ignore", over="ignore"):
             moves = (later > earlier) & np.isfinite(earlier) & bool(self.event_half_life)
             return np.where(moves, np.exp2((earlier - later) / (self.event_half_life or 1)), 1.0)
+
+    def between(self, earlier: float, later: float, rows: int = 0) -> float:
+        """What weights fade by as the clock moves on, and so many rows are learned."""
+        by_time = 1.0 if earlier == later else self.factors(np.array(earlier), np.array(later))
+        return self.fade**rows * float(by_time)
+
+    def of_rows(self, rows: Rows, clock: float) -> np.ndarray:
+        """What each of some complete rows has faded by, once all are learned, at this clock."""
+        if self.time is None:
+            return self.fade ** np.arange(len(rows))[::-1]
+        return self.factors(rows.times, np.array(clock))
 
     def why_not_mergeable(self) -> str | None:
         if self.keeps_everything or self.time is not None:

@@ -19,6 +19,7 @@ from bayestream._formula.design import Design
 from bayestream._formula.table import Table
 from bayestream._models.base import AnyModel, Model, strict_json
 from bayestream._models.base import merge_into as merge_into
+from bayestream._models.counts import RowCounts
 from bayestream._models.description import IN_ARRIVAL_ORDER, Cells, Description, Passes, Timetable
 from bayestream._models.row_model import RowModel
 
@@ -57,9 +58,8 @@ def summary(model: Model, level: float = 0.95, *, anytime: bool = False) -> dict
 def uncount_skipped(model: Model, rows: int) -> None:
     """Take back the count of rows whose target a host left out, to learn it later or never."""
     with model._changing():
-        shared, target = model._shared, model._design.formula.target_column or "y"
-        shared._skipped -= rows
-        shared._skipped_by_column = shared._skipped_by_column - Counter({target: rows})
+        target = model._design.formula.target_column or "y"
+        model._shared._add_counts(RowCounts(0, -rows, Counter({target: -rows})))
 
 
 def timetable(model: Model, table: Table, series: np.ndarray) -> Timetable:

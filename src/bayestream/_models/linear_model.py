@@ -41,8 +41,12 @@ class LinearModel(RowModel):
     With forgetting, effects are as of the latest row learned.
     """
 
-    _prior: Prior
-    _forgetting: Forgetting
+    def __init__(
+        self, formula: str | None, prior: Prior, forgetting: Forgetting, **options: Any
+    ) -> None:
+        super().__init__(formula, forgetting.time, **options)
+        self._prior, self._forgetting = prior, forgetting
+        self._knows_unseen_levels = names_coefficients(prior)
 
     @property
     @abstractmethod
@@ -62,10 +66,7 @@ class LinearModel(RowModel):
         return not self._forgetting.keeps_everything
 
     def _read(self, table: Table, outcome: tuple[Any, Any] | None = None) -> Rows:
-        # A prior may name a level that no row has had, so unseen levels are then told apart.
-        every_level = outcome is not None or names_coefficients(self._prior)
-        seen = self._rows + self._skipped
-        rows = read_rows(self._design, table, outcome, every_level=every_level, first_row=seen)
+        rows = super()._read(table, outcome)
         if rows.design.time is not None:
             self._forgetting.check_kind(rows.design.kinds[rows.design.time])
         return rows

@@ -1,6 +1,5 @@
 """What a regression believes of its coefficients before any row."""
 
-import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -9,26 +8,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from bayestream._core.errors import SettingError, setting, suggestion
+from bayestream._core.arguments import checked_number
+from bayestream._core.errors import SettingError, suggestion
 from bayestream._formula.design import Design
 from bayestream._linear.prior import LinearPrior
-
-# Settings within these bounds can be squared and multiplied with any data without overflow.
-_SMALLEST, _LARGEST = 1e-50, 1e50
-
-
-def checked_number(name: str, value: Any, positive: bool = True) -> float:
-    """A setting as a float, if it is a number in range."""
-    try:
-        number = math.nan if isinstance(value, str | bool) else float(value)
-    except (TypeError, ValueError, OverflowError):
-        number = math.nan
-    if not (_SMALLEST if positive else -_LARGEST) <= number <= _LARGEST:
-        wanted = f"positive number from {_SMALLEST:g}" if positive else "number, in size up"
-        raise SettingError(
-            f"{setting(name)} must be a {wanted} to {_LARGEST:g}; got {value!r:.80}."
-        )
-    return number
 
 
 def _per_coefficient(name: str, value: Any, positive: bool) -> Any:
@@ -61,9 +44,7 @@ def _check_names(name: str, value: Any, design: Design) -> None:
     """Refuse a name that no level yet to come could make a coefficient's."""
     if not isinstance(value, dict) or not design.is_settled:
         return
-    marker = "\0"
-    templates = [block.name((marker,) * len(block.categories)) for block in design.blocks]
-    patterns = [re.escape(text).replace(marker, ".+") for text in templates if marker in text]
+    patterns = [block.pattern for block in design.blocks if block.categories]
     for key in value.keys() - set(design.names):
         if not any(re.fullmatch(pattern, key) for pattern in patterns):
             raise SettingError(

@@ -3,18 +3,24 @@
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from bayestream._core.container import Arrays
+from bayestream._core.errors import DataError
 from bayestream._core.schema import COUNT, ListOf, MapOf, Maybe, read_json
 from bayestream._distributions.predictive import Predictive
 from bayestream._formula.data_warnings import DataChecks
 from bayestream._formula.design import Design
+from bayestream._formula.expansion import COMPLETE
 from bayestream._formula.rows import Rows, read_rows
 from bayestream._formula.table import Table
 from bayestream._models.base import Model
+from bayestream._models.counts import RowCounts
+
+if TYPE_CHECKING:
+    from bayestream._distributions.families import Family
 
 # Of a file's header. The design and the state have schemas of their own.
 _HEADER = {
@@ -34,6 +40,8 @@ class RowModel(Model):
     """
 
     _data_checks = DataChecks()
+    # Whether its prior may know of a level that no row has had. If not, all such levels are one.
+    _knows_unseen_levels = False
 
     @abstractmethod
     def _learn(self, rows: Rows) -> None:
@@ -75,8 +83,11 @@ class RowModel(Model):
 
     def _read(self, table: Table, outcome: tuple[Any, Any] | None = None) -> Rows:
         """Rows to predict, or with `y` and `weight` as the outcome, to learn."""
-        is_learning, seen = outcome is not None, self._rows + self._skipped
-        return read_rows(self._design, table, outcome, every_level=is_learning, first_row=seen)
+        every_level, seen = (
+            outcome is not None or self._knows_unseen_levels,
+            self._rows + self._skipped,
+        )
+        return read_rows(self._design, table, outcome, every_level=every_level, first_row=seen)
 
     def _check(self, rows: Rows, in_order: bool = True) -> None:
         """Raise or warn of anything in rows to learn. Only a replay must take them in order."""
@@ -97,18 +108,12 @@ class RowModel(Model):
 
     def _count(self, rows: Rows, needs_targets: bool = False) -> None:
         self._data_checks = self._data_checks.after(rows, self._rows, needs_targets)
-        skipped = int(np.count_nonzero(rows.status))
-        self._rows += len(rows) - skipped
-        if skipped:
-            self._skipped += skipped
-            self._skipped_by_column = self._skipped_by_column + Counter(rows.missing_by_column())
+        self._add_counts(RowCounts.of(rows))
 
     def _merge_in(self, other: Self) -> None:
         self._adopt(self._design.union(other._design))
         self._absorb(other)
-        self._rows += other._rows
-        self._skipped += other._skipped
-        self._skipped_by_column = self._skipped_by_column + other._skipped_by_column
+        self._add_counts(RowCounts(other._rows, other._skipped, other._skipped_by_column))
 
     def _restore(self, header: Mapping[str, Any], arrays: Arrays) -> None:
         read_json(_HEADER, header, "header")
@@ -120,3 +125,15 @@ class RowModel(Model):
         self._skipped_by_column = Counter(header["skipped_by_column"])
         self._reading = dict(header.get("reading") or {})
         self._set_state(header["state"], arrays)
+
+
+def check_targets(rows: Rows, family: "Family", weights: np.ndarray | None = None) -> None:
+    """Raise for an invalid row, or for a target that cannot be. Weights allow a share of trials."""
+    rows.check()
+    y, design = rows.checked_targets(), rows.design
+    if (wrong := ~family.allows(y, weights) & (rows.status == COMPLETE)).any():
+        row, name = int(np.argmax(wrong)), design.target_function and design.target_label
+        cause = (
+            f"a {family.name} target is {family.targets}, but {name or 'this'} is {y[row]:.15g}."
+        )
+        raise DataError(cause, design.formula.target_column or "y", row)

@@ -4,7 +4,6 @@ import math
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayestream._core.errors import DataError, DataWarning, SettingError
+from bayestream._core.arguments import checked_count
+from bayestream._core.errors import DataError, DataWarning
 from bayestream._core.words import counted
 from bayestream._distributions.predictive import check_level
 from bayestream.plot import _kinds, _rows
@@ -76,8 +76,7 @@ def animate(
     check_level(level)
     has_band, has_grid = _kinds.predicts(model), _kinds.has_cells(model)
     film, training = Film(Path(path), fps, dpi), TrainingRows(data, y, weight)
-    if not isinstance(frames, Integral) or not 1 <= frames <= MAX_FRAMES:
-        raise SettingError(f"A film has from 1 to {MAX_FRAMES:,} frames; got {frames!r:.80}.")
+    checked_count("A film's length", frames, "frames", 1, MAX_FRAMES)
     after = schedule(len(training), frames) if after is None else after
     stops = checked_stops(after, len(training), MAX_FRAMES)
 

@@ -1,7 +1,6 @@
 """A model's curve among its data: as bands, or as functions drawn at random."""
 
 from collections.abc import Mapping, Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from matplotlib.colors import to_rgba
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
+from bayestream._core.arguments import checked_count
 from bayestream._core.errors import SettingError
 from bayestream._core.words import counted, percent
 from bayestream._distributions.predictive import check_level, is_bounded
@@ -210,8 +210,7 @@ def curves(
 
 def curve_source(model: Any, sweep: Sweep, n: int) -> Any:
     """The model to draw `n` functions from."""
-    if not isinstance(n, Integral) or not 1 <= n <= MAX_CURVES:
-        raise SettingError(f"The number of curves is from 1 to {MAX_CURVES:,}; got {n!r:.80}.")
+    checked_count("n", n, "curves", 1, MAX_CURVES)
     description = interface.describe(model)
     if sweep.x in description.keys:
         raise SettingError(f"Each {sweep.x!r} has its own model, so no curve runs across them.")

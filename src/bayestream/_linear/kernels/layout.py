@@ -87,7 +87,7 @@ class Columns(NamedTuple):
             the lower power in rows that lack the atom, which is left out.
         intercept: Whether column 0 is the constant. Without it, nothing is centred.
         sparse: Whether most entries of a row are zeros.
-        has_gaps: Whether any column has a INDICATOR.
+        has_gaps: Whether any column has an INDICATOR.
         grows: Whether later rows may call for more columns.
     """
 

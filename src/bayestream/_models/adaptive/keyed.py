@@ -1,6 +1,6 @@
 """The adaptive filters of a `PerKey`, as one state with an axis for the keys."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -185,13 +185,8 @@ def _of_levels_seen(design: Design, state: State) -> Design:
     columns, stored = state.columns, state.waiting[state.queue(state.delay)]
     used = (columns["inverse_scale"] != 0) | (columns["last"] != 0) | (columns["centre"] != 0)
     used |= stored[:, : state.size].any(axis=0)
-    seen: dict[str, set[str]] = {name: set() for name in design.levels}
-    for at in np.flatnonzero(used):
-        block, cell = design.columns[at]
-        for name, level in zip(block.categories, cell, strict=True):
-            seen[name].add(level)
-    return replace(design, levels={name: _among(design.levels[name], seen[name]) for name in seen})
-
-
-def _among(levels: Sequence[str], chosen: set[str]) -> tuple[str, ...]:
-    return tuple(level for level in levels if level in chosen)
+    levels = {
+        name: tuple(level for level in design.levels[name] if level in seen)
+        for name, seen in design.levels_in(used).items()
+    }
+    return replace(design, levels=levels)

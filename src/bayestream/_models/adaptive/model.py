@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from bayestream._core.arguments import checked_count
 from bayestream._core.container import Arrays
 from bayestream._core.errors import DataError, FormulaError, SettingError, setting
 from bayestream._distributions.predictive import Predictive
@@ -53,20 +53,11 @@ class Adaptive(RowModel):
     ) -> None:
         if not isinstance(time, str | None):
             raise SettingError(f"time is the name of a column; got {time!r:.80}.")
-        if (
-            isinstance(delay, bool)
-            or not isinstance(delay, Integral)
-            or not 0 <= delay <= MAX_DELAY
-        ):
-            raise SettingError(
-                f"{setting('delay')} is a whole number of rows from 0 to {MAX_DELAY:,}; "
-                f"got {delay!r:.80}."
-            )
+        self._delay: int = checked_count(setting("delay"), delay, most=MAX_DELAY)
         super().__init__(formula, time)
         self._design.require_plain(self._kind)
         if self._design.size > MAX_COLUMNS:
             raise FormulaError(f"The formula {_too_wide(self._design)}")
-        self._delay: int = int(delay)
 
     @property
     def delay(self) -> int:

@@ -1,10 +1,10 @@
 """The times that a forecast is for."""
 
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bayestream._core.arguments import checked_count
 from bayestream._core.errors import DataError, SettingError, setting
 from bayestream._models.forecaster.buffering import BufferedPanel
 from bayestream._models.forecaster.frequency import DAY
@@ -22,8 +22,7 @@ def times_after(panel: BufferedPanel, slots: np.ndarray, steps: Any, origin: Any
     import pandas as pd
 
     calendar, time = panel.calendar, panel.settings.time
-    if isinstance(steps, bool) or not isinstance(steps, Integral) or steps < 1:
-        raise SettingError(f"The horizon is a whole number of steps, from 1; got {steps!r:.80}.")
+    checked_count("The horizon", steps, "steps", least=1)
     if not (isinstance(origin, str) and origin in ("own", "latest")):
         raise SettingError(f'origin must be "own" or "latest"; got {origin!r:.80}.')
     if not panel.count:

@@ -21,6 +21,7 @@ from bayestream._formula.expansion import COMPLETE, NO_INPUT
 from bayestream._formula.formula import completed
 from bayestream._formula.rows import Rows
 from bayestream._formula.table import Table, as_table
+from bayestream._models.counts import RowCounts
 from bayestream._models.description import Description, Timetable
 from bayestream._models.forecaster import backtesting, decomposition, regressors, saving
 from bayestream._models.forecaster.buffering import BufferedPanel
@@ -85,8 +86,7 @@ class Forecaster(RowModel):
         combine: str | None = None,
     ) -> None:
         self._given = Settings.checked(time, every, seasons, zone, floor, ceiling, absent, combine)
-        super().__init__(completed(formula), time)
-        self._design = replace(self._design, bare_smooths=True, combines_rows=bool(combine))
+        super().__init__(completed(formula), time, bare_smooths=True, combines_rows=bool(combine))
         self._design.require_plain(self._kind)
         regressors.check_curves(self._design)
         if self._design.formula.target_column in (None, time):
@@ -233,8 +233,7 @@ class Forecaster(RowModel):
     def _uncount(self, dropped: Observations, keys: Sequence[Any]) -> None:
         """Count rows that proved to be misdated as skipped, and say so."""
         time, count = self._given.time, int(np.count_nonzero(dropped.weights))
-        self._rows, self._skipped = self._rows - count, self._skipped + count
-        self._skipped_by_column = self._skipped_by_column + Counter({time: count})
+        self._add_counts(RowCounts(-count, count, Counter({time: count})))
         for slot, tick in zip(dropped.owners.tolist(), dropped.ticks.tolist(), strict=True):
             whose = f"For {keys[slot]!r:.80}, the" if keys else "The"
             message = (

@@ -26,7 +26,7 @@ from bayestream._models.forecaster.outlook import Outlook
 from bayestream._models.forecaster.plan import copies_in, plan_for, pool_size
 from bayestream._models.forecaster.settings import Settings
 from bayestream._models.forecaster.time_index import BLANK, LAST_INPUTS, Calendar, TimeIndex
-from bayestream._models.per_key.members import MAX_BYTES
+from bayestream._models.memory import check_bytes
 
 # A prediction copies its series' states up to this size. Past it, it shares them.
 _COPIED_BYTES = 2**25
@@ -311,8 +311,5 @@ def _bytes_each(plan: Plan) -> int:
 
 
 def _check_size(count: int, plan: Plan) -> None:
-    if (size := count * _bytes_each(plan)) > MAX_BYTES:
-        raise DataError(
-            f"{count:,} such series would take {size / 2**30:,.1f} GiB, and the limit is "
-            f"{MAX_BYTES // 2**30} GiB. Split them among several models."
-        )
+    advice = "Split them among several models."
+    check_bytes(count * _bytes_each(plan), f"{count:,} such series", advice=advice)

@@ -1,17 +1,15 @@
-"""Rows that a GLM refuses."""
+"""Wild inputs, which a GLM refuses."""
 
 from collections.abc import Iterable
 
 import numpy as np
 
 from bayestream._core.errors import DataError
-from bayestream._distributions.families import Family
 from bayestream._formula.arithmetic import evaluate
 from bayestream._formula.expansion import COMPLETE
 from bayestream._formula.expressions import Expression, columns_in, label
 from bayestream._formula.layout import Block
 from bayestream._formula.rows import Rows
-from bayestream._models.glm.sketch import targets_of
 
 # An input is wild if it is this many times further from the median than nine in ten are. One such
 # row would fix its coefficient at 0 for ever.
@@ -19,17 +17,6 @@ _WILD = 1e6
 # That is judged on about this many rows. If fewer than so many differ from the median, an input is
 # wild only when it leaves a typical one's distance no digit.
 _JUDGED_ON, _FEW, _WILD_AMONG_FEW = 256, 20, 1e16
-
-
-def check_targets(rows: Rows, family: Family) -> None:
-    """Raise for an invalid row, or for a target that cannot be."""
-    rows.check()
-    y = targets_of(rows)
-    wrong = ~family.allows(y, rows.weights) & (rows.status == COMPLETE)
-    if wrong.any():
-        row = int(np.argmax(wrong))
-        cause = f"a {family.name} target is {family.targets}, but this is {y[row]:.15g}."
-        raise DataError(cause, rows.design.formula.target_column or "y", row)
 
 
 def check_inputs(rows: Rows, earlier: Rows) -> None:

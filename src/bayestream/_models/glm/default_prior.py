@@ -129,8 +129,8 @@ class CauchyPrior:
         unsure = np.flatnonzero(variances > _MEASURED)
         if not (len(unsure) and len(self._columns)):
             return summary
-        d, v = centres - self._rows.rows.offsets, variances[unsure]
-        d = d[unsure] - self._rows.design.has_intercept * (self._shares @ d)
+        eta, v = (centres - self._rows.rows.offsets)[:, None], variances[unsure]
+        d = deviations_of(eta, self._shares, self._rows.design.has_intercept)[unsure, 0]
         of_prior = cauchy_products(self._deviations[unsure], self._leverages[unsure], d, v)
         of_rows = np.concatenate([self._rows.centres[:-2], summary.centres[-2:]])
         summary = summary.recentred(of_rows, [sums.centres for sums in summary.groups])

@@ -341,11 +341,11 @@ class _IRLS:
         counts = information * (family.has_noise or self._is_firth)
         if self._settings.is_linear or not self._settings.is_variational(self._sketch.design):
             return counts
-        damp(point, step, sites[-1])
+        counts = counts + damp(point, step, information, sites[-1])
         if family.has_noise:
             # The noise is fitted next, to the residuals from here.
             family.limit_step(self._y, point, step)
-        return counts + np.sqrt(information) / 2
+        return counts
 
     def _observed(self, point: np.ndarray, nuisance: Nuisance) -> tuple[np.ndarray, np.ndarray]:
         """The targets and the weights, with a prior's pseudo-observations among them.

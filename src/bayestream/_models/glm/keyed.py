@@ -20,7 +20,7 @@ from bayestream._models.glm.conditional import may_be_conditioned_on
 from bayestream._models.glm.irls import COMMON
 from bayestream._models.glm.sketch import Sketch
 from bayestream._models.glm.stream import Stream
-from bayestream._models.glm.young import Young, inputs_of, replay_together
+from bayestream._models.glm.young import Young, replay_together
 from bayestream._models.per_key.keys import Key, Keys, RowKeys
 from bayestream._models.per_key.separate import Separate
 from bayestream._models.row_model import RowModel
@@ -119,7 +119,7 @@ class GLMs(Separate):
 
     def _replay_young(self, rows: Rows, keys: RowKeys) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each key that stays young, the positions of its rows and their predictors."""
-        layout, inputs = rows.take(np.empty(0, np.intp)), inputs_of(rows)
+        layout, inputs = rows.take(np.empty(0, np.intp)), rows.as_numbers()
         if not (chosen := list(self._candidates(rows, keys, layout))):
             return []
         models = [model for _, _, model in chosen]

@@ -1,7 +1,6 @@
 """Regression for yes/no outcomes, counts, outliers and changing noise."""
 
 import copy
-from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
@@ -23,16 +22,18 @@ from bayestream._linear.averages import Response
 from bayestream._linear.sizes import threads_for_rows
 from bayestream._linear.solution import Solution
 from bayestream._models import priors
+from bayestream._models.counts import RowCounts
 from bayestream._models.description import Description, Outcome, Passes
 from bayestream._models.forgetting import Forgetting
 from bayestream._models.glm import saving
-from bayestream._models.glm.checks import check_inputs, check_targets
+from bayestream._models.glm.checks import check_inputs
 from bayestream._models.glm.irls import COMMON, Fit, is_weightless
 from bayestream._models.glm.passes import GLMPasses, complete_rows, with_table
 from bayestream._models.glm.posterior import GLMPosterior, curve_of, estimates_of
 from bayestream._models.glm.sketch import Settings, Sketch
 from bayestream._models.glm.stream import Stream, within_capacity
 from bayestream._models.linear_model import LinearModel
+from bayestream._models.row_model import check_targets
 
 # Up to this many rows, a small total weight is no surprise.
 _FEW = 10
@@ -81,18 +82,18 @@ class GLM(LinearModel):
         cluster: str | None = None,
         robust: bool = False,
     ) -> None:
-        self._forgetting = Forgetting(half_life, None, time, max_gap)
+
         self._family = family_named(likelihood, FOR_GLMS, " For a function of yours, use Grid.")()
-        self._noise, self._prior = noise, _checked_prior(prior)
+        self._noise = noise
         if noise is not None and not self._family.has_noise:
             raise SettingError(
                 f"{setting('noise')} is for numbers and amounts. Under "
                 f"{likelihood!r}, the spread follows from the mean."
             )
-        super().__init__(formula, time)
-        self._design = Design(
+        super().__init__(
             formula,
-            time,
+            _checked_prior(prior),
+            Forgetting(half_life, None, time, max_gap),
             missing=missing,
             yes_no=self._family.outcome == Outcome.YES_OR_NO,
             subtracts_offset=False,
@@ -161,7 +162,7 @@ class GLM(LinearModel):
         )
 
     def _check(self, rows: Rows, in_order: bool = True, clock: float | None = None) -> None:
-        check_targets(rows, self._family)
+        check_targets(rows, self._family, rows.weights)
         check_inputs(rows, self._stream.sketch.rows)
         self._forgetting.check_times(rows, self._stream.clock if clock is None else clock, in_order)
 
@@ -194,13 +195,10 @@ class GLM(LinearModel):
         self._check(rows, in_order=False, clock=clock)
         self._data_checks = self._data_checks.after(rows, self._rows, needs_targets=True)
 
-    def _with_sketch(
-        self, sketch: Sketch, rows: int, skipped: int, by_column: Counter[str]
-    ) -> Self:
+    def _with_sketch(self, sketch: Sketch, counts: RowCounts) -> Self:
         self._adopt(sketch.design)
         self._hold(sketch)
-        self._rows, self._skipped = self._rows + rows, self._skipped + skipped
-        self._skipped_by_column = self._skipped_by_column + by_column
+        self._add_counts(counts)
         return self
 
     def _replay_table(self, table: Table, y: Any, weight: Any) -> Predictive:
@@ -261,8 +259,7 @@ class GLM(LinearModel):
         return self._stream.clock
 
     def _key_labels(self) -> Mapping[str, Collection[str]]:
-        pairs = zip(self._design.groups, self._stream.all_rows().unweighted[0].groups, strict=True)
-        return {own.name: sums.index for own, sums in pairs if own.columns == (own.name,)}
+        return self._stream.all_rows().unweighted[0].labels
 
     def _description(self) -> Description:
         return replace(super()._description(), outcome=Outcome(self._family.outcome))

@@ -6,7 +6,6 @@ its sampling error says how far the step may be off. Passes end when that is neg
 """
 
 import math
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -21,8 +20,9 @@ from bayestream._formula.rows import Rows, read_rows
 from bayestream._formula.table import as_table
 from bayestream._jit import threads
 from bayestream._linear.summary import Summary
+from bayestream._models.counts import RowCounts
 from bayestream._models.glm.irls import ROUGH, Fit, fit
-from bayestream._models.glm.sketch import SLACK, Settings, Sketch, draws_for, fading_between
+from bayestream._models.glm.sketch import SLACK, Settings, Sketch, draws_for
 
 # Numbers in a chunk of rows, and the fewest rows.
 _CHUNK_NUMBERS, _LEAST_CHUNK = 2**19, 8_192
@@ -107,9 +107,7 @@ class NewtonPasses:
         chunk = (
             chunk.with_unweighted_sums() if self._unweighted is None and len(chunk.rows) else chunk
         )
-        weight = chunk.weights.sum() * fading_between(
-            chunk.settings.forgetting, chunk.clock, pilot.clock
-        )
+        weight = chunk.weights.sum() * chunk.settings.forgetting.between(chunk.clock, pilot.clock)
         if not weight:
             return chunk.take(slice(0))
         pairs = zip(self._last.posteriors, chunk.expanded, strict=True)
@@ -159,14 +157,12 @@ class Survey:
     """What a host's first pass finds in some rows."""
 
     pilot: Pilot
-    skipped: int
-    skipped_by_column: Counter[str]
+    counts: RowCounts
 
     def plus(self, other: "Survey") -> "Survey":
         design = self.pilot.sketch.design.union(other.pilot.sketch.design)
         pilot = self.pilot.widened(design).plus(other.pilot.widened(design))
-        by_column = self.skipped_by_column + other.skipped_by_column
-        return Survey(pilot, self.skipped + other.skipped, by_column)
+        return Survey(pilot, self.counts + other.counts)
 
 
 class GLMPasses:
@@ -182,7 +178,7 @@ class GLMPasses:
         self,
         sketch: Sketch,
         check: Callable[[Rows, float], None],
-        finish: Callable[[Sketch, int, int, Counter[str]], Any],
+        finish: Callable[[Sketch, RowCounts], Any],
     ) -> None:
         self._sketch, self._check, self._finish = sketch, check, finish
         self._newton: NewtonPasses | None = None
@@ -195,10 +191,7 @@ class GLMPasses:
         if self._newton is None:
             self._check(rows, clock)
             pilot = Pilot.of(self._sketch.settings, complete_rows(rows))
-            skipped = int(np.count_nonzero(rows.status))
-            found: Any = Survey(
-                pilot, skipped, Counter(rows.missing_by_column() if skipped else {})
-            )
+            found: Any = Survey(pilot, RowCounts.of(rows))
         else:
             if rows.design is not design:
                 raise _changed()
@@ -214,17 +207,17 @@ class GLMPasses:
     def advance(self, total: Any) -> Any:
         if self._newton is None:
             if total is None:
-                return self._finish(self._sketch, 0, 0, Counter())
-            self._counts = total.pilot.sketch.count, total.skipped, total.skipped_by_column
+                return self._finish(self._sketch, RowCounts())
+            self._counts = total.counts
             design = self._sketch.design.union(total.pilot.sketch.design)
             self._sketch = self._sketch.widened(design)
             self._newton = NewtonPasses(self._sketch, total.pilot.widened(design))
-        elif total is None or total.count != self._counts[0]:
+        elif total is None or total.count != self._counts.learned:
             raise _changed()
         else:
             self._newton.advance(total.widened(self._sketch.design))
         result = self._newton.result
-        return None if result is None else self._finish(result, *self._counts)
+        return None if result is None else self._finish(result, self._counts)
 
 
 def _changed() -> DataError:

@@ -23,7 +23,7 @@ from bayestream._distributions.families.sockets import INFORMATION, SCORE, VARIA
 from bayestream._formula import held
 from bayestream._formula.columns import Column
 from bayestream._formula.design import Design
-from bayestream._formula.inputs import CLUSTER, name_of
+from bayestream._formula.inputs import CLUSTER
 from bayestream._formula.rows import Rows
 from bayestream._linear.columns import fixed_size
 from bayestream._linear.prior import LinearPrior
@@ -126,10 +126,7 @@ class Sketch:
         forgetting, family, count = settings.forgetting, settings.family, len(rows)
         weights, clock = rows.weights, float(rows.times.max(initial=-math.inf))
         if not forgetting.keeps_everything:
-            if forgetting.time is None:
-                fades = forgetting.fade ** np.arange(count - 1, -1, -1)
-            else:
-                fades = forgetting.factors(rows.times, np.array(clock))
+            fades = forgetting.of_rows(rows, clock)
             weights = weights * np.where(fades > _FORGOTTEN, fades, 0.0)
         width, nothing = (
             2 * settings.predictors,
@@ -147,7 +144,9 @@ class Sketch:
             nothing,
             family.shapes[1],
             float(weights.sum()),
-            float(weights @ targets_of(rows)) if count and family.outcome == "amount" else 0.0,
+            float(weights @ rows.checked_targets())
+            if count and family.outcome == "amount"
+            else 0.0,
             count,
             clock,
         )
@@ -205,7 +204,7 @@ class Sketch:
     @cached_property
     def sample(self) -> Sample:
         """Each row has the weight of all that it stands for."""
-        y = np.array(targets_of(self.rows))
+        y = np.array(self.rows.checked_targets())
         # Levels that only later rows of a replay will have must make no difference.
         spare = self.count - int(self.unweighted[0].used[: fixed_size(self.design)].sum())
         return Sample(y, self.rows.offsets, self.weights / self.inclusions, spare)
@@ -252,7 +251,7 @@ class Sketch:
             tuple(map(Summary.widened, summaries, self.settings.designs(design)))
             for summaries in (self.quadratics, self.unweighted)
         )
-        rows = realigned(self.rows, design)
+        rows = self.rows.under(design)
         return replace(self, rows=rows, quadratics=quadratics, unweighted=unweighted)
 
     def faded(self, factor: float) -> "Sketch":
@@ -286,10 +285,8 @@ class Sketch:
     def joined(self, later: "Sketch") -> tuple["Sketch", np.ndarray]:
         """As `plus`, and whether it has each of the rows of the two laid end to end."""
         forgetting, clock = self.settings.forgetting, max(self.clock, later.clock)
-        first = self.faded(
-            forgetting.fade**later.count * fading_between(forgetting, self.clock, clock)
-        )
-        second = later.faded(fading_between(forgetting, later.clock, clock))
+        first = self.faded(forgetting.between(self.clock, clock, later.count))
+        second = later.faded(forgetting.between(later.clock, clock))
         parts = [part.rows for part in (first, second) if len(part.rows)] or [self.rows]
         both = Sketch(
             self.settings,
@@ -417,31 +414,9 @@ def shape_quadratics(
     return np.array([above + bend * nuisance.shape * (1 + steps[2] / 2), bend])
 
 
-def targets_of(rows: Rows) -> np.ndarray:
-    target = rows.design.formula.target
-    return rows.inputs[-2].array if target is None or target[0] == "column" else rows.targets()
-
-
 def draws_for(rows: Rows, count: int) -> np.ndarray:
     """A uniform draw for each row. They differ between chunks, and are alike in every run."""
     given = *rows.inputs[: rows.design.inputs.raw], rows.inputs[-2]
     numbers = [column.array[-256:] for column in given if column.distinct is None]
     seed = zlib.crc32(np.array(numbers).tobytes())
     return 1 - np.random.default_rng([seed, count, len(rows)]).random(len(rows))
-
-
-def fading_between(forgetting: Forgetting, earlier: float, later: float) -> float:
-    if earlier == later:
-        return 1.0
-    return float(forgetting.factors(np.array(earlier), np.array(later)))
-
-
-def realigned(rows: Rows, design: Design) -> Rows:
-    """The rows under a wider design, whose inputs may be in another order. New ones are 0."""
-    if rows.design.inputs.keys != design.inputs.keys:
-        known = dict(zip(rows.design.inputs.keys, rows.inputs, strict=False))
-        blank = np.zeros(len(rows))
-        inputs = [known.get(key) or Column(name_of(key), blank, None) for key in design.inputs.keys]
-        narrow = replace(design, levels=rows.design.levels, gaps=rows.design.gaps)
-        rows = Rows(narrow, inputs + rows.inputs[-2:], len(rows))
-    return rows.under(design)

@@ -11,7 +11,7 @@ import numpy as np
 from bayestream._distributions.families.base import Family, Sample
 from bayestream._distributions.families.sockets import CENTRE, VARIANCE, Nuisance
 from bayestream._formula.design import Design
-from bayestream._linear.centring import centring_of
+from bayestream._linear.centring import centring_of, mean_row
 from bayestream._linear.factor import Moments, factors_of_products
 from bayestream._linear.fixed_effects import solve_stack
 from bayestream._models.glm import default_prior, steps
@@ -85,7 +85,7 @@ class _WorkingModels(NamedTuple):
         atoms = (atoms := centring_of(design).atoms)[atoms < design.size]
         some = columns[:, centred_on(y.shape[1]), atoms]
         centres = np.zeros((len(y), design.size + 1))
-        centres[:, atoms] = some[:, 0] + (some - some[:, :1]).mean(axis=1)
+        centres[:, atoms] = mean_row(some, np.ones(some.shape[1]))
         augmented = np.dstack([centred(design, columns, centres), 0 * y])
         shares = weights / weights.sum(axis=1, keepdims=True)
         averages = (shares[:, None] @ augmented)[:, 0]
@@ -106,7 +106,7 @@ class _WorkingModels(NamedTuple):
         d, v = point[CENTRE] - self.offsets, point[VARIANCE]
         self.augmented[:, :, -1] = d + moves
         products = (self.augmented * precisions[:, :, None]).swapaxes(1, 2) @ self.augmented
-        d -= first * np.sum(self.weights * d, axis=1, keepdims=True) / total
+        d = default_prior.deviations_of(d[..., None], self.weights / total, bool(first))[..., 0]
         of_prior = default_prior.cauchy_products(self.deviations, self.leverages, d, v)
         products[:, first:-1, first:-1] += of_prior
         moments = Moments(total, self.centres, self.averages, self.squares)
@@ -131,9 +131,9 @@ def fit_each(
         score, information, skew = sites.reshape(-1, *y.shape)
         means, roots = models.solved(design, point, weights * information, score / information)
         step = predictors_at(models.augmented[:, :, :-1], models.offsets, means, roots)
-        steps.damp(point, step, skew)
-        scales = np.sqrt(weights * information)
-        moves, scales = np.hstack([*(step - point)]), np.hstack([scales, scales / 2])
+        of_variances = steps.damp(point, step, information, skew) * np.sqrt(weights)
+        moves = np.hstack([*(step - point)])
+        scales = np.hstack([np.sqrt(weights * information), of_variances])
         sizes = np.linalg.norm(moves * scales, axis=1)
         done, going = sizes < ROUGH, (sizes >= ROUGH) & (sizes < np.inf)
         for whole, found in zip(beliefs, (models.centres[:, :-1], means, roots), strict=True):

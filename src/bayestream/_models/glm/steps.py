@@ -4,6 +4,8 @@ A point has the mean and the variance of each predictor along its first axis, an
 last. Any axis between those has fits that run side by side.
 """
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from bayestream._distributions.families.base import Family
@@ -20,14 +22,15 @@ _RIDGE = 1e-7
 _PATIENCE, _PROGRESS, _SHORTEST_STEP = 6, 0.9, 1 / 32
 
 
-def damp(point: np.ndarray, step: np.ndarray, skew: np.ndarray) -> None:
-    """Hold back the mean's step in place.
+def damp(point: np.ndarray, step: np.ndarray, information: Any, skew: Any) -> np.ndarray:
+    """Hold back the mean's step in place, and return what each variance's move counts.
 
     A variance may grow only so fast, and its centre moves so that the expected information is
     unchanged to first order. Otherwise the two would drive each other into wide swings.
     """
     np.minimum(step[VARIANCE], 2 * point[VARIANCE] + 2, out=step[VARIANCE])
     step[CENTRE] -= skew * (step[VARIANCE] - point[VARIANCE]) / 2
+    return np.asarray(np.sqrt(information) / 2)
 
 
 def bounded(
@@ -37,6 +40,22 @@ def bounded(
     np.maximum(ahead[VARIANCE::2], step[VARIANCE::2] / 2, out=ahead[VARIANCE::2])
     family.limit_step(y, point, ahead)
     return ahead
+
+
+class _Progress(NamedTuple):
+    """How each iteration is getting on.
+
+    Attributes:
+        depths: How many of the latest steps it may look back on.
+        lengths: The share of a move that it takes.
+        least: Its least move so far.
+        stalled: The steps since that.
+    """
+
+    depths: np.ndarray
+    lengths: np.ndarray
+    least: np.ndarray
+    stalled: np.ndarray
 
 
 class Anderson:
@@ -49,15 +68,13 @@ class Anderson:
     def __init__(self, count: int = 1) -> None:
         self._moves: list[np.ndarray] = []
         self._ends: list[np.ndarray] = []
-        # For each: how many of the latest steps it may look back on; the share of a move that it
-        # takes; its least move so far, and the steps since that.
-        self._progress = np.tile([[0.0], [1.0], [np.inf], [0.0]], count)
+        self._progress = _Progress(*(np.full(count, start) for start in (0, 1.0, np.inf, 0)))
 
     def keep(self, chosen: np.ndarray) -> None:
         """Go on with only some of the iterations."""
         self._moves = [move[chosen] for move in self._moves]
         self._ends = [end[chosen] for end in self._ends]
-        self._progress = self._progress[:, chosen]
+        self._progress = _Progress(*(array[chosen] for array in self._progress))
 
     def after(self, point: np.ndarray, move: np.ndarray, scales: np.ndarray) -> np.ndarray:
         """The next points. `scales` says how much each part of a move counts."""

@@ -14,7 +14,6 @@ import numpy as np
 from bayestream._core import undo
 from bayestream._distributions.families.base import Family
 from bayestream._formula import held
-from bayestream._formula.columns import Column
 from bayestream._formula.design import Design
 from bayestream._formula.expansion import COMPLETE, NO_INPUT
 from bayestream._formula.rows import Rows
@@ -23,7 +22,7 @@ from bayestream._models.glm.expanded import expanded
 from bayestream._models.glm.filter import Filter, RowPath
 from bayestream._models.glm.irls import COMMON, EXACT, ROUGH, Fit, fit
 from bayestream._models.glm.kernels.replay import TARGET, WEIGHT, WIDENING, WIDENING_BEFORE
-from bayestream._models.glm.sketch import Sketch, fading_between, realigned
+from bayestream._models.glm.sketch import Sketch
 
 MOST_WAITING = 32_768
 # Calls whose rows wait apart, before they are joined to save memory.
@@ -72,8 +71,7 @@ class Stream:
     @property
     def waiting(self) -> tuple[Rows, ...]:
         if self._path and self._kept:
-            inputs = [Column("", own, None) for own in self._path.kept[: self._kept].T.copy()]
-            part = Rows(self.sketch.design, inputs, self._kept)
+            part = self.sketch.rows.with_numbers(self._path.kept[: self._kept].T.copy())
             self._waiting, self._kept = (*self._waiting, part), 0
         return self._waiting
 
@@ -95,7 +93,7 @@ class Stream:
     def widened(self, design: Design) -> "Stream":
         if design is self.sketch.design:
             return self
-        waiting = (realigned(self._waiting_rows(), design),) if self.count else ()
+        waiting = (self._waiting_rows().under(design),) if self.count else ()
         return Stream(self.sketch.widened(design), waiting, self.is_rough)
 
     @property
@@ -164,7 +162,7 @@ class Stream:
             self._waiting = (*waiting, learned)
             self._renew(self.all_rows(), kalman, met_unestimable_row)
         else:
-            # Rows that outlast this call must not be the user's kalman arrays.
+            # Rows that outlast this call must not be the user's own arrays.
             if len(complete):
                 apart = len(waiting) if len(waiting) < _MOST_PARTS else 0
                 joined = held.joined([*waiting[apart:], learned], rows.design)
@@ -245,7 +243,7 @@ class Stream:
                     if not abs(time - clock) <= forgetting.ordinary_gap:
                         return False
                     clock = max(clock, time)
-                    fading = fading_between(forgetting, time, clock)
+                    fading = forgetting.between(time, clock)
                 if (widening := float(self._widening(count, clock))) >= _MOST_WIDENING:
                     return False
         except UNUSUAL:

@@ -5,7 +5,6 @@ rows. So they are made together, and between two of them one kernel runs all the
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -56,23 +55,13 @@ class Young(NamedTuple):
 
     @property
     def rows(self) -> Rows:
-        return _rows_of(self.layout, self.inputs)
+        return self.layout.with_numbers(self.inputs)
 
     def under(self, layout: Rows) -> "Young":
         """For a wider design, whose filter has to go through the rows again."""
         if layout.design is self.layout.design:
             return self
-        return Young.blank(layout)._replace(inputs=inputs_of(self.rows.under(layout.design)))
-
-
-def inputs_of(rows: Rows) -> np.ndarray:
-    return np.array([column.array for column in rows.inputs])
-
-
-def _rows_of(layout: Rows, inputs: np.ndarray) -> Rows:
-    pairs = zip(layout.inputs, inputs, strict=True)
-    columns = [replace(column, array=array) for column, array in pairs]
-    return Rows(layout.design, columns, inputs.shape[1])
+        return Young.blank(layout)._replace(inputs=self.rows.under(layout.design).as_numbers())
 
 
 def replay_together(
@@ -109,7 +98,7 @@ def replay_together(
 
 
 def _has_wild_input(model: Young, inputs: np.ndarray) -> bool:
-    rows = _rows_of(model.layout, inputs)
+    rows = model.layout.with_numbers(inputs)
     try:
         check_inputs(rows, model.rows)
     except DataError:
@@ -141,7 +130,7 @@ class _Replay:
         beliefs: Beliefs,
     ) -> None:
         self._family, self._design, self._beliefs = family, layout.design, beliefs
-        rows, size = _rows_of(layout, np.concatenate(parts, axis=1)), layout.design.size
+        rows, size = layout.with_numbers(np.concatenate(parts, axis=1)), layout.design.size
         matrix, lengths = rows.expanded().matrix, [part.shape[1] for part in parts]
         is_complete, self._has_inputs = rows.status == COMPLETE, rows.status != NO_INPUT
         weights = np.where(is_complete, rows.weights, 0.0)

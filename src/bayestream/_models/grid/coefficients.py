@@ -53,8 +53,8 @@ def _template(block: Block) -> str:
 def _levels_named(block: Block, axes: tuple[str, ...]) -> dict[str, dict[str, str]]:
     """The axes that are coefficients of this block, each with its level of each category."""
     categories = list(dict.fromkeys(part for part in block.parts if isinstance(part, str)))
-    pattern = re.escape(_template(block)).replace(rf"\[{_ANY_LEVEL}\]", r"\[(.+)\]")
-    matches = filter(None, (re.fullmatch(pattern, axis) for axis in axes))
+
+    matches = filter(None, (re.fullmatch(block.pattern, axis) for axis in axes))
     return {match[0]: dict(zip(categories, match.groups(), strict=False)) for match in matches}
 
 

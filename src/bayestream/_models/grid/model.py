@@ -10,16 +10,17 @@ from typing import Any, Self
 import numpy as np
 
 from bayestream._core.container import Arrays
-from bayestream._core.errors import DataError, MergeError, SettingError
+from bayestream._core.errors import DataError, SettingError
 from bayestream._core.schema import FINITE, Array, read_arrays, require
 from bayestream._distributions.families import FOR_GRIDS, Family, Student, family_named
 from bayestream._distributions.posterior import by_name
 from bayestream._distributions.predictive import Predictive
 from bayestream._formula.design import Design
 from bayestream._formula.expansion import COMPLETE
-from bayestream._formula.rows import RowBlock, Rows, read_rows, read_target, read_weights
+from bayestream._formula.rows import RowBlock, Rows, read_target, read_weights
 from bayestream._formula.table import Table, as_table
 from bayestream._models.base import Model
+from bayestream._models.counts import RowCounts
 from bayestream._models.description import Cells, Description, Outcome
 from bayestream._models.grid import settings as checks
 from bayestream._models.grid.beliefs import Belief, CellTable, prior_belief
@@ -31,7 +32,7 @@ from bayestream._models.grid.lattice import Lattice
 from bayestream._models.grid.posterior import GridPosterior
 from bayestream._models.grid.predictive import Curve, Observations
 from bayestream._models.loading import from_bytes
-from bayestream._models.row_model import RowModel
+from bayestream._models.row_model import RowModel, check_targets
 
 _IMPOSSIBLE = (
     "its likelihood is zero in every cell that the prior and the earlier rows allow. Check the "
@@ -59,6 +60,7 @@ class Grid(RowModel):
     """
 
     _kind = "Grid"
+    _knows_unseen_levels = True
 
     def __init__(
         self,
@@ -138,24 +140,11 @@ class Grid(RowModel):
             )
         return self._family
 
-    def _read(self, table: Table, outcome: tuple[Any, Any] | None = None) -> Rows:
-        # A level has its axis from the start, so it is told apart even before it is learned.
-        return read_rows(self._design, table, outcome)
-
     def _terms(self, rows: Rows) -> Iterator[RowBlock]:
         return terms_of(rows, self._lattice.coefficients)
 
     def _check(self, rows: Rows, in_order: bool = True) -> None:
-        family = self._require_family()
-        for span, matrix, status, *_ in self._terms(rows):
-            wrong = np.flatnonzero((status == COMPLETE) & ~family.allows(matrix[:, -1]))
-            if len(wrong):
-                name, value = self._description().transformed_target or "this", matrix[wrong[0], -1]
-                raise DataError(
-                    f"a {self._likelihood} target is {family.targets}, but {name} is {value:.15g}.",
-                    self._design.formula.target_column or "y",
-                    span.start + int(wrong[0]),
-                )
+        check_targets(rows, self._require_family())
 
     def _learn(self, rows: Rows) -> None:
         family, belief = self._require_family(), self._belief.copy()
@@ -190,9 +179,7 @@ class Grid(RowModel):
                     raise DataError(_IMPOSSIBLE, row=row)
                 learned += 1
         self._hold(belief)
-        self._rows += learned
-        self._skipped += len(table) - learned
-        self._skipped_by_column = self._skipped_by_column + missing + custom.missing
+        self._add_counts(RowCounts(learned, len(table) - learned, missing + custom.missing))
 
     def _forecasts(self, rows: Rows) -> SameBelief:
         return SameBelief(self._require_family(), self._belief, self._terms(rows))
@@ -253,12 +240,6 @@ class Grid(RowModel):
         super()._check_merge(other)
         checks.check_same_prior(self._prior.log_prior, other._prior.log_prior)
         checks.check_same_likelihood(self._likelihood, other._likelihood)
-
-    def _merge_in(self, other: Self) -> None:
-        try:
-            super()._merge_in(other)
-        except DataError as error:
-            raise MergeError(f"The models' rows do not fit one grid: {error}") from None
 
     def _absorb(self, other: Self) -> None:
         self._hold(self._belief.merged(other._belief))

@@ -58,7 +58,7 @@ class Batched(Pooling[Member]):
         rows, owners = self._accept(table, y, weights, keys, in_order=False)
         self._learn_rows(rows, owners)
         self.shared._count(rows, needs_targets=True)
-        return _targets_of(rows)
+        return rows.checked_targets()
 
     def _replay(
         self, table: Table, y: Any, weights: Column, keys: RowKeys
@@ -66,7 +66,7 @@ class Batched(Pooling[Member]):
         rows, owners = self._accept(table, y, weights, keys, in_order=True)
         pooled, own = self._replay_rows(rows, owners)
         self.shared._count(rows)
-        return _targets_of(rows), pooled, own
+        return rows.checked_targets(), pooled, own
 
     def _learn_row(
         self, row: Mapping[str, Any], table: Table, y: Any, weights: Column, keys: RowKeys
@@ -77,11 +77,3 @@ class Batched(Pooling[Member]):
         rows = self.shared._read(table)
         rows.check()
         return self._predict_rows(rows, owners, noise)
-
-
-def _targets_of(rows: Rows) -> np.ndarray:
-    """`rows.targets()`, for checked rows, without expanding them again if the target is plain."""
-    if rows.design.target_label != rows.design.formula.target_column:
-        return rows.targets()
-    raw = rows.inputs[-2].array
-    return np.where(rows.status == COMPLETE, raw, np.nan) if rows.status.any() else raw

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 import numpy as np
 
 from bayestream._core.container import Arrays
-from bayestream._core.errors import DataError, SettingError
+from bayestream._core.errors import SettingError
 from bayestream._distributions.predictive import Predictive
 from bayestream._formula.columns import Column
 from bayestream._formula.table import Table
+from bayestream._models.memory import check_bytes
 from bayestream._models.per_key.keys import Keys, RowKeys
 from bayestream._models.row_model import RowModel
 
@@ -18,8 +19,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Member = TypeVar("Member", bound=RowModel)
-
-MAX_BYTES = 8 * 2**30
 
 
 class Members(ABC, Generic[Member]):
@@ -108,9 +107,4 @@ class Members(ABC, Generic[Member]):
 
 
 def check_room(keys: Keys, count: int, bytes_each: int) -> None:
-    if count * bytes_each > MAX_BYTES:
-        raise DataError(
-            f"keeping {count:,} such models would take {count * bytes_each / 2**30:,.1f} GiB, and "
-            f"the limit is {MAX_BYTES // 2**30} GiB.",
-            keys.columns[-1],
-        )
+    check_bytes(count * bytes_each, f"keeping {count:,} such models", keys.columns[-1])

@@ -7,14 +7,14 @@ from collections.abc import Callable, Collection, Iterable, Iterator, KeysView, 
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
 from bayestream._core import undo
+from bayestream._core.arguments import checked_count
 from bayestream._core.container import Arrays
-from bayestream._core.errors import DataError, MergeError, SettingError
+from bayestream._core.errors import MergeError, SettingError, setting
 from bayestream._core.words import counted
 from bayestream._distributions.predictive import Predictive, table_in_batches
 from bayestream._formula.columns import Column
@@ -24,6 +24,7 @@ from bayestream._formula.rows import read_weights
 from bayestream._formula.table import Table, as_table, one_row
 from bayestream._models import registry
 from bayestream._models.base import Model
+from bayestream._models.counts import RowCounts
 from bayestream._models.description import Description, Passes, Timetable
 from bayestream._models.per_key.keys import Key, KeyedTable, Keys, RowKeys
 from bayestream._models.per_key.members import Members
@@ -69,13 +70,12 @@ class PerKey(Model):
             raise SettingError(
                 f"key must name a column other than the target, or several; got {key!r:.80}."
             )
-        if isinstance(min_rows, bool) or not isinstance(min_rows, Integral) or min_rows < 0:
-            raise SettingError(f"min_rows must be a whole number, 0 or more; got {min_rows!r:.80}.")
+
         # The rest of what `Model.__init__` sets is kept by `_shared`.
         self._lock = threading.RLock()
         self._target_function = model._target_function
         self._needs_whole_tables = model._needs_whole_tables
-        self._min_rows: int = int(min_rows)
+        self._min_rows: int = checked_count(setting("min_rows"), min_rows)
         self._keys: Keys = Keys(columns)  # type: ignore[arg-type]
         arguments = model._blank(), self._keys, self._min_rows
         faster = registry.side_by_side(model._kind)
@@ -212,12 +212,8 @@ class PerKey(Model):
         rows = self._keyed(table, weight)
         result = verb(rows.table, y, rows.weights, rows.keys)
         self._keys.note_types(table)
-        self._correct_skipped(rows.recount)
+        self._shared._add_counts(RowCounts(by_column=rows.recount))
         return result
-
-    def _correct_skipped(self, recount: Counter[str]) -> None:
-        if recount:
-            self._shared._skipped_by_column = self._shared._skipped_by_column + recount
 
     def _passes(self) -> Passes | None:
         with self._lock:
@@ -231,7 +227,7 @@ class PerKey(Model):
         assert isinstance(self._members, Separate)
         own = [models[key] for key in census.keys.slots]
         self._members.replace(models[POOLED], own, self._keys.admit(census.keys), census.test)
-        self._correct_skipped(census.recount)
+        self._shared._add_counts(RowCounts(by_column=census.recount))
         return self
 
     def _outcomes(self, table: Table, y: Any, weight: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -252,10 +248,7 @@ class PerKey(Model):
                 )
 
     def _merge_in(self, other: Self) -> None:
-        try:
-            self._members.absorb(other._members, self._keys.admit(other._keys))
-        except DataError as error:
-            raise MergeError(f"The models are too large to merge: {error}") from None
+        self._members.absorb(other._members, self._keys.admit(other._keys))
 
     @property
     def _key(self) -> str | list[str]:

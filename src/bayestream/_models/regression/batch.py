@@ -7,7 +7,6 @@ from typing import TypeVar
 import numpy as np
 
 from bayestream._core import undo
-from bayestream._core.errors import DataError
 from bayestream._distributions.student import StudentT
 from bayestream._formula.design import Design
 from bayestream._formula.rows import Rows
@@ -26,11 +25,12 @@ from bayestream._linear.workspace import (
     state_bytes,
 )
 from bayestream._models.forgetting import Forgetting
+from bayestream._models.memory import check_bytes
 from bayestream._models.regression.row_path import RowPath
 
 AnyBatch = TypeVar("AnyBatch", bound="Batch")
 
-MAX_BYTES = 8 * 2**30
+
 # Rows that each of many models holds back; more would fold faster but take more memory.
 _HELD_BY_EACH = 16
 # Numbers in the rows that are sorted by model at a time, which few enough stay in the cache.
@@ -102,13 +102,8 @@ class Batch:
         held = self._held_rows(design, longest)
         if self.forgetting.window:
             held = max(held, self.states.held.shape[1])
-        needed = count * state_bytes(design, held)
-        if needed > MAX_BYTES:
-            what = f"{count:,} models" if count > 1 else "a window"
-            raise DataError(
-                f"Keeping {what} of {design.size:,} columns would take {needed / 2**30:,.1f} GiB, "
-                f"and the limit is {MAX_BYTES // 2**30} GiB."
-            )
+        what = f"{count:,} models" if count > 1 else "a window"
+        check_bytes(count * state_bytes(design, held), f"Keeping {what} of {design.size:,} columns")
 
     def keep(self, owners: np.ndarray | None, rows: int) -> None:
         """Tell `undo` of all that so many rows, or a merge, can change of their owners' states."""

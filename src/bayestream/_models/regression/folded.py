@@ -24,19 +24,6 @@ _OLDEST = 64
 
 
 @dataclass(frozen=True, eq=False)
-class Settings:
-    prior: LinearPrior
-    forgetting: Forgetting
-
-    def ages(self, times: np.ndarray, clocks: np.ndarray | float) -> np.ndarray:
-        """The half-lives from the clock to each time, in whole steps; and from 4 on, whole ones."""
-        with np.errstate(invalid="ignore", over="ignore"):
-            ages = (times - clocks) / self.forgetting.event_half_life
-        ages = np.where((times > clocks) & np.isfinite(clocks), np.minimum(ages, _OLDEST), 0.0)
-        return np.where(ages < 4, np.floor(ages * _STEPS) / _STEPS, np.floor(ages))
-
-
-@dataclass(frozen=True, eq=False)
 class Folded:
     """Rows that are in a summary.
 
@@ -48,7 +35,8 @@ class Folded:
         new_weight: The weight that has come since they were estimated.
     """
 
-    settings: Settings
+    prior: LinearPrior
+    forgetting: Forgetting
     sums: GuardedSummary
     clock: float = -math.inf
     kept: Rows | None = None
@@ -66,16 +54,25 @@ class Folded:
     @property
     def room(self) -> int:
         """How many rows may wait."""
-        forgetting, room = self.settings.forgetting, self.sums.count * STALE_SHARE
+        forgetting, room = self.forgetting, self.sums.count * STALE_SHARE
         if forgetting.window:
             room = min(room, forgetting.window / _STEPS)
         elif forgetting.half_life and forgetting.time is None:
             room = min(room, forgetting.half_life.length / _STEPS)
         return min(max(int(room), 1), MOST_WAITING)
 
+    def ages(self, times: np.ndarray, clocks: np.ndarray | float) -> np.ndarray:
+        """The half-lives from the clock to each time, in whole steps; and from 4 on, whole ones."""
+        if not len(times):
+            return times
+        with np.errstate(invalid="ignore", over="ignore"):
+            ages = (times - clocks) / self.forgetting.event_half_life
+        ages = np.where((times > clocks) & np.isfinite(clocks), np.minimum(ages, _OLDEST), 0.0)
+        return np.where(ages < 4, np.floor(ages * _STEPS) / _STEPS, np.floor(ages))
+
     def with_rows(self, rows: Rows) -> "Folded":
         """With more rows, and no components yet. If rows are forgotten, these must be complete."""
-        forgetting, clock, kept, sums = self.settings.forgetting, self.clock, None, self.sums
+        forgetting, clock, kept, sums = self.forgetting, self.clock, None, self.sums
         weights, fade = rows.weights, 1.0
         if forgetting.window:
             # The knots too are those of the rows in the window alone.
@@ -84,32 +81,26 @@ class Folded:
             kept = held.joined([rows.take(slice(-forgetting.window, None))], design)
             sums = GuardedSummary(Summary.empty(design)).with_rows(kept, kept.weights)
         else:
-            if forgetting.time is not None:
-                clock = max(clock, float(rows.times.max()))
-                weights = weights * forgetting.factors(rows.times, np.array(clock))
-                fade = float(forgetting.factors(np.array(self.clock), np.array(clock)))
-            elif forgetting.half_life:
-                weights = weights * forgetting.fade ** np.arange(len(rows))[::-1]
-                fade = forgetting.fade ** len(rows)
+            if forgetting.half_life:
+                clock = float(rows.times.max(initial=clock))
+                weights = weights * forgetting.of_rows(rows, clock)
+                fade = forgetting.between(self.clock, clock, len(rows))
             sums = sums.scaled(fade).with_rows(rows, weights)
-        return Folded(
-            self.settings, sums, clock, kept, None, fade * self.new_weight + weights.sum()
-        )
+        new_weight = fade * self.new_weight + weights.sum()
+        return Folded(self.prior, forgetting, sums, clock, kept, None, new_weight)
 
     def plus(self, other: "Folded") -> "Folded":
         """With the rows of another, which has no level that this one lacks."""
-        clock, factors = max(self.clock, other.clock), self.settings.forgetting.factors
+        clock, design = max(self.clock, other.clock), self.sums.core.design
         first, second = (
-            part.sums.widened(self.sums.core.design).scaled(
-                float(factors(*np.array([part.clock, clock])))
-            )
+            part.sums.widened(design).scaled(self.forgetting.between(part.clock, clock))
             for part in (self, other)
         )
         second = replace(second, core=second.core.after(first.core, first.count))
-        return Folded(self.settings, first + second, clock)
+        return Folded(self.prior, self.forgetting, first + second, clock)
 
     def aged(self, half_lives: float, components: np.ndarray | None) -> Solution:
-        summary, prior = self.summary.normalised(), self.settings.prior
+        summary, prior = self.summary.normalised(), self.prior
         if summary.factor is not None and self.sums.count:
             prior = replace(prior, mean_weight=summary.factor.unfaded_weight / self.sums.count)
         return Solution(summary.scaled(0.5**half_lives), prior, components=components)

@@ -3,10 +3,11 @@
 import datetime as dt
 import math
 from collections.abc import Collection, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
+from bayestream._core.arguments import checked_number
 from bayestream._core.container import Arrays
 from bayestream._distributions.posterior import by_name
 from bayestream._distributions.student import StudentT
@@ -23,7 +24,6 @@ from bayestream._models.forgetting import Forgetting
 from bayestream._models.linear_model import LinearModel
 from bayestream._models.priors import (
     Prior,
-    checked_number,
     checked_prior,
     linear_prior,
     prior_to_json,
@@ -31,6 +31,9 @@ from bayestream._models.priors import (
 from bayestream._models.regression.learner import Learner
 from bayestream._models.regression.recursive import RecursiveLeastSquares
 from bayestream._models.regression.row_path import Ready
+
+if TYPE_CHECKING:
+    from bayestream._linear.summary import Summary
 
 
 class Regression(LinearModel):
@@ -71,11 +74,12 @@ class Regression(LinearModel):
         cluster: str | None = None,
         robust: bool = False,
     ) -> None:
-        self._forgetting = Forgetting(half_life, window, time, max_gap)
-        super().__init__(formula, time)
-        self._design = Design(formula, time, missing=missing, cluster=cluster, robust=robust)
+        forgetting = Forgetting(half_life, window, time, max_gap)
         self._noise_std = None if noise_std is None else checked_number("noise_std", noise_std)
-        self._prior = checked_prior(prior, self._noise_std)
+        prior = checked_prior(prior, self._noise_std)
+        super().__init__(
+            formula, prior, forgetting, missing=missing, cluster=cluster, robust=robust
+        )
         self._posterior: tuple[Solution, LinearPosterior] | None = None
         self._learner = self._new_learner()
 
@@ -182,9 +186,9 @@ class Regression(LinearModel):
         return solution.under(design.with_knots_of(solution.design))
 
     def _key_labels(self) -> Mapping[str, Collection[str]]:
-        mixed = self._learner.solution().mixed if self._design.groups else None
-        pairs = zip(self._design.groups, mixed.summary.groups if mixed else (), strict=True)
-        return {group.name: sums.index for group, sums in pairs if group.columns == (group.name,)}
+        if not self._design.groups:
+            return {}
+        return cast("Summary", self._learner.solution().statistics).labels
 
     def _latest_time(self) -> float:
         return self._learner.clock

@@ -30,7 +30,7 @@ from bayestream._linear.sizes import check_room, threads_for_rows
 from bayestream._linear.solution import Solution, with_offsets
 from bayestream._linear.summary import Summary
 from bayestream._models.forgetting import Forgetting
-from bayestream._models.regression.folded import MOST_WAITING, STALE_SHARE, Folded, Settings
+from bayestream._models.regression.folded import MOST_WAITING, STALE_SHARE, Folded
 from bayestream._models.regression.outlying import GuardedSummary
 
 _ARRAYS = {
@@ -57,7 +57,7 @@ class Refitting:
 
     @classmethod
     def empty(cls, prior: LinearPrior, forgetting: Forgetting, design: Design) -> "Refitting":
-        return cls(Folded(Settings(prior, forgetting), GuardedSummary(Summary.empty(design))))
+        return cls(Folded(prior, forgetting, GuardedSummary(Summary.empty(design))))
 
     @classmethod
     def of(cls, folded: Folded) -> "Refitting":
@@ -94,7 +94,7 @@ class Refitting:
 
     def learn(self, rows: Rows) -> "Refitting":
         whole = self.whole
-        if whole.settings.forgetting.keeps_everything:
+        if whole.forgetting.keeps_everything:
             # The summary passes over incomplete rows, so they need not be copied out.
             whole = whole.with_rows(rows)
         else:
@@ -129,7 +129,7 @@ class Refitting:
         """From every row learned, with the components estimated to them all."""
         whole = self.whole
         rows = whole.under_knots(rows)
-        ages = self._ages(rows.times, self.clock)
+        ages = self.folded.ages(rows.times, self.clock)
         if not ages.any():
             return _predicted(whole.solution, rows, noise)
         rows.check()
@@ -141,9 +141,6 @@ class Refitting:
             results[:, chosen] = part.mean, part.scale, part.degrees_of_freedom
         return StudentT(*results)
 
-    def _ages(self, times: np.ndarray, clocks: np.ndarray | float) -> np.ndarray:
-        return self.folded.settings.ages(times, clocks) if len(times) else times
-
     def predict_one(self, row: Rows, noise: bool) -> StudentT:
         needs_clusters = not noise and self.folded.summary.clusters
         one = self.predict(row, noise) if needs_clusters else self._predict_next(row, noise)
@@ -151,7 +148,7 @@ class Refitting:
 
     def _predict_next(self, row: Rows, noise: bool) -> StudentT:
         """From every row learned, with the components as they were last estimated."""
-        if (age := self._ages(row.times, self.clock)).any():
+        if (age := self.folded.ages(row.times, self.clock)).any():
             solution = self.whole.aged(float(age[0]), self.folded.solution.components)
             return solution.predict(self.whole.under_knots(row), noise)
         row = self.folded.under_knots(row)
@@ -191,7 +188,7 @@ class Refitting:
         if len(part.times):
             times = np.where(complete, part.times, -math.inf)
             clocks = np.maximum.accumulate(np.append(self.clock, times))[:-1]
-            late = np.flatnonzero(self._ages(part.times, clocks))
+            late = np.flatnonzero(self.folded.ages(part.times, clocks))
             if len(late) and late[0] == 0:
                 row = part.take(slice(0, 1))
                 one = self._predict_next(row, noise=True)
@@ -211,8 +208,8 @@ class Refitting:
         folded, complete = self.folded, rows.status == COMPLETE
         folds = self.count + np.cumsum(complete) >= folded.room
         if len(rows.times):
-            folds |= self._ages(rows.times, folded.clock) > 0
-        if folded.settings.prior.name == "flat" and not folded.summary.used.all():
+            folds |= self.folded.ages(rows.times, folded.clock) > 0
+        if folded.prior.name == "flat" and not folded.summary.used.all():
             # A flat prior knows nothing of a new level, so no solution can be conditioned on one.
             unused = ~folded.summary.used[: fixed_size(folded.summary.design)]
             matrix = folded.under_knots(rows).expanded().matrix[:, : len(unused)]
@@ -261,7 +258,7 @@ class Refitting:
     def restored(
         self, design: Design, count: int, state: Mapping[str, Any], arrays: Arrays
     ) -> "Refitting":
-        settings, window = self.folded.settings, self.folded.settings.forgetting.window
+        window = self.folded.forgetting.window
         saved = held.without_knots(design).restored(state["design"])
         design = design.with_knots_of(saved)
         require(design.state() == saved.state(), "its summary's columns are not its formula's")
@@ -272,7 +269,8 @@ class Refitting:
         require(math.isfinite(clock) == is_timed, "its clock is impossible")
         sums = GuardedSummary.restored(design, arrays, int(summed))
         kept = held.restored(design, arrays, "window.", int(summed)) if window and summed else None
-        folded = Folded(settings, sums, clock, kept, found.get("parameters"), new_weight)
+        learned = sums, clock, kept, found.get("parameters"), new_weight
+        folded = Folded(self.folded.prior, self.folded.forgetting, *learned)
         if not waiting:
             return Refitting(folded, clock=clock)
         rows = held.restored(design, arrays, "waiting.", int(waiting))
