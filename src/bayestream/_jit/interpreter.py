@@ -111,8 +111,8 @@ def _translated(namespace: Mapping[str, Any], names: set[str]) -> dict[str, Any]
     found = {name: namespace[name] for name in names & namespace.keys()}
     for name, value in found.items():
         if isinstance(value, ModuleType):
-            own = vars(value) | _REPLACED.get(value, {})
-            found[name] = SimpleNamespace(**_translated(own, names - {name}))
+            members = vars(value) | _REPLACED.get(value, {})
+            found[name] = SimpleNamespace(**_translated(members, names - {name}))
         elif hasattr(value, "py_func"):
             found[name] = _plain(value.py_func)
         else:

@@ -98,8 +98,8 @@ def _places(helpers: int) -> list[list[int]]:
     """
     if sys.platform != "linux":
         return [[]] * helpers
-    cores, own = sorted(os.sched_getaffinity(0)), _c_library().sched_getcpu()
-    first = sum(core <= own for core in cores)
+    cores, current = sorted(os.sched_getaffinity(0)), _c_library().sched_getcpu()
+    first = sum(core <= current for core in cores)
     return [[cores[(first + helper) % len(cores)], *cores] for helper in range(helpers)]
 
 

@@ -99,12 +99,14 @@ def average_effect(
 
     def combination(value: float, *multiples: float) -> Difference:
         pairs = list(zip(averages, multiples, strict=True))
-        found = _sum_of(solution, ((own.rows, times * own.by_curve) for own, times in pairs))
+        found = _sum_of(
+            solution, ((average.rows, times * average.by_curve) for average, times in pairs)
+        )
         if response.log_std is None:
-            slope = sum(times * own.by_log_std.sum() for own, times in pairs)
+            slope = sum(times * average.by_log_std.sum() for average, times in pairs)
             of_noise = slope / math.sqrt(2 * solution.degrees) if slope else 0.0
         else:
-            slopes = ((own.rows.noise, times * own.by_log_std) for own, times in pairs)
+            slopes = ((average.rows.noise, times * average.by_log_std) for average, times in pairs)
             of_noise = _sum_of(response.log_std, slopes).scale[0]
         scale, degrees = math.hypot(found.scale[0], of_noise), float(found.degrees_of_freedom[0])
         return Difference(value, scale, degrees, count)
@@ -115,7 +117,7 @@ def average_effect(
         return combination(top - bottom, 1.0, -1.0)
     ratio = top / bottom
     lift, further = (
-        combination(ratio - 1, 1 / bottom, -own / bottom) for own in (ratio, ratio + 1)
+        combination(ratio - 1, 1 / bottom, -value / bottom) for value in (ratio, ratio + 1)
     )
     v = combination(0.0, 0.0, 1 / bottom).scale ** 2
     c = (further.scale**2 - lift.scale**2 - v) / 2

@@ -70,19 +70,27 @@ def columns_of(design: Design) -> Columns:
         shifts.append(((target, 0, 0), (target, target, 0, 0)))
     for block, start in zip(design.blocks, start_of.values(), strict=True):
         size = block.size(design.levels)
-        own = traits[start : start + size]
-        own[:, BLOCK], own[:, LEVELLED] = start, bool(block.categories or block.indicators)
-        own[:, EXHAUSTIVE] = design.has_intercept and bool(block.categories) and not block.powers
+        of_block = traits[start : start + size]
+        of_block[:, BLOCK], of_block[:, LEVELLED] = (
+            start,
+            bool(block.categories or block.indicators),
+        )
+        of_block[:, EXHAUSTIVE] = (
+            design.has_intercept and bool(block.categories) and not block.powers
+        )
         has_term = block.parts and size
-        own[:, TERM] = terms.setdefault(_term_of(block), len(terms)) if has_term else -1
+        of_block[:, TERM] = terms.setdefault(_term_of(block), len(terms)) if has_term else -1
         centred = sorted(block.powers.keys() & atoms.keys(), key=atoms.__getitem__)
         if not centred:
             if all(atom.shape != "plain" for atom in block.powers):
-                own[:, ROLE] = BOUNDED
+                of_block[:, ROLE] = BOUNDED
         elif start == atoms[centred[0]] and not block.categories:
-            own[:, ROLE], own[:, INDICATOR] = CENTRED, _where_missing(design, block, centred[0])
+            of_block[:, ROLE], of_block[:, INDICATOR] = (
+                CENTRED,
+                _where_missing(design, block, centred[0]),
+            )
         else:
-            own[:, ROLE] = PRODUCT
+            of_block[:, ROLE] = PRODUCT
             parent = start_of[block.lowered(centred[0])]
             products += [(start + cell, atoms[centred[0]], parent + cell) for cell in range(size)]
         for atom in centred:

@@ -63,10 +63,10 @@ def _edges(design: Design, surface: Block, curves: list[Any]) -> tuple[np.ndarra
     grid = design.columns_of(surface.identity).reshape(surface.shape({}))
     sources = [grid[:-1, :-1].ravel(), *(design.columns_of(curve.identity) for curve in curves)]
     sizes = np.cumsum([len(source) for source in sources])
-    inner, *own = np.split(np.eye(sizes[-1]), sizes[:-1])
+    inner, *of_curves = np.split(np.eye(sizes[-1]), sizes[:-1])
     first, second = (
         curve.knots[0].conversion_to(margin).T @ columns
-        for curve, margin, columns in zip(curves, surface.knots, own, strict=True)
+        for curve, margin, columns in zip(curves, surface.knots, of_curves, strict=True)
     )
     inner = inner.reshape(*grid[:-1, :-1].shape, -1)
     side = first[:-1] - inner.sum(axis=1)

@@ -31,9 +31,9 @@ _PAIR_ARRAYS = {
 def arrays_of(summary: Summary, prefix: str) -> Arrays:
     arrays = {"centres": summary.centres, "products": summary.products}
     for place, group in enumerate(summary.groups):
-        own = {"levels": group.index.to_array(), "centres": group.centres}
-        own |= {"own": group.within, "cross": group.cross}
-        arrays |= {f"group{place}.{name}": array for name, array in own.items()}
+        parts = {"levels": group.index.to_array(), "centres": group.centres}
+        parts |= {"own": group.within, "cross": group.cross}
+        arrays |= {f"group{place}.{name}": array for name, array in parts.items()}
     for (first, second), pair in summary.pairs.items():
         entries = pair.tocoo()
         arrays[f"pair{first}.{second}.effects"] = np.array(entries.coords, dtype=np.int64)

@@ -59,7 +59,9 @@ def check_room(design: Design, levels: list[int]) -> None:
             "fewer columns, or write a category with many levels as a group.",
             largest.columns[-1],
         )
-    parameters = sum(math.comb(len(own) + 1, 2) for one in design.groups for own in one.correlated)
+    parameters = sum(
+        math.comb(len(block) + 1, 2) for one in design.groups for block in one.correlated
+    )
     each = (others + fixed_size(design)) ** 2 + max(effects) * len(largest.names)
     if parameters * each > MAX_HESSIAN_NUMBERS:
         raise DataError(

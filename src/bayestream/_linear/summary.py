@@ -87,7 +87,7 @@ class Summary:
             # A plain regression's quick way to the factor finds them as it goes.
             is_plain = weights is rows.inputs[-1].array and targets is None and not design.smooths
             if factored and is_plain and len(rows) > fold_size(design):
-                factor = reduce(operator.add, (Factor(design, own) for own in factors_of(rows)))
+                factor = reduce(operator.add, (Factor(design, array) for array in factors_of(rows)))
             else:
                 rows.check()
             weights = np.where(rows.status == COMPLETE, weights, 0.0)
@@ -108,8 +108,8 @@ class Summary:
             return cls._summed(rows, weights, targets, factored)
 
         def summed(part: slice) -> "Summary":
-            own = None if targets is None else targets[part]
-            return cls._summed(rows.take(part), weights[part], own, factored)
+            responses = None if targets is None else targets[part]
+            return cls._summed(rows.take(part), weights[part], responses, factored)
 
         parts = (
             slice(span.start, span.stop) for span in threads.spans(len(rows), count, len(rows))
@@ -131,17 +131,17 @@ class Summary:
             ClusterAccumulator(rows, weights, accumulators) if design.is_clustered else None
         )
         for block in rows.blocks(block_size(size)):
-            own = np.where(block.status == COMPLETE, weights[block.rows], 0.0)
+            counted = np.where(block.status == COMPLETE, weights[block.rows], 0.0)
             if targets is not None:
-                block.matrix[:, size] = np.where(own > 0, targets[block.rows], 0.0)
+                block.matrix[:, size] = np.where(counted > 0, targets[block.rows], 0.0)
             if folding:
-                folding.add(block, own)
-            centring.settle(centres, block.matrix, own)
+                folding.add(block, counted)
+            centring.settle(centres, block.matrix, counted)
             centring.centre(block.matrix, np.nan_to_num(centres))
             if by_cluster:
-                by_cluster.add(block.rows, block.matrix, own)
+                by_cluster.add(block.rows, block.matrix, counted)
             else:
-                products.add(block.matrix, own)
+                products.add(block.matrix, counted)
             for sums in accumulators:
                 sums.add(block.rows, block.matrix)
         pairs = {
@@ -212,14 +212,16 @@ class Summary:
             summary = self._converted(shifted)
         groups, clusters = list(summary.groups), summary.clusters
         if clusters and groups:
-            shifts = (group.shift_to(own) for group, own in zip(groups, of_groups, strict=True))
+            shifts = (
+                group.shift_to(origin) for group, origin in zip(groups, of_groups, strict=True)
+            )
             clusters = clusters.with_groups_shifted(linalg.block_diag(*shifts))
         pairs = dict(self.pairs)
-        for place, (group, own) in enumerate(zip(summary.groups, of_groups, strict=True)):
-            groups[place] = group.recentred(own)
+        for place, (group, origin) in enumerate(zip(summary.groups, of_groups, strict=True)):
+            groups[place] = group.recentred(origin)
             for key, pair in pairs.items():
                 if place in key and groups[place] is not group and group.levels:
-                    shift = for_each_level(group.shift_to(own), group.levels)
+                    shift = for_each_level(group.shift_to(origin), group.levels)
                     pairs[key] = (shift.T @ pair).tocsr() if place == key[0] else pair @ shift
         return replace(
             summary, centres=centres, groups=tuple(groups), pairs=pairs, clusters=clusters

@@ -28,8 +28,8 @@ __all__ = [
 ]
 
 _FAMILIES = Bernoulli, Poisson, NegativeBinomial, Gamma, Tweedie, Student, Normal, Laplace
-FOR_GLMS: Mapping[str, type[Family]] = {own.name: own for own in _FAMILIES if own.site}
-FOR_GRIDS: Mapping[str, type[Family]] = {own.name: own for own in _FAMILIES if own.log_density}
+FOR_GLMS: Mapping[str, type[Family]] = {kind.name: kind for kind in _FAMILIES if kind.site}
+FOR_GRIDS: Mapping[str, type[Family]] = {kind.name: kind for kind in _FAMILIES if kind.log_density}
 # The name in pickles of release 0.2.
 Shape = Nuisance
 _OTHER_NAMES = {

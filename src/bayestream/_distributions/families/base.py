@@ -159,8 +159,8 @@ class Family(ABC):
         return OneRow(self.table_of_one(predictors, common, noise))
 
     def table_of_one(self, predictors: Sequence[float], common: Any, noise: bool) -> Predictive:
-        own = np.array(predictors[: 2 + 2 * self.has_noise])
-        return self.predict(own[:, None], common, noise)
+        moments = np.array(predictors[: 2 + 2 * self.has_noise])
+        return self.predict(moments[:, None], common, noise)
 
     def with_reported_variance(
         self, predictors: np.ndarray, variances: Callable[[], np.ndarray]

@@ -191,8 +191,8 @@ class Amounts(OfPredictor):
 
         def query(family: Gamma, values: np.ndarray, *row: np.ndarray) -> Any:
             centre, spread, noise, shape = row
-            own = centre, np.sqrt(excess(spread, noise))
-            return method(family.with_shape(shape), values, *own)
+            plain = centre, np.sqrt(excess(spread, noise))
+            return method(family.with_shape(shape), values, *plain)
 
         return self._ask(query, values, unknown)
 

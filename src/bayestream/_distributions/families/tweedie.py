@@ -97,8 +97,10 @@ class Tweedie(Gamma):
         scaled = np.maximum(y, 0) / scale
 
         def shortfall(counts: np.ndarray, at: Any) -> np.ndarray:
-            own, point = counts * size[at], scaled[at]
-            return point * special.gammainc(own, point) - own * special.gammainc(own + 1, point)
+            shapes, point = counts * size[at], scaled[at]
+            return point * special.gammainc(shapes, point) - shapes * special.gammainc(
+                shapes + 1, point
+            )
 
         below = scaled * np.exp(-events) + _over_events(shortfall, events, size)
         spread, half_gap = np.sqrt(np.maximum(events, 1) * size * (1 + size)), np.zeros(y.shape)

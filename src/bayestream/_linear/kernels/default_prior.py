@@ -232,8 +232,8 @@ def _choose_penalties(
         term, is_level = traits[column, TERM], traits[column, LEVELLED]
         least = variance if is_level else _SHARE_OF_TARGET * spread
         shared = (vectors[_TERM_SQUARES, term] / kept + least) / max(vectors[_COUNTS, term], 1.0)
-        own = 0.0 if is_level else _OWN_SHARE * (scaled[column] / kept) ** 2
-        posterior[PENALTIES, column] = variance / (shared + own)
+        of_column = 0.0 if is_level else _OWN_SHARE * (scaled[column] / kept) ** 2
+        posterior[PENALTIES, column] = variance / (shared + of_column)
         posterior[NEW_PENALTIES, column] = variance / shared
 
 

@@ -65,13 +65,15 @@ def add_by_bucket(
     """
     width = matrix.shape[1]
     for bucket in range(len(ends)):
-        rows, own = order[ends[bucket - 1] if bucket else 0 : ends[bucket]], sums[bucket]
+        rows, total = order[ends[bucket - 1] if bucket else 0 : ends[bucket]], sums[bucket]
         for left in range(0, width if len(rows) else 0, LANES):
             lanes = broadcast(0.0)
             for index in range(len(rows)):
                 lanes += weights[rows[index]] * load(matrix, (rows[index], left))
-            store(own, (width, left), load(own, (width, left)) + lanes)
+            store(total, (width, left), load(total, (width, left)) + lanes)
         for top in range(0, width if len(rows) else 0, STRIP):
             count = len(rows) if width <= _NARROW else _choose(matrix, rows, top, chosen)
             if count:
-                _add_strip(own, matrix, weights, rows if width <= _NARROW else chosen[:count], top)
+                _add_strip(
+                    total, matrix, weights, rows if width <= _NARROW else chosen[:count], top
+                )

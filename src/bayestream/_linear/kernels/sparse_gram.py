@@ -30,7 +30,7 @@ def add_among(
         one_row: Room for a row's own sparse columns and values.
         sums: Of shape (columns, columns).
     """
-    (counts, rows, values), (places, own) = found, one_row
+    (counts, rows, values), (places, entries) = found, one_row
     for column in range(len(columns)):
         counts[column] = 0
     for row in range(len(matrix)):
@@ -47,14 +47,14 @@ def add_among(
                 value = matrix[row, source]
                 if is_step[column]:
                     value -= matrix[row, source - np.uintp(1)]
-                places[count], own[count] = column, value * roots[row]
+                places[count], entries[count] = column, value * roots[row]
                 count += value != 0.0
         for first in range(count):
-            place, value = np.uintp(places[first]), own[first]
+            place, value = np.uintp(places[first]), entries[first]
             rows[place, counts[place]], values[place, counts[place]] = row, value
             counts[place] += 1
             for second in range(first + 1):
-                sums[place, np.uintp(places[second])] += value * own[second]
+                sums[place, np.uintp(places[second])] += value * entries[second]
 
 
 @kernel

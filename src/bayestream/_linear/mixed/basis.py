@@ -50,7 +50,9 @@ class Basis:
             if piece.smooth is not None and term in self.bands:
                 numbers = range(self.bands[term], detail.MOST_BANDS)
                 columns = detail.bands(piece.smooth.knots, piece.means, numbers)
-                found[term] = dict(zip(numbers, (own / piece.unit for own in columns), strict=True))
+                found[term] = dict(
+                    zip(numbers, (block / piece.unit for block in columns), strict=True)
+                )
         return found
 
     def transformed(self, centred: np.ndarray) -> np.ndarray:

@@ -60,12 +60,12 @@ def bands(knots: Sequence[Knots], means: np.ndarray, which: range) -> list[np.nd
     if not which:
         return []
     axes, waves = range(len(knots)), []
-    frequencies, cosines = zip(*(_cosines(own.pieces) for own in knots), strict=True)
+    frequencies, cosines = zip(*(_cosines(side.pieces) for side in knots), strict=True)
     for axis in axes:
         margin = means.sum(axis=tuple(set(axes) - {axis}))
         waves.append(cosines[axis] - margin @ cosines[axis])
     radii = np.linalg.norm(np.meshgrid(*frequencies, indexing="ij"), axis=0)
-    found, fastest = [], max(own.pieces for own in knots)
+    found, fastest = [], max(side.pieces for side in knots)
     for band in which:
         lowest = _SLOWEST[len(knots)] * 2**band
         chosen = np.nonzero((lowest < radii) & (radii <= min(2 * lowest, fastest)))
@@ -89,7 +89,7 @@ class _ScoreTest:
     def __init__(
         self, band: np.ndarray, scores: np.ndarray, products: Sequence[np.ndarray]
     ) -> None:
-        self._band, self._halves = band, [own @ band for own in products]
+        self._band, self._halves = band, [gram @ band for gram in products]
         self._mean = math.fsum(np.vdot(band, half) for half in self._halves)
         self.ratio = np.square(scores @ band).sum() / self._mean if self._mean > 0 else 0.0
 

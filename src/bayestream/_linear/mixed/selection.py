@@ -132,8 +132,11 @@ def _bands_needed(fit: MixedFit) -> dict[str, int]:
         if first.smooth is None or term not in bands:
             continue
         columns = [piece.splines for piece in (first, *others)]
-        sums = np.array([scores[own] for own in columns]), [_products(fit, own) for own in columns]
-        freedom = len(columns) * math.prod(own.splines - 1 for own in first.smooth.coarse_knots)
+        sums = (
+            np.array([scores[places] for places in columns]),
+            [_products(fit, places) for places in columns],
+        )
+        freedom = len(columns) * math.prod(side.splines - 1 for side in first.smooth.coarse_knots)
         candidates = model.basis.untried_bands[term]
         is_saturated = degrees[term] > _SATURATED * freedom
         quickest = detail.quickest_needed(candidates, *sums, is_saturated, may_be_overdispersed)

@@ -191,14 +191,16 @@ def _curve(knots: Knots, products: np.ndarray, cosines: int) -> dict[str, np.nda
 
 def _surface(knots: Sequence[Knots], products: np.ndarray) -> dict[str, np.ndarray]:
     # B-splines sum to 1, so summing over one margin leaves the other's cross-products.
-    grid = products.reshape([own.splines for own in knots] * 2)
+    grid = products.reshape([side.splines for side in knots] * 2)
     first, second = (np.hstack(_line_and_bends(grid.sum(axis=other))) for other in ((1, 3), (0, 2)))
     return {"surface": np.kron(first, second)}
 
 
 def _mean_square(parts: Mapping[str, np.ndarray], splines: int, size: int) -> np.ndarray:
     """That of all but the line, as a form in `size` coefficients. Splines stay near their own."""
-    root = np.hstack([own[:splines] * (k not in ("line", "constant")) for k, own in parts.items()])
+    root = np.hstack(
+        [columns[:splines] * (k not in ("line", "constant")) for k, columns in parts.items()]
+    )
     return np.pad(root.T @ root / splines, (0, size - root.shape[1]))
 
 
@@ -248,7 +250,7 @@ def pieces_of(
         unit = math.sqrt(squares / weight) if min(squares, weight) > 0 else 1.0
         transform, amplitude = np.hstack([transform, *details]) / unit, None
         if not (smooths[0].is_named or is_flat):
-            amplitude = _mean_square(parts, math.prod(own.splines for own in coarse), len(owners))
+            amplitude = _mean_square(parts, math.prod(side.splines for side in coarse), len(owners))
             amplitude *= counts[len(fine)] / _AMPLITUDES[len(fine)]
         bends = dict(zip(parts, places, strict=False)).get("bends")
         shared = means, bends, places[len(parts) :], unit, amplitude

@@ -26,7 +26,7 @@ def check_inputs(rows: Rows, earlier: Rows) -> None:
     if not (numbers and len(rows)):
         return
     parts = (rows, earlier) if has_earlier else (rows,)
-    medians, reaches = _medians_and_reaches(np.hstack([_thinned(own, numbers) for own in parts]))
+    medians, reaches = _medians_and_reaches(np.hstack([_thinned(part, numbers) for part in parts]))
     extremes = rows.extremes()
     for (expression, column), median, reach in zip(numbers.items(), medians, reaches, strict=True):
         if column is not None and not np.abs(extremes[:, column] - median).max() > reach:

@@ -137,7 +137,7 @@ class Strata:
         The rest goes to a pseudo-observation at the level's own means, which moves no other effect.
         """
         sums, weights = (
-            own[self._columns] for own in (summary.products, summary.products.diagonal())
+            array[self._columns] for array in (summary.products, summary.products.diagonal())
         )
         roots = np.sqrt(np.maximum(precisions - weights, 0.0))
         rows = sparse.csr_array(sums * (roots / weights)[:, None])

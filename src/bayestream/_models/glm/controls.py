@@ -61,8 +61,8 @@ class Control:
         sketch, at = self.sketch, self.predictor
         responses, information = sketch.own_quadratics[2 * at : 2 * at + 2]
         eta = centres - sketch.expanded[at].rows.offsets
-        own = information * (responses - eta)
-        return np.array([own, np.ones(len(eta)), sketch.plain_targets[at], -eta])
+        of_quadratic = information * (responses - eta)
+        return np.array([of_quadratic, np.ones(len(eta)), sketch.plain_targets[at], -eta])
 
     def variances(self, centres: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """Each row's part in the sampling variance of the score."""
@@ -70,8 +70,8 @@ class Control:
 
     def refitted(self, predictors: np.ndarray, sites: np.ndarray) -> "Control":
         """With the coefficients of least error, where the rows have these predictors and sites."""
-        sketch, own = self.sketch, slice(2 * self.predictor, 2 * self.predictor + 2)
-        (centres, variances), sites = predictors[own], sites[own]
+        sketch, pair = self.sketch, slice(2 * self.predictor, 2 * self.predictor + 2)
+        (centres, variances), sites = predictors[pair], sites[pair]
         weights = self._expansions * np.where(np.isfinite(variances), variances, 0.0)
         if not weights.any():
             return self
@@ -96,7 +96,7 @@ class Control:
 
     @cached_property
     def _plain_sums(self) -> tuple[Summary, ...]:
-        return tuple(replace(own, clusters=None) for own in self._sums(by_cluster=False))
+        return tuple(replace(sums, clusters=None) for sums in self._sums(by_cluster=False))
 
     def _sums(self, by_cluster: bool) -> tuple[Summary, Summary]:
         """Σ_all c - Σ_sample c / π, as one summary less another."""
@@ -135,10 +135,13 @@ def shape_totals(sketch: Sketch, shapes: np.ndarray, logs: np.ndarray) -> np.nda
     if sketch.holds_all_rows:
         return logs @ weights
     powers = np.column_stack([shapes - shapes[1], (shapes[1] ** 2 - shapes**2) / 2])
-    own, expansions = powers @ sketch.own_quadratics[-2:], (1 - sketch.inclusions) * weights**2
-    rises, expected = logs[2] - logs[0], own[2] - own[0]
+    quadratics, expansions = (
+        powers @ sketch.own_quadratics[-2:],
+        (1 - sketch.inclusions) * weights**2,
+    )
+    rises, expected = logs[2] - logs[0], quadratics[2] - quadratics[0]
     trust = np.clip(_least_squares(expected[None], rises, expansions)[0], 0, 1)
-    return (logs - trust * own) @ weights + trust * powers @ sketch.shape_quadratic
+    return (logs - trust * quadratics) @ weights + trust * powers @ sketch.shape_quadratic
 
 
 def _least_squares(terms: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:

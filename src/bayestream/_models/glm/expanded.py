@@ -51,8 +51,8 @@ class Expanded:
         """Whether no row lies past the end of a smooth, where there is more doubt."""
         values, spans = self.rows.smoothed_values(), self.design.spans
         return all(
-            name in spans and not ((own < spans[name][0]) | (own > spans[name][1])).any()
-            for name, own in values.items()
+            name in spans and not ((x < spans[name][0]) | (x > spans[name][1])).any()
+            for name, x in values.items()
         )
 
     @cached_property
@@ -169,9 +169,9 @@ def _is_upper(size: int) -> np.ndarray:
 def expanded(rows: Rows) -> tuple[Expanded, ...]:
     """The rows under the design of each predictor."""
 
-    def of(own: Rows) -> Expanded:
-        is_sparse = own.design.size > _NARROW and _most_values(own) <= _MOST_SPARSE_VALUES
-        return SparseExpanded(own) if is_sparse else Expanded(own)
+    def of(part: Rows) -> Expanded:
+        is_sparse = part.design.size > _NARROW and _most_values(part) <= _MOST_SPARSE_VALUES
+        return SparseExpanded(part) if is_sparse else Expanded(part)
 
     return tuple(map(of, [rows] if rows.design.noise is None else [rows, rows.noise]))
 

@@ -128,7 +128,7 @@ class Filter:
     def row_path(self) -> "RowPath | None":
         """None unless the model is plain enough."""
         curve, *noise = self.fit.posteriors
-        is_simple = all(own.design.names == ("Intercept",) for own in noise)
+        is_simple = all(posterior.design.names == ("Intercept",) for posterior in noise)
         if not (is_simple and all(track.is_plain for track in self._tracks)):
             return None
         return RowPath(curve.design, self._state, self.common, self._room)

@@ -107,7 +107,7 @@ class Fit:
 
     def compress(self, sketch: Sketch, predictors: np.ndarray | None = None) -> Sketch:
         """Its own sketch, or one with more rows and the predictors at all, cut to its capacity."""
-        if any(useless := [own.coefficients.trust < _LEAST_TRUST for own in self.controls]):
+        if any(useless := [control.coefficients.trust < _LEAST_TRUST for control in self.controls]):
             sketch = sketch.without_quadratics(useless)
         predictors = self.predictors if predictors is None else predictors
         return sketch.compressed(predictors, self.nuisance, sketch.capacity)
@@ -174,8 +174,8 @@ class _IRLS:
         """Under the rows' own quadratics if those serve, and otherwise the best controls."""
         sketch = self._sketch
         none = [Control(sketch, at) for at in range(self._settings.predictors)]
-        own = [replace(control, coefficients=Coefficients(trust=1.0)) for control in none]
-        best = self._run_or_none(*self._warm_start(), own, tolerance, _LARGE_ERROR)
+        trusting = [replace(control, coefficients=Coefficients(trust=1.0)) for control in none]
+        best = self._run_or_none(*self._warm_start(), trusting, tolerance, _LARGE_ERROR)
         if best is not None and best.error < _SMALL_ERROR:
             return best
         # The sample alone always has a fit. Each one suggests the controls for the next.
@@ -186,7 +186,7 @@ class _IRLS:
             choices = controls, [control.scaled(0.5) for control in controls], best.controls
             start, goal = (best.predictors, best.nuisance.shape), tolerance if last else ROUGH
             limit = 2 * best.error + _SMALL_ERROR
-            tries = (self._run_or_none(*start, own, goal, limit) for own in choices)
+            tries = (self._run_or_none(*start, choice, goal, limit) for choice in choices)
             best = next(filter(None, tries), best)
         return best
 

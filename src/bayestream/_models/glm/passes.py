@@ -84,7 +84,10 @@ class NewtonPasses:
             self._expand_at(fit(both, ROUGH))
 
     def _expand_at(self, last: Fit) -> None:
-        posteriors = tuple(own.but(errors=None) if own.errors else own for own in last.posteriors)
+        posteriors = tuple(
+            posterior.but(errors=None) if posterior.errors else posterior
+            for posterior in last.posteriors
+        )
         self._last = replace(last, posteriors=posteriors, controls=())
 
     def read(self, rows: Rows) -> Sketch:
@@ -111,7 +114,7 @@ class NewtonPasses:
         if not weight:
             return chunk.take(slice(0))
         pairs = zip(self._last.posteriors, chunk.expanded, strict=True)
-        predictors = np.vstack([own.moments(rows) for own, rows in pairs])
+        predictors = np.vstack([posterior.moments(rows) for posterior, rows in pairs])
         return chunk.compressed(
             predictors, self._last.nuisance, self._capacity * weight / pilot.weight
         )

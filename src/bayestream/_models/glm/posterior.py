@@ -129,7 +129,9 @@ class GLMPosterior(PredictorPosterior):
         curve = self._fit.posteriors[0]
         if not isinstance(curve.errors, SamplingError):
             return 1.0
-        wide, narrow = (LinearPosterior(own).scale for own in (curve, curve.but(errors=None)))
+        wide, narrow = (
+            LinearPosterior(solution).scale for solution in (curve, curve.but(errors=None))
+        )
         return float(np.max(wide[known := np.isfinite(narrow)] / narrow[known], initial=1.0))
 
     def _notes(self) -> list[str]:
@@ -175,8 +177,8 @@ class GLMPosterior(PredictorPosterior):
         found = {"noise_std": None} | self._facts() | self._tables(level, anytime=False)
         found |= structure_of(self)
         if self.noise is not None:
-            own = {"coefficients": by_name(self.noise, level)} | structure_of(self.noise)
-            found |= {f"noise_{name}": part for name, part in own.items()}
+            tables = {"coefficients": by_name(self.noise, level)} | structure_of(self.noise)
+            found |= {f"noise_{name}": part for name, part in tables.items()}
         return found
 
 

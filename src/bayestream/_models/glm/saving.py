@@ -58,8 +58,8 @@ def state_of(stream: Stream) -> tuple[dict[str, Any], Arrays]:
     }
     totals = [sketch.weight, sketch.amount, sketch.shape, sketch.clock, *sketch.shape_quadratic]
     arrays = {"totals": np.array(totals)}
-    for name, own, rows in zip(_PREDICTORS, sketch.quadratics, sketch.unweighted, strict=False):
-        arrays |= saving.arrays_of(own, f"{name}.folded.")
+    for name, sums, rows in zip(_PREDICTORS, sketch.quadratics, sketch.unweighted, strict=False):
+        arrays |= saving.arrays_of(sums, f"{name}.folded.")
         arrays |= saving.arrays_of(rows, f"{name}.spreads.")
     if len(sketch.rows):
         arrays |= held.arrays_of(held.joined([sketch.rows], sketch.design), "held.")
@@ -90,8 +90,8 @@ def restored(
     require(math.isfinite(clock) == is_timed, "its clock is impossible")
     quadratics, unweighted = (
         tuple(
-            saving.restored(own, arrays, f"{name}.{part}.")
-            for name, own in zip(_PREDICTORS, settings.designs(design), strict=False)
+            saving.restored(of_predictor, arrays, f"{name}.{part}.")
+            for name, of_predictor in zip(_PREDICTORS, settings.designs(design), strict=False)
         )
         for part in ("folded", "spreads")
     )
@@ -111,7 +111,7 @@ def restored(
     )
     if "audited" in state:
         sketch = _from_format_2(sketch, read_json(COUNT, state["audited"], "audit"), arrays)
-    has_weight = sketch.weight > 0 and all(own.weight > 0 for own in unweighted)
+    has_weight = sketch.weight > 0 and all(sums.weight > 0 for sums in unweighted)
     require(sketch.weights > 0, "a weight is impossible")
     require(has_weight or not len(sketch.rows), "its rows have no weight")
     stream = Stream(sketch, (rows("waiting.", waiting),) if waiting else (), state["rough"])
@@ -130,9 +130,9 @@ def _with_row_arrays(sketch: Sketch, arrays: Arrays) -> Sketch:
     if "held.inclusions" not in arrays:
         return sketch
     lengths["terms"] = len(sketch.own_quadratics)
-    inclusions, own = read_arrays(_SAMPLED, arrays, "held.", **lengths).values()
-    require(own[1 : len(predictors) : 2] >= 0, "an information is negative")
-    return sketch.but(inclusions=inclusions, own_quadratics=own)
+    inclusions, quadratics = read_arrays(_SAMPLED, arrays, "held.", **lengths).values()
+    require(quadratics[1 : len(predictors) : 2] >= 0, "an information is negative")
+    return sketch.but(inclusions=inclusions, own_quadratics=quadratics)
 
 
 def _from_format_2(sketch: Sketch, audited: int, arrays: Arrays) -> Sketch:
@@ -142,7 +142,7 @@ def _from_format_2(sketch: Sketch, audited: int, arrays: Arrays) -> Sketch:
     """
     require(audited <= len(sketch.rows), "it holds more rows than it can")
     threshold, weights, first = sketch.amount, sketch.weights, slice(audited)
-    inclusions, own = np.ones(len(weights)), np.zeros(sketch.own_quadratics.shape)
+    inclusions, quadratics = np.ones(len(weights)), np.zeros(sketch.own_quadratics.shape)
     if audited:
         point, lengths = (
             sketch.predictors[:, first],
@@ -154,13 +154,15 @@ def _from_format_2(sketch: Sketch, audited: int, arrays: Arrays) -> Sketch:
         inclusions[first] = np.clip(weights[first] / (threshold or 1e-300), 1e-100, 1 - 1e-12)
         for at, rows in enumerate(sketch.expanded):
             score, information = sites[2 * at : 2 * at + 2]
-            own[2 * at, first] = point[2 * at] - rows.rows.offsets[first] + score / information
-            own[2 * at + 1, first] = information
+            quadratics[2 * at, first] = (
+                point[2 * at] - rows.rows.offsets[first] + score / information
+            )
+            quadratics[2 * at + 1, first] = information
         if sketch.shape:
             given = sketch.sample.y[first], point, Nuisance(sketch.shape)
-            own[-2:, first] = shape_quadratics(sketch.settings.family, *given)
+            quadratics[-2:, first] = shape_quadratics(sketch.settings.family, *given)
     weight = sketch.weight + float(weights[audited:].sum())
-    sketch = sketch.but(inclusions=inclusions, own_quadratics=own, weight=weight, amount=0.0)
+    sketch = sketch.but(inclusions=inclusions, own_quadratics=quadratics, weight=weight, amount=0.0)
     sketch = sketch.take(np.flatnonzero(weights))
     if sketch.holds_all_rows and sketch.settings.forgetting.keeps_everything and len(sketch.rows):
         return sketch.with_unweighted_sums().but(has_targets=True)

@@ -157,10 +157,10 @@ class Sketch:
 
     @property
     def capacity(self) -> int:
-        levels = sum(sums.levels for own in self.unweighted for sums in own.groups) or sum(
+        levels = sum(sums.levels for summary in self.unweighted for sums in summary.groups) or sum(
             len(self.rows.group_labels(at).labels) for at in range(len(self.design.groups))
         )
-        columns = sum(int(own.used.sum()) for own in self.unweighted) or self.design.size
+        columns = sum(int(summary.used.sum()) for summary in self.unweighted) or self.design.size
         return max(CAPACITY, ROWS_PER_EFFECT * (columns + levels))
 
     @property
@@ -172,7 +172,7 @@ class Sketch:
         if (multiple := 1 / self.weight_unit) == 1:
             return self
         return self._scaled(multiple).but(
-            unweighted=tuple(own.scaled(multiple) for own in self.unweighted)
+            unweighted=tuple(sums.scaled(multiple) for sums in self.unweighted)
         )
 
     def after(self, earlier: "Sketch") -> "Sketch":
@@ -222,7 +222,7 @@ class Sketch:
     def with_unweighted_sums(self) -> "Sketch":
         """With `unweighted` made from its rows."""
         pairs = zip(self.expanded, self.plain_targets, strict=True)
-        return self.but(unweighted=tuple(own.summary(self.rows.weights, y) for own, y in pairs))
+        return self.but(unweighted=tuple(rows.summary(self.rows.weights, y) for rows, y in pairs))
 
     def but(self, **changes: Any) -> "Sketch":
         """With other attributes and the same rows, which need not be expanded again."""
@@ -266,8 +266,8 @@ class Sketch:
         return self.but(
             weights=factor * self.weights,
             quadratics=tuple(
-                own.scaled(factor) if factor else Summary.empty(own.design)
-                for own in self.quadratics
+                sums.scaled(factor) if factor else Summary.empty(sums.design)
+                for sums in self.quadratics
             ),
             shape_quadratic=factor * self.shape_quadratic,
             weight=factor * self.weight,
@@ -314,10 +314,10 @@ class Sketch:
 
     def without_quadratics(self, which: list[bool]) -> "Sketch":
         """With those of these predictors dropped, so that they do not spoil later rows'."""
-        own, pairs = self.own_quadratics.copy(), zip(self.quadratics, which, strict=True)
-        own[: 2 * len(which)][np.repeat(which, 2)] = 0.0
+        of_rows, pairs = self.own_quadratics.copy(), zip(self.quadratics, which, strict=True)
+        of_rows[: 2 * len(which)][np.repeat(which, 2)] = 0.0
         quadratics = tuple(Summary.empty(sums.design) if drop else sums for sums, drop in pairs)
-        return self.but(own_quadratics=own, quadratics=quadratics)
+        return self.but(own_quadratics=of_rows, quadratics=quadratics)
 
     def compressed(self, predictors: np.ndarray, nuisance: Nuisance, rows: float) -> "Sketch":
         """With about this many rows, and any new quadratics taken at these predictors."""
@@ -330,11 +330,13 @@ class Sketch:
         weights = self.weights * ((self.inclusions == 1) & (chances < 1))
         fresh = np.empty(self.own_quadratics.shape)
         quadratics = []
-        for at, own in enumerate(self.expanded):
+        for at, sample in enumerate(self.expanded):
             score, information = sites[2 * at : 2 * at + 2]
-            responses = point[2 * at] - own.rows.offsets + score / information
+            responses = point[2 * at] - sample.rows.offsets + score / information
             fresh[2 * at], fresh[2 * at + 1] = responses, information
-            quadratics.append(self.quadratics[at] + own.summary(weights * information, responses))
+            quadratics.append(
+                self.quadratics[at] + sample.summary(weights * information, responses)
+            )
         of_shape = self.shape_quadratic
         if nuisance.shape:
             fresh[-2:] = shape_quadratics(family, y, point, nuisance)

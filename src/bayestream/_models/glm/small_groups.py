@@ -79,8 +79,8 @@ def scale_error(
     codes, weights = sketch.rows.group_labels(0).codes, sketch.sample.weights
     effects, variance = fit.group_parts(sketch.rows)[0], fit.fit.raw_roots()[0].item() ** 2
     _, firsts = np.unique(codes, return_index=True)
-    own = np.square(fit.loadings(sketch.rows.take(firsts)).local[0].values[:, 0])
-    of_spread = (effects[firsts] ** 2 + own) / (variance or math.inf) - 1
+    variances = np.square(fit.loadings(sketch.rows.take(firsts)).local[0].values[:, 0])
+    of_spread = (effects[firsts] ** 2 + variances) / (variance or math.inf) - 1
     fixed = point[0] - effects - sketch.rows.offsets
     of_scale = np.bincount(codes, weights * scores * fixed)[codes[firsts]]
     spread, cross, scale = of_spread @ of_spread, of_spread @ of_scale, of_scale @ of_scale

@@ -32,11 +32,11 @@ _NEAR_ZERO = 100.0
 def new_belief(mean: np.ndarray, root: np.ndarray, levels: int = 0, effects: int = 0) -> Belief:
     """A belief of its own, with room for some levels whose effects are all standard Normals."""
     width = padded(max(*root.shape, effects, 1))
-    own = aligned_zeros(len(root), width)
-    own[:, : root.shape[1]] = root
+    wide = aligned_zeros(len(root), width)
+    wide[:, : root.shape[1]] = root
     means, gains = np.zeros((levels, effects)), np.zeros((levels, effects, len(mean)))
     roots = np.tile(np.eye(effects), (levels, 1, 1))
-    return Belief(mean.copy(), own, means, gains, roots, aligned_zeros(WORK_ROWS, width))
+    return Belief(mean.copy(), wide, means, gains, roots, aligned_zeros(WORK_ROWS, width))
 
 
 class WorkingFit(Solution):
@@ -132,5 +132,7 @@ class _SamplingInflation:
         root, of_levels = self._factors
         shared = loadings.shared * of_levels
         shared[:, : len(root)] = loadings.shared[:, : len(root)] @ root
-        local = {at: Local(keys, own * of_levels) for at, (keys, own) in loadings.local.items()}
+        local = {
+            at: Local(keys, values * of_levels) for at, (keys, values) in loadings.local.items()
+        }
         return replace(loadings, shared=shared, local=local)

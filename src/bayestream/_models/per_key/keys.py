@@ -186,7 +186,9 @@ class Keys:
         import pandas as pd
 
         columns = self._typed(keys, key_types.NUMBER)
-        return {name: pd.Series(own).array for name, own in zip(self.columns, columns, strict=True)}
+        return {
+            name: pd.Series(cells).array for name, cells in zip(self.columns, columns, strict=True)
+        }
 
     def newcomers(self, keys: Sequence[Key]) -> list[Key]:
         """Those of the keys that are new. Raises if they are too many, and changes nothing."""

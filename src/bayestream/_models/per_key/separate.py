@@ -207,9 +207,9 @@ def saved_models(template: AnyModel, count: int, arrays: Arrays) -> Iterator[Any
     counts = read_arrays({"counts": Array(count, of=fields, dtype=np.int64)}, arrays)["counts"]
     used: dict[str, int] = defaultdict(int)
     for kept, rows, skipped in counts.tolist():
-        own = {}
+        parts = {}
         for name, shape in layouts[kept]["shapes"].items():
             start, used[name] = used[name], used[name] + math.prod(shape)
-            own[name] = arrays[f"joined.{name}"][start : used[name]].reshape(shape)
+            parts[name] = arrays[f"joined.{name}"][start : used[name]].reshape(shape)
         header = layouts[kept] | {"rows": rows, "skipped": skipped}
-        yield interface.restored(template._blank(), header, own)
+        yield interface.restored(template._blank(), header, parts)

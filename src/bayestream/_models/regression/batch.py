@@ -192,13 +192,13 @@ class Batch:
         if forgetting.event_half_life:
             self.states.summaries[: self.count] = self.factors()
             counters["held"], counters["summary_unit"] = 0, 1.0
-        own = counters["clock"][places]
+        earlier = counters["clock"][places]
         fadings = np.column_stack(
-            [forgetting.factors(own, clocks), forgetting.factors(clocks, own)]
+            [forgetting.factors(earlier, clocks), forgetting.factors(clocks, earlier)]
         )
         columns = columns_of(self.design)
         summaries.merge_each(self.states.summaries, places, factors, fadings, columns, self.scratch)
-        counters["clock"][places] = np.maximum(own, clocks)
+        counters["clock"][places] = np.maximum(earlier, clocks)
         counters["refit_after"][places] = 0
 
     def absorb(self, other: "Batch", places: np.ndarray) -> None:

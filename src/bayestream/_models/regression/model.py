@@ -197,9 +197,9 @@ class Regression(LinearModel):
         self._learner = self._learner.merged(other._learner)
 
     def _settings(self) -> dict[str, Any]:
-        own = {"formula": self._design.text, "prior": prior_to_json(self._prior)}
+        given = {"formula": self._design.text, "prior": prior_to_json(self._prior)}
         return (
-            own
+            given
             | {"noise_std": self._noise_std, "missing": self._design.missing}
             | {"cluster": self._design.cluster, "robust": self._design.robust}
             | self._forgetting.settings()

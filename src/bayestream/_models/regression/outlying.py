@@ -74,9 +74,9 @@ class GuardedSummary:
         self, values: Mapping[str, np.ndarray], for_certain: bool
     ) -> dict[str, np.ndarray]:
         found = {}
-        for name, own in values.items():
+        for name, x in values.items():
             upper, lower = _fences(self.ends.get(name, _NO_ENDS), for_certain)
-            if (beyond := (own >= upper) | (-own >= lower)).any():
+            if (beyond := (x >= upper) | (-x >= lower)).any():
                 found[name] = beyond
         return found
 
@@ -122,8 +122,8 @@ class GuardedSummary:
         """With rows that have the summary's levels, at these weights. Fills in their status."""
         values = rows.smoothed_values()
         ends = {
-            name: _top_order_statistics(self.ends.get(name, _NO_ENDS), np.array([own, -own]))
-            for name, own in values.items()
+            name: _top_order_statistics(self.ends.get(name, _NO_ENDS), np.array([x, -x]))
+            for name, x in values.items()
         }
         sums = self._rescreened(ends, self.core)._with_screened(rows, weights, values)  # noqa: SLF001
         return replace(sums, count=self.count + len(rows) - int(np.count_nonzero(rows.status)))
