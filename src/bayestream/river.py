@@ -10,12 +10,12 @@ import numpy as np
 
 from bayestream._core import undo
 from bayestream._core.errors import SettingError
+from bayestream._core.extras import importing
 from bayestream._distributions.predictive import Predictive
 from bayestream._distributions.student import StudentT
 from bayestream._formula.design import warn_of_case_twins
 from bayestream._formula.kinds import Kind
 from bayestream._formula.rows import read_target
-from bayestream._hosts.extras import importing
 from bayestream._hosts.features import Features
 from bayestream._models import interface
 from bayestream._models.adaptive.model import Adaptive

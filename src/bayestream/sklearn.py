@@ -6,8 +6,8 @@ import numpy as np
 
 from bayestream._core import undo
 from bayestream._core.errors import DataError, SettingError
+from bayestream._core.extras import importing
 from bayestream._distributions.predictive import Predictive
-from bayestream._hosts.extras import importing
 from bayestream._models import interface
 from bayestream._models.glm.model import GLM
 from bayestream._models.priors import Prior

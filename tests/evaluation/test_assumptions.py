@@ -82,12 +82,12 @@ def test_many_levels_with_heavy_tails_alike_get_no_complaint(said, seed):
 
 
 def test_the_sample_of_a_sorted_stream_is_even(tmp_path, monkeypatch):
-    from bayestream._tables.blocks import Batch
+    from bayestream._tables.blocks import FileBatch
 
     monkeypatch.setattr(checks, "_SAMPLED_ROWS", 1000)
     sample = checks.Sample()
     for part in np.split(np.arange(50_000.0), 10):
-        sample.add(Batch({"x": part}, part))
+        sample.add(FileBatch({"x": part}, part))
     counts, _ = np.histogram(sample.table.column("x").array, 5, (0, 50_000))
     assert counts == pytest.approx([200] * 5, abs=45)
 

@@ -16,11 +16,11 @@ from bayestream._evaluation.scores import CALIBRATION_LEVELS
 from bayestream._formula.table import as_table
 from bayestream._report.charts import Charts
 from bayestream._report.comparison import Comparison
-from bayestream._report.scorecard import Plan
+from bayestream._report.scorecard import EvaluationPlan
 
 
 def trace_of(model, tables, delay=0, warm_up=0):
-    trial = Comparison([model], Plan(0.8, delay, warm_up), for_report=True)
+    trial = Comparison([model], EvaluationPlan(0.8, delay, warm_up), for_report=True)
     for table in tables:
         trial.add(as_table(table))
     trial.finish()
@@ -66,7 +66,7 @@ def test_the_paths_are_dated_rightly_through_a_warm_up(make_table, monkeypatch):
 
 
 def test_memory_does_not_grow_with_the_stream(make_table):
-    trace = Comparison([bs.Regression("y ~ x")], Plan(0.9, 50), for_report=True)
+    trace = Comparison([bs.Regression("y ~ x")], EvaluationPlan(0.9, 50), for_report=True)
     chunk, held = dict(make_table(100_000)[["y", "x"]]), []
     for number in range(9):
         trace.add(as_table(chunk))

@@ -18,11 +18,12 @@ from bayestream._formula.columns import Column, read_column
 from bayestream._formula.expressions import quoted
 from bayestream._formula.table import as_table
 from bayestream._models import interface
+from bayestream._models.counts import RowCounts
 from bayestream._models.interface import describe
 from bayestream._report.advice import can_forget
 from bayestream._report.assumptions import Assumptions
 from bayestream._tables.arrays import from_numpy
-from bayestream._tables.blocks import Batch
+from bayestream._tables.blocks import FileBatch
 from bayestream._tables.problems import names_of
 
 _SAMPLED_ROWS = 10_000
@@ -34,7 +35,7 @@ _ROWS_PER_COLUMN, _MANY_COLUMNS = 5, 10
 _FEW_CLUSTERS = 10
 
 
-class Sample:
+class Reservoir:
     """A uniform sample of a stream of unknown length, thinned as the stream grows.
 
     Attributes:
@@ -46,7 +47,7 @@ class Sample:
         self.is_complete, self._rows, self._generator = False, 0, np.random.default_rng(0)
         self._draws, self.table = np.empty(0), as_table({})
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: FileBatch) -> None:
         """Each row has one uniform draw, and stays while that is under the sampling rate."""
         if self.is_complete:
             return
@@ -68,7 +69,7 @@ def _take(values: Any, rows: np.ndarray) -> Any:
     return values.take(rows if isinstance(values, np.ndarray) else from_numpy(rows))
 
 
-def advise(model: Any, sample: Sample, weight: str | None) -> None:
+def advise(model: Any, sample: Reservoir, weight: str | None) -> None:
     """Say whatever suggests another formula or other options."""
     _warn_of_row_names(model)
     _suggest_ridge(model)
@@ -122,25 +123,17 @@ def _suggest_ridge(model: Any) -> None:
         )
 
 
-class RowCounts:
-    """A model's counts before it learns some files, to tell what became of their rows."""
-
-    def __init__(self, model: Any) -> None:
-        self._rows, self._skipped = model.rows, model.skipped
-        self._by_column = describe(model).skipped_by_column
-
-    def report(self, model: Any, paths: Sequence[str]) -> None:
-        """Say which rows were skipped, and raise if none was learned."""
-        skipped = model.skipped - self._skipped
-        by_column = describe(model).skipped_by_column - self._by_column
-        if skipped:
-            columns = ", ".join(f"{name} ({count:,})" for name, count in by_column.most_common())
-            say(f"Skipped {counted(skipped, 'row')} for a missing value in: {columns}.")
-        if model.rows == self._rows:
-            empty = [name for name, count in by_column.items() if count >= skipped]
-            advice = "".join(_without_empty(model, name) for name in empty[:1])
-            rows = "complete rows" if skipped else "rows"
-            raise DataError(f"{names_of(paths)}: there are no {rows} to learn.{advice}")
+def report_rows(model: Any, before: RowCounts, paths: Sequence[str]) -> None:
+    """Say which rows of the files were skipped, and raise if none was learned."""
+    new = interface.counts(model) - before
+    if new.skipped:
+        columns = ", ".join(f"{name} ({count:,})" for name, count in new.by_column.most_common())
+        say(f"Skipped {counted(new.skipped, 'row')} for a missing value in: {columns}.")
+    if not new.learned:
+        empty = [name for name, count in new.by_column.items() if count >= new.skipped]
+        advice = "".join(_without_empty(model, name) for name in empty[:1])
+        rows = "complete rows" if new.skipped else "rows"
+        raise DataError(f"{names_of(paths)}: there are no {rows} to learn.{advice}")
 
 
 def _without_empty(model: Any, name: str) -> str:

@@ -15,18 +15,18 @@ from bayestream._cli.models import check_scale, note_pooling
 from bayestream._cli.reading import advising_on_yes_or_no, batches_of, whole_table
 from bayestream._cli.summary import aligned, finding_lines, one_line
 from bayestream._core.errors import DataError, SettingError
+from bayestream._core.extras import importing
 from bayestream._core.files import atomic_write
 from bayestream._core.words import listed
 from bayestream._formula.kinds import Kind
-from bayestream._hosts.extras import importing
 from bayestream._hosts.reading import recall, request_for
 from bayestream._models import registry
 from bayestream._models.interface import describe
 from bayestream._report.comparison import Comparison
 from bayestream._report.findings import findings
-from bayestream._report.scorecard import Plan, Scorecard, TextTable
+from bayestream._report.scorecard import EvaluationPlan, Scorecard, TextTable
 from bayestream._tables.arrays import with_plain_strings
-from bayestream._tables.blocks import Block, Origins
+from bayestream._tables.blocks import FileBlock, Origins
 from bayestream._tables.options import ReadOptions, Request
 from bayestream._tables.problems import name_of, names_of
 from bayestream._tables.writer import Writer, open_writer, plainest_times
@@ -57,7 +57,9 @@ def run(
     if reading.wide and not planned["horizon"]:
         raise SettingError("--wide is for a back-test of series: give --horizon.")
     check_output(output, *paths, saved)
-    plan = Plan(delay=model_options.given.get("delay"), weight=model_options.weight, **planned)
+    plan = EvaluationPlan(
+        delay=model_options.given.get("delay"), weight=model_options.weight, **planned
+    )
     # A horizon implies a forecaster. But `y ~ x` with no time is more likely in want of --delay.
     is_series = "time" in model_options.given or not all("~" in one for one in formulas)
     if plan.horizon and is_series and not saved and model_options.kind == registry.DEFAULT:
@@ -161,7 +163,7 @@ def _write(writer: Writer, forecasts: Any) -> None:
     # The last four are mean, std, lower and upper.
     given, fields = forecasts.iloc[:, :-4], forecasts.iloc[:, -4:]
     columns = [plainest_times(with_plain_strings(pa.array(one))) for _, one in given.items()]
-    block = Block("the back-test", list(given), columns, np.arange(len(given)), len(given))
+    block = FileBlock("the back-test", list(given), columns, np.arange(len(given)), len(given))
     writer.write(block, {str(name): field.to_numpy() for name, field in fields.items()})
 
 

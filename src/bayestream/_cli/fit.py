@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from bayestream._cli.checks import RowCounts, Sample, advise
+from bayestream._cli.checks import Reservoir, advise, report_rows
 from bayestream._cli.files import check_model_output, check_up_to_date, files_or_pipe, save_model
 from bayestream._cli.messages import say
 from bayestream._cli.model_options import ModelOptions
@@ -31,11 +31,11 @@ def run(
     check_up_to_date(saved)
     model = model_options.start(saved)
 
-    counts, sample = RowCounts(model), Sample()
+    counts, sample = interface.counts(model), Reservoir()
     with advising_on_yes_or_no(model):
         model = _learn(model, paths, recall(model, reading), model_options.weight, sample)
 
-    counts.report(model, paths)
+    report_rows(model, counts, paths)
     if output:
         save_model(model, output, saved)
     print_model(model, level, as_json)
@@ -45,7 +45,7 @@ def run(
 
 
 def _learn(
-    model: Any, paths: Sequence[str], reading: ReadOptions, weight: str | None, sample: Sample
+    model: Any, paths: Sequence[str], reading: ReadOptions, weight: str | None, sample: Reservoir
 ) -> Any:
     """The model that has learned the files: this one, or a new one in its place."""
     request = request_for(model, learning=True, weight=weight)

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from bayestream._cli import pictures
-from bayestream._cli.checks import RowCounts
+from bayestream._cli.checks import report_rows
 from bayestream._cli.files import (
     check_distinct,
     check_model_output,
@@ -31,17 +31,19 @@ from bayestream._core.renumbering import renumbering_rows
 from bayestream._core.words import counted
 from bayestream._formula.kinds import Kind
 from bayestream._formula.table import Table, as_table
+from bayestream._formula.values import MILLISECONDS_A_DAY
 from bayestream._hosts.outputs import Outputs
 from bayestream._hosts.reading import recall, request_for
+from bayestream._models import interface
 from bayestream._models.interface import describe
 from bayestream._models.per_key.keys import RowKeys
-from bayestream._tables.blocks import Block
+from bayestream._tables.blocks import FileBlock
 from bayestream._tables.options import ReadOptions
 from bayestream._tables.writer import open_writer, plainest_times
 
 # Rows are learned and forecast about this many at a time, to show progress and to bound memory.
 _SLICE_ROWS, _SLICE_NUMBERS = 150_000, 5_000_000
-_MILLISECONDS_A_DAY = 86_400_000
+
 _ALL = "(all)"
 _OVER_TIME = "For a sum over time, use Python: model.predict(model.future(4)).total()."
 _INNER_BANDS, _DPI = (0.5, 0.8), 150
@@ -170,12 +172,12 @@ def _in_slices(groups: np.ndarray) -> list[np.ndarray]:
 
 def _codes(table: Table, keys: Sequence[str]) -> np.ndarray:
     """A number for each row's key, in the order of their first rows; -1 if it has none."""
-    codes = RowKeys.of(table, keys).codes if keys else np.zeros(len(table), dtype=np.intp)
+    codes = RowKeys.of(table, keys).codes
     return np.where(codes < 0, -1, pd.factorize(codes)[0])
 
 
 def _learn(model: Any, paths: Sequence[str], reading: ReadOptions) -> Table:
-    about, counts, done = describe(model), RowCounts(model), 0
+    about, counts, done = describe(model), interface.counts(model), 0
     with (
         _whole(model, paths, reading, learning=True) as table,
         progress_bar("Learning") as progress,
@@ -186,7 +188,7 @@ def _learn(model: Any, paths: Sequence[str], reading: ReadOptions) -> Table:
             with renumbering_rows(rows.item):
                 model.learn(table.take(rows))
             progress(done := done + len(rows), done / len(table))
-    counts.report(model, paths)
+    report_rows(model, counts, paths)
     return table
 
 
@@ -219,7 +221,8 @@ def _write(
                     for name in keys
                 ]
                 writer.write(
-                    Block("the forecast", names, [*labels, times.take(chosen)], rows, 0), results
+                    FileBlock("the forecast", names, [*labels, times.take(chosen)], rows, 0),
+                    results,
                 )
                 if not is_total:
                     lacking += int(np.isnan(results["std"]).sum())
@@ -270,7 +273,7 @@ def _times(table: Table, about: Any) -> Any:
     """As plain dates, seconds or whole numbers, where that loses nothing."""
     column, kind = table.column(about.time), about.design.kinds[about.time]
     times = column.quantities(kind)
-    ticks = np.nan_to_num(np.rint(times * _MILLISECONDS_A_DAY) if kind is Kind.DATE else times)
+    ticks = np.nan_to_num(np.rint(times * MILLISECONDS_A_DAY) if kind is Kind.DATE else times)
     if kind is not Kind.DATE:
         is_whole = not (ticks % 1).any() and np.abs(ticks).max() < 2**63
         return pa.array(ticks.astype(np.int64) if is_whole else ticks, mask=np.isnan(times))

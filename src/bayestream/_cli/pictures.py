@@ -109,10 +109,7 @@ def save_picture(figure: Any, path: Path, dpi: int) -> None:
 
 def plotting() -> Any:
     """`bayestream.plot`, set to draw with no display."""
-    try:
-        module = import_module("bayestream.plot")
-    except ImportError as error:
-        raise SettingError(str(error)) from None
+    module = import_module("bayestream.plot")
     import_module("matplotlib").use("agg")
     return module
 

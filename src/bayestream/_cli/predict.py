@@ -19,7 +19,7 @@ from bayestream._hosts.reading import recall, request_for
 from bayestream._hosts.row_warnings import RowWarnings
 from bayestream._models import interface
 from bayestream._models.interface import describe
-from bayestream._tables.blocks import Block
+from bayestream._tables.blocks import FileBlock
 from bayestream._tables.options import ReadOptions
 from bayestream._tables.problems import place
 from bayestream._tables.reader import read_batches
@@ -94,5 +94,5 @@ def _results(
     return results
 
 
-def _place_of(block: Block, column: str, position: int) -> str:
+def _place_of(block: FileBlock, column: str, position: int) -> str:
     return place(block.source, int(block.rows[position]), column)

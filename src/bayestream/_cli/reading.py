@@ -14,7 +14,7 @@ from bayestream._formula.table import Table, as_table
 from bayestream._formula.targets import ANSWERS
 from bayestream._hosts.reading import remember
 from bayestream._models.interface import describe
-from bayestream._tables.blocks import Batch, Origins
+from bayestream._tables.blocks import FileBatch, Origins
 from bayestream._tables.options import ReadOptions, Request
 from bayestream._tables.problems import FileError, names_of
 from bayestream._tables.reader import read_batches
@@ -23,7 +23,7 @@ from bayestream._tables.reader import read_batches
 @contextmanager
 def batches_of(
     verb: str, paths: Sequence[str], request: Request, reading: ReadOptions
-) -> Iterator[Iterator[Batch]]:
+) -> Iterator[Iterator[FileBatch]]:
     """The batches that have rows. The bar goes with the block, so no error is written over it."""
     with progress_bar(verb) as progress:
         yield filter(len, read_batches(paths, request, reading, progress))

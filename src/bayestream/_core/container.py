@@ -86,6 +86,15 @@ def unpack(blob: bytes) -> tuple[dict[str, Any], Arrays]:
     return header, arrays
 
 
+def prefixed(prefix: str, arrays: Arrays) -> Arrays:
+    return {prefix + name: array for name, array in arrays.items()}
+
+
+def under(prefix: str, arrays: Arrays) -> Arrays:
+    """Those of the arrays that `prefixed` gave, by their former names."""
+    return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
+
+
 def json_as_array(value: Any) -> np.ndarray:
     """JSON as UTF-8 bytes, for what might outgrow the header."""
     return np.frombuffer(json.dumps(value, separators=(",", ":")).encode(), dtype=np.uint8)

@@ -62,7 +62,7 @@ def _relic_class(name: str) -> type[Relic]:
 
 
 def restore_posterior(posterior: Any, state: dict[str, Any]) -> None:
-    import_module("bayestream._models.former_posteriors").restore(posterior, state)
+    import_module("bayestream._models.migrations.posteriors").restore(posterior, state)
 
 
 class _Importer:

@@ -12,15 +12,16 @@ from bayestream._core.errors import DataError, SettingError
 from bayestream._distributions.predictive import Patchwork, crps, take
 from bayestream._distributions.student import StudentT
 from bayestream._evaluation.leads import Leads
-from bayestream._evaluation.replay import series_of
 from bayestream._evaluation.scores import Scores
 from bayestream._formula.columns import Column
 from bayestream._formula.kinds import Kind
 from bayestream._formula.rows import read_target
 from bayestream._formula.table import Table
+from bayestream._formula.values import as_datetimes
 from bayestream._formula.zones import own_zone
 from bayestream._models import interface
 from bayestream._models.base import Model
+from bayestream._models.per_key.keys import RowKeys
 
 # There are this many origins at most, and fewer if all forecasts would pass the second limit.
 MOST_ORIGINS, _MOST_FORECASTS = 60, 1_000_000
@@ -95,7 +96,7 @@ def backtest(
         progress: Told the rows learned so far, and their share of all.
     """
     about = interface.describe(model)
-    series = series_of(table, about.keys).codes
+    series = RowKeys.of(table, about.keys).codes
     if y is not None:
         table = table.with_columns({str(about.target): table.beside(str(about.target), y)})
     given = table
@@ -162,7 +163,7 @@ def _times(column: Column, times: np.ndarray, kind: Kind) -> pd.Index:
     if kind is not Kind.DATE:
         return pd.Index(times if (times % 1).any() else times.astype(np.int64), name=name)
     zone = own_zone(column.zone, column.distinct or ())
-    stamps = pd.DatetimeIndex(np.rint(times * 86_400_000).astype("datetime64[ms]"), name=name)
+    stamps = pd.DatetimeIndex(as_datetimes(times, "ms"), name=name)
     return stamps.tz_localize("UTC").tz_convert(zone) if zone else stamps
 
 

@@ -18,7 +18,6 @@ from bayestream._formula.table import Table
 from bayestream._formula.zones import common_zone
 from bayestream._models import interface
 from bayestream._models.base import Model
-from bayestream._models.per_key.keys import RowKeys
 
 
 class _Waiting(NamedTuple):
@@ -111,11 +110,6 @@ class Replay:
         late = slice(total - lag, total)
         self._waiting = _Waiting(rows.table.take(late), rows.targets[late], rows.weights[late])
         return take(both, np.flatnonzero(arriving))
-
-
-def series_of(table: Table, keys: Sequence[str]) -> RowKeys:
-    """Each row's key. Without key columns, all the rows are one series."""
-    return RowKeys.of(table, keys) if keys else RowKeys([""], np.zeros(len(table), np.intp))
 
 
 def _weight_argument(given: Any, weights: np.ndarray) -> Any:

@@ -13,7 +13,8 @@ from bayestream._distributions.predictive import check_level
 from bayestream._evaluation.leads import Leads, lead_columns, series_columns, worst_first
 from bayestream._evaluation.replay import Replay
 from bayestream._evaluation.scores import Scores, label_columns
-from bayestream._evaluation.totals import MISSING, Reliability, Totals
+from bayestream._evaluation.totals import Reliability, Totals
+from bayestream._formula.inputs import MISSING
 from bayestream._formula.table import as_table
 from bayestream._models.base import Model
 from bayestream._models.description import Outcome

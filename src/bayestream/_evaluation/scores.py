@@ -8,7 +8,8 @@ import numpy as np
 
 from bayestream._distributions.predictive import Predictive, check_level, crps
 from bayestream._distributions.scales import SCALES
-from bayestream._evaluation.totals import MISSING, Metrics, Totals
+from bayestream._evaluation.totals import Metrics, Totals
+from bayestream._formula.inputs import MISSING
 from bayestream._models.description import Description, Outcome
 
 # The levels at which a picture of calibration shows the coverage.

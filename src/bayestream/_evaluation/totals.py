@@ -8,8 +8,8 @@ import numpy as np
 from scipy import special
 
 from bayestream._formula import values
+from bayestream._formula.inputs import MISSING
 
-MISSING = "(missing)"
 # Even steps in the log of the odds, which tell rare risks apart as finely as common ones.
 _EDGES = special.expit(np.linspace(-12, 12, 481))
 _RISK_GROUPS, _FEWEST_IN_GROUP = 10, 20

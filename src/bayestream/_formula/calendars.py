@@ -11,7 +11,7 @@ import numpy as np
 
 from bayestream._core.errors import suggestion
 from bayestream._formula.kinds import MONTH_NAMES
-from bayestream._formula.values import DAY, EPOCH, moment
+from bayestream._formula.values import DAY, EPOCH, MILLISECONDS_A_DAY, moment
 
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 # Each category's levels in order, with the number that each is in arithmetic, as in Python.
@@ -22,7 +22,7 @@ LEVELS = {
     "month": {name[:3].title(): number for number, name in enumerate(MONTH_NAMES, 1)},
 }
 
-_MILLISECONDS_A_DAY = 86_400_000
+
 # Python's dates run from the year 1 to 9999. Times beyond them take the calendar of the nearest.
 _FIRST_DAY, _LAST_DAY = -719_160, 2_932_890
 
@@ -51,12 +51,12 @@ def zone(name: str) -> dt.tzinfo:
 def _milliseconds(days: np.ndarray) -> np.ndarray:
     """Rounded, since a day's fraction can fall just short of the hour that it stands for."""
     known = np.minimum(np.fmax(days, _FIRST_DAY), _LAST_DAY)
-    return np.rint(known * _MILLISECONDS_A_DAY).astype(np.int64)
+    return np.rint(known * MILLISECONDS_A_DAY).astype(np.int64)
 
 
 def dates(days: np.ndarray) -> np.ndarray:
     """The whole days in which the times fall."""
-    return _milliseconds(days) // _MILLISECONDS_A_DAY
+    return _milliseconds(days) // MILLISECONDS_A_DAY
 
 
 @lru_cache(maxsize=2**14)
@@ -67,18 +67,18 @@ def _utc_offset(name: str, day: float) -> float:
 def local(days: np.ndarray, name: str) -> np.ndarray:
     """The times that the zone's clocks show, as if they were UTC."""
     ticks = _milliseconds(days)
-    whole, which = np.unique(ticks // _MILLISECONDS_A_DAY, return_inverse=True)
+    whole, which = np.unique(ticks // MILLISECONDS_A_DAY, return_inverse=True)
     ends = [(_utc_offset(name, day), _utc_offset(name, day + 1)) for day in whole.tolist()]
     offset, next_offset = np.array(ends).reshape(-1, 2).T[:, which]
     # Only on a day when the clocks change does the time of day matter.
     changing = np.flatnonzero(offset != next_offset)
-    times, which = np.unique(ticks[changing] / _MILLISECONDS_A_DAY, return_inverse=True)
+    times, which = np.unique(ticks[changing] / MILLISECONDS_A_DAY, return_inverse=True)
     offset[changing] = np.array([_utc_offset(name, time) for time in times.tolist()])[which]
     return days + offset
 
 
 def hour(days: np.ndarray) -> np.ndarray:
-    return _milliseconds(days) % _MILLISECONDS_A_DAY // (_MILLISECONDS_A_DAY // 24) + 0.0 * days
+    return _milliseconds(days) % MILLISECONDS_A_DAY // (MILLISECONDS_A_DAY // 24) + 0.0 * days
 
 
 def weekday(days: np.ndarray) -> np.ndarray:

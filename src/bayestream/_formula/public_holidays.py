@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from bayestream._core.errors import DataError
+from bayestream._core.extras import importing
 from bayestream._core.schema import MapOf, Range, require
 from bayestream._core.warning import warn
 from bayestream._formula import calendars
@@ -166,12 +167,8 @@ def installed(place: str) -> Holidays:
 
 def empty_calendar(place: str) -> Any:
     """The package's calendar, with no year filled in; ValueError if it does not know the place."""
-    try:
+    with importing("holidays", "holiday() needs an extra", ValueError):
         import holidays
-    except ImportError:
-        raise ValueError(
-            'holiday() needs an extra. In a clone of bayestream, run: pip install ".[holidays]"'
-        ) from None
     if not (codes := _PLACE.fullmatch(place)):
         raise ValueError(f"{place!r} is not a place for holidays. {_ADVICE}")
     try:

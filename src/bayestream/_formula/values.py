@@ -18,7 +18,7 @@ from bayestream._formula.kinds import text_label
 
 EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 DAY = dt.timedelta(days=1)
-MICROSECONDS_A_DAY = 86_400_000_000
+MILLISECONDS_A_DAY, MICROSECONDS_A_DAY = 86_400_000, 86_400_000_000
 ISO_DATE = re.compile(r"\s*\d{4}-\d\d-\d\d(?:[T ]\d.*)?\s*")
 ISO_MONTH = re.compile(r"\s*\d{4}-\d\d\s*")
 # Finds, in labels joined by newlines, any that may need respelling: `3.0`, or a date with a time.
@@ -94,6 +94,12 @@ def days_of_array(times: np.ndarray) -> np.ndarray:
     unit = "ns" if times.dtype == "timedelta64[ns]" else "us"
     ticks = times.astype(f"{times.dtype.kind}8[{unit}]").view(f"timedelta64[{unit}]")
     return ticks / np.timedelta64(1, "D")
+
+
+def as_datetimes(days: np.ndarray, unit: str = "us") -> np.ndarray:
+    """Days as NumPy's dates, to the nearest unit, with NaT for NaN."""
+    units_a_day = np.timedelta64(1, "D") / np.timedelta64(1, unit)  # type: ignore[call-overload]
+    return np.asarray(np.rint(np.multiply(days, units_a_day))).astype(f"datetime64[{unit}]")
 
 
 def moment(day: float) -> dt.datetime:

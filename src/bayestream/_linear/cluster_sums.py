@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bayestream._core.container import Arrays
+from bayestream._core.container import Arrays, prefixed
 from bayestream._core.errors import DataError
 from bayestream._core.schema import (
     COUNT,
@@ -136,7 +136,7 @@ class ClusterSums:
     def arrays(self, prefix: str) -> Arrays:
         arrays = {name: getattr(self, name) for name in _ARRAYS}
         arrays["is_hashed"] = np.array([float(self.is_hashed)])
-        return {prefix + name: array for name, array in arrays.items()}
+        return prefixed(prefix, arrays)
 
     @classmethod
     def restored(

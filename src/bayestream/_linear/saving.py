@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
-from bayestream._core.container import Arrays
+from bayestream._core.container import Arrays, prefixed
 from bayestream._core.schema import COUNT, SUM, Array, read_arrays, require
 from bayestream._formula.design import Design
 from bayestream._formula.level_index import LevelIndex
@@ -33,16 +33,16 @@ def arrays_of(summary: Summary, prefix: str) -> Arrays:
     for place, group in enumerate(summary.groups):
         parts = {"levels": group.index.to_array(), "centres": group.centres}
         parts |= {"own": group.within, "cross": group.cross}
-        arrays |= {f"group{place}.{name}": array for name, array in parts.items()}
+        arrays |= prefixed(f"group{place}.", parts)
     for (first, second), pair in summary.pairs.items():
         entries = pair.tocoo()
         arrays[f"pair{first}.{second}.effects"] = np.array(entries.coords, dtype=np.int64)
         arrays[f"pair{first}.{second}.sums"] = entries.data
     if summary.factor is not None:
-        arrays |= {f"factor.{name}": array for name, array in summary.factor.arrays().items()}
+        arrays |= prefixed("factor.", summary.factor.arrays())
     if summary.clusters is not None:
         arrays |= summary.clusters.arrays("clusters.")
-    return {prefix + name: array for name, array in arrays.items()}
+    return prefixed(prefix, arrays)
 
 
 def restored(design: Design, arrays: Arrays, prefix: str) -> Summary:

@@ -176,6 +176,10 @@ class Model(ABC):
             undo.keep_attributes(self)
             yield
 
+    @property
+    def _counts(self) -> RowCounts:
+        return RowCounts(self._rows, self._skipped, self._skipped_by_column)
+
     def _add_counts(self, counts: RowCounts) -> None:
         self._rows += counts.learned
         self._skipped += counts.skipped

@@ -31,3 +31,7 @@ class RowCounts:
     def __add__(self, other: "RowCounts") -> "RowCounts":
         by_column = self.by_column + other.by_column
         return RowCounts(self.learned + other.learned, self.skipped + other.skipped, by_column)
+
+    def __sub__(self, other: "RowCounts") -> "RowCounts":
+        by_column = self.by_column - other.by_column
+        return RowCounts(self.learned - other.learned, self.skipped - other.skipped, by_column)

@@ -55,6 +55,10 @@ def summary(model: Model, level: float = 0.95, *, anytime: bool = False) -> dict
     return as_json
 
 
+def counts(model: Model) -> RowCounts:
+    return model._shared._counts
+
+
 def uncount_skipped(model: Model, rows: int) -> None:
     """Take back the count of rows whose target a host left out, to learn it later or never."""
     with model._changing():

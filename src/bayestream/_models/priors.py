@@ -109,20 +109,16 @@ class NormalInverseGammaPrior:
 
 
 Prior: TypeAlias = str | NormalPrior | NormalInverseGammaPrior
+_NAMED = "auto", "ridge", "flat"
 _CLASSES = {"normal": NormalPrior, "normal_inverse_gamma": NormalInverseGammaPrior}
 
 
-def checked_prior(prior: Any, noise_std: float | None) -> Prior:
-    if isinstance(prior, NormalInverseGammaPrior) and noise_std is not None:
-        raise SettingError("NormalInverseGammaPrior is for unknown noise: leave out noise_std.")
-    if isinstance(prior, NormalPrior | NormalInverseGammaPrior):
+def checked_prior(prior: Any, *classes: type) -> Any:
+    """The prior, if it is one of the named ones or of these classes."""
+    if isinstance(prior, classes) or (isinstance(prior, str) and prior in _NAMED):
         return prior
-    if isinstance(prior, str) and prior in ("auto", "ridge", "flat"):
-        return prior
-    raise SettingError(
-        "prior must be 'auto', 'ridge', 'flat', a NormalPrior or a NormalInverseGammaPrior; got "
-        f"{prior!r:.80}."
-    )
+    choices = [*map(repr, _NAMED), *(f"a {kind.__name__}" for kind in classes)]
+    raise SettingError(f"prior is one of {', '.join(choices)}; got {prior!r:.80}.")
 
 
 def _values(prior: Prior) -> dict[str, Any]:

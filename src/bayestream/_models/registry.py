@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from bayestream._core.errors import FormatError
 
 
-class Entry(NamedTuple):
+class ModelKind(NamedTuple):
     """A kind of model.
 
     Attributes:
@@ -26,18 +26,18 @@ class Entry(NamedTuple):
 DEFAULT, KEYED = "Regression", "PerKey"
 
 _KINDS = {
-    DEFAULT: Entry("bayestream._models.regression.model", None, "Regressions"),
-    "Adaptive": Entry("bayestream._models.adaptive.model", "adaptive", "Adaptives"),
-    "Forecaster": Entry("bayestream._models.forecaster.model", "forecaster", "Forecasters"),
-    "GLM": Entry("bayestream._models.glm.model", "likelihood", "GLMs"),
-    "Grid": Entry("bayestream._models.grid.model"),
-    KEYED: Entry("bayestream._models.per_key.model"),
+    DEFAULT: ModelKind("bayestream._models.regression.model", None, "Regressions"),
+    "Adaptive": ModelKind("bayestream._models.adaptive.model", "adaptive", "Adaptives"),
+    "Forecaster": ModelKind("bayestream._models.forecaster.model", "forecaster", "Forecasters"),
+    "GLM": ModelKind("bayestream._models.glm.model", "likelihood", "GLMs"),
+    "Grid": ModelKind("bayestream._models.grid.model"),
+    KEYED: ModelKind("bayestream._models.per_key.model"),
 }
 
 
 def register(model_class: type, option: str | None = None) -> None:
     """Let files name a class from outside this package, and let a flag ask for it."""
-    _KINDS[model_class.__name__] = Entry(model_class.__module__, option)
+    _KINDS[model_class.__name__] = ModelKind(model_class.__module__, option)
 
 
 def options() -> Mapping[str, str]:

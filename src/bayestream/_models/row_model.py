@@ -113,7 +113,7 @@ class RowModel(Model):
     def _merge_in(self, other: Self) -> None:
         self._adopt(self._design.union(other._design))
         self._absorb(other)
-        self._add_counts(RowCounts(other._rows, other._skipped, other._skipped_by_column))
+        self._add_counts(other._counts)
 
     def _restore(self, header: Mapping[str, Any], arrays: Arrays) -> None:
         read_json(_HEADER, header, "header")

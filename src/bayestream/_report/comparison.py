@@ -14,7 +14,7 @@ from bayestream._evaluation.replay import Replay
 from bayestream._evaluation.scores import Scores
 from bayestream._formula.table import Table
 from bayestream._models.base import Model
-from bayestream._report.scorecard import Plan, Scorecard, TextTable
+from bayestream._report.scorecard import EvaluationPlan, Scorecard, TextTable
 from bayestream._report.trace import Trace, snapshot_stride
 
 if TYPE_CHECKING:
@@ -30,7 +30,9 @@ class Comparison:
         traces: For a report, an outline of each one's stream; otherwise none.
     """
 
-    def __init__(self, models: Sequence[Model], plan: Plan, for_report: bool = False) -> None:
+    def __init__(
+        self, models: Sequence[Model], plan: EvaluationPlan, for_report: bool = False
+    ) -> None:
         self.plan = plan
         if plan.horizon is not None:
             from bayestream._evaluation.backtest import check_horizon

@@ -12,13 +12,13 @@ from bayestream._core.words import counted, figure, listed, percent, share
 from bayestream._distributions.scales import SCALES
 from bayestream._evaluation.diagnostics import Autocorrelation
 from bayestream._evaluation.leads import Leads, lead_columns, series_columns, worst_first
-from bayestream._evaluation.replay import series_of
 from bayestream._evaluation.scores import Scores, label_columns
 from bayestream._evaluation.totals import Metrics, Reliability, Totals
 from bayestream._formula.table import Table
 from bayestream._models import interface
 from bayestream._models.base import Model, strict_json
 from bayestream._models.description import Description, Outcome
+from bayestream._models.per_key.keys import RowKeys
 from bayestream._report.assumptions import Assumptions
 
 MAX_LABELS = 100_000
@@ -42,7 +42,7 @@ TextTable = list[list[str]]
 
 
 @dataclass(frozen=True)
-class Plan:
+class EvaluationPlan:
     """How to evaluate. Each field is the option of its name."""
 
     level: float = 0.95
@@ -68,7 +68,7 @@ class Scorecard:
         reliability: For yes or no, how the risks bore out.
     """
 
-    def __init__(self, model: Model, plan: Plan, delay: int) -> None:
+    def __init__(self, model: Model, plan: EvaluationPlan, delay: int) -> None:
         self.model, self.plan, self.delay, self.rows = model, plan, delay, 0
         self.levels = sorted({*_LEVELS, plan.level})
         self.totals, self.by_label, self.by_lead, self.by_series = (Totals() for _ in range(4))
@@ -98,7 +98,7 @@ class Scorecard:
 
     def add(self, scores: Scores, table: Table) -> None:
         """Count in the scores of a table's rows."""
-        self.autocorrelation.add(scores, series_of(table, self.description.keys))
+        self.autocorrelation.add(scores, RowKeys.of(table, self.description.keys))
         squares = scores.weights * scores.errors**2
         if (largest := float(squares.max(initial=0))) > self.largest_error[1]:
             row = int(np.flatnonzero(scores.scored)[squares.argmax()])

@@ -17,7 +17,7 @@ from bayestream._tables.problems import FileError, place
 
 
 @dataclass(frozen=True)
-class Block:
+class FileBlock:
     """Consecutive rows of a file, with cells as they were written.
 
     Attributes:
@@ -49,7 +49,7 @@ class Block:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def without(self, dropped: np.ndarray) -> "Block":
+    def without(self, dropped: np.ndarray) -> "FileBlock":
         """The block less the rows where the mask is true."""
         if not dropped.any():
             return self
@@ -68,7 +68,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Batch:
+class FileBatch:
     """Rows that are ready for a model.
 
     Attributes:
@@ -79,7 +79,7 @@ class Batch:
     """
 
     data: dict[str, Any]
-    block: Block
+    block: FileBlock
     spellings: Spellings = field(default_factory=Spellings)
 
     def __len__(self) -> int:
@@ -90,7 +90,7 @@ class Batch:
         """The data as a table, which knows its length even if a model reads no column."""
         return Table(self.data, self.data.__getitem__, len(self))
 
-    def without(self, dropped: np.ndarray) -> "Batch":
+    def without(self, dropped: np.ndarray) -> "FileBatch":
         """The batch less the rows where the mask is true."""
         if not dropped.any():
             return self
@@ -99,7 +99,7 @@ class Batch:
             name: values[~dropped] if isinstance(values, np.ndarray) else values.filter(kept)
             for name, values in self.data.items()
         }
-        return Batch(data, self.block.without(dropped), self.spellings)
+        return FileBatch(data, self.block.without(dropped), self.spellings)
 
     def located(self) -> AbstractContextManager[None]:
         """Restate a `DataError` about these rows with the file's name and row number."""
@@ -119,7 +119,7 @@ class Origins:
         self._blocks: deque[tuple[str, np.ndarray]] = deque()
         self.rows = 0
 
-    def add(self, block: Block) -> None:
+    def add(self, block: FileBlock) -> None:
         """Note the next rows."""
         self._blocks.append((block.source, block.rows))
         self.rows += len(block)

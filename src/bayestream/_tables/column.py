@@ -13,7 +13,7 @@ from bayestream._formula.coding import looked_up
 from bayestream._formula.expressions import quoted
 from bayestream._formula.kinds import BOOLEANS, resembles_date, resembles_number
 from bayestream._tables.arrays import distinct, from_numpy, is_among, is_text, nulled, respelled
-from bayestream._tables.blocks import Block
+from bayestream._tables.blocks import FileBlock
 from bayestream._tables.conventions import LABEL_MARKERS, Spellings, without_markers
 from bayestream._tables.options import ReadOptions
 from bayestream._tables.problems import FileError, Remarks, excerpt
@@ -38,7 +38,7 @@ class FileColumn:
 
     name: str
     cells: pa.Array
-    block: Block
+    block: FileBlock
     options: ReadOptions
     spellings: Spellings
     remarks: Remarks

@@ -11,7 +11,7 @@ import pyarrow as pa
 from bayestream._formula.factors import MAX_COLUMNS
 from bayestream._formula.kinds import Kind
 from bayestream._tables.arrays import as_text, decoded, is_text
-from bayestream._tables.blocks import Batch, Block
+from bayestream._tables.blocks import FileBatch, FileBlock
 from bayestream._tables.column import FileColumn, read_labels
 from bayestream._tables.conventions import Spellings
 from bayestream._tables.date_column import joined_dates, read_dates, shown_orders
@@ -76,8 +76,12 @@ class Converter:
         self._matched: tuple[list[str], dict[str, int]] | None = None
 
     def convert(
-        self, block: Block, later: Callable[[], Iterable[Block]] = tuple, *, goes_on: bool = False
-    ) -> Batch:
+        self,
+        block: FileBlock,
+        later: Callable[[], Iterable[FileBlock]] = tuple,
+        *,
+        goes_on: bool = False,
+    ) -> FileBatch:
         """The rows of data in the block, typed. Notes and totals are left out.
 
         Args:
@@ -108,7 +112,7 @@ class Converter:
             if self.decisions.kinds.get(name) == Kind.NUMBER and marks.get(name) == ["."]
         )
 
-    def _convert(self, whole: Block, before: Decisions, goes_on: bool) -> Batch:
+    def _convert(self, whole: FileBlock, before: Decisions, goes_on: bool) -> FileBatch:
         block, decisions, learning = whole, self.decisions, self._request.learning
         if block.from_sheet:
             block = self._first_table(block, goes_on)
@@ -128,7 +132,7 @@ class Converter:
             return self._convert(whole.without(np.isin(whole.rows, totals)), before, goes_on)
         if self._options.date_format and not decisions.rows:
             self._check_date_format(block, positions)
-        batch = Batch(data, block, decisions.spellings)
+        batch = FileBatch(data, block, decisions.spellings)
         if learning and not self._options.keep_totals:
             numbers = {name: data[name] for name in kinds if kinds[name] == Kind.NUMBER}
             converted = {at for name, at in positions.items() if kinds[name] != Kind.CATEGORY}
@@ -143,7 +147,9 @@ class Converter:
             self._stacking.passed(whole)
         return batch
 
-    def _settle(self, ambiguity: AmbiguityError, block: Block, later: Iterable[Block]) -> bool:
+    def _settle(
+        self, ambiguity: AmbiguityError, block: FileBlock, later: Iterable[FileBlock]
+    ) -> bool:
         """Settle it by a later cell, or else by the model's files; false if neither can."""
         name, cell = str(ambiguity.column), str(ambiguity.cell)
         spellings, known = self.decisions.spellings, self._options.known
@@ -167,12 +173,12 @@ class Converter:
             remark_on_grouping(column, cell, remaining[0], "the model's files")
         return True
 
-    def _kept(self, block: Block) -> Block:
+    def _kept(self, block: FileBlock) -> FileBlock:
         if kept := self._options.keep_rows:
             return block.without((block.rows < kept.start) | (block.rows >= kept.stop))
         return block
 
-    def _of_this_table(self, blocks: Iterable[Block]) -> Iterator[Block]:
+    def _of_this_table(self, blocks: Iterable[FileBlock]) -> Iterator[FileBlock]:
         """The rows that will be read. Any others may be written in another way."""
         stacking = Stacking(remarks=None)
         for block in map(self._kept, blocks):
@@ -182,7 +188,7 @@ class Converter:
             stacking.passed(block)
             yield block
 
-    def _first_table(self, block: Block, goes_on: bool) -> Block:
+    def _first_table(self, block: FileBlock, goes_on: bool) -> FileBlock:
         """The block less any second table. In the first, no row may be longer than the header."""
         decisions = self.decisions
         decisions.end_row = decisions.end_row or self._stacking.start_of_second(block, goes_on)
@@ -197,7 +203,7 @@ class Converter:
             raise FileError(cause, block.source, int(row))
         return block
 
-    def _columns_to_read(self, block: Block) -> dict[str, Kind]:
+    def _columns_to_read(self, block: FileBlock) -> dict[str, Kind]:
         kinds = dict(self._request.kinds)
         if not self._request.every_column:
             return kinds
@@ -213,7 +219,7 @@ class Converter:
             raise FileError(f"{cause} Name those that you want in the formula.", block.source)
         return kinds
 
-    def _positions(self, block: Block) -> dict[str, int]:
+    def _positions(self, block: FileBlock) -> dict[str, int]:
         kinds, series = self.decisions.kinds, self._options.known.series
         if self._matched is None or self._matched[0] != block.names:
             self._matched = block.names, match_columns(block.names, kinds, block.source)
@@ -222,7 +228,7 @@ class Converter:
             require_columns(kinds, self._matched[1], block.names, block.source, series)
         return self._matched[1]
 
-    def _column(self, name: str, block: Block, position: int | None) -> FileColumn:
+    def _column(self, name: str, block: FileBlock, position: int | None) -> FileColumn:
         """The column of this name, as text if it has no values."""
         if parts := joined_columns(block.names, name, block.source):
             named = {block.names[at]: block.columns[at] for at in parts}
@@ -235,7 +241,7 @@ class Converter:
         spellings = self.decisions.spellings
         return FileColumn(name, cells, block, self._options, spellings, self._remarks, is_open)
 
-    def _read(self, name: str, block: Block, position: int | None) -> Any:
+    def _read(self, name: str, block: FileBlock, position: int | None) -> Any:
         """A column's values. Its first ones settle its kind, if the formula has not."""
         column, kind = self._column(name, block, position), self.decisions.kinds[name]
         held, is_typed = kind_of(column.cells.type), not is_text(column.cells)
@@ -261,7 +267,7 @@ class Converter:
             column = replace(column, cells=as_text(column.cells))
         return read_dates(column) if kind == Kind.DATE else read_numbers(column)
 
-    def _check_date_format(self, block: Block, positions: dict[str, int]) -> None:
+    def _check_date_format(self, block: FileBlock, positions: dict[str, int]) -> None:
         """Refuse a --date-format that fits no column, since the dates would be read otherwise."""
         kinds = self.decisions.kinds
         # Beside a file whose dates have a type, or another file, it may be meant for other cells.

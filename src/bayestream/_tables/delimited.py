@@ -16,7 +16,7 @@ from pyarrow import csv as arrow_csv
 
 from bayestream._core.words import counted
 from bayestream._tables.arrays import from_texts, parser_input, whole
-from bayestream._tables.blocks import Block
+from bayestream._tables.blocks import FileBlock
 from bayestream._tables.header import (
     HEADER_SEARCH_ROWS,
     find_start,
@@ -200,20 +200,20 @@ def unclosed_quote(source: str, row: int) -> FileError:
 
 def parse_delimited(
     data: bytes, layout: Layout, first_row: int, source: str, numbers: Collection[int] = ()
-) -> Block:
+) -> FileBlock:
     """Split whole records of UTF-8 text, from below the header, into cells."""
     return block_of(parse_even_rows(data, layout, numbers), data, layout, first_row, source)
 
 
 def block_of(
     columns: Columns | None, data: bytes, layout: Layout, first_row: int, source: str
-) -> Block:
+) -> FileBlock:
     """What `parse_even_rows` gave as a block; if it gave nothing, by the forgiving parser."""
     uneven_row, overlong = None, dict[int, int]()
     if columns is None:
         columns, uneven_row, overlong = _parse_any_rows(data, layout, first_row, source)
     next_row = first_row + len(columns[0])
-    return Block(
+    return FileBlock(
         source,
         layout.names,
         columns,
@@ -267,7 +267,7 @@ def parse_even_rows(data: bytes, layout: Layout, numbers: Collection[int]) -> Co
 def _parse_any_rows(
     data: bytes, layout: Layout, first_row: int, source: str
 ) -> tuple[Columns, int | None, dict[int, int]]:
-    """The columns of rows that may be short or long, and a `Block`'s notes of such rows."""
+    """The columns of rows that may be short or long, and a `FileBlock`'s notes of such rows."""
     width, uneven_row, overlong = len(layout.names), None, {}
     text = data.decode(errors="surrogateescape")
     is_damaged = bool(_UNDECODED.search(text))

@@ -16,13 +16,13 @@ from bayestream._tables.arrays import (
     parser_input,
     whole,
 )
-from bayestream._tables.blocks import Block
+from bayestream._tables.blocks import FileBlock
 from bayestream._tables.delimited import MOST_COLUMNS
 from bayestream._tables.header import folded_name
 from bayestream._tables.problems import FileError, not_text
 
 
-def parse_json_lines(data: bytes, first_row: int, source: str) -> Block:
+def parse_json_lines(data: bytes, first_row: int, source: str) -> FileBlock:
     """Read whole lines of UTF-8, an object on each. A key that a line lacks is null there."""
     data = data.removeprefix(codecs.BOM_UTF8)
     next_row = first_row + data.count(b"\n") + (not data.endswith(b"\n"))
@@ -30,7 +30,7 @@ def parse_json_lines(data: bytes, first_row: int, source: str) -> Block:
     if table is None:
         return _parse_any_lines(data, first_row, source)
     columns = [whole(column) for column in table.columns]
-    return Block(source, table.column_names, columns, np.arange(first_row, next_row), next_row)
+    return FileBlock(source, table.column_names, columns, np.arange(first_row, next_row), next_row)
 
 
 def _parse_flat_lines(data: bytes, lines: int) -> pa.Table | None:
@@ -82,7 +82,7 @@ def _respell(records: Collection[dict[str, Any]], keys: list[str]) -> set[str]:
     return gone
 
 
-def _parse_any_lines(data: bytes, first_row: int, source: str) -> Block:
+def _parse_any_lines(data: bytes, first_row: int, source: str) -> FileBlock:
     lines = data.splitlines()
     records = {
         row: _parse_line(line, row, source)
@@ -102,7 +102,7 @@ def _parse_any_lines(data: bytes, first_row: int, source: str) -> Block:
             values = [None if value is None else as_json(value) for value in values]
         columns.append(column_of(values))
     rows = np.array(list(records), dtype=np.int64)
-    return Block(source, names, columns, rows, first_row + len(lines), nested=frozenset(nested))
+    return FileBlock(source, names, columns, rows, first_row + len(lines), nested=frozenset(nested))
 
 
 def _parse_line(line: bytes, row: int, source: str) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from bayestream._formula.kinds import resembles_date
 from bayestream._tables.arrays import from_numpy, is_among, is_empty, is_text
-from bayestream._tables.blocks import Block
+from bayestream._tables.blocks import FileBlock
 from bayestream._tables.conventions import QUANTITY_MARKERS
 from bayestream._tables.header import folded_name, is_comment, is_value
 from bayestream._tables.numbers import is_amount
@@ -29,7 +29,7 @@ _MOST_CANDIDATES = 256
 
 
 def without_notes(
-    block: Block,
+    block: FileBlock,
     read: Collection[int],
     quantities: Collection[int],
     remarks: Remarks,
@@ -37,7 +37,7 @@ def without_notes(
     is_start: bool,
     is_end: bool,
     learning: bool,
-) -> Block:
+) -> FileBlock:
     """The block less the rows that are not data.
 
     Args:
@@ -68,7 +68,7 @@ def without_notes(
     return block.without(dropped)
 
 
-def _empty_rows(block: Block) -> np.ndarray:
+def _empty_rows(block: FileBlock) -> np.ndarray:
     empty = is_empty(block.columns[0])
     for column in block.columns[1:]:
         if not empty.any():
@@ -78,7 +78,7 @@ def _empty_rows(block: Block) -> np.ndarray:
     return empty
 
 
-def _repeated_headers(block: Block) -> np.ndarray:
+def _repeated_headers(block: FileBlock) -> np.ndarray:
     """The headers that joining files end to end leaves among the rows."""
     first = next((at for at, name in enumerate(block.names) if name.strip()), 0)
     repeated = _repeats_name(block, first) & (len(block.names) > 1)
@@ -87,7 +87,7 @@ def _repeated_headers(block: Block) -> np.ndarray:
     return repeated
 
 
-def _repeats_name(block: Block, at: int) -> np.ndarray:
+def _repeats_name(block: FileBlock, at: int) -> np.ndarray:
     """Which cells of a column repeat its name, perhaps after a joined file's byte order mark."""
     name, column = block.names[at], block.columns[at]
     if not (name and is_text(column)):
@@ -95,11 +95,11 @@ def _repeats_name(block: Block, at: int) -> np.ndarray:
     return is_among(column, (name, f"\ufeff{name}"))
 
 
-def _is_header(cells: list[str], block: Block) -> bool:
+def _is_header(cells: list[str], block: FileBlock) -> bool:
     return list(map(folded_name, cells)) == list(map(folded_name, block.names))
 
 
-def _rows_of_units(block: Block, read: Collection[int], quantities: Collection[int]) -> int:
+def _rows_of_units(block: FileBlock, read: Collection[int], quantities: Collection[int]) -> int:
     """How many of the first rows belong to the header."""
     top = map(block.cells, range(min(len(block), _MOST_UNIT_ROWS + 1)))
     wordy = list(takewhile(lambda cells: not any(map(is_value, cells)), top))
@@ -139,15 +139,15 @@ class Stacking:
 
     def __init__(self, remarks: Remarks | None) -> None:
         self._remarks = remarks
-        self._earlier: deque[Block] = deque(maxlen=_ROWS_ABOVE)
+        self._earlier: deque[FileBlock] = deque(maxlen=_ROWS_ABOVE)
 
-    def passed(self, block: Block) -> None:
+    def passed(self, block: FileBlock) -> None:
         """Note rows that were of the first table."""
         self._earlier.append(block)
         while sum(map(len, self._earlier)) - len(self._earlier[0]) >= _ROWS_ABOVE:
             self._earlier.popleft()
 
-    def start_of_second(self, block: Block, goes_on: bool) -> int | None:
+    def start_of_second(self, block: FileBlock, goes_on: bool) -> int | None:
         """The first row of a second table, which may be its title, if one begins in the block.
 
         In a table that `goes_on`, only a kept name shows one, and it is an error.
@@ -183,7 +183,7 @@ class Stacking:
         if self._remarks:
             self._remarks.warn("stacked", place(source, header), message)
 
-    def _rows_above(self, block: Block, number: int) -> list[_Row]:
+    def _rows_above(self, block: FileBlock, number: int) -> list[_Row]:
         """The nearest rows that have something in them."""
         rows = {
             int(one.rows[at]): (one, at)
@@ -194,7 +194,7 @@ class Stacking:
         return [row for row in near if any(row.cells)]
 
 
-def _after_gaps(block: Block) -> list[int]:
+def _after_gaps(block: FileBlock) -> list[int]:
     """For each run of empty rows, the position of the first row below it that is no title."""
     filled = np.flatnonzero(~_empty_rows(block))
     # There may have been a gap at the end of the block before.

@@ -14,7 +14,7 @@ from pyarrow import parquet
 
 from bayestream._formula.coding import arrow_numbers
 from bayestream._tables.arrays import literal, with_plain_strings
-from bayestream._tables.blocks import Block
+from bayestream._tables.blocks import FileBlock
 from bayestream._tables.dates import NO_TIME
 from bayestream._tables.header import folded_names, match_columns, require_columns
 from bayestream._tables.options import Request, Series
@@ -104,7 +104,7 @@ def read_parquet(
     source: str,
     partition: Partition,
     series: Series | None = None,
-) -> Iterator[tuple[Block, float]]:
+) -> Iterator[tuple[FileBlock, float]]:
     """The file's blocks, each with the share of the file that has then been read."""
     try:
         # Spark's and Impala's times would wrap past 2262 in the default unit, nanoseconds.
@@ -122,7 +122,7 @@ def read_parquet(
             row += batch.num_rows
             columns = list(map(_plain, batch.columns, batch.schema))
             columns += [pa.repeat(literal(cell), len(rows)) for cell in added.values()]
-            block = Block(source, [*batch.schema.names, *added], columns, rows, row)
+            block = FileBlock(source, [*batch.schema.names, *added], columns, rows, row)
             yield block, (row - 1) / max(total, 1)
     except (pa.ArrowException, OSError, OverflowError) as error:
         raise FileError(f"the Parquet file is cut short or damaged: {error}", source) from None

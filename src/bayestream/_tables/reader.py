@@ -14,7 +14,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from bayestream._tables.arrays import is_text
-from bayestream._tables.blocks import Batch, Block
+from bayestream._tables.blocks import FileBatch, FileBlock
 from bayestream._tables.converter import Converter
 from bayestream._tables.delimited import Columns, block_of, parse_even_rows
 from bayestream._tables.feeds import FileFeed, Format, is_pipe
@@ -37,7 +37,7 @@ def read_batches(
     request: Request,
     options: ReadOptions,
     progress: Progress | None = None,
-) -> Iterator[Batch]:
+) -> Iterator[FileBatch]:
     """The rows of each file in turn; `-` is standard input.
 
     Each file has its own format, layout and spellings, but a column is of one kind in all of
@@ -80,12 +80,12 @@ class _Source:
         self._numbers: frozenset[int] = frozenset()
         self._has_bare_numbers = True
 
-    def batches(self, request: Request, converter: Converter) -> Iterator[Batch]:
+    def batches(self, request: Request, converter: Converter) -> Iterator[FileBatch]:
         """Convert each block. To settle an ambiguous cell, search the rest of the input."""
         blocks = self.blocks(request) if self.size is None else _read_ahead(self.blocks(request))
-        held: deque[Block] = deque()
+        held: deque[FileBlock] = deque()
 
-        def later() -> Iterator[Block]:
+        def later() -> Iterator[FileBlock]:
             if self.size is None:
                 return _holding(blocks, held)
             return _Source(self._path, self._options).blocks(request)
@@ -101,12 +101,12 @@ class _Source:
             if converter.decisions.end_row is not None:
                 return
 
-    def blocks(self, request: Request) -> Iterator[Block]:
+    def blocks(self, request: Request) -> Iterator[FileBlock]:
         """Read from the start. There is at least one block, which may have no rows."""
         blocks = self._blocks_as_written(request)
         return melted(blocks, request, self._options) if self._options.wide else blocks
 
-    def _blocks_as_written(self, request: Request) -> Iterator[Block]:
+    def _blocks_as_written(self, request: Request) -> Iterator[FileBlock]:
         for path, partition in (self._parts or {self._path: {}}).items():
             with closing(FileFeed(path, self._options.encoding)) as feed:
                 if feed.format is Format.PARQUET:
@@ -122,7 +122,7 @@ class _Source:
                 else:
                     yield from self._read_text(feed, request)
 
-    def _read_text(self, feed: FileFeed, request: Request) -> Iterator[Block]:
+    def _read_text(self, feed: FileFeed, request: Request) -> Iterator[FileBlock]:
         reader = TextReader(feed, position := Position(), request, self._options)
 
         def parse(data: bytes) -> tuple[bytes, Columns | None]:
@@ -143,7 +143,9 @@ class _Source:
             yield block
         reader.check_rest()
 
-    def _read_parquet(self, feed: FileFeed, request: Request, partition: Any) -> Iterator[Block]:
+    def _read_parquet(
+        self, feed: FileFeed, request: Request, partition: Any
+    ) -> Iterator[FileBlock]:
         from bayestream._tables.parquet import read_parquet
 
         before, size = self.bytes_read, feed.path.stat().st_size if self.size else 0
@@ -167,7 +169,7 @@ def _seekable(feed: FileFeed) -> Iterator[IO[bytes]]:
         yield file
 
 
-def _holding(blocks: Iterable[Block], held: deque[Block]) -> Iterator[Block]:
+def _holding(blocks: Iterable[FileBlock], held: deque[FileBlock]) -> Iterator[FileBlock]:
     """The blocks held and then more, each kept for its turn, up to the limit."""
     yield from list(held)
     size = sum(column.nbytes for block in held for column in block.columns)
@@ -179,7 +181,7 @@ def _holding(blocks: Iterable[Block], held: deque[Block]) -> Iterator[Block]:
             return
 
 
-def _read_ahead(blocks: Iterator[Block]) -> Iterator[Block]:
+def _read_ahead(blocks: Iterator[FileBlock]) -> Iterator[FileBlock]:
     """Read the next block on another core while this one is converted and learned."""
     coming = _side_by_side(lambda _: next(blocks, None), count(), 1, lambda _: 1, room=2)
     return takewhile(lambda block: block is not None, coming)

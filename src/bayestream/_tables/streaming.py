@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from bayestream._core.errors import suggestion
 from bayestream._tables import records
-from bayestream._tables.blocks import Batch, Block
+from bayestream._tables.blocks import FileBatch, FileBlock
 from bayestream._tables.converter import Converter
 from bayestream._tables.delimited import LONGEST_RECORD, split_records, unclosed_quote
 from bayestream._tables.feeds import Feed, FileFeed
@@ -122,7 +122,7 @@ class StreamReader(TextReader):
         is_last = self.feed.ended and len(data) == len(self.feed.pending)
         return self._is_file and is_last and not data.endswith(b"\n")
 
-    def convert(self, data: bytes) -> Batch:
+    def convert(self, data: bytes) -> FileBatch:
         """The rows of data among the records that `peek` gave."""
         feed, position = self.feed, self.position
         if b'"' in data and not records.end_of_first_record(data + b"\n", self.delimiter):
@@ -133,7 +133,7 @@ class StreamReader(TextReader):
         if self._left_out:
             block = block.without(np.isin(block.rows, list(self._left_out)))
         if not len(block):
-            return Batch({}, block)
+            return FileBatch({}, block)
         # A key that a few lines of JSON lack is a missing value, once the survey has found it.
         inputs = [one for one in position.decisions.kinds if one not in (*self._outcome, self._id)]
         if self._id is None or _absent(block, self._outcome[:1]):
@@ -142,7 +142,7 @@ class StreamReader(TextReader):
                 self._remark_on_absent(block, self._outcome[:1], "not taken for actuals")
         return self._typed(self._converter, block, goes_on=True)
 
-    def accept(self, data: bytes, batch: Batch) -> None:
+    def accept(self, data: bytes, batch: FileBatch) -> None:
         """Move past the records that were last converted."""
         self.position.decisions = self._converter.decisions
         self._advance(len(data), len(batch), batch.block.next_row - self.position.file_row)
@@ -228,7 +228,7 @@ class StreamReader(TextReader):
         self._has_seen_end = is_end = self.feed.ended and sum(map(len, some)) == len(text)
         converter = Converter(self._request, self._options, decisions)
 
-        def convert(data: bytes) -> tuple[Block, Batch]:
+        def convert(data: bytes) -> tuple[FileBlock, FileBatch]:
             return (block := self.parse(data)), self._typed(converter, block, goes_on=not is_end)
 
         try:
@@ -264,20 +264,20 @@ class StreamReader(TextReader):
                 faults.add(error.row)
                 some[error.row - self.position.file_row] = b"\r\n"
 
-    def _remark_on_absent(self, block: Block, names: Collection[str], result: str) -> None:
+    def _remark_on_absent(self, block: FileBlock, names: Collection[str], result: str) -> None:
         for name in _absent(block, names):
             hint = suggestion(name, (one for one in block.names if one not in self._request.kinds))
             message = f"there is no {name!r}. Such rows are {result}.{hint}"
             self._remarks.warn(name, block.place(0), message)
 
-    def _typed(self, converter: Converter, block: Block, *, goes_on: bool) -> Batch:
+    def _typed(self, converter: Converter, block: FileBlock, *, goes_on: bool) -> FileBatch:
         """Convert a block, with missing values for the columns that it may lack."""
         absent = _absent(block, self.position.decisions.kinds or self._optional)
         empty = [pa.nulls(len(block), pa.string())] * len(absent)
         block = replace(block, names=[*block.names, *absent], columns=[*block.columns, *empty])
         return converter.convert(block, self._later_blocks, goes_on=goes_on)
 
-    def _later_blocks(self) -> Iterator[Block]:
+    def _later_blocks(self) -> Iterator[FileBlock]:
         """What can be parsed of all that has arrived from the position on, by a second feed."""
         if isinstance(self.feed, FileFeed):
             feed: Feed = FileFeed(self.feed.path, self.feed.encoding)
@@ -298,7 +298,7 @@ class StreamReader(TextReader):
                 feed.fill(BLOCK_BYTES)
 
 
-def _absent(block: Block, names: Collection[str]) -> list[str]:
+def _absent(block: FileBlock, names: Collection[str]) -> list[str]:
     if set(names) <= set(block.names):
         return []
     found = match_columns(block.names, names, block.source)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from bayestream._tables import records
-from bayestream._tables.blocks import Block
+from bayestream._tables.blocks import FileBlock
 from bayestream._tables.converter import Decisions
 from bayestream._tables.delimited import (
     LONGEST_RECORD,
@@ -117,7 +117,7 @@ class TextReader:
             raise unclosed_quote(self.feed.name, self.position.file_row)
         self.feed.check_end()
 
-    def parse(self, data: bytes, numbers: Collection[int] = ()) -> Block:
+    def parse(self, data: bytes, numbers: Collection[int] = ()) -> FileBlock:
         """The cells of the records that start at the position. `numbers` are tried as floats."""
         layout, row = self.position.layout, self.position.file_row
         data = data if data.endswith(b"\n") else data + b"\n"

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from bayestream._tables.arrays import characters, from_numpy, is_empty, is_text, matches
-from bayestream._tables.blocks import Block
+from bayestream._tables.blocks import FileBlock
 from bayestream._tables.problems import Remarks, excerpt
 
 _TOTAL = r"(?:grand|sub)?[- ]?(?:totals?|sum)|totale|totaal|totaux|summe|(?:ins)?gesamt|合[計计]"
@@ -69,7 +69,7 @@ def is_total(label: str) -> bool:
     return bool(_PLAIN_LABEL.fullmatch(label))
 
 
-def _labelled_rows(block: Block, positions: Iterable[int]) -> dict[int, str]:
+def _labelled_rows(block: FileBlock, positions: Iterable[int]) -> dict[int, str]:
     """The rows with a label like "Total" in one of these columns, and that label."""
     labels: dict[int, str] = {}
     for column in (block.columns[position] for position in positions):
@@ -85,7 +85,9 @@ def _has_letters(text: pa.Array) -> bool:
     return bool(np.frombuffer(characters(text), np.uint8).max(initial=0) >= ord("A"))
 
 
-def totals_among_quantities(block: Block, quantities: Iterable[int], remarks: Remarks) -> list[int]:
+def totals_among_quantities(
+    block: FileBlock, quantities: Iterable[int], remarks: Remarks
+) -> list[int]:
     """The numbers of the rows that say "Total" where a number or a date belongs."""
     labels = _labelled_rows(block, quantities)
     for position, label in labels.items():
@@ -94,7 +96,7 @@ def totals_among_quantities(block: Block, quantities: Iterable[int], remarks: Re
 
 
 def find_totals(
-    block: Block,
+    block: FileBlock,
     numbers: _Numbers,
     labelled: list[int],
     tally: Tally,
@@ -153,7 +155,7 @@ def _compared(numbers: _Numbers, position: int, tally: Tally) -> np.ndarray:
 
 
 def _is_bare_total(
-    block: Block,
+    block: FileBlock,
     numbers: _Numbers,
     position: int,
     tally: Tally,

@@ -17,7 +17,7 @@ from bayestream._tables.arrays import (
     is_text,
     matches,
 )
-from bayestream._tables.blocks import Block
+from bayestream._tables.blocks import FileBlock
 from bayestream._tables.conventions import without_markers
 from bayestream._tables.dates import may_be_date, read_formatted
 from bayestream._tables.header import joined_columns, match_columns, require_columns
@@ -27,7 +27,9 @@ from bayestream._tables.problems import FileError, Remarks, excerpt
 from bayestream._tables.totals import is_total
 
 
-def melted(blocks: Iterable[Block], request: Request, options: ReadOptions) -> Iterator[Block]:
+def melted(
+    blocks: Iterable[FileBlock], request: Request, options: ReadOptions
+) -> Iterator[FileBlock]:
     """A row for each filled cell. Its column's name becomes the time or the key that is lacking."""
     series, remarks, is_start = options.known.series, Remarks(), True
     assert series is not None
@@ -45,7 +47,7 @@ def melted(blocks: Iterable[Block], request: Request, options: ReadOptions) -> I
         yield _long(block, sorted(kept), spread, heading, series.target)
 
 
-def _heading(lacking: Sequence[str], series: Series, block: Block) -> str:
+def _heading(lacking: Sequence[str], series: Series, block: FileBlock) -> str:
     """What the names of the columns stand for."""
     if not lacking:
         cause = (
@@ -60,7 +62,7 @@ def _heading(lacking: Sequence[str], series: Series, block: Block) -> str:
 
 
 def _spread(
-    block: Block, others: list[int], are_times: bool, options: ReadOptions, remarks: Remarks
+    block: FileBlock, others: list[int], are_times: bool, options: ReadOptions, remarks: Remarks
 ) -> list[int]:
     """The positions of the columns that hold the target."""
     names = {at: block.names[at].strip() for at in others}
@@ -96,7 +98,9 @@ def _is_time(name: str, options: ReadOptions) -> bool:
     return is_formatted or may_be_date(name) or resembles_number(name)
 
 
-def _long(block: Block, kept: list[int], spread: list[int], heading: str, target: str) -> Block:
+def _long(
+    block: FileBlock, kept: list[int], spread: list[int], heading: str, target: str
+) -> FileBlock:
     columns = [decoded(block.columns[at]) for at in spread]
     if len({column.type for column in columns}) > 1:
         columns = list(map(as_text, columns))

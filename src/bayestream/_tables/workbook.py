@@ -15,7 +15,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 
 from bayestream._core.errors import suggestion
 from bayestream._tables.arrays import column_of
-from bayestream._tables.blocks import Block
+from bayestream._tables.blocks import FileBlock
 from bayestream._tables.header import (
     HEADER_SEARCH_ROWS,
     find_start,
@@ -46,7 +46,7 @@ class _Table(NamedTuple):
 
 def read_workbook(
     file: IO[bytes], wanted: Collection[str], options: ReadOptions, source: str
-) -> Iterator[Block]:
+) -> Iterator[FileBlock]:
     """The rows of the sheet asked for, or of the first that has the wanted columns."""
     try:
         archive = zipfile.ZipFile(file) if zipfile.is_zipfile(file) else None
@@ -72,7 +72,7 @@ def read_workbook(
         part = slice(first, first + _BLOCK_ROWS)
         columns = [column_of([_plain(row[at]) for row in rows[part]]) for at in used]
         next_row = int(numbers[part].max(initial=start)) + 1
-        yield Block(source, [names[at] for at in used], columns, numbers[part], next_row, True)
+        yield FileBlock(source, [names[at] for at in used], columns, numbers[part], next_row, True)
 
 
 def _rows_of(sheet: CalamineSheet, source: str) -> Iterator[list[Any]]:

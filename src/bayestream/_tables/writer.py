@@ -28,7 +28,7 @@ from bayestream._tables.arrays import (
     to_mask,
     try_cast,
 )
-from bayestream._tables.blocks import Block
+from bayestream._tables.blocks import FileBlock
 from bayestream._tables.conventions import without_markers
 from bayestream._tables.header import folded_name, match_columns
 from bayestream._tables.options import ReadOptions
@@ -68,7 +68,7 @@ class Writer:
     def __init__(self, file: IO[bytes], options: ReadOptions) -> None:
         self._file, self._options = file, options
 
-    def write(self, block: Block, results: Mapping[str, np.ndarray]) -> None:
+    def write(self, block: FileBlock, results: Mapping[str, np.ndarray]) -> None:
         """Add the block's rows. A result that is NaN is written as missing."""
         for name in block.names:
             if name.strip() in results:
@@ -80,10 +80,10 @@ class Writer:
     def finish(self) -> None:
         """Write whatever had to wait for the last block."""
 
-    def _write(self, block: Block, added: dict[str, pa.Array]) -> None:
+    def _write(self, block: FileBlock, added: dict[str, pa.Array]) -> None:
         raise NotImplementedError
 
-    def _as_numbers(self, column: pa.Array, block: Block) -> pa.Array:
+    def _as_numbers(self, column: pa.Array, block: FileBlock) -> pa.Array:
         """A sheet's column of plain numbers as numbers, for a format that has types."""
         if not (block.from_sheet and is_text(column)):
             return column
@@ -109,10 +109,10 @@ class _DelimitedWriter(Writer):
         self._digits = (_DIGITS_SHOWN, 0) if is_shown else (_DIGITS, _DECIMALS)
         self._names: list[str] | None = None
 
-    def write(self, block: Block, results: Mapping[str, np.ndarray]) -> None:
+    def write(self, block: FileBlock, results: Mapping[str, np.ndarray]) -> None:
         super().write(block, {name: _rounded(one, *self._digits) for name, one in results.items()})
 
-    def _write(self, block: Block, added: dict[str, pa.Array]) -> None:
+    def _write(self, block: FileBlock, added: dict[str, pa.Array]) -> None:
         if self._names is None:
             self._names = block.names
             header = [from_texts([name]) for name in (*block.names, *added)]
@@ -135,7 +135,7 @@ def _rounded(values: np.ndarray, digits: int, fewest_decimals: int) -> np.ndarra
         return np.where(is_exact, np.rint(values * scale) / scale, values)
 
 
-def _in_order(block: Block, names: list[str]) -> list[pa.Array]:
+def _in_order(block: FileBlock, names: list[str]) -> list[pa.Array]:
     positions = match_columns(block.names, [name.strip() for name in names], block.source)
     for position, (name, column) in enumerate(zip(block.names, block.columns, strict=True)):
         if position not in positions.values() and column.null_count < len(column):
@@ -146,7 +146,7 @@ def _in_order(block: Block, names: list[str]) -> list[pa.Array]:
 
 
 class _JsonLinesWriter(Writer):
-    def _write(self, block: Block, added: dict[str, pa.Array]) -> None:
+    def _write(self, block: FileBlock, added: dict[str, pa.Array]) -> None:
         values = [
             column if name in block.nested else json_values(self._as_numbers(column, block))
             for name, column in zip(block.names, block.columns, strict=True)
@@ -165,7 +165,7 @@ class _ParquetWriter(Writer):
         self._types: dict[str, set[pa.DataType]] = {}
         self._added: list[str] = []
 
-    def _write(self, block: Block, added: dict[str, pa.Array]) -> None:
+    def _write(self, block: FileBlock, added: dict[str, pa.Array]) -> None:
         names = _distinct_names(block.names)
         # A later file's `Price` is the earlier `price`.
         earlier = {folded_name(name): name for name in self._types if name not in names}

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterable
 from typing import Any
 
-from bayestream._hosts.extras import importing
+from bayestream._core.extras import importing
 
 with importing("flink", "This connector needs PyFlink, and Java 17"):
     from pyflink.common import Types

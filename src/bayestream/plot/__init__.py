@@ -4,12 +4,10 @@ Functions draw on the Matplotlib axes or figure that you give them, or on new on
 them. None needs a display, and none changes a model or Matplotlib's settings.
 """
 
-try:
+from bayestream._core.extras import importing
+
+with importing("plot", "Pictures need Matplotlib"):
     import matplotlib  # noqa: F401
-except ImportError as error:
-    raise ImportError(
-        'Pictures need Matplotlib. In a clone of bayestream, run: pip install ".[plot]"'
-    ) from error
 
 from bayestream.plot._animate import animate
 from bayestream.plot._band import band, curves

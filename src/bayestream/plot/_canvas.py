@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from bayestream._core.errors import SettingError
 from bayestream._formula.kinds import Kind
+from bayestream._formula.values import as_datetimes
 
 INK, GREY = "#22262b", "#737b85"
 # Users' words are not markup: Matplotlib would read "$5 to $9" as mathematics.
@@ -63,9 +64,7 @@ def tidy(ax: Axes) -> Axes:
 
 def on_axis(kind: Kind | None, places: np.ndarray) -> np.ndarray:
     """Places as Matplotlib takes them, so that users can add their own dates to the axes."""
-    if kind is not Kind.DATE:
-        return places
-    return (np.asarray(places) * 86_400e6).round().astype(np.int64).astype("datetime64[us]")
+    return as_datetimes(places) if kind is Kind.DATE else places
 
 
 def date_axis(ax: Axes, most: int = 9, fewest: int = 4) -> None:

@@ -13,13 +13,12 @@ from matplotlib.patches import Patch
 from bayestream._core.errors import DataError, SettingError
 from bayestream._core.words import percent
 from bayestream._distributions.predictive import check_level, list_of
-from bayestream._evaluation.replay import series_of
 from bayestream._formula import calendars
 from bayestream._formula.kinds import Kind
 from bayestream._formula.table import Table, as_table
 from bayestream._models import interface
 from bayestream._models.description import Description
-from bayestream._models.per_key.keys import parts_of
+from bayestream._models.per_key.keys import RowKeys, parts_of
 from bayestream.plot import _canvas
 from bayestream.plot._canvas import AS_TEXT, GREY, INK
 
@@ -59,10 +58,10 @@ def forecast(
     ahead = as_table(model.future(future) if isinstance(future, Integral) else future)
     past = as_table([] if history is None else history)
     if len(past) and (about.combines_rows or about.settings.get("absent") == "zero"):
-        series = series_of(past, about.keys).codes
+        series = RowKeys.of(past, about.keys).codes
         past = interface.timetable(interface.blank(model, about.design), past, series).table
     coming, gone = (
-        dict(series_of(one, about.keys).groups()) if len(one) else {} for one in (ahead, past)
+        dict(RowKeys.of(one, about.keys).groups()) if len(one) else {} for one in (ahead, past)
     )
     if not coming:
         raise DataError("There are no rows of the future to draw.")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
-from bayestream._hosts.extras import importing
+from bayestream._core.extras import importing
 
 with importing("spark", "This connector needs PySpark 4.1 or later, and Java 17"):
     from pyspark import cloudpickle
@@ -24,7 +24,7 @@ from bayestream._hosts.engines import Learner
 from bayestream._hosts.outputs import Outputs
 from bayestream._models import interface
 from bayestream._models.base import AnyModel, Model
-from bayestream.spark._batches import Query, learn_batch, resumed
+from bayestream.spark._batches import RunningQuery, learn_batch, resumed
 from bayestream.spark._parts import chosen_columns, learn_in_parts, names_of
 
 __all__ = ["learn", "learn_stream", "predict"]
@@ -115,6 +115,6 @@ def learn_stream(
     # Under Spark Connect, the batches run on the server, whose disks are not in sight from here.
     if not is_remote():
         Learner(resumed(start, file)[0], names, weight)
-    query = Query(dataframe.sparkSession, f"bayestream_{uuid.uuid4().hex}")
+    query = RunningQuery(dataframe.sparkSession, f"bayestream_{uuid.uuid4().hex}")
     writer = dataframe.alias(query.mark).writeStream
     return writer.foreachBatch(partial(learn_batch, start, file, weight, query))

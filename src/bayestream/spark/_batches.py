@@ -25,7 +25,7 @@ _QUERY_ID = "sql.streaming.queryId"
 _PRINTING = threading.Lock()
 
 
-class Query(NamedTuple):
+class RunningQuery(NamedTuple):
     """What finds a running query: the session that started it, and a name in its plan."""
 
     session: SparkSession
@@ -83,7 +83,7 @@ def resumed(start: Model, file: Path) -> tuple[Model, dict[str, Any]]:
 
 
 def learn_batch(
-    start: Model, file: Path, weight: str | None, query: Query, batch: DataFrame, number: int
+    start: Model, file: Path, weight: str | None, query: RunningQuery, batch: DataFrame, number: int
 ) -> None:
     progress = {"query": query.find_id(), "batch": number}
     with sole_writer(file):

@@ -97,10 +97,8 @@ class Tweedie(Gamma):
         scaled = np.maximum(y, 0) / scale
 
         def shortfall(counts: np.ndarray, at: Any) -> np.ndarray:
-            shapes, point = counts * size[at], scaled[at]
-            return point * special.gammainc(shapes, point) - shapes * special.gammainc(
-                shapes + 1, point
-            )
+            shape, x = counts * size[at], scaled[at]
+            return x * special.gammainc(shape, x) - shape * special.gammainc(shape + 1, x)
 
         below = scaled * np.exp(-events) + _over_events(shortfall, events, size)
         spread, half_gap = np.sqrt(np.maximum(events, 1) * size * (1 + size)), np.zeros(y.shape)

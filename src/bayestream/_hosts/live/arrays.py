@@ -10,14 +10,13 @@ import numpy as np
 
 from bayestream._core import container
 from bayestream._formula import values
+from bayestream._formula.coding import LARGEST_EXACT
 from bayestream._formula.columns import Column
 from bayestream._formula.kinds import Kind
 
 Columns = dict[str, np.ndarray]
 
 _MISSING = {"f": np.nan, "M": np.datetime64("NaT"), "O": None}
-_MICROSECONDS_A_DAY = 86_400e6
-_EXACT_IN_FLOAT = 2**53
 
 
 def array_of(column: Column) -> np.ndarray:
@@ -25,8 +24,8 @@ def array_of(column: Column) -> np.ndarray:
     if column.distinct is not None:
         return np.array([*map(_plain, column.distinct), None], dtype=object)[array]
     if column.declared is Kind.DATE:
-        return np.rint(array * _MICROSECONDS_A_DAY).astype("datetime64[us]")
-    is_exact = array.dtype.kind not in "iu" or (np.abs(array) < _EXACT_IN_FLOAT).all()
+        return values.as_datetimes(array)
+    is_exact = array.dtype.kind not in "iu" or (np.abs(array) < LARGEST_EXACT).all()
     return array.astype(np.float64 if is_exact else object, copy=False)
 
 

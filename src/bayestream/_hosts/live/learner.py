@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayestream._core import undo
+from bayestream._core.container import prefixed, under
 from bayestream._core.renumbering import renumbering_rows
 from bayestream._distributions.predictive import Predictive, take
 from bayestream._formula.columns import read_column
@@ -73,9 +74,9 @@ def to_hold(
     about = interface.describe(model)
     names = joining.input_names(about, rules, table.names)
     inputs = joining.arrays_of(table, [*names, *joining.beside_target(about, rules)])
-    kept = _prefixed(INPUT, inputs) | _prefixed(ANSWER, fields)
+    kept = prefixed(INPUT, inputs) | prefixed(ANSWER, fields)
     if rules.alert:
-        kept |= _prefixed(SKETCH, alerts.sketch(prediction, rules.alert))
+        kept |= prefixed(SKETCH, alerts.sketch(prediction, rules.alert))
     return joining.ids_in(table, rules), kept
 
 
@@ -127,7 +128,7 @@ class _Replay:
             self._learn(slice(0, len(self._table)))
         if joined := self._joined:
             inputs = {n: one for n, one in joined.columns.items() if n != self._about.target}
-            kept = _prefixed(INPUT, inputs) | self._given
+            kept = prefixed(INPUT, inputs) | self._given
             self._live.held.settle(joined.matches, joined.ids, kept)
         fields = {name: self._given[ANSWER + name] for name in self._field_names}
         tails = self._tails if self._rules.alert else None
@@ -176,7 +177,7 @@ class _Replay:
             for column in self._given.values():
                 column[here] = column[matches.partners[here] - matches.first]
             if self._rules.alert and len(actuals):
-                kept = {n: one[actuals] for n, one in _under(SKETCH, self._given).items()}
+                kept = {n: one[actuals] for n, one in under(SKETCH, self._given).items()}
                 self._tails[actuals] = alerts.sketched_tails(
                     kept, self._targets[actuals], self._outcome
                 )
@@ -189,7 +190,7 @@ class _Replay:
             return
         if len(early := np.flatnonzero(self._is_early[rows])):
             sketch = alerts.sketch(take(prediction, early), self._rules.alert)
-            self._note(rows[early], _prefixed(SKETCH, sketch))
+            self._note(rows[early], prefixed(SKETCH, sketch))
         if len(fresh := fresh[~np.isnan(self._targets[rows[fresh]])]):
             targets = self._targets[rows[fresh]]
             self._tails[rows[fresh]] = alerts.tail(take(prediction, fresh), targets, self._outcome)
@@ -199,14 +200,6 @@ class _Replay:
             if name not in self._given:
                 self._given[name] = arrays.missing_like(column, len(self._is_actual))
             self._given[name][rows] = column
-
-
-def _prefixed(prefix: str, columns: Columns) -> Columns:
-    return {prefix + name: column for name, column in columns.items()}
-
-
-def _under(prefix: str, columns: Columns) -> Columns:
-    return {n.removeprefix(prefix): one for n, one in columns.items() if n.startswith(prefix)}
 
 
 def _replayed(

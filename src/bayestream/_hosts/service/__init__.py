@@ -5,7 +5,7 @@ a time reach the model. `views` only read it; `batches` change it, and `durable_
 changes on disk. `monitor` counts, and scores the latest rows.
 """
 
-from bayestream._hosts.extras import importing
+from bayestream._core.extras import importing
 
 with importing("serve", "serve needs more packages"):
     import fastapi  # noqa: F401

@@ -20,7 +20,7 @@ from bayestream._hosts.stream.kafka.address import Topic
 from bayestream._hosts.stream.sinks import FileSink, PipeSink, Sink, answer_lines, reject_line
 from bayestream._hosts.stream.sources import Source, open_file
 from bayestream._models import interface
-from bayestream._tables.blocks import Batch, Block
+from bayestream._tables.blocks import FileBatch, FileBlock
 from bayestream._tables.feeds import is_pipe
 from bayestream._tables.header import match_columns
 from bayestream._tables.problems import FileError
@@ -30,7 +30,7 @@ _BLOCK_SECONDS = 0.25
 _FIRST_LINES, _MOST_LINES = 1 << 8, 1 << 16
 
 
-def _cell(block: Block, name: str, row: int) -> str:
+def _cell(block: FileBlock, name: str, row: int) -> str:
     position = match_columns(block.names, [name], block.source).get(name)
     return "" if position is None else block.cells(row)[position]
 
@@ -140,7 +140,7 @@ class Runner:
         self._resize_blocks(len(batch), time.monotonic() - started)
         self._write("output", lines, len(batch))
 
-    def _answer(self, batch: Batch) -> bytes:
+    def _answer(self, batch: FileBatch) -> bytes:
         job, model = self._job, self._checkpoints.model
         before, about = model.rows, interface.describe(model)
         with batch.located(), interface.in_arrival_order():

@@ -15,14 +15,14 @@ from bayestream._hosts.live.learner import Answers
 from bayestream._hosts.live.rules import Rules
 from bayestream._hosts.stream.job import GRACE_SECONDS, Stop
 from bayestream._tables.arrays import from_numpy, from_texts
-from bayestream._tables.blocks import Batch
+from bayestream._tables.blocks import FileBatch
 from bayestream._tables.problems import FileError
 from bayestream._tables.text import Mark
 from bayestream._tables.writer import json_lines, json_values
 
 
 def answer_lines(
-    first_row: int, origins: dict[str, Any], batch: Batch, answers: Answers, rules: Rules
+    first_row: int, origins: dict[str, Any], batch: FileBatch, answers: Answers, rules: Rules
 ) -> bytes:
     """A line for each row. What is not finite is null."""
     fields = {"row": np.arange(first_row, first_row + len(batch)), **origins}
@@ -36,7 +36,7 @@ def answer_lines(
     return json_lines(list(columns), [json_values(column) for column in columns.values()])
 
 
-def _ids(batch: Batch, name: str, answers: Answers) -> pa.Array:
+def _ids(batch: FileBatch, name: str, answers: Answers) -> pa.Array:
     """Whole numbers if JSON had them so, and otherwise text."""
     block = batch.block
     written = block.columns[block.names.index(name)] if name in block.names else None

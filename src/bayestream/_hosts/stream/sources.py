@@ -10,7 +10,7 @@ from bayestream._hosts.reading import remember, request_for
 from bayestream._hosts.stream.checkpoints import Checkpoints
 from bayestream._hosts.stream.job import Job
 from bayestream._models import interface
-from bayestream._tables.blocks import Batch
+from bayestream._tables.blocks import FileBatch
 from bayestream._tables.feeds import Feed, FileFeed, PipeFeed, WatchedFeed, is_pipe
 from bayestream._tables.options import ReadOptions, Request
 from bayestream._tables.problems import FileError
@@ -32,7 +32,7 @@ class Source(StreamReader):
         super().__init__(feed, position, *_needs(job, checkpoints))
         self._job, self.can_replay = job, not isinstance(feed, PipeFeed)
 
-    def origins(self, batch: Batch) -> dict[str, Any]:
+    def origins(self, batch: FileBatch) -> dict[str, Any]:
         """Further fields for the answers of the rows last converted: where each came from."""
         return {}
 

@@ -74,6 +74,5 @@ def add_by_bucket(
         for top in range(0, width if len(rows) else 0, STRIP):
             count = len(rows) if width <= _NARROW else _choose(matrix, rows, top, chosen)
             if count:
-                _add_strip(
-                    total, matrix, weights, rows if width <= _NARROW else chosen[:count], top
-                )
+                used = rows if width <= _NARROW else chosen[:count]
+                _add_strip(total, matrix, weights, used, top)

@@ -1,6 +1,7 @@
 """Regression for yes/no outcomes, counts, outliers and changing noise."""
 
 import copy
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
@@ -12,7 +13,7 @@ from bayestream._core.container import Arrays
 from bayestream._core.errors import SettingError, setting
 from bayestream._core.warning import warn
 from bayestream._distributions.families import FOR_GLMS, family_named
-from bayestream._distributions.families.sockets import VARIANCE
+from bayestream._distributions.families.sockets import LOG_NOISE, VARIANCE
 from bayestream._distributions.predictive import OneRow, Predictive
 from bayestream._formula.design import Design
 from bayestream._formula.expansion import NO_INPUT
@@ -92,7 +93,7 @@ class GLM(LinearModel):
             )
         super().__init__(
             formula,
-            _checked_prior(prior),
+            priors.checked_prior(prior, priors.NormalPrior),
             Forgetting(half_life, None, time, max_gap),
             missing=missing,
             yes_no=self._family.outcome == Outcome.YES_OR_NO,
@@ -114,7 +115,10 @@ class GLM(LinearModel):
         with self._lock:
             sketch, found = self._whole()
             if self._posterior is None or self._posterior[0] is not found:
-                self._posterior = found, GLMPosterior(sketch, found)
+                family, log_noise = self._family, math.nan
+                if family.has_noise:
+                    log_noise = sketch.mean_of(found.predictors[LOG_NOISE])
+                self._posterior = found, GLMPosterior(family, found, log_noise, self._forgets)
             return self._posterior[1]
 
     @property
@@ -315,13 +319,3 @@ def _faults(sketch: Sketch, fit: Fit) -> dict[str, str]:
             "values, or use fewer terms."
         )
     return faults
-
-
-def _checked_prior(prior: Any) -> priors.Prior:
-    if isinstance(prior, priors.NormalPrior) or (
-        isinstance(prior, str) and prior in ("auto", "ridge", "flat")
-    ):
-        return prior
-    raise SettingError(
-        f"A GLM's prior is 'auto', 'ridge', 'flat' or a NormalPrior; got {prior!r:.80}."
-    )

@@ -1,13 +1,12 @@
 """A GLM's posterior, as users read it."""
 
 import html
-import math
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayestream._distributions.families.sockets import LOG_NOISE
+from bayestream._distributions.families import Family
 from bayestream._distributions.posterior import by_name
 from bayestream._distributions.student import StudentT
 from bayestream._formula.design import Design
@@ -16,7 +15,6 @@ from bayestream._linear.queries import Query
 from bayestream._linear.solution import Solution
 from bayestream._models.description import Outcome
 from bayestream._models.glm.irls import Fit
-from bayestream._models.glm.sketch import Sketch
 from bayestream._models.glm.working import SamplingError
 
 if TYPE_CHECKING:
@@ -47,13 +45,11 @@ class GLMPosterior(PredictorPosterior):
     Smooths and groups are not among the `names`: see `smooths`, `groups` and `effects`.
     """
 
-    def __init__(self, sketch: Sketch, fit: Fit) -> None:
-        self._forgets = not sketch.settings.forgetting.keeps_everything
-        super().__init__(curve_of(fit, sketch.design), self._forgets)
-        self._family, self._design, self._fit = sketch.settings.family, sketch.design, fit
-        self._has_noise = len(fit.posteriors) > 1
-        self._log_noise = sketch.mean_of(fit.predictors[LOG_NOISE]) if self._has_noise else math.nan
-        self._parameters = self._family.parameters(fit.nuisance, self._log_noise)
+    def __init__(self, family: Family, fit: Fit, log_noise: float, forgets: bool) -> None:
+        """`log_noise` is the mean over the rows, if the family has a noise."""
+        self._family, self._fit, self._design = family, fit, fit.posteriors[0].design
+        super().__init__(curve_of(fit, self._design), forgets)
+        self._forgets, self._parameters = forgets, family.parameters(fit.nuisance, log_noise)
 
     @property
     def noise_std(self) -> float | None:  # type: ignore[override]
@@ -66,7 +62,7 @@ class GLMPosterior(PredictorPosterior):
     @cached_property
     def noise(self) -> PredictorPosterior | None:
         """The coefficients of the `noise` formula, which add up to the log of the noise."""
-        has_terms = self._has_noise and self._fit.posteriors[1].design.size > 1
+        has_terms = self._family.has_noise and self._fit.posteriors[1].design.size > 1
         return (
             PredictorPosterior(self._fit.posteriors[1].robust, self._forgets) if has_terms else None
         )

@@ -20,16 +20,17 @@ from bayestream._core.schema import (
     read_json,
     require,
 )
-from bayestream._distributions.families.sockets import LARGEST_LOG, LOG_NOISE, VARIANCE, Nuisance
+from bayestream._distributions.families.sockets import LARGEST_LOG, LOG_NOISE, VARIANCE
 from bayestream._formula import held
 from bayestream._formula.design import Design
 from bayestream._formula.rows import Rows
 from bayestream._linear import saving
-from bayestream._models.glm.sketch import Settings, Sketch, shape_quadratics
+from bayestream._models.glm.sketch import MOMENT, Settings, Sketch
 from bayestream._models.glm.stream import MOST_WAITING, Stream
+from bayestream._models.migrations.glm import from_format_2
 
 _PREDICTORS = "curve", "noise"
-_MOMENT = Range(-1e250, 1e250)
+
 _STATE = {
     "held": COUNT,
     "waiting": Range(0, MOST_WAITING - 1, whole=True),
@@ -39,13 +40,12 @@ _STATE = {
 _TOTALS = {"totals": Array(of=[SIZE, SIZE, SIZE, CLOCK, SUM, SUM])}
 _HELD = {
     "weights": Array("rows", of=WEIGHT),
-    "predictors": Array("moments", "rows", of=_MOMENT._replace(nan=True)),
+    "predictors": Array("moments", "rows", of=MOMENT._replace(nan=True)),
 }
 _SAMPLED = {
     "inclusions": Array("rows", of=Range(1e-100, 1.0)),
-    "quadratics": Array("terms", "rows", of=_MOMENT),
+    "quadratics": Array("terms", "rows", of=MOMENT),
 }
-_AUDIT = {"priorities": Array("rows", of=SIZE), "sites": Array("moments", "rows", of=_MOMENT)}
 
 
 def state_of(stream: Stream) -> tuple[dict[str, Any], Arrays]:
@@ -110,7 +110,7 @@ def restored(
         has_targets=bool(state.get("has_targets")),
     )
     if "audited" in state:
-        sketch = _from_format_2(sketch, read_json(COUNT, state["audited"], "audit"), arrays)
+        sketch = from_format_2(sketch, read_json(COUNT, state["audited"], "audit"), arrays)
     has_weight = sketch.weight > 0 and all(sums.weight > 0 for sums in unweighted)
     require(sketch.weights > 0, "a weight is impossible")
     require(has_weight or not len(sketch.rows), "its rows have no weight")
@@ -133,37 +133,3 @@ def _with_row_arrays(sketch: Sketch, arrays: Arrays) -> Sketch:
     inclusions, quadratics = read_arrays(_SAMPLED, arrays, "held.", **lengths).values()
     require(quadratics[1 : len(predictors) : 2] >= 0, "an information is negative")
     return sketch.but(inclusions=inclusions, own_quadratics=quadratics)
-
-
-def _from_format_2(sketch: Sketch, audited: int, arrays: Arrays) -> Sketch:
-    """Its first rows were a priority sample of those in the quadratics, and the others were exact.
-
-    Its totals began with the weight in the quadratics and the sample's threshold.
-    """
-    require(audited <= len(sketch.rows), "it holds more rows than it can")
-    threshold, weights, first = sketch.amount, sketch.weights, slice(audited)
-    inclusions, quadratics = np.ones(len(weights)), np.zeros(sketch.own_quadratics.shape)
-    if audited:
-        point, lengths = (
-            sketch.predictors[:, first],
-            {"rows": audited, "moments": len(sketch.predictors)},
-        )
-        sites = read_arrays(_AUDIT, arrays, "audit.", **lengths)["sites"]
-        require((sites[1::2] > 0) & ~np.isnan(point[::2]), "a sampled row is impossible")
-        # A row that was sure to be sampled is in the quadratics all the same, so its π is under 1.
-        inclusions[first] = np.clip(weights[first] / (threshold or 1e-300), 1e-100, 1 - 1e-12)
-        for at, rows in enumerate(sketch.expanded):
-            score, information = sites[2 * at : 2 * at + 2]
-            quadratics[2 * at, first] = (
-                point[2 * at] - rows.rows.offsets[first] + score / information
-            )
-            quadratics[2 * at + 1, first] = information
-        if sketch.shape:
-            given = sketch.sample.y[first], point, Nuisance(sketch.shape)
-            quadratics[-2:, first] = shape_quadratics(sketch.settings.family, *given)
-    weight = sketch.weight + float(weights[audited:].sum())
-    sketch = sketch.but(inclusions=inclusions, own_quadratics=quadratics, weight=weight, amount=0.0)
-    sketch = sketch.take(np.flatnonzero(weights))
-    if sketch.holds_all_rows and sketch.settings.forgetting.keeps_everything and len(sketch.rows):
-        return sketch.with_unweighted_sums().but(has_targets=True)
-    return sketch.but(has_targets=sketch.settings.is_linear or not sketch.count)

@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from bayestream._core.schema import Range
 from bayestream._distributions.families.base import SHAPE_STEPS, Family, Sample
 from bayestream._distributions.families.sockets import INFORMATION, SCORE, VARIANCE, Nuisance
 from bayestream._formula import held
@@ -45,6 +46,8 @@ _WIDEST = 4.0
 # No row is more than this many times as likely to be kept as another of its weight.
 _LARGEST_SIZE = 1e12
 _MOST_STEPS = 50
+# What a file may hold of a row's predictors and quadratics.
+MOMENT = Range(-1e250, 1e250)
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ MAX_CELLS = 20_000_000
 _SHORTEST_LINE = 64
 
 
-class Parameters(dict[str, np.ndarray]):
+class AxisValues(dict[str, np.ndarray]):
     """What a user's function gets: each axis, shaped to broadcast over the grid."""
 
     def __missing__(self, name: str) -> np.ndarray:
@@ -50,8 +50,8 @@ class Lattice:
         self.noise_std = noise_std
         self._mesh = dict(zip(self.axes, np.ix_(*self.axes.values()), strict=True))
 
-    def parameters(self) -> Parameters:
-        return Parameters(self._mesh)
+    def parameters(self) -> AxisValues:
+        return AxisValues(self._mesh)
 
     @property
     def noise(self) -> Any:
@@ -115,7 +115,7 @@ class Lattice:
             )
         return logs
 
-    def log_prior(self, function: Callable[[Parameters], Any] | None) -> np.ndarray:
+    def log_prior(self, function: Callable[[AxisValues], Any] | None) -> np.ndarray:
         """Each cell's prior log-probability. Without a function, all cells are equally likely."""
         if function is None:
             return np.broadcast_to(-math.log(self.size), self.size)

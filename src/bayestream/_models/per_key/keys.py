@@ -43,6 +43,9 @@ class RowKeys(NamedTuple):
 
     @classmethod
     def of(cls, table: Table, columns: Sequence[str], known: Labels = _NO_LABELS) -> "RowKeys":
+        """With no columns, all the rows have one key."""
+        if not columns:
+            return cls([()], np.zeros(len(table), dtype=np.intp))
         if not table.names and not len(table):
             return cls([], np.empty(0, dtype=np.intp))
         each = [_labelled(table, column, known.get(column, ())) for column in columns]

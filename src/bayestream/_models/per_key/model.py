@@ -13,7 +13,7 @@ import numpy as np
 
 from bayestream._core import undo
 from bayestream._core.arguments import checked_count
-from bayestream._core.container import Arrays
+from bayestream._core.container import Arrays, prefixed, under
 from bayestream._core.errors import MergeError, SettingError, setting
 from bayestream._core.words import counted
 from bayestream._distributions.predictive import Predictive, table_in_batches
@@ -30,6 +30,7 @@ from bayestream._models.per_key.keys import Key, KeyedTable, Keys, RowKeys
 from bayestream._models.per_key.members import Members
 from bayestream._models.per_key.passes import POOLED, Census, KeyedPasses
 from bayestream._models.per_key.separate import Separate
+from bayestream._models.row_model import RowModel
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -57,7 +58,7 @@ class PerKey(Model):
     _kind = "PerKey"
 
     def __init__(self, model: Model, key: str | Sequence[str], *, min_rows: int = 10) -> None:
-        if not isinstance(model, Model) or isinstance(model, PerKey):
+        if not isinstance(model, RowModel):
             raise SettingError(
                 f"model must be a plain model, such as a Regression; got {model!r:.80}. For two "
                 "keys, give key a list of columns."
@@ -270,14 +271,13 @@ class PerKey(Model):
 
     def _state(self) -> tuple[dict[str, Any], Arrays]:
         state, shared = self._shared._state()
-        arrays = {f"pooled.{name}": array for name, array in shared.items()}
-        arrays |= {f"each.{name}": array for name, array in self._members.arrays().items()}
+        arrays = prefixed("pooled.", shared) | prefixed("each.", self._members.arrays())
         return state, arrays | self._keys.arrays()
 
     def _restore(self, header: Mapping[str, Any], arrays: Arrays) -> None:
-        self._shared._restore(header, _under("pooled.", arrays))
+        self._shared._restore(header, under("pooled.", arrays))
         self._keys.restore(arrays)
-        self._members.restore(_under("each.", arrays))
+        self._members.restore(under("each.", arrays))
 
     def _description(self) -> Description:
         return replace(
@@ -309,7 +309,3 @@ class PerKey(Model):
     def _repr_parts(self) -> list[str]:
         keys = f"{counted(len(self), 'key')} of {self._key!r}"
         return [self._shared._kind, *self._shared._repr_parts(), keys]
-
-
-def _under(prefix: str, arrays: Arrays) -> Arrays:
-    return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}

@@ -9,6 +9,7 @@ import numpy as np
 
 from bayestream._core.arguments import checked_number
 from bayestream._core.container import Arrays
+from bayestream._core.errors import SettingError
 from bayestream._distributions.posterior import by_name
 from bayestream._distributions.student import StudentT
 from bayestream._formula import values
@@ -23,6 +24,8 @@ from bayestream._linear.solution import Solution
 from bayestream._models.forgetting import Forgetting
 from bayestream._models.linear_model import LinearModel
 from bayestream._models.priors import (
+    NormalInverseGammaPrior,
+    NormalPrior,
     Prior,
     checked_prior,
     linear_prior,
@@ -76,7 +79,9 @@ class Regression(LinearModel):
     ) -> None:
         forgetting = Forgetting(half_life, window, time, max_gap)
         self._noise_std = None if noise_std is None else checked_number("noise_std", noise_std)
-        prior = checked_prior(prior, self._noise_std)
+        prior = checked_prior(prior, NormalPrior, NormalInverseGammaPrior)
+        if isinstance(prior, NormalInverseGammaPrior) and noise_std is not None:
+            raise SettingError("NormalInverseGammaPrior is for unknown noise: leave out noise_std.")
         super().__init__(
             formula, prior, forgetting, missing=missing, cluster=cluster, robust=robust
         )

@@ -14,7 +14,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from bayestream._core.errors import Error, SettingError
-from bayestream._hosts.extras import importing
+from bayestream._core.extras import importing
 from bayestream._hosts.stream.job import Job
 from bayestream._hosts.stream.kafka.address import Topic
 

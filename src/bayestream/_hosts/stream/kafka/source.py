@@ -22,7 +22,7 @@ from bayestream._hosts.stream.kafka.client import (
     kafka,
 )
 from bayestream._hosts.stream.sources import Source
-from bayestream._tables.blocks import Batch
+from bayestream._tables.blocks import FileBatch
 from bayestream._tables.feeds import Feed
 from bayestream._tables.problems import FileError
 
@@ -290,7 +290,7 @@ class TopicSource(Source):
         if saved:
             job.say(f"Going on from row {position.rows:,} of {topic}.")
 
-    def origins(self, batch: Batch) -> dict[str, Any]:
+    def origins(self, batch: FileBatch) -> dict[str, Any]:
         lines = batch.block.rows - self.position.file_row
         places = np.array([place[:2] for place in self.feed.places[: lines[-1] + 1]])[lines]
         return {"partition": places[:, 0], "offset": places[:, 1] - 1}

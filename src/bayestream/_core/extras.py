@@ -11,10 +11,12 @@ class MissingExtraError(Error, ImportError):
 
 
 @contextmanager
-def importing(extra: str, need: str) -> Iterator[None]:
+def importing(
+    extra: str, need: str, raising: type[Exception] = MissingExtraError
+) -> Iterator[None]:
     """Say what is needed, and how to install it, if an import in the block fails."""
     try:
         yield
     except ImportError as error:
         advice = f'In a clone of bayestream, run: pip install ".[{extra}]"'
-        raise MissingExtraError(f"{need}. {advice}") from error
+        raise raising(f"{need}. {advice}") from error

@@ -117,7 +117,5 @@ def _restore_glm(posterior: GLMPosterior, old: Any) -> None:
         )
         for at, estimate in enumerate(fit.estimates)
     )
-    settings = SimpleNamespace(family=family, forgetting=SimpleNamespace(keeps_everything=False))
-    sketch: Any = SimpleNamespace(settings=settings, design=fits[0].design)
-    sketch.mean_of = lambda _: old._log_noise
-    GLMPosterior.__init__(posterior, sketch, Fit(fits, fit.shape, fit.predictors, fit.noise_doubt))
+    fit = Fit(fits, fit.shape, fit.predictors, fit.noise_doubt)
+    GLMPosterior.__init__(posterior, family, fit, old._log_noise, forgets=True)
