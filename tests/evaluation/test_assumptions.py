@@ -85,7 +85,7 @@ def test_the_sample_of_a_sorted_stream_is_even(tmp_path, monkeypatch):
     from bayestream._tables.blocks import FileBatch
 
     monkeypatch.setattr(checks, "_SAMPLED_ROWS", 1000)
-    sample = checks.Sample()
+    sample = checks.Reservoir()
     for part in np.split(np.arange(50_000.0), 10):
         sample.add(FileBatch({"x": part}, part))
     counts, _ = np.histogram(sample.table.column("x").array, 5, (0, 50_000))

@@ -121,7 +121,7 @@ def test_an_interrupted_film_leaves_the_old_one(line, tmp_path, monkeypatch):
         ("a.avi", {}, r"ends in \.mp4"),
         ("absent/a.gif", {}, "no folder"),
         ("a.gif", {"fps": 0}, "fps is from"),
-        ("a.gif", {"frames": 10**6}, "1,000 frames"),
+        ("a.gif", {"frames": 10**6}, "frames, from 1 to 1,000"),
         ("a.gif", {"truth": {"x": 1}}, "Regression models have none"),
         ("a.gif", {"y": [np.nan] * 12}, "no complete rows"),
         ("a.gif", {"weight": [1] * 11 + [-1]}, "row 11"),

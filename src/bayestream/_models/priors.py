@@ -117,8 +117,8 @@ def checked_prior(prior: Any, *classes: type) -> Any:
     """The prior, if it is one of the named ones or of these classes."""
     if isinstance(prior, classes) or (isinstance(prior, str) and prior in _NAMED):
         return prior
-    choices = [*map(repr, _NAMED), *(f"a {kind.__name__}" for kind in classes)]
-    raise SettingError(f"prior is one of {', '.join(choices)}; got {prior!r:.80}.")
+    *choices, last = *map(repr, _NAMED), *(f"a {kind.__name__}" for kind in classes)
+    raise SettingError(f"prior must be {', '.join(choices)} or {last}; got {prior!r:.80}.")
 
 
 def _values(prior: Prior) -> dict[str, Any]:
