@@ -20,7 +20,10 @@ FORMULA = "y ~ a + shop + C(till) + when + open"
     "convert",
     [
         pl.from_pandas,
+        lambda table: pl.from_pandas(table).lazy(),
         pa.Table.from_pandas,
+        lambda table: pa.Table.from_pandas(table).to_reader(7),
+        lambda table: table.to_records(index=False),
         lambda table: pa.concat_tables(map(pa.Table.from_pandas, (table[:9], table[9:]))),
         lambda table: table.to_dict("list"),
         lambda table: table.to_dict("records"),

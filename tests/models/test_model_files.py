@@ -110,7 +110,7 @@ def test_pickles_of_every_released_version_open(path):
         assert (abs(found - expected) <= slack + 1e-6 * np.abs(expected)).all(), name
 
 
-@pytest.mark.parametrize(("version", "count"), [("1", 5), ("2", 13)])
+@pytest.mark.parametrize(("version", "count"), [("1", 5), ("2", 13), ("3", 13)])
 def test_a_posterior_that_was_pickled_alone_opens(version, count):
     things = pickle.loads((SAVED / version / "posteriors.pkl").read_bytes())
     fresh = {
@@ -121,7 +121,7 @@ def test_a_posterior_that_was_pickled_alone_opens(version, count):
         posterior = pickle.loads(blob)
         assert list(posterior.names) == names
         # Format 2's are solved under today's default prior, as its files are.
-        is_same = version == "1" or name in ("flat", "normal", "conjugate", "half_life")
+        is_same = version != "2" or name in ("flat", "normal", "conjugate", "half_life")
         assert_allclose(
             (posterior.mean - means) / stds, 0, atol=1e-6 if is_same else 0.5, err_msg=name
         )

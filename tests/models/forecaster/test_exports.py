@@ -306,3 +306,17 @@ def test_a_prediction_does_not_settle_the_kind_of_the_times_that_are_combined():
     asked, fresh = one(every="1d", combine="mean"), one(every="1d", combine="mean")
     asked.predict({"t": [3]})
     assert_frame_equal(asked.learn(table).forecast(1), fresh.learn(table).forecast(1))
+
+
+def test_a_replay_gives_each_row_the_forecast_of_its_whole_step():
+    totals = sales(rates=(30,)).drop(columns="item")
+    halves = pd.concat([totals.assign(y=totals.y // 2), totals.assign(y=totals.y - totals.y // 2)])
+    found = one(combine="sum").predict_then_learn(halves)
+    assert_allclose(found.mean, np.tile(one().predict_then_learn(totals).mean, 2))
+
+
+def test_numbered_rows_are_summed_in_steps_of_several():
+    sold = np.random.default_rng(0).poisson(10, 270)
+    found = one(combine="sum", every=3).learn({"t": np.arange(270), "y": sold})
+    expected = one().learn({"t": np.arange(0, 270, 3), "y": sold.reshape(-1, 3).sum(axis=1)})
+    assert_frame_equal(found.forecast(3), expected.forecast(3))

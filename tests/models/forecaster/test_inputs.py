@@ -193,3 +193,21 @@ def test_a_term_is_measured_from_zero_if_it_can_be_zero_and_otherwise_from_its_m
     assert_allclose(parts.iloc[:, -2:], [[0, 0], [150, -40]], atol=5)
     assert_allclose(parts.sum(axis=1), models.predict(plan).mean)
     assert_allclose(parts, models[7].explain(plan))
+
+
+def test_a_series_taken_from_its_panel_keeps_what_it_borrowed_at_a_new_level():
+    past, ahead = items(6, 30)
+    past = past.assign(offer=np.random.default_rng(0).choice(["none", "tv"], len(past)))
+    models = bs.PerKey(new("y ~ log(price) + offer"), "item").learn(past)
+    row = ahead[ahead.item == 2].assign(offer="web")
+    assert_allclose(models[2].predict(row).table(), models.predict(row).table())
+
+
+def test_a_holiday_on_a_local_clock_runs_from_its_own_midnight():
+    times = pd.date_range("2023-01-01", "2023-07-06", freq="h", tz="UTC")
+    local = times.tz_convert("America/Los_Angeles").strftime("%m-%d")
+    days = ["01-01", "01-02", "01-16", "02-20", "05-29", "06-19", "07-04"]
+    table = pd.DataFrame({"t": times, "expected": 100 - 30 * local.isin(days)})
+    table["y"] = table.expected + np.random.default_rng(0).normal(size=len(table))
+    model = new("y ~ holiday(local(t, 'America/Los_Angeles'), 'US')").learn(table[:-72])
+    assert_allclose(model.predict(table[-72:]).mean, table.expected[-72:], atol=3)

@@ -212,3 +212,26 @@ def test_one_row_leaves_a_noise_formula_unknown(likelihood):
     table = simulated(likelihood, 1)
     model = bs.GLM("y ~ a", likelihood=likelihood, noise="~ b").learn(table)
     assert np.isinf(model.predict(table).quantile(0.9)).all()
+
+
+def test_an_average_effect_over_small_groups_is_that_of_the_rows_own_risks():
+    rng, a, b = np.random.default_rng(0), {"arm": "B"}, {"arm": "A"}
+    table = pd.DataFrame({"g": rng.integers(200, size=900), "arm": rng.choice(["A", "B"], 900)})
+    odds = -1 + 0.8 * (table.arm == "B") + rng.normal(0, 1.5, 200)[table.g]
+    table["y"] = rng.random(900) < special.expit(odds)
+    model = bs.GLM("y ~ arm + (1 | g)", likelihood="bernoulli").learn(table)
+    risks = [model.predict(table.assign(**case)).mean.mean() for case in (a, b)]
+    assert model.difference(a, b, over=table).mean == pytest.approx(risks[0] - risks[1], rel=0.01)
+
+
+def test_a_lift_under_a_log_follows_each_arms_own_noise():
+    rng, spreads, covered = np.random.default_rng(0), {"A": 0.5, "B": 1.0}, []
+    truth = np.expm1((spreads["B"] ** 2 - spreads["A"] ** 2) / 2)
+    for _ in range(60):
+        arms = pd.Series(rng.choice(list(spreads), 400))
+        table = {"arm": arms, "y": rng.lognormal(0, arms.map(spreads))}
+        model = bs.GLM("log(y) ~ arm", likelihood="normal", noise="~ arm").learn(table)
+        lower, upper = model.difference({"arm": "B"}, {"arm": "A"}, relative=True).interval()
+        assert lower > -0.1
+        covered.append(lower < truth < upper)
+    assert np.mean(covered) > 0.85

@@ -3,9 +3,11 @@
 import mpmath
 import numpy as np
 import pytest
+from models.glm.outcomes import simulated
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
+import bayestream as bs
 from bayestream._distributions.families import Bernoulli, NegativeBinomial, Poisson
 from bayestream._distributions.marginal import Counts, Curve, YesOrNo, numbers
 from bayestream._distributions.predictive import crps, reported
@@ -136,3 +138,12 @@ def test_doubt_about_one_rows_noise_widens_only_its_noise(doubt, variance):
     spreads = np.sqrt(variance + np.exp(2 * np.sqrt(doubt) * SCORES))
     exact = special.ndtr(band.quantile(0.975)[0] / spreads) @ MASS
     assert exact == pytest.approx(0.975, abs=0.012)
+
+
+@pytest.mark.parametrize("likelihood", ["gamma", "tweedie"])
+def test_an_amounts_crps_is_that_of_its_draws(likelihood):
+    table = simulated(likelihood, 300)
+    prediction = bs.GLM("y ~ a + b", likelihood=likelihood).learn(table).predict(table[:4])
+    draws, y = prediction.sample(100_000, seed=0), table.y[:4].to_numpy()
+    expected = np.abs(draws - y).mean(axis=0) - np.abs(draws - draws[::-1]).mean(axis=0) / 2
+    assert_allclose(crps(prediction, y), expected, rtol=0.03)

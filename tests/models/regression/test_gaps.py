@@ -127,3 +127,13 @@ def test_an_offset_is_the_target_less_a_known_part(options, keyed):
     assert_allclose(figures(ours.predict(table)), figures(plain.predict(table)) + known)
     row = table.iloc[150].to_dict()
     assert ours.predict_one(row).mean == pytest.approx(plain.predict_one(row).mean + known[150, 0])
+
+
+@pytest.mark.parametrize("settings", [{}, {"prior": "flat"}, {"window": 200}])
+def test_a_column_that_starts_empty_may_prove_to_be_a_category(settings):
+    table = linear_table(240).assign(shop=lambda rows: rows.shop.where(rows.index >= 80))
+    whole, parts = (
+        bs.Regression("y ~ shop*a + b + C(till):b", missing="indicate", **settings) for _ in "ab"
+    )
+    parts.learn(table[:80]).learn(table[80:])
+    assert_allclose(figures(parts.predict(table)), figures(whole.learn(table).predict(table)))

@@ -6,7 +6,7 @@ import pytest
 from models.regression import dense
 from numpy.testing import assert_allclose
 from samples import figures, linear_table
-from scipy import stats
+from scipy import special, stats
 
 import bayestream as bs
 
@@ -212,3 +212,18 @@ def test_a_posterior_is_a_snapshot():
 def test_a_wrong_prior_is_refused_with_its_cause(options, message):
     with pytest.raises(bs.Error, match=message):
         bs.Regression(FORMULA, **options()).learn(TABLE)
+
+
+def test_ridges_evidence_is_the_likelihood_integrated_under_its_penalty():
+    posterior = bs.Regression(FORMULA, prior="ridge").learn(TABLE).posterior
+    centred, deviations = X[:, 1:] - X[:, 1:].mean(axis=0), Y - Y.mean()
+    scaled, half_degrees = centred / centred.std(axis=0), (len(Y) - 1) / 2
+
+    def evidence(penalty):
+        shape = np.eye(len(Y)) + scaled @ scaled.T / penalty
+        squares = deviations @ np.linalg.solve(shape, deviations)
+        volume = np.linalg.slogdet(shape)[1] + np.log(len(Y))
+        return special.gammaln(half_degrees) - half_degrees * np.log(np.pi * squares) - volume / 2
+
+    chosen = dense.best(lambda penalty: evidence(penalty) + np.log(penalty) / 2, 1e-8, 3)
+    assert posterior.log_evidence == pytest.approx(evidence(chosen), rel=1e-4)

@@ -1,6 +1,7 @@
 """A GLM's posterior, as users read it."""
 
 import html
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -47,7 +48,9 @@ class GLMPosterior(PredictorPosterior):
 
     def __init__(self, family: Family, fit: Fit, log_noise: float, forgets: bool) -> None:
         """`log_noise` is the mean over the rows, if the family has a noise."""
-        self._family, self._fit, self._design = family, fit, fit.posteriors[0].design
+        self._family, self._design = family, fit.posteriors[0].design
+        # It may be kept or pickled long after, so it lets go of the sketch and its rows.
+        self._fit = replace(fit, predictors=np.empty(0), controls=())
         super().__init__(curve_of(fit, self._design), forgets)
         self._forgets, self._parameters = forgets, family.parameters(fit.nuisance, log_noise)
 
