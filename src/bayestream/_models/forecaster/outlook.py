@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayestream._jit.vectors import LANES
-from bayestream._models.forecaster.former_formats import with_every_field
 from bayestream._models.forecaster.kernels import components
 from bayestream._models.forecaster.kernels import layout as at
 from bayestream._models.forecaster.kernels.layout import Plan, Scratch, Steps
+from bayestream._models.migrations.forecaster import with_every_field
 
 
 class System(NamedTuple):

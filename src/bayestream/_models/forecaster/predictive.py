@@ -17,13 +17,13 @@ from bayestream._distributions.predictive import (
     crps,
     quantile_at,
 )
-from bayestream._models.forecaster.former_formats import with_every_field
 from bayestream._models.forecaster.kernels import layout as at
 from bayestream._models.forecaster.marginals import Hurdle, Intermittent, QuantileAverage, Unknown
 from bayestream._models.forecaster.outlook import Outlook
 from bayestream._models.forecaster.paths import PICKS, joint_scores
 from bayestream._models.forecaster.settings import Settings
 from bayestream._models.forecaster.totals import LabelledTotals, Totals, groups_of
+from bayestream._models.migrations.forecaster import with_every_field
 
 # A distribution has at most so many rows, which bounds the memory of its arithmetic.
 _PART_ROWS = 2**18

@@ -20,7 +20,7 @@ from bayestream._core.schema import (
 )
 from bayestream._formula import calendars
 from bayestream._jit.vectors import LANES
-from bayestream._models.forecaster import former_formats, hyperparameters
+from bayestream._models.forecaster import hyperparameters
 from bayestream._models.forecaster.buffering import BUFFERS, BufferedPanel
 from bayestream._models.forecaster.frequency import DAY, Step, checked_every
 from bayestream._models.forecaster.kernels import layout as at
@@ -42,6 +42,7 @@ from bayestream._models.forecaster.time_index import (
     Calendar,
     TimeIndex,
 )
+from bayestream._models.migrations.forecaster import records_for, with_every_section
 
 # The parts of a record that cannot be negative, besides the hurdle's tables.
 _SIZES = [
@@ -110,14 +111,14 @@ def restore(panel: BufferedPanel, state: Mapping[str, Any], arrays: Arrays) -> N
     require(panel.bank.name in panel.saved_banks, "its hyperparameters are for another step")
     plan, count = panel.plan, len(arrays["clocks"])
     if "records" in arrays:
-        arrays = arrays | {"records": former_formats.with_every_section(arrays["records"], plan)}
+        arrays = arrays | {"records": with_every_section(arrays["records"], plan)}
     found = read_arrays(_schema(panel, count), arrays)
     states, clocks = found["series"], _clocks_of(panel, found)
     _check_facts(states, TimeIndex(panel.calendar, clocks, states[:, 0, at.ROWS]))
     batch = _CHECKED_NUMBERS // int(plan.starts[-1]) + 1
     for start in range(0, count, batch):
         _check_filters(states[start : start + batch], plan)
-    records = former_formats.records_for(states, plan) if is_format_2 else found["records"]
+    records = records_for(states, plan) if is_format_2 else found["records"]
     _check_records(records, plan)
     panel.hold(states, records, clocks)
     panel.knows_step, panel.borrowed = state["knows_step"], found.get("borrowed")

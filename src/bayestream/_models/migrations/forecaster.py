@@ -1,4 +1,4 @@
-"""What the files and pickled predictions of earlier releases lack, filled in."""
+"""What the files and pickled predictions of an earlier `Forecaster` lack, filled in."""
 
 import numpy as np
 
