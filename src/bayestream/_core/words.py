@@ -31,7 +31,7 @@ def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
-def listed(names: list[str], most: int = 5) -> str:
+def listed(names: list[str], most: int = 5, conjunction: str = "and") -> str:
     """As in `a, b and c`, or `a, b and 7 more`."""
     shown = names if len(names) <= most else [*names[:most], f"{len(names) - most:,} more"]
-    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+    return f" {conjunction} ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))

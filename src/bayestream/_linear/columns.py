@@ -71,10 +71,8 @@ def columns_of(design: Design) -> Columns:
     for block, start in zip(design.blocks, start_of.values(), strict=True):
         size = block.size(design.levels)
         of_block = traits[start : start + size]
-        of_block[:, BLOCK], of_block[:, LEVELLED] = (
-            start,
-            bool(block.categories or block.indicators),
-        )
+        of_block[:, BLOCK] = start
+        of_block[:, LEVELLED] = bool(block.categories or block.indicators)
         of_block[:, EXHAUSTIVE] = (
             design.has_intercept and bool(block.categories) and not block.powers
         )
@@ -85,10 +83,8 @@ def columns_of(design: Design) -> Columns:
             if all(atom.shape != "plain" for atom in block.powers):
                 of_block[:, ROLE] = BOUNDED
         elif start == atoms[centred[0]] and not block.categories:
-            of_block[:, ROLE], of_block[:, INDICATOR] = (
-                CENTRED,
-                _where_missing(design, block, centred[0]),
-            )
+            of_block[:, ROLE] = CENTRED
+            of_block[:, INDICATOR] = _where_missing(design, block, centred[0])
         else:
             of_block[:, ROLE] = PRODUCT
             parent = start_of[block.lowered(centred[0])]

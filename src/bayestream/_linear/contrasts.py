@@ -65,10 +65,8 @@ def as_deviations(design: Design, used: np.ndarray, coefficients: np.ndarray) ->
     for block in sorted(design.blocks, key=lambda block: -len(block.categories)):
         for axis, name in enumerate(block.categories):
             if seen[name] and {block.identity, block.without(name)} <= views.keys():
-                effects, chosen = (
-                    views[block.identity],
-                    [x in seen[name] for x in design.levels[name]],
-                )
+                effects = views[block.identity]
+                chosen = [x in seen[name] for x in design.levels[name]]
                 average = effects.compress(chosen, axis).mean(axis)
                 effects -= np.expand_dims(average, axis)
                 views[block.without(name)] += average

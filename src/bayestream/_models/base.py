@@ -183,7 +183,8 @@ class Model(ABC):
     def _add_counts(self, counts: RowCounts) -> None:
         self._rows += counts.learned
         self._skipped += counts.skipped
-        self._skipped_by_column = self._skipped_by_column + counts.by_column
+        if counts.by_column:
+            self._skipped_by_column = self._skipped_by_column + counts.by_column
 
     # Learning and predicting.
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from bayestream._core.arguments import checked_number
 from bayestream._core.errors import SettingError, suggestion
+from bayestream._core.words import listed
 from bayestream._formula.design import Design
 from bayestream._linear.prior import LinearPrior
 
@@ -117,8 +118,8 @@ def checked_prior(prior: Any, *classes: type) -> Any:
     """The prior, if it is one of the named ones or of these classes."""
     if isinstance(prior, classes) or (isinstance(prior, str) and prior in _NAMED):
         return prior
-    *choices, last = *map(repr, _NAMED), *(f"a {kind.__name__}" for kind in classes)
-    raise SettingError(f"prior must be {', '.join(choices)} or {last}; got {prior!r:.80}.")
+    choices = [*map(repr, _NAMED), *(f"a {kind.__name__}" for kind in classes)]
+    raise SettingError(f"prior must be {listed(choices, conjunction='or')}; got {prior!r:.80}.")
 
 
 def _values(prior: Prior) -> dict[str, Any]:

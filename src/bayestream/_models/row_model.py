@@ -83,10 +83,8 @@ class RowModel(Model):
 
     def _read(self, table: Table, outcome: tuple[Any, Any] | None = None) -> Rows:
         """Rows to predict, or with `y` and `weight` as the outcome, to learn."""
-        every_level, seen = (
-            outcome is not None or self._knows_unseen_levels,
-            self._rows + self._skipped,
-        )
+        every_level = outcome is not None or self._knows_unseen_levels
+        seen = self._rows + self._skipped
         return read_rows(self._design, table, outcome, every_level=every_level, first_row=seen)
 
     def _check(self, rows: Rows, in_order: bool = True) -> None:

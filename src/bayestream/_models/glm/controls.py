@@ -135,10 +135,8 @@ def shape_totals(sketch: Sketch, shapes: np.ndarray, logs: np.ndarray) -> np.nda
     if sketch.holds_all_rows:
         return logs @ weights
     powers = np.column_stack([shapes - shapes[1], (shapes[1] ** 2 - shapes**2) / 2])
-    quadratics, expansions = (
-        powers @ sketch.own_quadratics[-2:],
-        (1 - sketch.inclusions) * weights**2,
-    )
+    quadratics = powers @ sketch.own_quadratics[-2:]
+    expansions = (1 - sketch.inclusions) * weights**2
     rises, expected = logs[2] - logs[0], quadratics[2] - quadratics[0]
     trust = np.clip(_least_squares(expected[None], rises, expansions)[0], 0, 1)
     return (logs - trust * quadratics) @ weights + trust * powers @ sketch.shape_quadratic

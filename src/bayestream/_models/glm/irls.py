@@ -45,7 +45,7 @@ from bayestream._models.glm.expanded import expanded
 from bayestream._models.glm.kernels.working import sites_of
 from bayestream._models.glm.sketch import Sketch
 from bayestream._models.glm.small_groups import has_small_groups, match_levels, scale_error
-from bayestream._models.glm.steps import Anderson, bounded, damp
+from bayestream._models.glm.steps import Anderson, bounded, damp, variance_scales
 from bayestream._models.glm.working import SamplingError, WorkingFit
 
 # A fit ends once a round moves it by less than this, in standard deviations. The rough one is for
@@ -341,11 +341,11 @@ class _IRLS:
         counts = information * (family.has_noise or self._is_firth)
         if self._settings.is_linear or not self._settings.is_variational(self._sketch.design):
             return counts
-        counts = counts + damp(point, step, information, sites[-1])
+        damp(point, step, sites[-1])
         if family.has_noise:
             # The noise is fitted next, to the residuals from here.
             family.limit_step(self._y, point, step)
-        return counts
+        return counts + variance_scales(information)
 
     def _observed(self, point: np.ndarray, nuisance: Nuisance) -> tuple[np.ndarray, np.ndarray]:
         """The targets and the weights, with a prior's pseudo-observations among them.

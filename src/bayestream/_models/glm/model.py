@@ -83,7 +83,6 @@ class GLM(LinearModel):
         cluster: str | None = None,
         robust: bool = False,
     ) -> None:
-
         self._family = family_named(likelihood, FOR_GLMS, " For a function of yours, use Grid.")()
         self._noise = noise
         if noise is not None and not self._family.has_noise:

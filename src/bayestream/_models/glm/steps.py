@@ -4,7 +4,7 @@ A point has the mean and the variance of each predictor along its first axis, an
 last. Any axis between those has fits that run side by side.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,14 +22,18 @@ _RIDGE = 1e-7
 _PATIENCE, _PROGRESS, _SHORTEST_STEP = 6, 0.9, 1 / 32
 
 
-def damp(point: np.ndarray, step: np.ndarray, information: Any, skew: Any) -> np.ndarray:
-    """Hold back the mean's step in place, and return what each variance's move counts.
+def damp(point: np.ndarray, step: np.ndarray, skew: np.ndarray) -> None:
+    """Hold back the mean's step in place.
 
     A variance may grow only so fast, and its centre moves so that the expected information is
     unchanged to first order. Otherwise the two would drive each other into wide swings.
     """
     np.minimum(step[VARIANCE], 2 * point[VARIANCE] + 2, out=step[VARIANCE])
     step[CENTRE] -= skew * (step[VARIANCE] - point[VARIANCE]) / 2
+
+
+def variance_scales(information: np.ndarray) -> np.ndarray:
+    """What each variance's move counts in the size of a step."""
     return np.asarray(np.sqrt(information) / 2)
 
 
